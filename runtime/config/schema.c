@@ -147,14 +147,23 @@ static const struct field LIMIT_FIELDS[] = {
     {NULL},
 };
 
-/* No store holds as many jobs as the field's most, and Redis's Lua can still count that far. */
 static moonq_code read_kept_count(struct reader *reader, const struct node *node, const struct field *field,
                                   void *target) {
     return read_limit(reader, node, field, field->most, target);
 }
 
+static moonq_code read_kept_bytes(struct reader *reader, const struct node *node, const struct field *field,
+                                  void *target) {
+    if (reader_is_word(reader, node, "none")) {
+        *(int64_t *)target = field->most;
+        return MOONQ_OK;
+    }
+    return read_size(reader, node, field, target);
+}
+
 static const struct field KEEP_STATE_FIELDS[] = {
-    {"count", read_kept_count, offsetof(struct keep, count), 0, LARGEST_COUNT},
+    {"count", read_kept_count, offsetof(struct keep, count), 0, KEEP_ANY_COUNT},
+    {"bytes", read_kept_bytes, offsetof(struct keep, bytes), 0, KEEP_ANY_BYTES},
     {"age", read_duration, offsetof(struct keep, age_ns), 0, NEVER},
     {NULL},
 };

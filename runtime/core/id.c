@@ -1,5 +1,6 @@
 #include "core/id.h"
 
+#include <endian.h>
 #include <stdlib.h>
 
 enum { HALF_LENGTH = 13, ID_LENGTH = 2 * HALF_LENGTH, FEWEST_BUCKETS = 4096 };
@@ -67,6 +68,17 @@ static bool resize(struct id_table *table, size_t bucket_count) {
     }
     free(old.buckets);
     return true;
+}
+
+void id_to_bytes(struct job_id id, char bytes[ID_BYTES]) {
+    uint64_t halves[] = {htobe64(id.origin), htobe64(id.sequence)};
+    memcpy(bytes, halves, ID_BYTES);
+}
+
+struct job_id id_from_bytes(const char bytes[ID_BYTES]) {
+    uint64_t halves[2];
+    memcpy(halves, bytes, ID_BYTES);
+    return (struct job_id){be64toh(halves[0]), be64toh(halves[1])};
 }
 
 bool id_table_open(struct id_table *table) {

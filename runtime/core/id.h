@@ -20,6 +20,11 @@ static inline bool id_equals(struct job_id one, struct job_id other) {
 void id_format(struct job_id id, char text[MOONQ_ID_SIZE]);
 bool id_parse(struct slice text, struct job_id *id);
 
+/* The stored form of an id: two big-endian numbers. */
+enum { ID_BYTES = 16 };
+void id_to_bytes(struct job_id id, char bytes[ID_BYTES]);
+struct job_id id_from_bytes(const char bytes[ID_BYTES]);
+
 /* The first member of whatever an id_table holds. */
 struct id_entry {
     struct job_id id;

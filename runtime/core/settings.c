@@ -38,8 +38,8 @@ struct settings *settings_new(void) {
         .workers = platform_core_count(),
         .defaults = POLICY_UNSET,
         .limits = BUILT_IN_LIMITS,
-        .keep_done = {.count = 1000, .age_ns = DAY},
-        .keep_failed = {.count = 10000, .age_ns = 30 * DAY},
+        .keep_done = {UNSET, UNSET, UNSET},
+        .keep_failed = {UNSET, UNSET, UNSET},
         .lua.jit = true,
         .log.level = MOONQ_LOG_INFO,
         .http.idempotency_ns = 3600 * MOONQ_SECOND,
@@ -124,6 +124,25 @@ static bool queues_differ(const struct ring *current, const struct ring *next) {
 
 static bool texts_differ(const char *one, const char *other) {
     return one && other ? strcmp(one, other) != 0 : one != other;
+}
+
+/* A failed job is work that has not been done, so only a store that dies with the process lets one go unasked. */
+static struct keep default_keep(bool is_in_memory, moonq_state state) {
+    if (state != MOONQ_STATE_FAILED) {
+        return (struct keep){is_in_memory ? 1000 : 100000, DAY, 64 * MEBIBYTE};
+    }
+    return is_in_memory ? (struct keep){10000, 30 * DAY, 64 * MEBIBYTE}
+                        : (struct keep){KEEP_ANY_COUNT, NEVER, KEEP_ANY_BYTES};
+}
+
+struct keep settings_keep(const struct settings *settings, moonq_state state) {
+    const struct keep *given = state == MOONQ_STATE_FAILED ? &settings->keep_failed : &settings->keep_done;
+    struct keep usual = default_keep(strcmp(settings->store.kind.name, "memory") == 0, state);
+    return (struct keep){
+        .count = given->count == UNSET ? usual.count : given->count,
+        .age_ns = given->age_ns == UNSET ? usual.age_ns : given->age_ns,
+        .bytes = given->bytes == UNSET ? usual.bytes : given->bytes,
+    };
 }
 
 struct credentials settings_credentials(const struct store_settings *store) {

@@ -112,9 +112,15 @@ struct store_settings {
     int64_t replicas;
 };
 
+/* No store holds this many jobs or bytes, and Redis's Lua can still count that far. */
+#define KEEP_ANY_COUNT INT64_C(1000000000000)
+#define KEEP_ANY_BYTES (INT64_C(1) << 50)
+
+/* The oldest finished jobs of a state are deleted while any of the three is passed. */
 struct keep {
     int64_t count;
-    int64_t age_ns;
+    int64_t age_ns; /* may be NEVER */
+    int64_t bytes;
 };
 
 struct limits {
@@ -189,7 +195,7 @@ struct settings {
     struct ring named_tasks;    /* of reference */
     struct slice user_settings; /* a value */
     struct limits limits;
-    struct keep keep_done;
+    struct keep keep_done; /* both have UNSET where settings_keep gives the default */
     struct keep keep_failed;
     struct lua_settings lua;
     struct log_settings log;
@@ -204,6 +210,9 @@ void settings_free(struct settings *settings);
 
 /* The entry of `queues`, `tasks`, `scripts` or `schedules` that has this name, or NULL. */
 void *settings_find(const struct ring *entries, const char *name);
+
+/* How much is kept of the jobs in a final state. The defaults depend on the store. */
+struct keep settings_keep(const struct settings *settings, moonq_state state);
 
 /* Its own keys, or else what the URL says. */
 struct credentials settings_credentials(const struct store_settings *store);

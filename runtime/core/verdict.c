@@ -39,6 +39,7 @@ void verdict_decide(const struct outcome *outcome, const moonq_job *job, const s
         *verdict = after_failure(outcome, job, policy, wall_ns, draw);
     } else if (outcome->ending == ENDING_SNOOZED) {
         *verdict = within_deadline(put_back(outcome, wall_ns), job, policy);
+        verdict->is_snooze = verdict->state == MOONQ_STATE_SCHEDULED;
     } else if (outcome->ending == ENDING_RETURNED) {
         *verdict = put_back(outcome, wall_ns);
         verdict->is_return = true;

@@ -25,6 +25,7 @@ struct verdict {
     moonq_state state; /* final, or MOONQ_STATE_SCHEDULED */
     int64_t due_ns;    /* if scheduled */
     bool is_retry;
+    bool is_snooze; /* the store forgets the records of the children that were enqueued outside steps */
     bool refunds_attempt;
     bool missed_deadline; /* it fails for that reason rather than its own */
     bool is_return;       /* the attempt never counted, so a store may give the job back its place in line */

@@ -30,6 +30,12 @@ void put_release_outcomes(const struct store_put *put) {
     free(put->outcomes);
 }
 
+void puts_append_child_records(const struct store_put *puts, size_t count, struct buffer *records) {
+    for (size_t i = 0; i < count; i++) {
+        child_record_append(records, &(struct child_record){*puts[i].child_key, true, puts[i].id});
+    }
+}
+
 struct report *report_dependency(const char *id, int state) {
     if (state < 0) {
         return report_format(MOONQ_KIND_DEPENDENCY, NULL, "a job that this one was to follow is gone");

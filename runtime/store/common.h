@@ -25,10 +25,14 @@ static inline int64_t due_time_on_retry_ns(const moonq_job *failed) {
     return job_flow(failed) && failed->started_ns == 0 ? job_scheduled_ns(failed) : 0;
 }
 
-static inline void query_weigh(struct store_query *query, const moonq_job *job) {
+/* What a job counts for against `keep`'s bytes, and in a page: its payload, and its result or error. */
+static inline size_t job_weight(const moonq_job *job) {
     const struct report *report = job->report;
-    query->weight +=
-        job->payload_size + (report ? report->value.size + report->message.size + report->traceback.size : 0);
+    return job->payload_size + (report ? report->value.size + report->message.size + report->traceback.size : 0);
+}
+
+static inline void query_weigh(struct store_query *query, const moonq_job *job) {
+    query->weight += job_weight(job);
 }
 
 static inline bool query_is_heavy(const struct store_query *query) {
@@ -87,6 +91,9 @@ void claims_take_progress(const struct claims *claims, struct store_progress *up
 
 /* For the caller of a put, once that is complete. */
 void put_release_outcomes(const struct store_put *put);
+
+/* Appends the child records of puts that have keys and their final ids. */
+void puts_append_child_records(const struct store_put *puts, size_t count, struct buffer *records);
 
 /* For a shared store, unless it has refused the puts: releases their jobs, or else what it was to give back. */
 void puts_conclude(struct store_batch *batch, bool are_stored);

@@ -41,6 +41,8 @@ void tray_hand_in_query(struct tray *tray, struct store_query *query) {
     query->errand = (struct store_errand){query->errand.patient, .is_query = true};
     query->code = MOONQ_OK;
     query->count = 0;
+    query->key_conflicts = 0;
+    query->start_wait_ns = 0;
     hand_in(tray, &tray->arrivals, &query->errand);
 }
 

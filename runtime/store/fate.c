@@ -5,8 +5,9 @@ struct fate fate_of(const struct store_settle *settle, int64_t wall_ns) {
     const struct store_claim *claim = settle->claim;
     const moonq_job *job = claim->job;
     bool cancelled = atomic_load(&claim->cancelled);
+    bool gives_way = settle->is_superseded && verdict->state == MOONQ_STATE_SCHEDULED;
     struct fate fate = {
-        .state = cancelled ? MOONQ_STATE_CANCELLED : verdict->state,
+        .state = cancelled || gives_way ? MOONQ_STATE_CANCELLED : verdict->state,
         .attempts = job->attempts - (verdict->refunds_attempt && (!cancelled || verdict->is_return)),
         .started_ns = verdict->is_return && claim->is_first_start ? 0 : job->started_ns,
         .takes_report = !cancelled && (settle->report || verdict->state == MOONQ_STATE_DONE),
@@ -41,12 +42,15 @@ static void conclude_settle(struct claims *claims, const struct store_listener *
 
 void fates_conclude(struct claims *claims, const struct store_listener *listener, struct store_batch *batch) {
     for (size_t i = 0; batch->holdings && i < batch->holdings->running_count; i++) {
-        batch->holdings->running[i]->reserved = false;
+        struct store_claim *claim = batch->holdings->running[i];
+        claim->reserved &= claim->was_not_renewed;
     }
     for (size_t i = 0; i < batch->progress_count; i++) {
         claims_take_progress(claims, &batch->progress[i]);
     }
     for (size_t i = 0; i < batch->settle_count; i++) {
-        conclude_settle(claims, listener, &batch->settles[i], batch->now.wall_ns);
+        if (!batch->settles[i].is_postponed) {
+            conclude_settle(claims, listener, &batch->settles[i], batch->now.wall_ns);
+        }
     }
 }

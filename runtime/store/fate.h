@@ -13,6 +13,7 @@ struct fate {
     bool takes_report;
 };
 
+/* Set `is_superseded` first. */
 struct fate fate_of(const struct store_settle *settle, int64_t wall_ns);
 
 /* Once the batch's holdings, progress and settles have been stored as of its `now`, and `refused` is set: does the same

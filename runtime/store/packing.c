@@ -1,6 +1,5 @@
 #include "store/packing.h"
 
-#include <endian.h>
 #include <stddef.h>
 
 /* These keys are part of the stored format. Times are nanoseconds. */
@@ -17,9 +16,9 @@ static const struct number {
     {"retry.jitter", offsetof(struct job_options, policy.retry.jitter)},
 };
 
-enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 9, ID_SIZE = 2 * sizeof(uint64_t) };
+enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 9 };
 
-/* The ids are one string, each as two big-endian numbers. */
+/* The ids are one string. */
 static void put_flow(msgpack_object *map, const struct job_flow *flow, struct buffer *ids) {
     if (flow->key) {
         value_put(map, "key", value_text(flow->key));
@@ -29,8 +28,9 @@ static void put_flow(msgpack_object *map, const struct job_flow *flow, struct bu
         value_put(map, "unique_for", value_integer(flow->unique_for_ns));
     }
     for (size_t i = 0; i < flow->after_count; i++) {
-        uint64_t halves[] = {htobe64(flow->after[i].origin), htobe64(flow->after[i].sequence)};
-        buffer_append(ids, halves, ID_SIZE);
+        char bytes[ID_BYTES];
+        id_to_bytes(flow->after[i], bytes);
+        buffer_append(ids, bytes, ID_BYTES);
     }
     if (ids->size > 0) {
         value_put(map, "after", value_string(buffer_slice(ids)));
@@ -122,14 +122,12 @@ static bool read_after(const msgpack_object *map, msgpack_zone *zone, struct job
         return !member;
     }
     struct slice ids = value_string_of(member);
-    flow->after_count = ids.size / ID_SIZE;
+    flow->after_count = ids.size / ID_BYTES;
     flow->after = zone_array(zone, flow->after_count, sizeof *flow->after);
     for (size_t i = 0; flow->after && i < flow->after_count; i++) {
-        uint64_t halves[2];
-        memcpy(halves, ids.data + i * ID_SIZE, ID_SIZE);
-        flow->after[i] = (struct job_id){be64toh(halves[0]), be64toh(halves[1])};
+        flow->after[i] = id_from_bytes(ids.data + i * ID_BYTES);
     }
-    return flow->after && ids.size % ID_SIZE == 0;
+    return flow->after && ids.size % ID_BYTES == 0;
 }
 
 bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *zone, struct job_options *options,

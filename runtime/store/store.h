@@ -5,11 +5,15 @@
  * points to, stays alive and untouched.
  *
  * A shared store serves puts and queries in the order in which they came, except that while it cannot write, it may
- * answer a query that does not count. It completes them one at a time, and writes `error` just before `done`, so that
- * several requests can point to one. */
+ * answer a query that does not count, and that a server which is down need not hold up requests for the others. It
+ * completes them one at a time, and writes `error` just before `done`, so that several requests can point to one.
+ *
+ * Long work goes in short chunks, and a lease's renewal never waits for more than one. store.timeout is how long the
+ * store may make no progress; it does not bound a request that is large or waits behind others. */
 #ifndef MOONQ_STORE_STORE_H
 #define MOONQ_STORE_STORE_H
 
+#include "core/child_record.h"
 #include "core/filter.h"
 #include "core/verdict.h"
 #include "store/features.h"
@@ -46,14 +50,21 @@ struct store_put {
     /* 0, or the token of the attempt that makes it. Such a job is accepted even while the store winds down, but not
      * once its parent is cancelled or lost: it would escape a cancel by tag. */
     uint64_t parent;
+    /* NULL, or the key under which this put and its final `id` are recorded with the parent, in the same step. Every
+     * put of a batch has one, or none has, and all are inside a step or outside. Records last as long as the parent's
+     * steps. */
+    const struct child_key *child_key;
     bool leave_room;
     bool is_sent;   /* the store's own */
     bool may_exist; /* the caller chose the id */
     bool watched;   /* a shared store is to announce its end here, whichever process brings that about */
 
     /* These are only for a put that has a flow, a tick or `may_exist`. */
-    bool existed;        /* out: it was dropped, because its id or its unique key was taken or its tick was not due */
-    bool replaces;       /* out: its payload went to the job that holds the key */
+    bool existed;  /* out: it was dropped, because its id or its unique key was taken or its tick was not due */
+    bool replaces; /* out: its payload went to the job that holds the key, which starts afresh but stays due then */
+    /* out: it has taken the key from a holder that is running or reserved, and is blocked until that has ended. Should
+     * it end first, the key goes back. */
+    bool supersedes;
     struct job_id id;    /* out: its own, or that job's */
     moonq_job *existing; /* out, if it is watched: that job, to release. A shared store gives only a finished one. */
     const moonq_job **outcomes; /* NULL, or for each dependency its finished record where the caller has that */
@@ -70,7 +81,13 @@ struct store_claim {
     _Atomic bool cancelled;
     _Atomic bool lost;
 
-    bool reserved;       /* it was prefetched, and the store has not been told of its start */
+    bool reserved; /* it was prefetched, and the store has not been told of its start */
+    /* Set by the engine in a claim that came too late to start, and which it sends among the running to ask again. The
+     * store then sets `is_paused` if its queue is, and has raised `cancelled` or `lost` before the batch is done. */
+    bool needs_confirmation;
+    bool is_paused;
+    /* out of a batch that has it among the running: its server was not reached, so nothing above was done for it. */
+    bool was_not_renewed;
     bool is_first_start; /* this attempt gave the job its `started_ns` */
     uint32_t deaths;     /* of processes that held the job */
     const char *damage;  /* NULL, or the part of the stored job that could not be read */
@@ -92,6 +109,10 @@ struct store_settle {
     struct report *report; /* without one, a job that is not done keeps its last error */
     moonq_job *follow_up;  /* NULL, or a job to put in the same step if this one fails. It ignores capacity. */
     bool refused;          /* out: the claim was no longer held */
+    /* out: another job has taken its unique key by `replace`, so where it would wait again, it ends as cancelled */
+    bool is_superseded;
+    /* out: its server was not reached, though others were. The store has taken nothing, and it must be sent again. */
+    bool is_postponed;
 };
 
 struct store_progress {
@@ -118,7 +139,10 @@ struct store_batch {
 
     struct store_claim **claims;
     size_t claims_wanted;
-    size_t prefetch;     /* how many of the last of those are only to be reserved. The others start an attempt. */
+    size_t prefetch; /* how many of the last of those are only to be reserved. The others start an attempt. */
+    /* If not 0, the engine starts the jobs that this batch claims or confirms within this long of sending it, or else
+     * not at all. The store remembers until when that may be, for `start_wait_ns`. */
+    int64_t start_window_ns;
     size_t claim_count;  /* out */
     bool more_ready;     /* out, if claims were wanted: another claim might succeed now */
     bool ran_dry;        /* out, likewise: the claims took the last job that was at hand */
@@ -146,11 +170,12 @@ enum store_action {
     STORE_TALLY,            /* fills `tally` */
     STORE_READ_INPUTS,      /* appends, for the claim with `token`, its job's inputs (core/inputs.h) */
     STORE_READ_STEP,        /* appends the value of its job's step `name`, or gives MOONQ_NOT_FOUND */
-    STORE_WRITE_STEP,       /* keeps `value` as that, until the job is done, cancelled or gone */
+    STORE_READ_CHILDREN,    /* appends all of its job's child records, in any order */
+    STORE_WRITE_STEP,       /* keeps `value` as its step `name`, until the job is done, cancelled or gone */
     STORE_ENROL_SCHEDULE,   /* sets `wall_ns` to the time after which the ticks of schedule `name` have not been dealt
                                with */
     STORE_CANCEL,           /* cancels and counts the unfinished matches */
-    STORE_RETRY,            /* makes the failed matches ready again, and counts them */
+    STORE_RETRY,            /* makes the failed matches ready again, and counts them; see `key_conflicts` */
     STORE_PURGE, /* deletes and counts the matches that are not running; those that wait are cancelled first */
     STORE_PAUSE, /* of `queue` */
     STORE_RESUME
@@ -185,6 +210,7 @@ struct store_tally {
     uint64_t failed;
     uint64_t cancelled;
     uint64_t retried;
+    uint64_t dropped;             /* failed jobs that `keep.failed` has deleted */
     uint64_t other_workers;       /* of the other processes that share the store */
     struct queue_tally *queues;   /* the caller's, one for each queue of the catalog */
     struct queue_tally *unlisted; /* for free(): the queues that have jobs and are not in the catalog */
@@ -217,6 +243,13 @@ struct store_query {
     moonq_job **jobs;    /* out: snapshots and then NULL. The caller releases them and frees the array. */
     bool is_over;        /* out: a browse has come to its end */
     bool met_prefetched; /* out: a cancel or a pause concerns a job that some process has reserved */
+    /* out: after a cancel, purge or pause, how long a job that it concerns may still be started by a process that has
+     * claimed it and not yet heard. 0 if none of them is claimed. */
+    int64_t start_wait_ns;
+    /* out: how many matches a retry has left failed, because an unfinished job holds their unique key, and the holder
+     * of one such key. They are not in `count`. */
+    size_t key_conflicts;
+    struct job_id key_holder;
 
     void (*done)(struct store_query *query);
     struct store_errand errand;
@@ -243,6 +276,12 @@ struct store_listener {
     moonq_job *(*follow_up)(void *context, const moonq_job *failed);
     /* NULL, or writes to the runtime's log. */
     void (*log)(void *context, moonq_level level, const char *message);
+    /* NULL, or hears that this process has deleted that many failed jobs because of `keep.failed`. */
+    void (*dropped)(void *context, uint64_t count);
+    /* NULL, or appends the struct job_id of each job that the store has accepted and that a future still waits for. */
+    void (*list_watched)(void *context, struct buffer *ids);
+    /* NULL, or hears that the server no longer has such a job, and will never tell of its end. */
+    void (*vanished)(void *context, struct job_id id);
 };
 
 /* ---- The store ---- */
@@ -261,7 +300,14 @@ struct store {
     bool completes_at_once; /* every batch is done when `exchange` returns */
     unsigned lacking;       /* features, which it refuses as unsupported */
     size_t window;          /* the most jobs that are worth prefetching from it */
+    /* The real steady time at which a shared store last finished a chunk of work, or had a reply. Callers go on waiting
+     * for as long as this moves. */
+    _Atomic int64_t progressed_ns;
 };
+
+static inline void store_note_progress(struct store *store) {
+    atomic_store(&store->progressed_ns, clock_real_ns());
+}
 
 /* What the pointers lead to outlives the store. */
 struct store_setup {

@@ -53,7 +53,8 @@ static void vet_unique(struct vetting *vetting, struct store_put *put) {
     struct store_put *const *earlier = tfind(put, &vetting->holders, compare_keys);
     struct key_holder holder = {earlier ? (*earlier)->id : put->id, HOLDER_WAITS};
     bool is_held = earlier || vetting->lookups->find_holder(vetting->store, put->job->queue, flow->unique, &holder);
-    if (is_held && !(flow->replaces && holder.standing == HOLDER_RUNS)) {
+    put->supersedes = is_held && flow->replaces && holder.standing == HOLDER_RUNS;
+    if (is_held && !put->supersedes) {
         put->existed = true;
         put->replaces = flow->replaces && holder.standing == HOLDER_WAITS;
         put->id = holder.id;
@@ -65,6 +66,7 @@ static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_erro
     const struct store_put *twin = put->may_exist ? find_earlier(vetting, put->job->entry.id) : NULL;
     put->id = twin ? twin->id : put->job->entry.id;
     put->replaces = false;
+    put->supersedes = false;
     put->existed = twin || (put->may_exist && vetting->lookups->has_job(vetting->store, put->id)) ||
                    (put->tick && !vetting->lookups->is_due(vetting->store, put->tick));
     if (!put->existed && flow && flow->unique) {

@@ -21,8 +21,8 @@ static inline bool put_needs_vetting(const struct store_put *put) {
     return put->may_exist || put->tick || job_flow(put->job);
 }
 
-/* Sets `id`, `existed` and `replaces` in each put. Where a job is to follow one that turns out to exist already, its
- * `after` is changed to that. Gives MOONQ_NOT_FOUND if it is to follow one that is nowhere. */
+/* Sets `id`, `existed`, `replaces` and `supersedes` in each put. Where a job is to follow one that turns out to exist
+ * already, its `after` is changed to that. Gives MOONQ_NOT_FOUND if it is to follow one that is nowhere. */
 moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *lookups, void *store,
                     moonq_error *error);
 

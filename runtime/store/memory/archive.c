@@ -52,9 +52,10 @@ static void trim(struct memory_store *store, struct archive *archive) {
 }
 
 /* A job's end cannot be refused, so a record that finds no room is dropped ahead of its time. */
-bool archive_open(struct memory_store *store) {
+bool archive_open(struct memory_store *store, const struct settings *settings) {
     bool has_room = true;
     for (size_t i = 0; i < STATE_COUNT - MOONQ_STATE_DONE && has_room; i++) {
+        store->archives[i].keep = settings_keep(settings, (moonq_state)(MOONQ_STATE_DONE + i));
         int64_t count = store->archives[i].keep.count;
         has_room = ring_reserve(&store->archives[i].jobs, count < MOST_RESERVED ? (size_t)count + 1 : MOST_RESERVED);
     }

@@ -252,10 +252,10 @@ moonq_code memory_store_open(const struct store_setup *setup, struct store **ope
         .listener = setup->listener,
         .clock = setup->clock,
         .pool = setup->pool,
-        .archives = {{.keep = settings->keep_done}, {.keep = settings->keep_failed}, {.keep = settings->keep_done}},
     };
     if (!inbox_open(&store->inbox, settings) || !id_table_open(&store->index) || !id_table_open(&store->bonds) ||
-        !id_table_open(&store->finished_holders) || !open_lanes(store, &settings->queues) || !archive_open(store)) {
+        !id_table_open(&store->finished_holders) || !open_lanes(store, &settings->queues) ||
+        !archive_open(store, settings)) {
         close_store(&store->interface);
         return error_no_memory(error);
     }

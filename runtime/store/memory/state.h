@@ -122,7 +122,7 @@ void waiting_close(struct memory_store *store);
 
 /* ---- archive.c ---- */
 
-bool archive_open(struct memory_store *store);
+bool archive_open(struct memory_store *store, const struct settings *settings);
 /* Gives a job that no ring, heap or claim borrows any more its final state, and announces it. */
 void archive_finish(struct memory_store *store, moonq_job *job, moonq_state state);
 /* Drops a finished job ahead of its turn. */

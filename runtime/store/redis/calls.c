@@ -21,10 +21,10 @@ enum outcome_of_try {
 static void write_keep(struct wire *wire, const struct settings *settings) {
     wire_begin_map(wire_key(wire, "keep"));
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT; state++) {
-        const struct keep *keep = state == MOONQ_STATE_FAILED ? &settings->keep_failed : &settings->keep_done;
+        struct keep keep = settings_keep(settings, (moonq_state)state);
         wire_begin_map(wire_key(wire, STATE_NAMES[state]));
-        wire_integer(wire_key(wire, "count"), keep->count);
-        wire_time(wire_key(wire, "age"), keep->age_ns);
+        wire_integer(wire_key(wire, "count"), keep.count);
+        wire_time(wire_key(wire, "age"), keep.age_ns);
         wire_end(wire);
     }
     wire_end(wire);

@@ -55,12 +55,12 @@ struct surplus {
 /* A client trims nothing, because its configuration may say nothing of `keep`. */
 static struct surplus find_surplus(struct sqlite_store *store, moonq_state state) {
     const struct settings *settings = store->setup.settings;
-    const struct keep *keep = state == MOONQ_STATE_FAILED ? &settings->keep_failed : &settings->keep_done;
+    struct keep keep = settings_keep(settings, (moonq_state)state);
     int64_t count = 0;
     for (size_t i = 0; i < store->books.lanes.count && store->works; i++) {
         count += ((const struct lane *)ring_at(&store->books.lanes, i))->jobs[state];
     }
-    struct surplus surplus = {NULL, count - keep->count, store->now.wall_ns - keep->age_ns};
+    struct surplus surplus = {NULL, count - keep.count, store->now.wall_ns - keep.age_ns};
     if (count > 0) {
         surplus.row =
             SELECT(store->database,

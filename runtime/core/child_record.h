@@ -1,0 +1,34 @@
+/* The record that a job has enqueued a child. A store keeps it with the parent, so that a later attempt finds the same
+ * child instead of making another. The bytes are part of the stored formats:
+ *
+ *   16  the key's `content`
+ *   16  the key's `name`
+ *    1  1 if the child is known to be stored, and 0 if it was only about to be
+ *   16  the child's id
+ *
+ * Each 16 bytes are two big-endian numbers. */
+#ifndef MOONQ_CORE_CHILD_RECORD_H
+#define MOONQ_CORE_CHILD_RECORD_H
+
+#include "core/id.h"
+
+enum { CHILD_RECORD_SIZE = 49 };
+
+/* How a parent knows one of its enqueues. The two hashes have the shape of an id, so that an id_table can hold them. */
+struct child_key {
+    struct job_id content;
+    struct job_id name; /* zero if the enqueue cannot be found by its name */
+    bool is_in_step;    /* then a snooze does not forget it. This is not in the record's bytes. */
+};
+
+struct child_record {
+    struct child_key key;
+    bool is_stored; /* if not, the engine sends the child again under the same id */
+    struct job_id id;
+};
+
+void child_record_append(struct buffer *records, const struct child_record *record);
+/* Reads CHILD_RECORD_SIZE bytes. */
+struct child_record child_record_read(const char *bytes);
+
+#endif
