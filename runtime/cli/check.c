@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/output.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
 
@@ -58,7 +59,7 @@ static moonq_code print_json(moonq_runtime *runtime, const char **tasks, moonq_e
         char *text = NULL;
         code = moonq_describe_task(runtime, *tasks, NULL, &text, error);
         if (!code) {
-            puts(text);
+            output_line(text);
         }
         free(text);
     }
@@ -94,5 +95,5 @@ int command_check(const struct arguments *arguments) {
         status = STATUS_FAILED;
     }
     moonq_free(runtime);
-    return terminal_finish((int)status);
+    return output_finish((int)status);
 }

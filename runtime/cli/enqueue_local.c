@@ -1,6 +1,7 @@
 /* moonq enqueue, on a runtime. Many jobs are on their way at once, so that the store can take them in few commits. */
 #include "cli/input.h"
 #include "cli/names.h"
+#include "cli/output.h"
 #include "cli/receipts.h"
 #include "cli/signals.h"
 
@@ -63,7 +64,7 @@ static void on_finished(void *user, const moonq_job *job) {
     char *record = NULL;
     moonq_job_id(job, id);
     if (!is_rejected && !moonq_job_json_for_line(job, ticket->line, &record, NULL)) {
-        puts(record);
+        output_line(record);
     }
     if (!record || moonq_job_state(job) != MOONQ_STATE_DONE) {
         receipts_note_failure(&ticket->feeder->receipts, STATUS_FAILED);
@@ -158,7 +159,7 @@ static void wait_for_something(struct feeder *feeder, bool needs_input) {
 }
 
 static void work(struct feeder *feeder) {
-    while (signals_count() == 0 && !ferror(stdout)) {
+    while (signals_count() == 0 && !ferror(output_stream())) {
         bool needs_input = !feeder->receipts.stopping && feed(feeder);
         if (!needs_input && feeder->pending == 0 && (feeder->held.number == 0 || feeder->receipts.stopping)) {
             break;

@@ -2,6 +2,7 @@
 #include "cli/entry.h"
 #include "cli/fields.h"
 #include "cli/input.h"
+#include "cli/output.h"
 #include "cli/parcel.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -109,7 +110,7 @@ static enum status wait_for_input(struct sender *sender) {
 /* What is at hand is sent before each read, so that a slow producer's lines never wait for later ones. */
 static enum status feed(struct sender *sender) {
     enum status status = STATUS_OK;
-    while (!status && !sender->receipts.stopping && signals_count() == 0 && !ferror(stdout)) {
+    while (!status && !sender->receipts.stopping && signals_count() == 0 && !ferror(output_stream())) {
         struct line line;
         if (lines_next(&sender->lines, &line)) {
             if (line.number >= sender->arguments->from_line) {
@@ -118,7 +119,7 @@ static enum status feed(struct sender *sender) {
             continue;
         }
         parcel_send(&sender->parcel);
-        if (sender->lines.at_end || sender->receipts.stopping || ferror(stdout)) {
+        if (sender->lines.at_end || sender->receipts.stopping || ferror(output_stream())) {
             break;
         }
         status = wait_for_input(sender);

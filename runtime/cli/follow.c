@@ -1,5 +1,6 @@
 /* moonq enqueue --wait, on a server, for a job that outlasts the request that made it. */
 #include "cli/fields.h"
+#include "cli/output.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -38,11 +39,11 @@ static void print_as_closed(const char *record) {
             value = moonq_json("null");
         }
         if (!fields_key_is(key, "due_at")) {
-            printf("%s%.*s:%.*s", separator, (int)key.size, (const char *)key.data, (int)value.size,
-                   (const char *)value.data);
+            output_print("%s%.*s:%.*s", separator, (int)key.size, (const char *)key.data, (int)value.size,
+                         (const char *)value.data);
         }
     }
-    puts(fields_get(moonq_json(record), "state").size > 0 ? "}" : ",\"state\":\"closed\"}");
+    output_line(fields_get(moonq_json(record), "state").size > 0 ? "}" : ",\"state\":\"closed\"}");
 }
 
 static time_t monotonic_seconds(void) {
@@ -87,7 +88,7 @@ enum status follow_job(struct remote *remote, const char *answer, int signals) {
     }
     const char *record = latest ? latest : answer;
     if (has_finished(record)) {
-        puts(record);
+        output_line(record);
     } else {
         print_as_closed(record);
     }

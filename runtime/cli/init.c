@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/output.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -64,9 +65,9 @@ static bool all_are_absent(const char *folder) {
 }
 
 static void announce(const char *path, bool json) {
-    fputs(json ? "{\"created\":" : "created ", stdout);
-    (json ? terminal_write_json_string : terminal_write_printable)(stdout, path);
-    puts(json ? "}" : "");
+    fputs(json ? "{\"created\":" : "created ", output_stream());
+    (json ? terminal_write_json_string : terminal_write_printable)(output_stream(), path);
+    output_line(json ? "}" : "");
 }
 
 int command_init(const struct arguments *arguments) {
@@ -82,7 +83,7 @@ int command_init(const struct arguments *arguments) {
         }
         announce(path, arguments->json);
     }
-    int status = terminal_finish(STATUS_OK);
+    int status = output_finish(STATUS_OK);
     terminal_say("now%s%s, try: moonq enqueue --file jobs.jsonl && moonq run --until-idle && moonq jobs",
                  folder ? ", in " : "", folder ? folder : "");
     return status;

@@ -1,5 +1,6 @@
 #include "cli/input.h"
 
+#include "cli/output.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -119,11 +120,11 @@ moonq_code input_read_request(moonq_request *request, const struct arguments *ar
 }
 
 void input_print_rejection(uint64_t line, moonq_code code, const char *message) {
-    printf("{\"error\":{\"kind\":\"%s\",\"message\":", moonq_code_name(code));
-    terminal_write_json_string(stdout, message);
-    fputs("},", stdout);
+    output_print("{\"error\":{\"kind\":\"%s\",\"message\":", moonq_code_name(code));
+    terminal_write_json_string(output_stream(), message);
+    fputs("},", output_stream());
     if (line > 0) {
-        printf("\"line\":%" PRIu64 ",", line);
+        output_print("\"line\":%" PRIu64 ",", line);
     }
-    puts("\"state\":\"rejected\"}");
+    output_line("\"state\":\"rejected\"}");
 }

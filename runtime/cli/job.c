@@ -1,5 +1,6 @@
 /* moonq job. */
 #include "cli/fields.h"
+#include "cli/output.h"
 #include "cli/record.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
@@ -15,25 +16,25 @@ enum { MOST_OBSTACLES = 20 };
 static void print_field(const char *label, const char *text) {
     char *lines = text ? strdup(text) : NULL;
     for (char *rest = lines, *line; (line = strsep(&rest, "\n")); label = "") {
-        printf("%-11s%s", label, *line == '\t' ? "  " : "");
-        terminal_write_printable(stdout, line + (*line == '\t'));
-        putchar('\n');
+        output_print("%-11s%s", label, *line == '\t' ? "  " : "");
+        terminal_write_printable(output_stream(), line + (*line == '\t'));
+        output_line("");
     }
     free(lines);
 }
 
 static void print_time(const char *label, int64_t time_ns, int64_t now_ns) {
     if (time_ns != 0) {
-        printf("%-11s%s (%s)\n", label, when_relative(time_ns, now_ns).text, when_local(time_ns).text);
+        output_print("%-11s%s (%s)\n", label, when_relative(time_ns, now_ns).text, when_local(time_ns).text);
     }
 }
 
 static void print_obstacle(const char *text, size_t *shown) {
     struct record job;
     if (record_read(moonq_json(text), &job) && !record_is(&job, MOONQ_STATE_DONE) && (*shown)++ < MOST_OBSTACLES) {
-        printf("%-11s%s  %s  ", *shown == 1 ? "waits for" : "", job.id, job.state);
-        terminal_write_printable(stdout, job.task);
-        putchar('\n');
+        output_print("%-11s%s  %s  ", *shown == 1 ? "waits for" : "", job.id, job.state);
+        terminal_write_printable(output_stream(), job.task);
+        output_line("");
     }
     record_close(&job);
 }
@@ -72,13 +73,13 @@ static moonq_code print_job(const struct source *source, const struct record *jo
     print_field("key", job->key);
     print_field("unique", job->unique);
     moonq_code code = record_is(job, MOONQ_STATE_BLOCKED) ? print_obstacles(source, job, error) : MOONQ_OK;
-    printf("%-11s%" PRIu64 "\n", "attempts", job->attempts);
+    output_print("%-11s%" PRIu64 "\n", "attempts", job->attempts);
     print_time("enqueued", job->enqueued_ns, now_ns);
     print_time("started", job->started_ns, now_ns);
     print_time("due", job->due_ns, now_ns);
     print_time("finished", job->finished_ns, now_ns);
     if (job->progress > 0) {
-        printf("%-11s%.0f%%\n", "progress", job->progress * 100);
+        output_print("%-11s%.0f%%\n", "progress", job->progress * 100);
     }
     print_field("note", job->note);
     print_field("payload", job->payload);
@@ -95,7 +96,7 @@ int command_job(const struct arguments *arguments, const struct source *source) 
     moonq_error error;
     moonq_code code = source->find(source->state, arguments->operands[0], &text, &error);
     if (!code && arguments->json) {
-        puts(text);
+        output_line(text);
     } else if (!code) {
         struct record job;
         code = record_read(moonq_json(text), &job) ? print_job(source, &job, &error) : fail_for_memory(&error);

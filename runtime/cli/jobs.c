@@ -1,4 +1,5 @@
 /* moonq jobs. */
+#include "cli/output.h"
 #include "cli/record.h"
 #include "cli/source.h"
 #include "cli/table.h"
@@ -73,10 +74,10 @@ static bool list_job(void *user, moonq_value record) {
     if (listing->table) {
         add_row(listing->table, record);
     } else {
-        fwrite(record.data, 1, record.size, stdout);
-        putchar('\n');
+        fwrite(record.data, 1, record.size, output_stream());
+        output_line("");
     }
-    return !ferror(stdout);
+    return !ferror(output_stream());
 }
 
 int command_jobs(const struct arguments *arguments, const struct source *source) {
@@ -97,7 +98,7 @@ int command_jobs(const struct arguments *arguments, const struct source *source)
     }
     bool printed = table_finish(&table);
     if (listing.has_more && arguments->limit == 0) {
-        fflush(stdout);
+        fflush(output_stream());
         terminal_say("these are the oldest %d; for others, give --limit N or a filter", ROWS_BY_DEFAULT);
     }
     return printed ? STATUS_OK : STATUS_FAILED;

@@ -1,5 +1,6 @@
 #include "cli/ledger.h"
 
+#include "cli/output.h"
 #include "cli/signals.h"
 
 #include <inttypes.h>
@@ -20,7 +21,7 @@ void ledger_open(struct ledger *ledger, const struct arguments *arguments, size_
                               .workers = workers,
                               .resume_line = UINT64_MAX,
                               .unflushed_line = UINT64_MAX,
-                              .output_is_terminal = isatty(STDOUT_FILENO)};
+                              .output_is_terminal = isatty(fileno(output_stream()))};
 }
 
 static void remove_entry(struct ledger *ledger, struct entry *entry) {

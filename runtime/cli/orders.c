@@ -1,4 +1,5 @@
 /* moonq retry, cancel, purge, pause and resume. */
+#include "cli/output.h"
 #include "cli/source.h"
 #include "cli/terminal.h"
 
@@ -29,9 +30,9 @@ int command_order(const struct arguments *arguments, const struct source *source
         return (int)status;
     }
     if (arguments->json) {
-        printf("{\"%s\":%zu}\n", outcome, count);
+        output_print("{\"%s\":%zu}\n", outcome, count);
     } else {
-        printf("%s %zu job%s\n", outcome, count, count == 1 ? "" : "s");
+        output_print("%s %zu job%s\n", outcome, count, count == 1 ? "" : "s");
     }
     return (int)status;
 }
@@ -44,13 +45,13 @@ int command_pause_or_resume(const struct arguments *arguments, const struct sour
         return (int)explain_failure(&error);
     }
     if (arguments->json) {
-        printf("{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
-        terminal_write_json_string(stdout, queue);
-        puts("}");
+        output_print("{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
+        terminal_write_json_string(output_stream(), queue);
+        output_line("}");
     } else {
-        fputs(pauses ? "paused " : "resumed ", stdout);
-        terminal_write_printable(stdout, queue);
-        putchar('\n');
+        fputs(pauses ? "paused " : "resumed ", output_stream());
+        terminal_write_printable(output_stream(), queue);
+        output_line("");
     }
     return STATUS_OK;
 }

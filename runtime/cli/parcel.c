@@ -1,6 +1,7 @@
 #include "cli/parcel.h"
 
 #include "cli/fields.h"
+#include "cli/output.h"
 #include "cli/signals.h"
 
 #include <inttypes.h>
@@ -162,7 +163,7 @@ static void reject_twin(struct parcel *parcel, const json_t *twin) {
 void parcel_send(struct parcel *parcel) {
     while (parcel->first < parcel->count && !parcel->receipts->stopping) {
         const json_t *twin = find_twin(parcel, &parcel->lines[parcel->first]);
-        if (signals_count() > 0 || ferror(stdout)) {
+        if (signals_count() > 0 || ferror(output_stream())) {
             parcel->receipts->stopping = true;
         } else if (twin) {
             reject_twin(parcel, twin);

@@ -1,6 +1,7 @@
 /* A batch's standard output. */
 #include "cli/input.h"
 #include "cli/ledger.h"
+#include "cli/output.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include <string.h>
 
 static void note_write_error(struct ledger *ledger) {
-    if (!ledger->write_error && ferror(stdout)) {
+    if (!ledger->write_error && ferror(output_stream())) {
         ledger->write_error = errno ? errno : EIO;
     }
     if (ledger->write_error) {
@@ -28,14 +29,14 @@ static void write_line(struct ledger *ledger, const char *text, size_t size) {
     if (ledger->output_is_terminal) {
         terminal_erase_status();
     }
-    fwrite(text, 1, size, stdout);
-    putc('\n', stdout);
+    fwrite(text, 1, size, output_stream());
+    putc('\n', output_stream());
     note_write_error(ledger);
 }
 
 void print_flush(struct ledger *ledger) {
     if (!ledger->write_error) {
-        fflush(stdout);
+        fflush(output_stream());
     }
     note_write_error(ledger);
     ledger->unflushed_line = UINT64_MAX;

@@ -1,6 +1,7 @@
 #include "cli/receipts.h"
 
 #include "cli/input.h"
+#include "cli/output.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -24,11 +25,11 @@ void receipts_reject(struct receipts *receipts, uint64_t line, moonq_code code, 
 
 void receipts_print_id(const struct receipts *receipts, uint64_t line, const char *id) {
     if (!receipts->arguments->json) {
-        puts(id);
+        output_line(id);
     } else if (line == 0) {
-        printf("{\"id\":\"%s\"}\n", id);
+        output_print("{\"id\":\"%s\"}\n", id);
     } else {
-        printf("{\"id\":\"%s\",\"line\":%" PRIu64 "}\n", id, line);
+        output_print("{\"id\":\"%s\",\"line\":%" PRIu64 "}\n", id, line);
     }
 }
 

@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/output.h"
 #include "cli/service.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -41,7 +42,7 @@ static void report_stats(moonq_runtime *runtime, bool json) {
         return;
     }
     if (json && !moonq_stats_json(stats, &text, NULL)) {
-        puts(text);
+        output_line(text);
     }
     tell(runtime, MOONQ_LOG_INFO,
          "stopped; in all, %" PRIu64 " done, %" PRIu64 " failed, %" PRIu64 " cancelled, %" PRIu64 " unfinished",
@@ -187,5 +188,5 @@ int command_run(const struct arguments *arguments) {
         status = STATUS_FAILED;
     }
     moonq_free(runtime);
-    return terminal_finish((int)status);
+    return output_finish((int)status);
 }

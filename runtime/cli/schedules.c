@@ -1,5 +1,6 @@
 /* moonq schedules. */
 #include "cli/fields.h"
+#include "cli/output.h"
 #include "cli/source.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
@@ -39,7 +40,7 @@ static bool print_ticks(struct outlook *outlook, moonq_value schedule) {
             add_row(outlook, schedule);
         } else {
             char text[MOONQ_TIME_SIZE];
-            printf("%s\"%s\"", outlook->shown > 0 ? "," : "", moonq_format_time(outlook->last_ns, text));
+            output_print("%s\"%s\"", outlook->shown > 0 ? "," : "", moonq_format_time(outlook->last_ns, text));
         }
     }
     return outlook->shown < outlook->count && outlook->shown - shown_before == outlook->source->most_ticks;
@@ -77,11 +78,11 @@ static moonq_code print_later_ticks(struct outlook *outlook, moonq_value name, m
 static moonq_code print_schedule(struct outlook outlook, moonq_value schedule, moonq_error *error) {
     moonq_value name = fields_get(schedule, "name");
     if (!outlook.table) {
-        printf("{\"name\":%.*s,\"next\":[", (int)name.size, (const char *)name.data);
+        output_print("{\"name\":%.*s,\"next\":[", (int)name.size, (const char *)name.data);
     }
     moonq_code code = print_ticks(&outlook, schedule) ? print_later_ticks(&outlook, name, error) : MOONQ_OK;
     if (!outlook.table) {
-        puts("]}");
+        output_line("]}");
     }
     return code;
 }

@@ -1,5 +1,6 @@
 /* moonq stats. */
 #include "cli/fields.h"
+#include "cli/output.h"
 #include "cli/source.h"
 #include "cli/table.h"
 
@@ -68,11 +69,12 @@ static uint64_t count_of(const char *stats, const char *name) {
 
 static void print_totals(const char *stats) {
     uint64_t workers = count_of(stats, "workers");
-    printf("\n%" PRIu64 " worker%s, %" PRIu64 " busy\n", workers, workers == 1 ? "" : "s", count_of(stats, "busy"));
-    printf("%" PRIu64 " submitted so far: %" PRIu64 " unfinished, %" PRIu64 " succeeded, %" PRIu64 " failed, %" PRIu64
-           " cancelled; %" PRIu64 " retried\n",
-           count_of(stats, "submitted"), count_of(stats, "unfinished"), count_of(stats, "succeeded"),
-           count_of(stats, "failed"), count_of(stats, "cancelled"), count_of(stats, "retried"));
+    output_print("\n%" PRIu64 " worker%s, %" PRIu64 " busy\n", workers, workers == 1 ? "" : "s",
+                 count_of(stats, "busy"));
+    output_print("%" PRIu64 " submitted so far: %" PRIu64 " unfinished, %" PRIu64 " succeeded, %" PRIu64
+                 " failed, %" PRIu64 " cancelled; %" PRIu64 " retried\n",
+                 count_of(stats, "submitted"), count_of(stats, "unfinished"), count_of(stats, "succeeded"),
+                 count_of(stats, "failed"), count_of(stats, "cancelled"), count_of(stats, "retried"));
 }
 
 int command_stats(const struct arguments *arguments, const struct source *source) {
@@ -83,7 +85,7 @@ int command_stats(const struct arguments *arguments, const struct source *source
     if (source->read_stats(source->state, &stats, &configured, &error)) {
         status = explain_failure(&error);
     } else if (arguments->json) {
-        puts(stats);
+        output_line(stats);
     } else if (print_queues(fields_get(moonq_json(stats), "queues"), configured)) {
         print_totals(stats);
     } else {

@@ -1,5 +1,6 @@
 #include "cli/table.h"
 
+#include "cli/output.h"
 #include "cli/terminal.h"
 
 #include <locale.h>
@@ -68,12 +69,12 @@ static void print_row(const struct table *table, char *const *cells, const int *
         bool pads_before = table->right_aligned >> column & 1;
         owed += pads_before ? padding : 0;
         if (cells[column][0]) {
-            printf("%*s%s", owed, "", cells[column]);
+            output_print("%*s%s", owed, "", cells[column]);
             owed = 0;
         }
         owed += 2 + (pads_before ? 0 : padding);
     }
-    putchar('\n');
+    output_line("");
 }
 
 static void print_rows(const struct table *table) {
@@ -88,6 +89,17 @@ static void print_rows(const struct table *table) {
     }
 }
 
+/* Names are UTF-8 whatever the user's locale. If the system lacks this one, each byte counts as a column. */
+static void print_rows_as_utf8(const struct table *table) {
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t original = uselocale(utf8);
+    print_rows(table);
+    uselocale(original);
+    if (utf8) {
+        freelocale(utf8);
+    }
+}
+
 void table_discard(struct table *table) {
     for (size_t i = 0; i < table->cell_count; i++) {
         free(table->cells[i]);
@@ -96,12 +108,10 @@ void table_discard(struct table *table) {
 }
 
 bool table_finish(struct table *table) {
-    /* Names are UTF-8 whatever the user's locale. */
-    setlocale(LC_CTYPE, "C.UTF-8");
     if (table->failed) {
         terminal_say("out of memory");
     } else {
-        print_rows(table);
+        print_rows_as_utf8(table);
     }
     table_discard(table);
     return !table->failed;
