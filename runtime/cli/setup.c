@@ -123,7 +123,8 @@ enum status setup_open(const struct arguments *arguments, moonq_runtime **runtim
     moonq_code code = open_runtime(arguments, runtime, &error);
     if (code) {
         terminal_say_plain(error.message);
-        return code == MOONQ_UNAVAILABLE || code == MOONQ_NO_MEMORY ? STATUS_FAILED : STATUS_USAGE;
+        bool is_lasting = code == MOONQ_INVALID || code == MOONQ_UNSUPPORTED || code == MOONQ_NOT_FOUND;
+        return is_lasting ? STATUS_USAGE : STATUS_FAILED;
     }
     enum status status = runs_jobs(arguments) ? check_workers(*runtime) : STATUS_OK;
     if (is_client && !moonq_store_is_shared(*runtime)) {
