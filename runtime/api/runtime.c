@@ -30,6 +30,9 @@ moonq_code moonq_open(const moonq_config *config, moonq_runtime **runtime, moonq
         moonq_free(opened);
         return code;
     }
+    if (opened->engine->log.queue) {
+        log_queue_flush(opened->engine->log.queue);
+    }
     *runtime = opened;
     return MOONQ_OK;
 }

@@ -1,32 +1,60 @@
 #include "cli/terminal.h"
 
 #include "cli/cli.h"
+#include "cli/signals.h"
+#include "cli/stderr_queue.h"
 
 #include <errno.h>
-#include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool status_shown; /* under the lock of stderr */
+enum { LONGEST_MESSAGE = 4096, ESCAPE_SIZE = sizeof "\\u0080" };
 
-void terminal_erase_status(void) {
-    flockfile(stderr);
-    if (status_shown) {
-        fputs("\r\033[K", stderr);
-        fflush(stderr);
-        status_shown = false;
-    }
-    funlockfile(stderr);
+static pthread_mutex_t status_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool status_shown; /* under `status_lock` */
+
+static struct iovec part(const char *text) {
+    return (struct iovec){(void *)text, strlen(text)};
 }
 
+/* Returns whether there was one. The caller holds the lock. */
+static bool push_erasure(void) {
+    bool was_shown = status_shown;
+    if (was_shown) {
+        struct iovec erasure = part("\r\033[K");
+        stderr_queue_push(&erasure, 1, false);
+    }
+    status_shown = false;
+    return was_shown;
+}
+
+void terminal_erase_status(void) {
+    pthread_mutex_lock(&status_lock);
+    bool was_shown = push_erasure();
+    pthread_mutex_unlock(&status_lock);
+    if (was_shown) {
+        stderr_queue_wait_briefly();
+    }
+}
+
+/* A status that had to wait would be out of date. */
 void terminal_show_status(const char *text) {
-    flockfile(stderr);
-    fprintf(stderr, "\r%s\033[K", text);
-    fflush(stderr);
-    status_shown = true;
-    funlockfile(stderr);
+    pthread_mutex_lock(&status_lock);
+    if (stderr_queue_is_empty()) {
+        stderr_queue_push((struct iovec[]){part("\r"), part(text), part("\033[K")}, 3, false);
+        status_shown = true;
+    }
+    pthread_mutex_unlock(&status_lock);
+}
+
+static void push_line(const char *prefix, const char *text, bool may_be_dropped) {
+    pthread_mutex_lock(&status_lock);
+    push_erasure();
+    stderr_queue_push((struct iovec[]){part(prefix), part(text), part("\n")}, 3, may_be_dropped);
+    pthread_mutex_unlock(&status_lock);
 }
 
 /* Outside UTF-8, some bytes above 127 are control characters too. */
@@ -37,18 +65,30 @@ static bool is_utf8(const char *text) {
     return valid;
 }
 
+/* Writes the next character or its escape, and returns what follows it. */
+static const char *escape_next(const char *text, bool in_utf8, char escape[ESCAPE_SIZE]) {
+    const unsigned char *byte = (const unsigned char *)text;
+    if (byte[0] == 0xC2 && byte[1] >= 0x80 && byte[1] < 0xA0) {
+        snprintf(escape, ESCAPE_SIZE, "\\u%04x", byte[1]);
+        return text + 2;
+    }
+    if (*byte == '\n' || *byte == '\t') {
+        snprintf(escape, ESCAPE_SIZE, "\\%c", *byte == '\n' ? 'n' : 't');
+    } else if (*byte < ' ' || *byte == 0x7F || (*byte > '~' && !in_utf8)) {
+        snprintf(escape, ESCAPE_SIZE, "\\x%02x", *byte);
+    } else {
+        escape[0] = *text;
+        escape[1] = '\0';
+    }
+    return text + 1;
+}
+
 void terminal_write_printable(FILE *stream, const char *text) {
-    unsigned char last_printable = is_utf8(text) ? UCHAR_MAX : '~';
-    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-        if (byte[0] == 0xC2 && byte[1] >= 0x80 && byte[1] < 0xA0) {
-            fprintf(stream, "\\u%04x", *++byte);
-        } else if (*byte == '\n' || *byte == '\t') {
-            fputs(*byte == '\n' ? "\\n" : "\\t", stream);
-        } else if (*byte < ' ' || *byte == 0x7F || *byte > last_printable) {
-            fprintf(stream, "\\x%02x", *byte);
-        } else {
-            putc(*byte, stream);
-        }
+    bool in_utf8 = is_utf8(text);
+    while (*text) {
+        char escape[ESCAPE_SIZE];
+        text = escape_next(text, in_utf8, escape);
+        fputs(escape, stream);
     }
 }
 
@@ -60,16 +100,17 @@ void terminal_write_json_string(FILE *stream, const char *text) {
 }
 
 static void say(const char *prefix, const char *message) {
-    flockfile(stderr);
-    terminal_erase_status();
-    fputs(prefix, stderr);
-    terminal_write_printable(stderr, message);
-    putc('\n', stderr);
-    funlockfile(stderr);
+    char printable[LONGEST_MESSAGE * sizeof "\\x00"] = "";
+    bool in_utf8 = is_utf8(message);
+    for (size_t size = 0; *message && size + ESCAPE_SIZE <= sizeof printable; size += strlen(printable + size)) {
+        message = escape_next(message, in_utf8, printable + size);
+    }
+    push_line(prefix, printable, true);
+    stderr_queue_wait_briefly();
 }
 
 void terminal_say(const char *format, ...) {
-    char message[4096];
+    char message[LONGEST_MESSAGE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
@@ -81,16 +122,22 @@ void terminal_say_plain(const char *message) {
     say("", message);
 }
 
+/* The runtime calls it on a thread of the log's own, and holds back or drops further entries while it blocks. */
 void terminal_log(void *user, moonq_level level, const char *entry) {
     (void)user;
     (void)level;
-    flockfile(stderr);
-    terminal_erase_status();
-    fprintf(stderr, "%s\n", entry);
-    funlockfile(stderr);
+    push_line("", entry, false);
+    stderr_queue_block();
+}
+
+void terminal_stop_blocking(void) {
+    stderr_queue_stop_blocking();
 }
 
 int terminal_finish(int status) {
+    if (signals_count() > 0) {
+        stderr_queue_flush();
+    }
     if (fflush(stdout) == 0 && !ferror(stdout)) {
         return status;
     }

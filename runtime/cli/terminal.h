@@ -1,4 +1,5 @@
-/* Writing for people. Standard error may end in a status line, which every other message erases first. */
+/* Writing for people. Standard error may end in a status line, which every other message erases first. Nothing
+ * but terminal_log waits for long if standard error is not read. */
 #ifndef MOONQ_CLI_TERMINAL_H
 #define MOONQ_CLI_TERMINAL_H
 
@@ -12,6 +13,9 @@ void terminal_say(const char *format, ...) __attribute__((format(printf, 1, 2)))
 void terminal_say_plain(const char *message);
 /* A moonq_logger. */
 void terminal_log(void *user, moonq_level level, const char *entry);
+/* Makes terminal_log queue what is not read at once. Call it before closing the runtime, so that the rest of the log is
+ * written at exit, where a signal can cut the wait short. */
+void terminal_stop_blocking(void);
 
 void terminal_show_status(const char *text);
 void terminal_erase_status(void);

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "value/json.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -97,19 +98,57 @@ static void format_text(const struct log_entry *entry, const char *time, struct 
     append_traceback(line, entry->traceback);
 }
 
+static void format_entry(struct log *log, const struct log_entry *entry, struct buffer *line) {
+    (atomic_load(&log->json) ? format_json : format_text)(entry, timestamp_format(clock_now(log->clock).wall_ns).text,
+                                                          line);
+}
+
+static void describe_drops(void *log, uint64_t count, struct buffer *line) {
+    char message[128];
+    snprintf(message, sizeof message, "dropped %" PRIu64 " log %s, because the log was not read in time", count,
+             count == 1 ? "entry" : "entries");
+    msgpack_object_kv member;
+    msgpack_object fields = value_map(&member);
+    value_put(&fields, "dropped", value_integer((int64_t)count));
+    format_entry(log, &(struct log_entry){MOONQ_LOG_ERROR, slice_of(message), .fields = &fields}, line);
+}
+
+moonq_code log_open(struct log *log, const struct host_settings *host, struct clock *clock, moonq_error *error) {
+    *log = (struct log){.logger = host->logger, .user = host->logger_user, .clock = clock};
+    struct log_queue_setup setup = {host->logger, host->logger_user, describe_drops, log};
+    return host->threadless ? MOONQ_OK : log_queue_open(&setup, &log->queue, error);
+}
+
+bool log_close(struct log *log, int64_t grace_ns) {
+    atomic_store(&log->muted, true);
+    return !log->queue || log_queue_close(log->queue, grace_ns);
+}
+
+void log_free(struct log *log) {
+    log_queue_free(log->queue);
+    log->queue = NULL;
+}
+
+static void write_directly(const struct log *log, moonq_level level, struct buffer *line) {
+    buffer_append(line, "\n", !log->logger);
+    const char *text = buffer_text(line);
+    if (text && log->logger) {
+        log->logger(log->user, level, text);
+    } else if (text) {
+        fputs(text, stderr);
+    }
+}
+
 void log_write(struct log *log, const struct log_entry *entry) {
     if (!log_wants(log, entry->level)) {
         return;
     }
     struct buffer line = {0};
-    (atomic_load(&log->json) ? format_json : format_text)(entry, timestamp_format(clock_now(log->clock).wall_ns).text,
-                                                          &line);
-    buffer_append(&line, "\n", !log->logger);
-    const char *text = buffer_text(&line);
-    if (text && log->logger) {
-        log->logger(log->user, entry->level, text);
-    } else if (text) {
-        fputs(text, stderr);
+    format_entry(log, entry, &line);
+    if (log->queue) {
+        log_queue_push(log->queue, entry->level, &line, entry->waiter);
+    } else {
+        write_directly(log, entry->level, &line);
     }
     buffer_free(&line);
 }

@@ -3,6 +3,8 @@
 #define MOONQ_ENGINE_LOG_H
 
 #include "core/job.h"
+#include "core/settings.h"
+#include "engine/log_queue.h"
 
 enum { LEVEL_COUNT = MOONQ_LOG_ERROR + 1 };
 
@@ -14,7 +16,8 @@ struct log {
     moonq_logger logger; /* NULL: standard error */
     void *user;
     struct clock *clock;
-    _Atomic bool muted; /* after close, when the host's logger may be gone */
+    struct log_queue *queue; /* NULL in a runtime without threads, which calls the logger itself */
+    _Atomic bool muted;      /* after close, when the host's logger may be gone */
 };
 
 /* All but the level and message may be left zero. */
@@ -25,6 +28,7 @@ struct log_entry {
     uint32_t attempt;
     const msgpack_object *fields; /* a map */
     struct slice traceback;
+    const struct log_waiter *waiter; /* for a user's code, which a slow reader may slow */
 };
 
 static inline bool log_wants(const struct log *log, moonq_level level) {
@@ -36,7 +40,18 @@ static inline void log_configure(struct log *log, const struct log_settings *set
     atomic_store(&log->json, settings->json);
 }
 
-/* Without memory the entry is lost. */
+/* Starts the log's thread, unless the host wants none. The log must stay where it is. */
+moonq_code log_open(struct log *log, const struct host_settings *host, struct clock *clock, moonq_error *error);
+/* See log_queue_close. */
+bool log_close(struct log *log, int64_t grace_ns);
+void log_free(struct log *log);
+
+/* See log_queue_is_congested. */
+static inline bool log_is_congested(const struct log *log) {
+    return log->queue && log_queue_is_congested(log->queue);
+}
+
+/* These never wait for the reader, unless the entry has a waiter. */
 void log_write(struct log *log, const struct log_entry *entry);
 void log_format(struct log *log, moonq_level level, const char *format, ...) PRINTF_LIKE(3);
 

@@ -1,0 +1,26 @@
+/* Writing to standard error without blocking on it. What the reader does not take at once is queued in order, and is
+ * written by a thread that lives only as long as there is any. Any thread may call these. */
+#ifndef MOONQ_CLI_STDERR_QUEUE_H
+#define MOONQ_CLI_STDERR_QUEUE_H
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+/* Copies the parts, as one write. It never waits. If the queue is full, a message that `may_be_dropped` is counted
+ * instead, and the count is written in its place. */
+void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped);
+
+bool stderr_queue_is_empty(void);
+
+/* Waits for what has been pushed, for a second at most, or longer if the queue is full. It hardly waits for a reader
+ * that has stalled, or after SIGINT or SIGTERM. */
+void stderr_queue_wait_briefly(void);
+
+/* Waits for what has been pushed for as long as that takes, or until stderr_queue_stop_blocking has been called. */
+void stderr_queue_block(void);
+void stderr_queue_stop_blocking(void);
+
+/* Waits while the reader keeps reading, but only a few seconds after SIGINT or SIGTERM. It also runs at exit. */
+void stderr_queue_flush(void);
+
+#endif

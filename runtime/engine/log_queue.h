@@ -1,0 +1,46 @@
+/* Entries on their way to the host's logger or to standard error. One thread delivers them in order, and no other ever
+ * blocks on the reader. A slow reader slows those who can afford to wait. Entries are dropped only when the queue is
+ * full and their writer can wait no longer. Times are real steady time. */
+#ifndef MOONQ_ENGINE_LOG_QUEUE_H
+#define MOONQ_ENGINE_LOG_QUEUE_H
+
+#include "base/buffer.h"
+
+struct log_queue;
+
+struct log_queue_setup {
+    moonq_logger logger; /* NULL: standard error */
+    void *user;
+    /* Writes the entry that reports dropped ones. It is called under the queue's lock, and never after closing. */
+    void (*describe_drops)(void *context, uint64_t count, struct buffer *entry);
+    void *context;
+};
+
+/* Code that may be made to wait for the log. `remaining_ns` gives 0 once it must stop. */
+struct log_waiter {
+    int64_t (*remaining_ns)(void *context);
+    void *context;
+};
+
+moonq_code log_queue_open(const struct log_queue_setup *setup, struct log_queue **queue, moonq_error *error);
+
+/* Copies the entry. One whose buffer has failed counts as dropped. Without a `waiter` this never waits. With one, it
+ * returns when the entry has been delivered, so that a crash cannot lose it, unless the reader has stalled. */
+void log_queue_push(struct log_queue *queue, moonq_level level, const struct buffer *entry,
+                    const struct log_waiter *waiter);
+
+/* Whether the reader is so far behind on the entries without a waiter that no more jobs should start for now. */
+bool log_queue_is_congested(struct log_queue *queue);
+/* Returns when that has passed, or after a few milliseconds. */
+void log_queue_wait_while_congested(struct log_queue *queue);
+
+/* Gives the reader up to a second to take all that is queued. */
+void log_queue_flush(struct log_queue *queue);
+
+/* Delivers what is queued while the reader keeps taking it, for `grace_ns` or a few seconds, whichever is longer. Later
+ * entries are ignored. Returns false if a call of the host's logger is still running; no other will follow it. */
+bool log_queue_close(struct log_queue *queue, int64_t grace_ns);
+/* Closes it if that has not been done. Accepts NULL. */
+void log_queue_free(struct log_queue *queue);
+
+#endif
