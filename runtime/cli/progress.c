@@ -52,11 +52,9 @@ static void draw(const struct progress *progress, const struct ledger *ledger, c
         uint64_t seconds = (uint64_t)(left * elapsed / (double)totals->lines_finished) + 1;
         snprintf(estimate, sizeof estimate, ", %" PRIu64 "m%02ds left", seconds / 60, (int)(seconds % 60));
     }
-    uint64_t tenths_a_second = (uint64_t)((double)jobs_run(totals) * 10 / elapsed);
     char text[192];
-    snprintf(text, sizeof text, "%" PRIu64 " done, %" PRIu64 " failed, %zu waiting, %" PRIu64 ".%d/s%s", totals->done,
-             totals->failed + totals->rejected, ledger->unfinished, tenths_a_second / 10, (int)(tenths_a_second % 10),
-             estimate);
+    snprintf(text, sizeof text, "%" PRIu64 " done, %" PRIu64 " failed, %zu waiting, %.1f/s%s", totals->done,
+             totals->failed + totals->rejected, ledger->unfinished, (double)jobs_run(totals) / elapsed, estimate);
     terminal_show_status(text);
 }
 
@@ -72,22 +70,18 @@ int progress_update(struct progress *progress, const struct ledger *ledger, cons
     return REDRAW_MILLISECONDS;
 }
 
-/* Fractions are written as two integers, because %f follows a locale that a task can change. */
 void progress_summarize(const struct progress *progress, const struct ledger *ledger) {
     const struct totals *totals = &ledger->totals;
-    uint64_t milliseconds = (uint64_t)((seconds_now() - progress->started_at) * 1000);
+    double elapsed = seconds_now() - progress->started_at;
     if (ledger->arguments->json) {
         char record[192];
         snprintf(record, sizeof record,
                  "{\"cancelled\":%" PRIu64 ",\"done\":%" PRIu64 ",\"failed\":%" PRIu64 ",\"rejected\":%" PRIu64
-                 ",\"seconds\":%" PRIu64 ".%03d}",
-                 totals->cancelled, totals->done, totals->failed, totals->rejected, milliseconds / 1000,
-                 (int)(milliseconds % 1000));
+                 ",\"seconds\":%.3f}",
+                 totals->cancelled, totals->done, totals->failed, totals->rejected, elapsed);
         terminal_say_plain(record);
         return;
     }
-    terminal_say("%" PRIu64 " done, %" PRIu64 " failed, %" PRIu64 " cancelled, %" PRIu64 " rejected in %" PRIu64
-                 ".%02ds",
-                 totals->done, totals->failed, totals->cancelled, totals->rejected, milliseconds / 1000,
-                 (int)(milliseconds % 1000 / 10));
+    terminal_say("%" PRIu64 " done, %" PRIu64 " failed, %" PRIu64 " cancelled, %" PRIu64 " rejected in %.2fs",
+                 totals->done, totals->failed, totals->cancelled, totals->rejected, elapsed);
 }

@@ -1,7 +1,6 @@
 #include "cli/terminal.h"
 
 #include "cli/cli.h"
-#include "cli/signals.h"
 #include "cli/stderr_queue.h"
 
 #include <errno.h>
@@ -135,9 +134,6 @@ void terminal_stop_blocking(void) {
 }
 
 int terminal_finish(int status) {
-    if (signals_count() > 0) {
-        stderr_queue_flush();
-    }
     if (fflush(stdout) == 0 && !ferror(stdout)) {
         return status;
     }

@@ -1,6 +1,8 @@
 #include "core/config.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 moonq_code config_add(moonq_config *config, enum source_kind kind, const char *name, struct slice text,
                       moonq_error *error) {
@@ -23,11 +25,37 @@ void config_close(moonq_config *config) {
         free(ring_pop(&config->sources));
     }
     ring_free(&config->sources);
+    free(config->working_folder);
+    config->working_folder = NULL;
+}
+
+/* `folder` may be NULL. */
+static moonq_code set_working_folder(moonq_config *config, const char *folder, moonq_error *error) {
+    free(config->working_folder);
+    config->working_folder = NULL;
+    if (!folder) {
+        return MOONQ_OK;
+    }
+    struct buffer text = {0};
+    buffer_format(&text, "%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/");
+    return buffer_take(&text, &config->working_folder, error);
+}
+
+/* A working directory that has been deleted is no mistake while every path is absolute. */
+moonq_code config_fix_working_folder(moonq_config *config, moonq_error *error) {
+    char *folder = get_current_dir_name();
+    if (folder && folder[0] != '/') {
+        free(folder);
+        folder = getcwd(NULL, 0);
+    }
+    moonq_code code = folder || errno != ENOMEM ? set_working_folder(config, folder, error) : error_no_memory(error);
+    free(folder);
+    return code;
 }
 
 moonq_code config_copy(const moonq_config *config, moonq_config *copy, moonq_error *error) {
     *copy = (moonq_config){.host = config->host};
-    moonq_code code = MOONQ_OK;
+    moonq_code code = set_working_folder(copy, config->working_folder, error);
     for (size_t i = 0; i < config->sources.count && !code; i++) {
         const struct source *source = ring_at(&config->sources, i);
         code = config_add(copy, source->kind, source->name, source->text, error);
@@ -49,7 +77,7 @@ static bool has_native_task(const moonq_config *config, const char *name) {
 }
 
 moonq_code config_inherit(moonq_config *config, const moonq_config *earlier, moonq_error *error) {
-    moonq_code code = MOONQ_OK;
+    moonq_code code = set_working_folder(config, earlier->working_folder, error);
     config->host = earlier->host;
     for (size_t i = 0; i < earlier->sources.count && !code; i++) {
         const struct source *source = ring_at(&earlier->sources, i);
