@@ -1,5 +1,6 @@
 local process = require("spec.support.process")
 local project = require("spec.support.project")
+local signal = require("posix.signal")
 local support = require("spec.support")
 local system = require("spec.support.system")
 
@@ -10,6 +11,8 @@ local TASKS = [[
     local exit, message, code = ctx:exec(command)
     return exit or { message = message, code = code }
   end
+  require("ffi").cdef("int getpid(void);")
+  function tasks.who() return require("ffi").C.getpid() end
   function tasks.pass_through(ctx, size)
     local input = ("\0\255"):rep(size / 2)
     local exit = assert(ctx:exec({ "tee", "/dev/stderr", input = input }))
@@ -79,7 +82,6 @@ for _, isolation in ipairs({ "thread", "process" }) do
     end)
 
     it("leaks no descriptor, and no blocked or ignored signal", function()
-      local signal = require("posix.signal")
       local inheritable = require("posix.fcntl").open("/dev/null", 0)
       signal.signal(signal.SIGUSR1, signal.SIG_IGN)
       finally(function()
@@ -116,9 +118,33 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_fails("invalid", '"yes" was stopped: it wrote more than limits.output (16MiB)', run({ "yes" }))
     end)
 
-    it("tells a program that is slow from one that has left its outputs open", function()
-      local result = run({ "sh", "-c", "sleep 1000 &" }, { timeout = "500ms" })
-      assert_fails("timeout", '"sh" had ended, but something that it started kept its output open', result)
+    it("returns all that the program wrote, and leaves its background process running", function()
+      local script = "sleep 1000 & echo $! >id; head -c 200000 /dev/zero; echo last >&2; exit 3"
+      local exit = run({ "sh", "-c", script }, { cwd = scene.folder, timeout = support.patience / 2 })
+      local background = tonumber(scene:notes("id")[1])
+      local was_running = system.is_running(background)
+      signal.kill(background, signal.SIGKILL)
+      assert.same({ status = 3, stdout = ("\0"):rep(200000), stderr = "last\n" }, exit)
+      assert.is_true(was_running)
+    end)
+
+    it("is neither held nor failed by a background process that writes without end", function()
+      open({ output = "256KiB" })
+      local script = "echo first; (while grep -qv ') Z' /proc/$$/stat; do :; done 2>&-; exec yes) &"
+      local exit = run({ "sh", "-c", script })
+      assert.same({ 0, "first\n" }, { exit.status, exit.stdout:sub(1, 6) })
+    end)
+
+    it("holds no descriptor for a background process that has ended", function()
+      run({ "true" })
+      local id = support.run(runtime, "who").result
+      local before = system.count_descriptors(id)
+      for _ = 1, 10 do
+        run({ "sh", "-c", "true >&- 2>&- &" })
+      end
+      support.await(function()
+        return run({ "true" }) and system.count_descriptors(id) <= before
+      end)
     end)
 
     it("says why a program cannot start", function()
@@ -127,6 +153,8 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_fails("not_found", "there is no shell", run({ "ls -l" }))
       assert_fails("not_found", "cannot enter the folder", run({ "true" }, { cwd = scene.folder .. "/missing" }))
       assert_fails("invalid", "Permission denied", run({ scene.folder .. "/text" }))
+      assert.equal(0, run({ "chmod", "+x", scene.folder .. "/text" }).status)
+      assert_fails("invalid", "Exec format error", run({ "./text" }, { cwd = scene.folder }))
       assert_fails("invalid", "argument 2 contains a NUL byte", run({ "echo", "a\0b" }))
       assert_fails("invalid", 'the variable "A" contains a NUL byte', run({ "true" }, { env = { A = "\0" } }))
     end)

@@ -14,6 +14,9 @@
 /* For code that a signal can run at any point, including inside a sanitizer's own runtime. */
 #define IN_SIGNAL_HANDLER __attribute__((no_sanitize("thread")))
 
+/* For code that runs in a new process while that shares this one's memory. */
+#define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread")))
+
 /* Zeroed memory that starts on a cache line, for free(). NULL without memory. */
 void *platform_allocate_aligned(size_t size);
 

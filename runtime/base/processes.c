@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -13,64 +12,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-static int next_unwanted_number(const struct launch *launch, int after) {
-    for (int i = 0; i < launch->descriptor_count; i++) {
-        if (launch->descriptors[i] == after + 1) {
-            return next_unwanted_number(launch, after + 1);
-        }
-    }
-    return after + 1;
-}
-
-/* Each goes by way of a spare number, or one could overwrite another that has yet to move. */
-static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct launch *launch) {
-    int failure = 0;
-    for (int pass = 0; pass < 2; pass++) {
-        int spare = launch->descriptor_count - 1;
-        for (int i = 0; i < launch->descriptor_count && !failure; i++) {
-            spare = next_unwanted_number(launch, spare);
-            if (launch->descriptors[i] >= 0) {
-                failure = pass == 0 ? posix_spawn_file_actions_adddup2(actions, launch->descriptors[i], spare)
-                                    : posix_spawn_file_actions_adddup2(actions, spare, i);
-            }
-        }
-    }
-    return failure ? failure : posix_spawn_file_actions_addclosefrom_np(actions, launch->descriptor_count);
-}
-
-/* With these arguments, none of glibc's functions for attributes can fail. */
-static void plan_attributes(posix_spawnattr_t *attributes) {
-    sigset_t signals;
-    posix_spawnattr_init(attributes);
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(attributes, &signals);
-    /* sigfillset leaves out the two that glibc keeps for itself, and those would stay ignored. */
-    memset(&signals, 0xff, sizeof signals);
-    posix_spawnattr_setsigdefault(attributes, &signals);
-    posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
-}
-
-int process_start(const struct launch *launch, pid_t *process) {
-    posix_spawn_file_actions_t actions;
-    int failure = posix_spawn_file_actions_init(&actions);
-    if (failure) {
-        return failure;
-    }
-    posix_spawnattr_t attributes;
-    plan_attributes(&attributes);
-    failure = plan_descriptors(&actions, launch);
-    if (!failure && launch->folder) {
-        failure = posix_spawn_file_actions_addchdir_np(&actions, launch->folder);
-    }
-    if (!failure) {
-        failure =
-            posix_spawnp(process, launch->executable, &actions, &attributes, launch->arguments, launch->environment);
-    }
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
-}
 
 bool process_has_ended(pid_t process) {
     siginfo_t information = {0};

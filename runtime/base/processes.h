@@ -1,24 +1,10 @@
-/* Starting, watching and ending other processes. Like platform.h, it is particular to Linux. */
+/* Watching and ending other processes. Like platform.h, it is particular to Linux. */
 #ifndef MOONQ_BASE_PROCESSES_H
 #define MOONQ_BASE_PROCESSES_H
 
 #include "base/buffer.h"
 
 #include <sys/types.h>
-
-struct launch {
-    const char *executable; /* a path, or a name to look for in this process's PATH */
-    char *const *arguments;
-    char *const *environment;
-    const char *folder; /* NULL: this process's */
-    /* What become its descriptors 0, 1 and so on, where -1 keeps this process's own. It gets no others. */
-    const int *descriptors;
-    int descriptor_count;
-};
-
-/* The process leads a session and a group of its own, and every signal has its default action there and is unblocked.
- * Returns 0 or an errno. */
-int process_start(const struct launch *launch, pid_t *process);
 
 /* Both fields are -1 if the host ignores SIGCHLD or has reaped the process itself, and otherwise one of them is. */
 struct process_end {

@@ -94,15 +94,16 @@ static moonq_code launch(struct child *child, int socket, moonq_error *error) {
     const char *executable = choose_executable(child->setup.settings, &beside);
     char *arguments[] = {"moonq", MOONQ_CHILD_ARGUMENT, NULL};
     int descriptors[] = {input, -1, -1, [CHILD_CHANNEL] = socket, [CHILD_BELL] = bell};
-    pid_t process;
-    int failure = process_start(
-        &(struct launch){executable, arguments, environ, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
+    struct process process;
+    int failure = spawn_process(
+        &(struct launch){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
     moonq_code code = failure == ENOENT || failure == EACCES || failure == ENOEXEC ? MOONQ_INVALID : MOONQ_UNAVAILABLE;
     if (failure) {
         error_describe(error, code, "isolation: process cannot start %s: %s%s", quote(executable).text,
                        strerrordesc_np(failure), code == MOONQ_INVALID ? "; set executable to the moonq command" : "");
     } else {
-        child->process = process;
+        child->process = process.id;
+        child->lifeline = process.lifeline;
     }
     buffer_free(&beside);
     close(input);
@@ -135,12 +136,11 @@ void child_end(struct child *child, enum passage cause) {
     if (child->process == 0) {
         return;
     }
-    /* A process that is already on its way out keeps its own status. */
+    /* A process that is already on its way out keeps its own status. Its programs die by the lifelines that it holds.
+     */
     kill(-child->process, SIGKILL);
-    if (child->program != 0) {
-        kill(-child->program, SIGKILL);
-        attempt_note_program(child->setup.attempt, 0);
-    }
+    lifeline_close(child->lifeline);
+    attempt_note_program(child->setup.attempt, 0);
     child->end = process_reap(child->process);
     child->last_passage = cause;
     child->process = 0;
@@ -162,7 +162,9 @@ moonq_code child_explain_end(const struct child *child, moonq_error *error) {
     }
     if (child->end.signal >= 0) {
         const char *name = sigabbrev_np(child->end.signal);
-        return error_set(error, MOONQ_INVALID, "the child process was ended by signal %d (SIG%s)", child->end.signal,
+        /* The kernel sends SIGKILL when the machine is short of memory, which may pass. */
+        moonq_code code = child->end.signal == SIGKILL ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
+        return error_set(error, code, "the child process was ended by signal %d (SIG%s)", child->end.signal,
                          name ? name : "RT");
     }
     if (child->end.status == CHILD_STATUS_OF_SHORTAGE) {

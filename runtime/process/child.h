@@ -3,6 +3,7 @@
 #define MOONQ_PROCESS_CHILD_H
 
 #include "base/processes.h"
+#include "base/spawn.h"
 #include "engine/executor.h"
 #include "process/protocol.h"
 
@@ -10,7 +11,8 @@ struct child {
     struct session session;
     struct session_setup setup;
     struct channel channel;
-    pid_t process;   /* 0 once it has been reaped */
+    pid_t process; /* 0 once it has been reaped */
+    struct lifeline *lifeline;
     pid_t thread_id; /* 0 until it has greeted */
     pid_t program;   /* that its ctx:exec waits for, or 0 */
     bool has_called; /* since its last order */
@@ -38,7 +40,7 @@ bool child_review_memory(struct child *child);
  */
 bool child_may_go_on(struct child *child);
 
-/* Kills it, and all that it has started and left in its group, unless that has been done. Spoils the session. */
+/* Kills it, its group and the groups of its programs, unless that has been done. Spoils the session. */
 void child_end(struct child *child, enum passage cause);
 
 /* Says how it ended. */

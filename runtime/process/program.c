@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum { OUTPUT_COUNT = 2, READ_SIZE = 16384 };
@@ -17,6 +18,9 @@ enum { WATCH_END = OUTPUT_COUNT, WATCH_BELL, WATCH_COUNT };
 
 /* For a system that gives no descriptor for a process. */
 static const int64_t BLIND_WAIT_NS = 5 * MOONQ_MILLISECOND;
+
+/* A filter that the program has put before its own output, such as tee, may pass on the last of it a little later. */
+static const int64_t LATE_OUTPUT_NS = 100 * MOONQ_MILLISECOND;
 
 static void close_all(int *descriptors, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -56,7 +60,7 @@ moonq_code program_start(struct program *program, moonq_error *error) {
     moonq_code code = opened ? MOONQ_OK : error_system(error, "open a descriptor for the program", errno);
     struct launch launch = {program->arguments[0], program->arguments, program->environment,
                             program->folder,       its_ends,           1 + OUTPUT_COUNT};
-    int failure = code ? 0 : process_start(&launch, &program->process);
+    int failure = code ? 0 : spawn_process(&launch, &program->process);
     close_all(its_ends, 1 + OUTPUT_COUNT);
     if (failure) {
         code = explain_failed_start(program, failure, error);
@@ -67,84 +71,130 @@ moonq_code program_start(struct program *program, moonq_error *error) {
     return code;
 }
 
-/* Drops the bytes if there is no `output`. */
-static void read_output(struct pollfd *watch, struct buffer *output) {
+/* Returns how many bytes it has read, which it drops if there is no `output`. */
+static size_t read_output(struct pollfd *watch, struct buffer *output, size_t most) {
     char bytes[READ_SIZE];
-    ssize_t size = read(watch->fd, bytes, sizeof bytes);
+    ssize_t size = read(watch->fd, bytes, most < sizeof bytes ? most : sizeof bytes);
     if (size > 0 && output) {
         buffer_append(output, bytes, (size_t)size);
     } else if (size == 0 || (size < 0 && errno != EINTR)) {
         close_all(&watch->fd, 1);
     }
+    return size > 0 ? (size_t)size : 0;
 }
 
 static bool has_open_output(const struct pollfd *watches) {
     return watches[0].fd >= 0 || watches[1].fd >= 0;
 }
 
-static bool is_over(const struct program *program, const struct pollfd *watches) {
-    return !has_open_output(watches) && process_has_ended(program->process);
+static size_t output_size(const struct program *program) {
+    return program->outputs[0]->size + program->outputs[1]->size;
 }
 
 /* Waits for one event, and returns whether that was the bell or a signal. */
 static bool attend(const struct program *program, struct pollfd *watches, int64_t until_ns, bool keeps_output) {
-    if (!has_open_output(watches) && watches[WATCH_END].fd < 0) {
-        watches[WATCH_END].fd = process_open_watch(program->process);
-        until_ns = watches[WATCH_END].fd < 0 ? time_earlier(until_ns, clock_real_ns() + BLIND_WAIT_NS) : until_ns;
-    }
+    until_ns = watches[WATCH_END].fd < 0 ? time_earlier(until_ns, clock_real_ns() + BLIND_WAIT_NS) : until_ns;
     if (poll(watches, WATCH_COUNT, milliseconds_until(until_ns)) < 0) {
         return true;
     }
     for (int i = 0; i < OUTPUT_COUNT; i++) {
         if (watches[i].revents) {
-            read_output(&watches[i], keeps_output ? program->outputs[i] : NULL);
+            read_output(&watches[i], keeps_output ? program->outputs[i] : NULL, READ_SIZE);
         }
+    }
+    if (watches[WATCH_END].revents) {
+        close_all(&watches[WATCH_END].fd, 1);
     }
     return watches[WATCH_BELL].revents != 0;
 }
 
+static bool has_ended(const struct program *program, const struct pollfd *watches) {
+    return watches[WATCH_END].fd < 0 && process_has_ended(program->process.id);
+}
+
 static moonq_code check_output(const struct program *program, moonq_error *error) {
-    if (program->outputs[0]->size + program->outputs[1]->size > program->output_limit) {
+    if (output_size(program) > program->output_limit) {
         return error_set(error, MOONQ_INVALID, "it wrote more than limits.output (%s)",
                          size_format(program->output_limit).text);
     }
     return program->outputs[0]->failed || program->outputs[1]->failed ? error_no_memory(error) : MOONQ_OK;
 }
 
+/* Reads only what the pipe holds at this moment, because a background process may go on writing. */
+static void read_backlog(struct pollfd *watch, struct buffer *output) {
+    int size = 0;
+    size_t left = watch->fd >= 0 && ioctl(watch->fd, FIONREAD, &size) == 0 ? (size_t)size : 0;
+    while (left > 0 && watch->fd >= 0) {
+        left -= read_output(watch, output, left);
+    }
+}
+
+/* This output is not the program's own, so it is cut at the limit and fails nothing. */
+static void read_late_output(const struct program *program, struct pollfd *watches) {
+    int64_t until_ns = clock_real_ns() + LATE_OUTPUT_NS;
+    while (has_open_output(watches) && output_size(program) < program->output_limit && clock_real_ns() < until_ns) {
+        int ready = poll(watches, OUTPUT_COUNT, milliseconds_until(until_ns));
+        for (int i = 0; ready > 0 && i < OUTPUT_COUNT; i++) {
+            if (watches[i].revents) {
+                read_output(&watches[i], program->outputs[i], program->output_limit - output_size(program));
+            }
+        }
+    }
+}
+
+static moonq_code collect_output(const struct program *program, struct pollfd *watches, const struct vigil *vigil,
+                                 moonq_error *error) {
+    while (!has_ended(program, watches)) {
+        moonq_code code = vigil_check(vigil, attend(program, watches, vigil->until_ns, true), error);
+        code = code ? code : check_output(program, error);
+        if (code) {
+            return code;
+        }
+    }
+    for (int i = 0; i < OUTPUT_COUNT; i++) {
+        read_backlog(&watches[i], program->outputs[i]);
+    }
+    read_late_output(program, watches);
+    return check_output(program, error);
+}
+
 /* Its output is still read, so that it can say its last words. Until it is reaped, its id cannot name another group. */
 static void end_group(const struct program *program, struct pollfd *watches) {
     int64_t until_ns = time_after(clock_real_ns(), program->grace_ns);
-    kill(-program->process, SIGTERM);
-    kill(-program->process, SIGCONT);
+    kill(-program->process.id, SIGTERM);
+    kill(-program->process.id, SIGCONT);
     watches[WATCH_BELL].fd = -1;
-    while (!is_over(program, watches) && clock_real_ns() < until_ns) {
+    while ((has_open_output(watches) || !has_ended(program, watches)) && clock_real_ns() < until_ns) {
         attend(program, watches, until_ns, false);
     }
-    kill(-program->process, SIGKILL);
+    kill(-program->process.id, SIGKILL);
 }
 
 moonq_code program_finish(struct program *program, const struct vigil *vigil, struct process_end *end,
                           moonq_error *error) {
     struct pollfd watches[WATCH_COUNT] = {
-        {program->pipes[0], POLLIN}, {program->pipes[1], POLLIN}, {-1, POLLIN}, {vigil->bell, POLLIN}};
-    moonq_code code = MOONQ_OK;
-    while (!code && !is_over(program, watches)) {
-        code = vigil_check(vigil, attend(program, watches, vigil->until_ns, true), error);
-        code = code ? code : check_output(program, error);
-    }
+        {program->pipes[0], POLLIN},
+        {program->pipes[1], POLLIN},
+        [WATCH_END] = {process_open_watch(program->process.id), POLLIN},
+        [WATCH_BELL] = {vigil->bell, POLLIN},
+    };
+    moonq_code code = collect_output(program, watches, vigil, error);
     if (code) {
-        bool was_outlived = code == MOONQ_TIMEOUT && process_has_ended(program->process);
         end_group(program, watches);
-        error_prefix(error, "%s %s: ", quote(program->arguments[0]).text,
-                     was_outlived ? "had ended, but something that it started kept its output open" : "was stopped");
+        error_prefix(error, "%s was stopped: ", quote(program->arguments[0]).text);
     }
     for (int i = 0; i <= WATCH_END; i++) {
         close_all(&watches[i].fd, 1);
     }
-    *end = process_reap(program->process);
-    if (!code && end->status < 0 && end->signal < 0) {
+    *end = process_reap(program->process.id);
+    if (code) {
+        lifeline_close(program->process.lifeline);
+        return code;
+    }
+    lifeline_release(program->process.lifeline, program->process.id);
+    if (end->status < 0 && end->signal < 0) {
         return error_set(error, MOONQ_UNKNOWN, "%s has ended, but the host ignores SIGCHLD or has taken its status",
                          quote(program->arguments[0]).text);
     }
-    return code;
+    return MOONQ_OK;
 }

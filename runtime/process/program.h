@@ -3,6 +3,7 @@
 #define MOONQ_PROCESS_PROGRAM_H
 
 #include "base/processes.h"
+#include "base/spawn.h"
 #include "base/vigil.h"
 
 struct program {
@@ -15,15 +16,15 @@ struct program {
     struct buffer *outputs[2];
 
     /* Set by program_start. */
-    pid_t process;
+    struct process process;
     int pipes[2];
 };
 
 /* MOONQ_NOT_FOUND if the program or the folder is missing. After success, program_finish must follow. */
 moonq_code program_start(struct program *program, moonq_error *error);
 
-/* Fills the outputs until both are closed and the program has ended. A failure, which is the vigil's or MOONQ_INVALID
- * for too much output, ends the program's whole process group first. */
+/* Fills the outputs until the program has ended. What is left of its process group then runs on, until moonq ends. A
+ * failure, which is the vigil's or MOONQ_INVALID for too much output, ends the whole group first. */
 moonq_code program_finish(struct program *program, const struct vigil *vigil, struct process_end *end,
                           moonq_error *error);
 

@@ -81,7 +81,7 @@ static char **push_environment(lua_State *state) {
     char **variables = push_array(state, EXEC_ADDED, inherited);
     char **next = variables + lua_objlen(state, EXEC_ADDED);
     for (size_t i = 0; i < inherited && environ[i]; i++) {
-        if (!is_hidden(state, environ[i])) {
+        if (spawn_is_inheritable(environ[i]) && !is_hidden(state, environ[i])) {
             *next++ = environ[i];
         }
     }
@@ -94,7 +94,7 @@ static moonq_code run_program(struct vm *vm, struct program *program, struct vig
     moonq_code code = begin_waiting(vm, vigil, error);
     code = code ? code : program_start(program, error);
     if (!code) {
-        vm->setup.services->note_program(vm->setup.attempt, program->process);
+        vm->setup.services->note_program(vm->setup.attempt, program->process.id);
         code = program_finish(program, vigil, end, error);
         vm->setup.services->note_program(vm->setup.attempt, 0);
     }

@@ -15,6 +15,7 @@ static inline void push_embedded_chunk(lua_State *state, const char *name, const
 extern const char embedded_lua_moonq_library_lua[];
 extern const char embedded_lua_moonq_outside_lua[];
 extern const char embedded_lua_moonq_sandbox_lua[];
+extern const char embedded_lua_moonq_shell_lua[];
 extern const char embedded_lua_moonq_standard_lua[];
 extern const char embedded_lua_moonq_worker_lua[];
 

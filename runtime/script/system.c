@@ -1,11 +1,9 @@
 /* The native half of lua/moonq/worker.lua. */
 #include "script/scratch.h"
+#include "script/shell.h"
 #include "script/vm.h"
 
-#include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static int declare_task(lua_State *state) {
@@ -103,23 +101,6 @@ static int collect_garbage(lua_State *state) {
     return 1;
 }
 
-/* system() would make the whole process ignore Ctrl-C for as long as the command runs. */
-static int run_command(lua_State *state) {
-    char *arguments[] = {"sh", "-c", "--", (char *)luaL_checkstring(state, 1), NULL};
-    pid_t child;
-    int status = -1;
-    errno = posix_spawn(&child, "/bin/sh", NULL, NULL, arguments, environ);
-    if (errno == 0) {
-        while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-        }
-    }
-    if (lua_toboolean(state, 2)) {
-        return luaL_execresult(state, status);
-    }
-    lua_pushinteger(state, status);
-    return 1;
-}
-
 void system_push(struct vm *vm, lua_State *state) {
     static const luaL_Reg FUNCTIONS[] = {
         {"declare_task", declare_task},
@@ -128,7 +109,7 @@ void system_push(struct vm *vm, lua_State *state) {
         {"add_trace", add_trace},
         {"clear_traces", clear_traces},
         {"note_exit", note_exit},
-        {"run_command", run_command},
+        {"run_command", shell_execute},
         {"read_module", read_module},
         {"forget_module", forget_module},
         {"set_up_for_host", set_up_for_host},
@@ -138,6 +119,7 @@ void system_push(struct vm *vm, lua_State *state) {
     lua_getglobal(state, "collectgarbage");
     lua_pushcclosure(state, collect_garbage, 2);
     lua_setglobal(state, "collectgarbage");
+    shell_replace_popen(state);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
 }

@@ -31,6 +31,10 @@ function system.children(parent)
   return ids
 end
 
+function system.count_descriptors(id)
+  return #dirent.dir("/proc/" .. id .. "/fd") - 2
+end
+
 function system.await_end(id)
   require("spec.support").await(function()
     return not system.is_running(id)

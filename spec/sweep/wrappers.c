@@ -10,7 +10,6 @@
 #include <pthread.h>
 #include <search.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,7 +37,6 @@
     }
 
 typedef int (*comparison)(const void *, const void *);
-typedef posix_spawn_file_actions_t spawn_actions;
 
 /* ---- Memory ---- */
 
@@ -123,13 +121,5 @@ WRAP_OPEN(open64)
 WRAP(int, pthread_create, (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument),
      (thread, attributes, run, argument), EAGAIN, EAGAIN)
 WRAP(int, timer_create, (clockid_t clock, struct sigevent *event, timer_t *timer), (clock, event, timer), EAGAIN, -1)
-WRAP(int, posix_spawn_file_actions_adddup2, (spawn_actions * actions, int from, int to), (actions, from, to), ENOMEM,
-     ENOMEM)
-WRAP(int, posix_spawn_file_actions_addclosefrom_np, (spawn_actions * actions, int first), (actions, first), ENOMEM,
-     ENOMEM)
-WRAP(int, posix_spawn_file_actions_addchdir_np, (spawn_actions * actions, const char *path), (actions, path), ENOMEM,
-     ENOMEM)
-WRAP(int, posix_spawnp,
-     (pid_t * process, const char *file, const spawn_actions *actions, const posix_spawnattr_t *attributes,
-      char *const *arguments, char *const *environment),
-     (process, file, actions, attributes, arguments, environment), EAGAIN, EAGAIN)
+WRAP(int, __clone, (int (*run)(void *), void *stack, int flags, void *argument), (run, stack, flags, argument), EAGAIN,
+     -1)

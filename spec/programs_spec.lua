@@ -1,0 +1,117 @@
+-- What holds for every program that a task starts, whether by ctx:exec, os.execute or io.popen.
+local process = require("spec.support.process")
+local project = require("spec.support.project")
+local signal = require("posix.signal")
+local support = require("spec.support")
+local system = require("spec.support.system")
+
+local TASKS = [[
+  function tasks.exec(ctx, script) return assert(ctx:exec({ "sh", "-c", script })).status end
+  function tasks.execute(_, script) return os.execute(script) end
+  function tasks.popen(_, script) return assert(io.popen(script)):close() end]]
+local WAYS = { "exec", "execute", "popen" }
+
+-- A shell, its child and its grandchild note their ids. None of them heeds a polite signal.
+local FAMILY = [[trap '' TERM HUP IO; echo $$ >>ids; sh -c 'echo $$ >>ids; sleep 1000 & echo $! >>ids; wait' & wait]]
+
+local function batch_input(script)
+  local lines = {}
+  for index, way in ipairs(WAYS) do
+    lines[index] = require("dkjson").encode({ task = way, payload = script }) .. "\n"
+  end
+  return table.concat(lines)
+end
+
+local function assert_all_end(ids)
+  local ended, problem = pcall(require("pl.tablex").foreachi, ids, system.await_end)
+  for _, id in ipairs(ended and {} or ids) do
+    if system.is_running(id) then
+      signal.kill(tonumber(id), signal.SIGKILL)
+    end
+  end
+  assert(ended, problem)
+end
+
+for _, isolation in ipairs({ "thread", "process" }) do
+  describe("the programs of a task in a " .. isolation, function()
+    local scene
+
+    before_each(function()
+      scene = project(("store: memory\nworkers: 3\nqueues: {default: {isolation: %s}}"):format(isolation), TASKS)
+    end)
+    after_each(support.clean_up)
+
+    it("die with their whole groups when the command is killed", function()
+      local batch = scene:start("batch", { input = batch_input(FAMILY) })
+      local ids = scene:await_notes("ids", 3 * #WAYS)
+      batch:signal("SIGKILL")
+      assert_all_end(ids)
+    end)
+
+    it("die with a host that is killed, though a fork of that host lives on", function()
+      scene:write("host.lua", ([[
+        local unistd = require("posix.unistd")
+        local runtime = assert(require("moonq").open("moonq.yaml"))
+        for _, way in ipairs({ "exec", "execute", "popen" }) do runtime:submit(way, %q) end
+        unistd.read(0, 1)
+        if unistd.fork() ~= 0 then io.stderr:write("forked\n") end
+        unistd.read(0, 1)
+        unistd._exit(0)]]):format(FAMILY))
+      local host = process.start({ process.interpreter, "host.lua" }, { folder = scene.folder, input = true })
+      local ids = scene:await_notes("ids", 3 * #WAYS)
+      host:send("\n")
+      host:await("err", "forked")
+      host:signal("SIGKILL")
+      assert_all_end(ids)
+    end)
+
+    it("leave background processes running until moonq ends", function()
+      local batch = scene:start("batch", { input = true })
+      batch:send(batch_input("sleep 1000 >/dev/null 2>&1 & echo $! >>ids"))
+      batch:await("out", ('"done".*'):rep(#WAYS))
+      local ids = scene:notes("ids")
+      assert.same({ true, true, true }, require("pl.tablex").imap(system.is_running, ids))
+      batch:signal("SIGKILL")
+      assert_all_end(ids)
+    end)
+
+    it("do not inherit the variables that a service manager has meant for moonq", function()
+      local env = { NOTIFY_SOCKET = scene.folder .. "/notify", WATCHDOG_USEC = "1", LISTEN_FDS = "0", OTHER = "kept" }
+      local script = 'echo "$NOTIFY_SOCKET$WATCHDOG_USEC$LISTEN_FDS$OTHER" >>seen'
+      scene:command("batch", { input = batch_input(script), env = env })
+      assert.same({ "kept", "kept", "kept" }, scene:notes("seen"))
+    end)
+  end)
+end
+
+describe("io.popen", function()
+  after_each(support.clean_up)
+
+  it("gives what it gives in plain LuaJIT", function()
+    local source = [[
+      local folder = ...
+      local seen = {}
+      local function see(...) seen[#seen + 1] = { count = select("#", ...), ... } end
+      local reader = io.popen("echo one; echo two; exit 3")
+      see(io.type(reader), reader:read("*l"), reader:lines()())
+      see(reader:close())
+      see(io.type(reader), (pcall(reader.close, reader)))
+      for _, close in ipairs({ io.stdout.close, io.close, function(file) io.output(file) return io.close() end }) do
+        local writer = io.popen("sleep 0.01; cat >>" .. folder .. "/text", "w")
+        writer:write("written ")
+        see(close(writer))
+        io.output(io.stdout)
+        see(io.open(folder .. "/text"):read("*a"))
+      end
+      io.popen("cat >" .. folder .. "/collected", "w"):write("never closed")
+      collectgarbage()
+      see(io.open(folder .. "/collected"):read("*a"))
+      see(select(2, io.popen("true", "rw")))
+      see((pcall(io.popen)))
+      see(io.open("/dev/null"):close())
+      return require("pl.pretty").write(seen, "")]]
+    local job = support.run_body("return loadstring(payload[1])(payload[2])", { source, process.folder() })
+    assert.same({ loadstring(source)(process.folder()) }, { job.result, job.error })
+    assert.same({}, system.children())
+  end)
+end)
