@@ -1,14 +1,12 @@
+#include "cli/output.h"
 #include "cli/signals.h"
 #include "cli/source.h"
-#include "cli/terminal.h"
 
 #include <string.h>
 
 extern const char embedded_runtime_cli_usage_txt[];
 
 static int command_enqueue(const struct arguments *arguments, const struct source *source) {
-    /* Whoever reads the ids gets each whole and at once, even if this process is killed. */
-    setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
     return source->enqueue(source->state, arguments);
 }
 
@@ -30,7 +28,7 @@ static int run_client(const struct arguments *arguments) {
     if (status) {
         return status;
     }
-    status = terminal_finish(CLIENTS[arguments->command](arguments, &source));
+    status = output_finish(CLIENTS[arguments->command](arguments, &source));
     source.close(source.state);
     return status;
 }
@@ -56,8 +54,10 @@ int main(int count, char **words) {
         fputs(embedded_runtime_cli_usage_txt, stdout);
     } else if (arguments.version) {
         printf(arguments.json ? "{\"version\":\"%s\"}\n" : "moonq %s\n", moonq_version());
+    } else if (!output_open(&arguments)) {
+        return STATUS_FAILED;
     } else {
         return arguments.command < COMMAND_SCHEDULES ? COMMANDS[arguments.command](&arguments) : run_client(&arguments);
     }
-    return terminal_finish(STATUS_OK);
+    return output_finish(STATUS_OK);
 }
