@@ -33,8 +33,8 @@ ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl
 SERVER_FILES := runtime/http/% docs/openapi.yaml
 SERVER_LIBRARIES := libmicrohttpd libevent
 ZONES_LIBRARIES := glib-2.0
-CURL_FILES := runtime/net/fetch.c runtime/cli/address.c runtime/cli/connection.c
-CURL_LIBRARIES := libcurl
+CURL_FILES := runtime/net/fetch.c runtime/net/decompress.c runtime/net/redirect.c runtime/cli/address.c runtime/cli/connection.c
+CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 
 PARTS_HEADER := $(BUILD)/include/parts.h
 BUILT_CHOICES := $(shell sed -n 's/^.define \(WITH_.*\) /\1=/p' $(PARTS_HEADER) 2>/dev/null)
@@ -58,7 +58,7 @@ DATA_LIBRARIES += $(PART_LIBRARIES)
 
 # Headers of other projects count as system headers, so that only moonq's own code is held to its warnings.
 INCLUDES = -Iruntime -Iruntime/include -I$(dir $(PARTS_HEADER)) -isystem $(BUILD)/generated \
-	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags luajit $(DATA_LIBRARIES)))
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags luajit libxxhash $(DATA_LIBRARIES)))
 LANGUAGE = -std=c11 -D_GNU_SOURCE $(INCLUDES)
 # LuaJIT's errors unwind through C frames, which -fexceptions prepares for.
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -fPIC -fvisibility=hidden -fexceptions -pthread -MMD -MP $(CPPFLAGS) $(CFLAGS) $(SANITIZE)
@@ -106,6 +106,8 @@ $(BUILD)/libraries-found: $(PARTS_HEADER)
 	@mkdir -p $(@D) && touch $@
 
 $(LIBRARY_OBJECTS): COMPILE += $(WHOLE_LIBRARY)
+# A host's or a task's setlocale must not change what moonq writes or reads.
+$(LIBRARY_OBJECTS) $(MODULE_OBJECTS): COMPILE += -include runtime/base/c_locale.h
 
 $(BUILD)/objects/%.c.o: %.c | $(BUILD)/libraries-found
 	@mkdir -p $(@D)

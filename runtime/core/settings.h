@@ -186,7 +186,9 @@ struct settings {
     msgpack_zone zone; /* owns everything that the fields point to */
     struct store_settings store;
     int64_t workers;
-    const char *executable; /* of child processes, or NULL for the usual one */
+    const char *executable;                /* of child processes, or NULL for the usual one */
+    const char *working_folder;            /* what relative paths start from, ending in a slash; may be NULL */
+    const struct resolved_folder *folders; /* see core/paths.h */
     struct policy defaults;
     struct ring queues;         /* of queue_settings; the default queue is first */
     struct ring tasks;          /* of task_settings */

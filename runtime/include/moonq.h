@@ -184,6 +184,10 @@ MOONQ_API moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error);
 #define MOONQ_CHILD_ARGUMENT "--serve-parent"
 MOONQ_API int moonq_serve_parent(void);
 
+/* Raises this process's soft limit on open descriptors to its hard limit, or to 1,048,576 if that is less. The programs
+ * and child processes that moonq starts still get the earlier limit, because those that use select() need it. */
+MOONQ_API void moonq_raise_descriptor_limit(void);
+
 /* `message` is NULL for MOONQ_OK, and valid during the call. A callback may call anything but moonq_free. */
 typedef void (*moonq_status_callback)(void *user, moonq_code code, const char *message);
 
