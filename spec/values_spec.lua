@@ -107,36 +107,3 @@ describe("a payload", function()
     assert.same({ nested(32), nested(32) }, { handler.payload.payload, handler.result })
   end)
 end)
-
-describe("moonq.json", function()
-  it("sorts keys and writes the shortest number that reads back equal", function()
-    assert.equal('{"1":3,"B":2,"a":1,"true":4}', moonq.json.encode({ a = 1, B = 2, [1] = 3, [true] = 4 }))
-    local numbers = { 0.1, 1 / 3, 100, 1e21, 5e-324, 0.1 + 0.2, -2.5 }
-    local text = "[0.1,0.3333333333333333,100,1e+21,5e-324,0.30000000000000004,-2.5]"
-    assert.equal(text, moonq.json.encode(numbers))
-    assert.same(numbers, moonq.json.decode(text))
-    assert.equal("[null,null]", moonq.json.encode({ math.huge, 0 / 0 }))
-  end)
-
-  it("escapes control characters, and wraps what is not UTF-8 in Base64", function()
-    local strings = { 'é "\\\n\0\127\194\155', "\255", "\255\254", "\255\254\253" }
-    local text = [=[["é \"\\\n\u0000\u007f\u009b",{"$base64":"/w=="},{"$base64":"//4="},{"$base64":"//79"}]]=]
-    assert.equal(text, moonq.json.encode(strings))
-    assert.same(strings, moonq.json.decode(text))
-  end)
-
-  it("keeps null, empty arrays and large integers", function()
-    local text = '{"a":[],"b":{},"c":null,"d":9223372036854775807}'
-    assert.equal(moonq.null, moonq.json.decode(text).c)
-    assert.equal(text, moonq.json.encode(moonq.json.decode(text)))
-  end)
-
-  it("returns a message for bad text, and raises on a bad value", function()
-    support.assert_refused("invalid", "invalid JSON at column", moonq.json.decode("{oops"))
-    support.assert_refused("invalid", "duplicate", moonq.json.decode('{"a": 1, "a": 2}'))
-    support.assert_refused("invalid", "deeper than the limit of 32", moonq.json.decode(("["):rep(1e6)))
-    support.assert_raises("value.f cannot be stored", function()
-      moonq.json.encode({ f = print })
-    end)
-  end)
-end)

@@ -4,6 +4,7 @@
 ---@field null lightuserdata
 ---@field version string
 ---@field json_encode fun(value: any): string
+---@field json_encode_marked fun(value: any): string
 ---@field json_decode fun(text: string): any, string?, moonq.ErrorCode?
 ---@field to_seconds fun(duration: moonq.Duration): number
 
@@ -51,6 +52,8 @@ local Array = {}
 local internals = {
   Array = Array,
   Signal = Signal,
+  ---Writes JSON as a job record does, with marked forms for what `moonq.json.encode` refuses.
+  encode_marked_json = native.json_encode_marked,
   ---@type table<string, moonq.Hook[]>
   hooks = { on_start = {}, on_stop = {} },
 }
@@ -64,7 +67,7 @@ local moonq = {
   ---@type table<any, any>
   settings = {},
   json = {
-    ---Writes one line of JSON with sorted keys. Raises on a value that cannot be stored.
+    ---Writes one line of JSON with sorted keys. Raises on a value that cannot be stored, or that JSON would change.
     encode = native.json_encode,
     ---Reads one JSON value, or gives nil and a message.
     decode = native.json_decode,

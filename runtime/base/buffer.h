@@ -29,6 +29,13 @@ static inline bool slice_equals(struct slice slice, const char *text) {
     return slice.size == strlen(text) && (!slice.data || memcmp(slice.data, text, slice.size) == 0);
 }
 
+/* Orders slices by their bytes, with a result like memcmp's. */
+static inline int slice_compare(struct slice left, struct slice right) {
+    size_t shared = left.size < right.size ? left.size : right.size;
+    int order = shared > 0 ? memcmp(left.data, right.data, shared) : 0;
+    return order != 0 ? order : (left.size > right.size) - (left.size < right.size);
+}
+
 static inline struct slice buffer_slice(const struct buffer *buffer) {
     return (struct slice){buffer->data, buffer->size};
 }

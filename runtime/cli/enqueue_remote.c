@@ -23,8 +23,8 @@ struct sender {
 /* ---- One job ---- */
 
 /* The server tells a job's id only when its wait is over, and an interrupted command must be able to print it. */
-static enum status send_and_wait(struct sender *sender, const json_t *entry) {
-    char *body = json_dumps(entry, JSON_COMPACT);
+static enum status send_and_wait(struct sender *sender, json_t *entry) {
+    char *body = entry_to_text(entry);
     char *reply = NULL;
     moonq_error error;
     enum status status = STATUS_OK;

@@ -1,5 +1,6 @@
 #include "cli/parcel.h"
 
+#include "cli/entry.h"
 #include "cli/fields.h"
 #include "cli/output.h"
 #include "cli/signals.h"
@@ -130,7 +131,7 @@ static void send_some(struct parcel *parcel) {
     json_t *entries = gather(parcel);
     size_t count = entries ? json_array_size(entries) : 1;
     /* Alone, a job gets a message that does not call it an entry. */
-    char *body = entries ? json_dumps(count > 1 ? entries : json_array_get(entries, 0), JSON_COMPACT) : NULL;
+    char *body = entries ? entry_to_text(count > 1 ? entries : json_array_get(entries, 0)) : NULL;
     char *reply = NULL;
     moonq_error error;
     moonq_code code = body ? remote_call(parcel->remote, "/v1/jobs", body, &reply, &error) : fail_for_memory(&error);

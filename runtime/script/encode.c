@@ -2,8 +2,6 @@
 #include "base/units.h"
 #include "script/codec.h"
 
-#include <ctype.h>
-
 /* lua_type gives this for FFI data, but lua.h does not name it. */
 enum { TYPE_CDATA = 10, SLOTS_PER_LEVEL = 6 };
 
@@ -35,15 +33,6 @@ static struct slice string_at(lua_State *state, int index) {
     return string;
 }
 
-static bool is_identifier(struct slice text) {
-    for (size_t i = 0; i < text.size; i++) {
-        if (!isalnum((unsigned char)text.data[i]) && text.data[i] != '_') {
-            return false;
-        }
-    }
-    return text.size > 0 && text.size <= 64 && !isdigit((unsigned char)text.data[0]);
-}
-
 static void append_step(struct buffer *path, lua_State *state, const struct level *level) {
     int type = level->key_index ? lua_type(state, level->key_index) : LUA_TNONE;
     if (type == LUA_TNONE) {
@@ -52,7 +41,7 @@ static void append_step(struct buffer *path, lua_State *state, const struct leve
         buffer_format(path, "[%.14g]", lua_tonumber(state, level->key_index));
     } else if (type != LUA_TSTRING) {
         buffer_format(path, "[%s]", lua_typename(state, type));
-    } else if (is_identifier(string_at(state, level->key_index))) {
+    } else if (value_key_is_identifier(string_at(state, level->key_index))) {
         buffer_format(path, ".%s", lua_tostring(state, level->key_index));
     } else {
         buffer_format(path, "[%s]", text_quote(string_at(state, level->key_index)).text);

@@ -103,18 +103,31 @@ void library_push_error(lua_State *state, const struct report *failure) {
     push_built_tree(state, scratch, &record.tree, code, &error);
 }
 
-static int json_encode(lua_State *state) {
+static int encode_as_json(lua_State *state, bool is_strict) {
     lua_settop(state, 1);
     struct scratch *scratch = scratch_take(state);
     moonq_error error;
-    if (codec_encode(state, 1, "value", LARGEST_JSON, &scratch->bytes, &error) ||
-        json_from_msgpack(buffer_slice(&scratch->bytes), &scratch->text, &error)) {
+    moonq_code code = codec_encode(state, 1, "value", LARGEST_JSON, &scratch->bytes, &error);
+    if (!code) {
+        struct slice bytes = buffer_slice(&scratch->bytes);
+        code = is_strict ? json_from_msgpack_strictly(bytes, "value", &scratch->text, &error)
+                         : json_from_msgpack(bytes, &scratch->text, &error);
+    }
+    if (code) {
         scratch_return(state, 2);
         return luaL_error(state, "%s", error.message);
     }
     lua_pushlstring(state, scratch->text.data, scratch->text.size);
     scratch_return(state, 2);
     return 1;
+}
+
+static int json_encode(lua_State *state) {
+    return encode_as_json(state, true);
+}
+
+static int json_encode_marked(lua_State *state) {
+    return encode_as_json(state, false);
 }
 
 static int json_decode(lua_State *state) {
@@ -148,7 +161,12 @@ static void register_internal(lua_State *state, const char *field, const char *k
 
 static void create(lua_State *state) {
     static const luaL_Reg NATIVE[] = {
-        {"json_encode", json_encode}, {"json_decode", json_decode}, {"to_seconds", to_seconds}, {NULL, NULL}};
+        {"json_encode", json_encode},
+        {"json_encode_marked", json_encode_marked},
+        {"json_decode", json_decode},
+        {"to_seconds", to_seconds},
+        {NULL, NULL},
+    };
     push_embedded_chunk(state, "=moonq/library.lua", embedded_lua_moonq_library_lua);
     lua_newtable(state);
     luaL_register(state, NULL, NATIVE);

@@ -1,10 +1,8 @@
-/* JSON to and from MessagePack. A string that is not UTF-8 is written {"$base64": "..."}, and read back. */
+/* JSON to and from MessagePack. What JSON lacks is written in a marked form that reads back: see json_marks.h. */
 #ifndef MOONQ_VALUE_JSON_H
 #define MOONQ_VALUE_JSON_H
 
 #include "value/value.h"
-
-#define JSON_BASE64_KEY "$base64"
 
 /* Appends one JSON value as MessagePack. A repeated key is refused as ambiguous. */
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error);
@@ -14,12 +12,16 @@ moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error
 moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
                       moonq_error *error);
 
-/* Appends a tree on one line, with sorted keys and the shortest numbers that read back equal. NaN and the
- * infinities, which JSON lacks, become null. */
+/* Appends a tree on one line, with sorted keys and the shortest numbers that read back equal. Keys that are numbers or
+ * booleans become text, unless two keys of their map would then be the same. */
 moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error);
 
 /* json_write for a value at rest. */
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error);
+
+/* The same for other programs, which do not know the marks. It refuses a number or a key that needs one, and gives the
+ * path to it, starting from `name`. */
+moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error);
 
 /* json_write into a string for free(). */
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error);

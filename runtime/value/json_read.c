@@ -1,156 +1,372 @@
+/* Jansson cannot do this job: it refuses keys with a NUL and integers from 2^63 up, which moonq writes, and it reads
+ * numbers by the process's locale. */
 #include "base/text.h"
-#include "value/base64.h"
 #include "value/json.h"
+#include "value/json_marks.h"
+#include "value/json_numbers.h"
+#include "value/json_strings.h"
 
-#include <errno.h>
-#include <jansson.h>
+#include <stdlib.h>
 
-static moonq_code pack_json(json_t *json, struct buffer *output, int depth, moonq_error *error);
+enum { ZONE_SIZE = 1000, LONGEST_EXCERPT = 20 };
 
-static struct slice string_of(const json_t *json) {
-    return (struct slice){json_string_value(json), json_string_length(json)};
+/* The tree that it builds points into the text and the zone. */
+struct parser {
+    const char *start;
+    const char *next;
+    const char *end;
+    const char *split_key; /* the member of the outermost object whose depth counts from 0, or NULL */
+    msgpack_zone zone;
+    struct buffer pending; /* the items of the arrays and objects that are open, as msgpack_object */
+    struct buffer scratch;
+    moonq_error *error;
+};
+
+static moonq_code parse_value(struct parser *parser, int depth, msgpack_object *value);
+
+static struct slice rest_of(const struct parser *parser) {
+    return (struct slice){parser->next, (size_t)(parser->end - parser->next)};
 }
 
-/* Returns false if `object` is not the wrapper of a binary string. */
-static bool pack_base64(const json_t *object, struct buffer *output) {
-    const json_t *encoded = json_object_size(object) == 1 ? json_object_get(object, JSON_BASE64_KEY) : NULL;
-    if (!json_is_string(encoded)) {
-        return false;
+/* ---- Refusals ---- */
+
+static moonq_code refuse(const struct parser *parser, const char *problem) {
+    size_t line = 1;
+    size_t column = 1;
+    for (const char *byte = parser->start; byte < parser->next; byte++) {
+        bool begins_character = (*byte & 0xC0) != 0x80;
+        line += *byte == '\n';
+        column = *byte == '\n' ? 1 : column + begins_character;
     }
-    struct buffer bytes = {0};
-    bool valid = base64_decode(string_of(encoded), &bytes);
-    if (valid) {
-        msgpack_packer packer = value_packer(output);
-        value_pack_string(&packer, buffer_slice(&bytes));
-        output->failed |= bytes.failed;
+    if (line > 1) {
+        return error_set(parser->error, MOONQ_INVALID, "invalid JSON at line %zu, column %zu: %s", line, column,
+                         problem);
     }
-    buffer_free(&bytes);
-    return valid;
+    return error_set(parser->error, MOONQ_INVALID, "invalid JSON at column %zu: %s", column, problem);
 }
 
-static moonq_code pack_members(json_t *object, struct buffer *output, int depth, moonq_error *error) {
-    msgpack_packer packer = value_packer(output);
-    msgpack_pack_map(&packer, json_object_size(object));
-    moonq_code code = MOONQ_OK;
-    for (void *member = json_object_iter(object); member && !code; member = json_object_iter_next(object, member)) {
-        value_pack_string(&packer, slice_of(json_object_iter_key(member)));
-        code = pack_json(json_object_iter_value(member), output, depth, error);
-    }
-    return code;
-}
-
-static moonq_code pack_elements(const json_t *array, struct buffer *output, int depth, moonq_error *error) {
-    msgpack_packer packer = value_packer(output);
-    msgpack_pack_array(&packer, json_array_size(array));
-    moonq_code code = MOONQ_OK;
-    for (size_t i = 0; i < json_array_size(array) && !code; i++) {
-        code = pack_json(json_array_get(array, i), output, depth, error);
-    }
-    return code;
-}
-
-static void pack_scalar(const json_t *json, struct buffer *output) {
-    msgpack_packer packer = value_packer(output);
-    if (json_is_string(json)) {
-        value_pack_string(&packer, string_of(json));
-    } else if (json_is_integer(json)) {
-        msgpack_pack_int64(&packer, json_integer_value(json));
-    } else if (json_is_real(json)) {
-        value_pack_number(&packer, json_real_value(json));
+static moonq_code refuse_token(const struct parser *parser, const char *expected) {
+    refuse(parser, expected);
+    if (parser->next == parser->end) {
+        error_suffix(parser->error, " is expected, but the text ends");
     } else {
-        msgpack_pack_object(&packer, json_is_null(json) ? value_null() : value_boolean(json_is_true(json)));
+        error_suffix(parser->error, " is expected before %s",
+                     text_quote(text_truncate(rest_of(parser), LONGEST_EXCERPT)).text);
     }
-}
-
-static moonq_code refuse_depth(moonq_error *error) {
-    return error_set(error, MOONQ_INVALID, "the JSON is nested deeper than the limit of %d", VALUE_MAX_DEPTH);
-}
-
-static moonq_code pack_json(json_t *json, struct buffer *output, int depth, moonq_error *error) {
-    if (!json_is_object(json) && !json_is_array(json)) {
-        pack_scalar(json, output);
-        return MOONQ_OK;
-    }
-    if (json_is_object(json) && pack_base64(json, output)) {
-        return MOONQ_OK;
-    }
-    if (depth == VALUE_MAX_DEPTH) {
-        return refuse_depth(error);
-    }
-    return json_is_object(json) ? pack_members(json, output, depth + 1, error)
-                                : pack_elements(json, output, depth + 1, error);
-}
-
-static moonq_code explain(const json_error_t *problem, moonq_error *error) {
-    if (json_error_code(problem) == json_error_stack_overflow) {
-        return refuse_depth(error);
-    }
-    struct buffer reason = {0};
-    text_append_printable(&reason, slice_of(problem->text));
-    const char *text = buffer_text(&reason);
-    if (problem->line > 1) {
-        error_describe(error, MOONQ_INVALID, "invalid JSON at line %d, column %d: %s", problem->line, problem->column,
-                       text ? text : "");
-    } else {
-        error_describe(error, MOONQ_INVALID, "invalid JSON at column %d: %s", problem->column, text ? text : "");
-    }
-    buffer_free(&reason);
     return MOONQ_INVALID;
 }
 
-static json_t *load(struct slice text, json_error_t *problem) {
-    size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-    return json_loadb(text.data ? text.data : "", text.size, flags, problem);
+static moonq_code refuse_depth(const struct parser *parser) {
+    return error_set(parser->error, MOONQ_INVALID, "the JSON is nested deeper than the limit of %d", VALUE_MAX_DEPTH);
 }
 
-static bool loads_again_as(struct slice text, const json_t *json) {
-    json_t *again = load(text, NULL);
-    bool is_same = json_equal(json, again);
-    json_decref(again);
-    return is_same;
-}
+/* ---- Scalars ---- */
 
-static moonq_code parse(struct slice text, json_t **json, moonq_error *error) {
-    json_error_t problem = {0};
-    errno = 0;
-    *json = load(text, &problem);
-    /* Without memory, Jansson can blame the text, or leave a byte out of a string and go on. But malloc can also set
-     * errno and succeed. */
-    if (errno == ENOMEM && !loads_again_as(text, *json)) {
-        return error_no_memory(error);
+/* Passes over white space, and gives the byte after it. The end gives NUL, which begins no token. */
+static char peek(struct parser *parser) {
+    for (; parser->next < parser->end; parser->next++) {
+        char byte = *parser->next;
+        if (byte != ' ' && byte != '\n' && byte != '\t' && byte != '\r') {
+            return byte;
+        }
     }
-    if (*json) {
+    return '\0';
+}
+
+static bool accept_byte(struct parser *parser, char byte) {
+    bool is_next = peek(parser) == byte;
+    parser->next += is_next;
+    return is_next;
+}
+
+static bool accept_word(struct parser *parser, const char *word) {
+    size_t length = strlen(word);
+    bool is_next = rest_of(parser).size >= length && memcmp(parser->next, word, length) == 0;
+    parser->next += is_next ? length : 0;
+    return is_next;
+}
+
+/* Moves a string out of `scratch`, and reports a failure of that buffer. */
+static moonq_code keep_scratch(struct parser *parser, msgpack_object *value) {
+    bool is_kept = !parser->scratch.failed;
+    if (is_kept && value_is_string(value)) {
+        value->via.str.ptr = zone_copy(&parser->zone, value_string_of(value));
+        is_kept = value->via.str.ptr != NULL;
+    }
+    return is_kept ? MOONQ_OK : error_no_memory(parser->error);
+}
+
+/* Takes the bytes of a string up to its end or its next escape. */
+static moonq_code take_plain_text(struct parser *parser, struct slice *text) {
+    const char *byte = parser->next;
+    while (byte < parser->end && *byte != '"' && *byte != '\\' && (unsigned char)*byte >= ' ') {
+        byte++;
+    }
+    *text = (struct slice){parser->next, (size_t)(byte - parser->next)};
+    if (!text_is_utf8(*text)) {
+        return refuse(parser, "the string is not UTF-8");
+    }
+    parser->next = byte;
+    if (byte == parser->end || *byte == '\n' || *byte == '\r') {
+        return refuse(parser, "the string has no closing quote on its line");
+    }
+    return *byte == '"' || *byte == '\\' ? MOONQ_OK : refuse(parser, "a control character in a string needs an escape");
+}
+
+static moonq_code parse_string(struct parser *parser, msgpack_object *value) {
+    struct slice text;
+    parser->next++;
+    parser->scratch.size = 0;
+    moonq_code code = take_plain_text(parser, &text);
+    bool has_escapes = !code && *parser->next == '\\';
+    while (!code && *parser->next == '\\') {
+        buffer_append(&parser->scratch, text.data, text.size);
+        size_t length = json_string_unescape(rest_of(parser), &parser->scratch);
+        parser->next += length;
+        code = length > 0 ? take_plain_text(parser, &text)
+                          : refuse(parser, "the escape is unknown, or is half of a surrogate pair");
+    }
+    if (code) {
+        return code;
+    }
+    parser->next++;
+    if (!has_escapes) {
+        *value = value_string(text);
         return MOONQ_OK;
     }
-    return problem.text[0] == '\0' ? error_no_memory(error) : explain(&problem, error);
+    buffer_append(&parser->scratch, text.data, text.size);
+    *value = value_string(buffer_slice(&parser->scratch));
+    return keep_scratch(parser, value);
 }
 
-static moonq_code pack_whole(json_t *json, struct buffer *output, moonq_error *error) {
-    moonq_code code = pack_json(json, output, 0, error);
-    return !code && output->failed ? error_no_memory(error) : code;
-}
-
-moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error) {
-    json_t *json;
-    moonq_code code = parse(text, &json, error);
-    if (!code) {
-        code = pack_whole(json, output, error);
+static moonq_code parse_number(struct parser *parser, msgpack_object *value) {
+    struct slice text = {parser->next, json_number_length(rest_of(parser))};
+    if (text.size == 0) {
+        return refuse_token(parser, "a value");
     }
-    json_decref(json);
+    if (!json_number_read(text, &parser->scratch, value)) {
+        return parser->scratch.failed ? error_no_memory(parser->error)
+                                      : refuse(parser, "the number does not fit in 64 bits");
+    }
+    parser->next += text.size;
+    return MOONQ_OK;
+}
+
+/* ---- Arrays and objects ---- */
+
+/* Moves the pending items from `start` on into the zone. Returns NULL without memory. */
+static void *take_pending(struct parser *parser, size_t start) {
+    size_t size = parser->pending.size - start;
+    void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(&parser->zone, size);
+    parser->pending.size = start;
+    return items ? memcpy(items, parser->pending.data + start, size) : NULL;
+}
+
+static moonq_code parse_array(struct parser *parser, int depth, msgpack_object *value) {
+    size_t start = parser->pending.size;
+    *value = (msgpack_object){.type = MSGPACK_OBJECT_ARRAY};
+    if (accept_byte(parser, ']')) {
+        return MOONQ_OK;
+    }
+    do {
+        msgpack_object item;
+        moonq_code code = parse_value(parser, depth + 1, &item);
+        if (code) {
+            return code;
+        }
+        buffer_append(&parser->pending, &item, sizeof item);
+        value->via.array.size++;
+    } while (accept_byte(parser, ','));
+    if (!accept_byte(parser, ']')) {
+        return refuse_token(parser, "a comma or ]");
+    }
+    value->via.array.ptr = take_pending(parser, start);
+    return value->via.array.ptr ? MOONQ_OK : error_no_memory(parser->error);
+}
+
+static int compare_keys(const void *one, const void *other) {
+    const msgpack_object *left = &((const msgpack_object_kv *)one)->key;
+    const msgpack_object *right = &((const msgpack_object_kv *)other)->key;
+    if (left->type != right->type) {
+        return left->type < right->type ? -1 : 1;
+    }
+    if (value_is_string(left)) {
+        return slice_compare(value_string_of(left), value_string_of(right));
+    }
+    if (left->type == MSGPACK_OBJECT_BOOLEAN) {
+        return left->via.boolean - right->via.boolean;
+    }
+    return (left->via.u64 > right->via.u64) - (left->via.u64 < right->via.u64);
+}
+
+/* Sorts the members, which brings equal keys together. */
+static moonq_code refuse_repeated_keys(const struct parser *parser, msgpack_object_kv *members, size_t count) {
+    qsort(members, count, sizeof *members, compare_keys);
+    for (size_t i = 1; i < count; i++) {
+        const msgpack_object *key = &members[i].key;
+        if (compare_keys(&members[i - 1], &members[i]) == 0) {
+            refuse(parser, "the object that ends here has a duplicate key");
+            error_suffix(parser->error, "%s%s", value_is_string(key) ? ", " : "",
+                         value_is_string(key) ? text_quote(value_string_of(key)).text : "");
+            return MOONQ_INVALID;
+        }
+    }
+    return MOONQ_OK;
+}
+
+static moonq_code unmark_keys(struct parser *parser, msgpack_object_kv *members, size_t count) {
+    moonq_code code = MOONQ_OK;
+    for (size_t i = 0; i < count && !code; i++) {
+        msgpack_object key;
+        if (json_unmark_key(value_string_of(&members[i].key), &parser->scratch, &key)) {
+            code = keep_scratch(parser, &key);
+            members[i].key = key;
+        }
+    }
     return code;
+}
+
+/* Makes a map of the pending members from `start` on. The parser is at the closing brace. */
+static moonq_code finish_map(struct parser *parser, size_t start, msgpack_object *map) {
+    if (parser->pending.failed) {
+        return error_no_memory(parser->error);
+    }
+    msgpack_object_kv *members = (msgpack_object_kv *)(parser->pending.data + start);
+    size_t count = (parser->pending.size - start) / sizeof *members;
+    moonq_code code = unmark_keys(parser, members, count);
+    if (code) {
+        return code;
+    }
+    *map = (msgpack_object){.type = MSGPACK_OBJECT_MAP, .via.map = {(uint32_t)count, take_pending(parser, start)}};
+    return map->via.map.ptr ? refuse_repeated_keys(parser, members, count) : error_no_memory(parser->error);
+}
+
+/* `is_quoted` tells whether the member's value is written as a string. */
+static moonq_code parse_member(struct parser *parser, int depth, msgpack_object_kv *member, bool *is_quoted) {
+    const char *split_key = parser->split_key;
+    moonq_code code = peek(parser) == '"' ? parse_string(parser, &member->key) : refuse_token(parser, "a quoted key");
+    if (code || !accept_byte(parser, ':')) {
+        return code ? code : refuse_token(parser, "a colon");
+    }
+    bool is_split = depth == 0 && split_key && slice_equals(value_string_of(&member->key), split_key);
+    *is_quoted = peek(parser) == '"';
+    parser->split_key = NULL;
+    code = parse_value(parser, is_split ? 0 : depth + 1, &member->val);
+    parser->split_key = split_key;
+    return code;
+}
+
+static moonq_code parse_object(struct parser *parser, int depth, msgpack_object *value) {
+    size_t start = parser->pending.size;
+    msgpack_object_kv member;
+    bool is_quoted = false;
+    do {
+        moonq_code code = parse_member(parser, depth, &member, &is_quoted);
+        if (code) {
+            return code;
+        }
+        buffer_append(&parser->pending, &member, sizeof member);
+    } while (accept_byte(parser, ','));
+    if (peek(parser) != '}') {
+        return refuse_token(parser, "a comma or }");
+    }
+    moonq_code code;
+    if (is_quoted && parser->pending.size == start + sizeof member &&
+        json_unmark_value(value_string_of(&member.key), value_string_of(&member.val), &parser->scratch, value)) {
+        parser->pending.size = start;
+        code = keep_scratch(parser, value);
+    } else {
+        code = finish_map(parser, start, value);
+    }
+    parser->next++;
+    return code;
+}
+
+/* A marked form is a scalar, so an object one level too deep must be read before it can be refused. */
+static moonq_code parse_nested(struct parser *parser, int depth, msgpack_object *value) {
+    if (depth > VALUE_MAX_DEPTH) {
+        return refuse_depth(parser);
+    }
+    moonq_code code = MOONQ_OK;
+    if (*parser->next++ == '[') {
+        code = parse_array(parser, depth, value);
+    } else if (accept_byte(parser, '}')) {
+        *value = value_map(NULL);
+    } else {
+        code = parse_object(parser, depth, value);
+    }
+    bool nests = !code && (value->type == MSGPACK_OBJECT_ARRAY || value->type == MSGPACK_OBJECT_MAP);
+    return nests && depth == VALUE_MAX_DEPTH ? refuse_depth(parser) : code;
+}
+
+static moonq_code parse_value(struct parser *parser, int depth, msgpack_object *value) {
+    char first = peek(parser);
+    if (first == '"') {
+        return parse_string(parser, value);
+    }
+    if (first == '[' || first == '{') {
+        return parse_nested(parser, depth, value);
+    }
+    if (accept_word(parser, "true") || accept_word(parser, "false")) {
+        *value = value_boolean(first == 't');
+        return MOONQ_OK;
+    }
+    if (accept_word(parser, "null")) {
+        *value = value_null();
+        return MOONQ_OK;
+    }
+    return parse_number(parser, value);
+}
+
+/* ---- Whole texts ---- */
+
+/* Removes the member under `key` from the tree, if it has one, and appends it to `output`. */
+static void move_member(msgpack_object *tree, const char *key, struct buffer *output) {
+    const msgpack_object *value = value_get(tree, slice_of(key));
+    if (!value) {
+        return;
+    }
+    value_pack_tree(output, value);
+    msgpack_object_map *map = &tree->via.map;
+    size_t index = 0;
+    while (&map->ptr[index].val != value) {
+        index++;
+    }
+    map->size--;
+    memmove(&map->ptr[index], &map->ptr[index + 1], (map->size - index) * sizeof *map->ptr);
+}
+
+static moonq_code convert(struct parser *parser, struct buffer *member, struct buffer *others) {
+    msgpack_object tree;
+    moonq_code code = parse_value(parser, 0, &tree);
+    if (code) {
+        return code;
+    }
+    if (peek(parser) != '\0' || parser->next != parser->end) {
+        return refuse_token(parser, "the end of the text");
+    }
+    if (member) {
+        move_member(&tree, parser->split_key, member);
+    }
+    value_pack_tree(others, &tree);
+    bool has_failed = parser->scratch.failed || others->failed || (member && member->failed);
+    return has_failed ? error_no_memory(parser->error) : MOONQ_OK;
 }
 
 moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
                       moonq_error *error) {
-    json_t *json;
-    moonq_code code = parse(text, &json, error);
-    if (!code && json_object_get(json, key)) {
-        code = pack_whole(json_object_get(json, key), member, error);
-        json_object_del(json, key);
+    const char *start = text.data ? text.data : "";
+    struct parser parser = {start, start, start + text.size, key, .error = error};
+    if (!msgpack_zone_init(&parser.zone, ZONE_SIZE)) {
+        return error_no_memory(error);
     }
-    if (!code) {
-        code = pack_whole(json, others, error);
-    }
-    json_decref(json);
+    moonq_code code = convert(&parser, member, others);
+    buffer_free(&parser.scratch);
+    buffer_free(&parser.pending);
+    msgpack_zone_destroy(&parser.zone);
     return code;
+}
+
+moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error) {
+    return json_split(text, NULL, NULL, output, error);
 }

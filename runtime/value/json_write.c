@@ -1,11 +1,11 @@
 #include "base/text.h"
 #include "value/base64.h"
 #include "value/json.h"
+#include "value/json_marks.h"
+#include "value/json_numbers.h"
+#include "value/json_strings.h"
 
-#include <float.h>
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Room for a record that holds a record that holds a payload, and a bound on what folded trees can ask for. */
@@ -13,114 +13,187 @@ enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ZONE_SIZE = 2000 };
 
 struct writer {
     struct buffer *output;
+    bool is_strict; /* it refuses the numbers and keys that need a mark */
     msgpack_zone zone;
+    struct buffer scratch;
     moonq_error *error;
 };
 
 struct member {
-    struct slice key;
-    const msgpack_object *value;
+    struct slice key; /* as it is written */
+    const msgpack_object_kv *pair;
 };
 
 static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, int depth);
 
-/* Jansson always prints 17 digits, which turns 0.1 into 0.10000000000000001. */
-static void write_double(struct buffer *output, double number) {
-    if (!isfinite(number) || (number == 0 && signbit(number))) {
-        buffer_append_text(output, number == 0 ? "-0.0" : "null");
-        return;
-    }
-    char text[40];
-    /* Any decimal of DBL_DIG digits survives the trip through a normal double, so fewer need not be tried. */
-    for (int digits = isnormal(number) ? DBL_DIG : 1; digits <= DBL_DECIMAL_DIG; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, number);
-        if (strtod(text, NULL) == number) {
-            break;
-        }
-    }
-    /* The host's locale may have put something else for the decimal point. */
-    size_t whole = strspn(text, "+-0123456789e");
-    size_t point = strcspn(text + whole, "0123456789");
-    buffer_append(output, text, whole);
-    buffer_append(output, ".", point > 0);
-    buffer_append_text(output, text + whole + point);
+static bool is_float(const msgpack_object *object) {
+    return object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64;
 }
 
-static void write_escape(struct buffer *output, unsigned char character) {
-    static const char SPECIAL[] = "\"\\\b\f\n\r\t";
-    const char *special = character != '\0' ? strchr(SPECIAL, character) : NULL;
-    if (special) {
-        buffer_append_byte(output, '\\');
-        buffer_append_byte(output, "\"\\bfnrt"[special - SPECIAL]);
-    } else {
-        buffer_format(output, "\\u%04x", character);
-    }
+static bool is_not_finite(const msgpack_object *object) {
+    return is_float(object) && !isfinite(object->via.f64);
 }
 
-static void write_text(struct buffer *output, struct slice text) {
-    const unsigned char *bytes = (const unsigned char *)text.data;
-    size_t written = 0;
-    buffer_append_byte(output, '"');
-    for (size_t i = 0; i < text.size; i++) {
-        /* Terminals obey the controls from U+0080 to U+009F too. */
-        bool high_control = bytes[i] == 0xC2 && bytes[i + 1] < 0xA0;
-        if (bytes[i] < 0x20 || bytes[i] == 0x7F || bytes[i] == '"' || bytes[i] == '\\' || high_control) {
-            buffer_append(output, bytes + written, i - written);
-            i += high_control;
-            write_escape(output, bytes[i]);
-            written = i + 1;
-        }
-    }
-    if (written < text.size) {
-        buffer_append(output, bytes + written, text.size - written);
-    }
-    buffer_append_byte(output, '"');
-}
-
-static void write_scalar(struct buffer *output, const msgpack_object *scalar) {
-    if (value_is_string(scalar) && text_is_utf8(value_string_of(scalar))) {
-        write_text(output, value_string_of(scalar));
-    } else if (value_is_string(scalar)) {
-        buffer_append_text(output, "{\"" JSON_BASE64_KEY "\":\"");
-        base64_encode(value_string_of(scalar), output);
-        buffer_append_text(output, "\"}");
-    } else if (scalar->type == MSGPACK_OBJECT_POSITIVE_INTEGER) {
-        buffer_format(output, "%" PRIu64, scalar->via.u64);
-    } else if (scalar->type == MSGPACK_OBJECT_NEGATIVE_INTEGER) {
-        buffer_format(output, "%" PRId64, scalar->via.i64);
-    } else if (scalar->type == MSGPACK_OBJECT_FLOAT32 || scalar->type == MSGPACK_OBJECT_FLOAT64) {
-        write_double(output, scalar->via.f64);
-    } else if (scalar->type == MSGPACK_OBJECT_BOOLEAN) {
+/* For nil, a boolean or a number. */
+static void write_word(struct buffer *output, const msgpack_object *scalar) {
+    if (scalar->type == MSGPACK_OBJECT_BOOLEAN) {
         buffer_append_text(output, scalar->via.boolean ? "true" : "false");
+    } else if (is_float(scalar) || scalar->type == MSGPACK_OBJECT_POSITIVE_INTEGER ||
+               scalar->type == MSGPACK_OBJECT_NEGATIVE_INTEGER) {
+        json_number_write(output, scalar);
     } else {
         buffer_append_text(output, "null");
     }
 }
 
-/* JSON's keys are text, so any other key is spelled out. Returns false without memory. */
-static bool spell_key(struct writer *writer, const msgpack_object *key, struct slice *text) {
-    if (value_is_string(key) && text_is_utf8(value_string_of(key))) {
-        *text = value_string_of(key);
-        return true;
-    }
-    struct buffer spelled = {0};
-    if (value_is_string(key)) {
-        buffer_append_text(&spelled, JSON_BASE64_KEY ":");
-        base64_encode(value_string_of(key), &spelled);
+static moonq_code write_scalar(struct writer *writer, const msgpack_object *scalar) {
+    struct buffer *output = writer->output;
+    if (value_is_string(scalar) && text_is_utf8(value_string_of(scalar))) {
+        json_string_write(output, value_string_of(scalar));
+    } else if (value_is_string(scalar)) {
+        buffer_append_text(output, "{\"" JSON_BASE64_MARK "\":\"");
+        base64_encode(value_string_of(scalar), output);
+        buffer_append_text(output, "\"}");
+    } else if (!is_not_finite(scalar)) {
+        write_word(output, scalar);
+    } else if (writer->is_strict) {
+        return error_set(writer->error, MOONQ_INVALID, " cannot be JSON: it is %s",
+                         isnan(scalar->via.f64) ? "NaN" : "infinite");
     } else {
-        write_scalar(&spelled, key);
+        buffer_append_text(output, "{\"" JSON_NUMBER_MARK "\":\"");
+        json_number_write(output, scalar);
+        buffer_append_text(output, "\"}");
     }
-    *text = (struct slice){spelled.failed ? NULL : zone_copy(&writer->zone, buffer_slice(&spelled)), spelled.size};
-    buffer_free(&spelled);
-    return text->data != NULL;
+    return MOONQ_OK;
 }
 
+/* ---- Keys ---- */
+
+/* Spells a key that is a number or a boolean, or that needs a mark. */
+static moonq_code spell_key(struct writer *writer, struct member *member, bool is_marked) {
+    const msgpack_object *key = &member->pair->key;
+    struct buffer *text = &writer->scratch;
+    text->size = 0;
+    if (value_is_string(key)) {
+        buffer_append_text(text, JSON_BASE64_MARK ":");
+        base64_encode(value_string_of(key), text);
+    } else {
+        const char *mark = key->type == MSGPACK_OBJECT_BOOLEAN ? JSON_BOOLEAN_MARK ":" : JSON_NUMBER_MARK ":";
+        buffer_append_text(text, is_marked ? mark : "");
+        write_word(text, key);
+    }
+    member->key = (struct slice){text->failed ? NULL : zone_copy(&writer->zone, buffer_slice(text)), text->size};
+    return member->key.data ? MOONQ_OK : error_no_memory(writer->error);
+}
+
+/* `problem` says why the key needs its mark. */
+static moonq_code mark_key(struct writer *writer, struct member *member, const char *problem) {
+    if (writer->is_strict) {
+        return error_set(writer->error, MOONQ_INVALID, " cannot be JSON: its key %s %s", text_quote(member->key).text,
+                         problem);
+    }
+    return spell_key(writer, member, true);
+}
+
+static moonq_code choose_key(struct writer *writer, struct member *member) {
+    const msgpack_object *key = &member->pair->key;
+    if (!value_is_string(key)) {
+        moonq_code code = spell_key(writer, member, false);
+        return !code && is_not_finite(key) ? mark_key(writer, member, "is an infinite number") : code;
+    }
+    member->key = value_string_of(key);
+    if (!text_is_utf8(member->key)) {
+        return mark_key(writer, member, "is not UTF-8");
+    }
+    if (json_unmark_key(member->key, &writer->scratch, &(msgpack_object){0})) {
+        return mark_key(writer, member, "would be read back as a marked form");
+    }
+    return MOONQ_OK;
+}
+
+/* Members with the same key stay in the order of their map. */
 static int compare_members(const void *one, const void *other) {
-    struct slice left = ((const struct member *)one)->key;
-    struct slice right = ((const struct member *)other)->key;
-    size_t shared = left.size < right.size ? left.size : right.size;
-    int order = shared > 0 ? memcmp(left.data, right.data, shared) : 0;
-    return order != 0 ? order : (left.size > right.size) - (left.size < right.size);
+    const struct member *left = one;
+    const struct member *right = other;
+    int order = slice_compare(left->key, right->key);
+    return order != 0 ? order : (left->pair > right->pair) - (left->pair < right->pair);
+}
+
+static bool shares_key_with_next(const struct member *members, size_t index, size_t count) {
+    return index + 1 < count && slice_compare(members[index].key, members[index + 1].key) == 0;
+}
+
+/* Marks every key that is not a string, so that the whole map reads back as it is. */
+static moonq_code resolve_collision(struct writer *writer, struct member *members, size_t count, struct slice shared) {
+    if (writer->is_strict) {
+        return error_set(writer->error, MOONQ_INVALID, " cannot be JSON: two of its keys would both be %s",
+                         text_quote(shared).text);
+    }
+    moonq_code code = MOONQ_OK;
+    for (size_t i = 0; i < count && !code; i++) {
+        code = value_is_string(&members[i].pair->key) ? MOONQ_OK : spell_key(writer, &members[i], true);
+    }
+    if (!code) {
+        qsort(members, count, sizeof *members, compare_members);
+    }
+    return code;
+}
+
+/* A host's MessagePack can have the very same key twice. A task sees the last of them, and so JSON shows that. */
+static size_t drop_repeats(struct member *members, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!shares_key_with_next(members, i, count)) {
+            members[kept++] = members[i];
+        }
+    }
+    return kept;
+}
+
+/* Fills `members` in the order in which they are written, each with a key of its own, and counts them. */
+static moonq_code list_members(struct writer *writer, const msgpack_object_map *map, struct member *members,
+                               size_t *count) {
+    *count = map->size;
+    for (size_t i = 0; i < *count; i++) {
+        members[i].pair = &map->ptr[i];
+        moonq_code code = choose_key(writer, &members[i]);
+        if (code) {
+            return code;
+        }
+    }
+    qsort(members, *count, sizeof *members, compare_members);
+    for (size_t i = 0; i < *count; i++) {
+        if (shares_key_with_next(members, i, *count)) {
+            moonq_code code = resolve_collision(writer, members, *count, members[i].key);
+            *count = code ? 0 : drop_repeats(members, *count);
+            return code;
+        }
+    }
+    return MOONQ_OK;
+}
+
+static bool looks_like_marked_value(struct writer *writer, const struct member *only_member) {
+    const msgpack_object *value = &only_member->pair->val;
+    return value_is_string(value) &&
+           json_unmark_value(only_member->key, value_string_of(value), &writer->scratch, &(msgpack_object){0});
+}
+
+/* ---- Arrays and maps ---- */
+
+/* A strict writer's refusal gets its path on the way out, from the last step to the first. */
+static bool needs_path(const struct writer *writer, moonq_code code) {
+    return code == MOONQ_INVALID && writer->is_strict;
+}
+
+static void prefix_key(moonq_error *error, const struct member *member) {
+    int length = (int)member->key.size;
+    if (!value_is_string(&member->pair->key)) {
+        error_prefix(error, "[%.*s]", length, member->key.data);
+    } else if (value_key_is_identifier(member->key)) {
+        error_prefix(error, ".%.*s", length, member->key.data);
+    } else {
+        error_prefix(error, "[%s]", text_quote(member->key).text);
+    }
 }
 
 static moonq_code write_map(struct writer *writer, const msgpack_object_map *map, int depth) {
@@ -128,20 +201,20 @@ static moonq_code write_map(struct writer *writer, const msgpack_object_map *map
     if (!members) {
         return error_no_memory(writer->error);
     }
-    for (uint32_t i = 0; i < map->size; i++) {
-        members[i].value = &map->ptr[i].val;
-        if (!spell_key(writer, &map->ptr[i].key, &members[i].key)) {
-            return error_no_memory(writer->error);
-        }
+    size_t count;
+    moonq_code code = list_members(writer, map, members, &count);
+    if (!code && count == 1 && looks_like_marked_value(writer, members)) {
+        code = mark_key(writer, members, "would be read back as a marked form");
     }
-    qsort(members, map->size, sizeof *members, compare_members);
-    moonq_code code = MOONQ_OK;
     buffer_append_byte(writer->output, '{');
-    for (uint32_t i = 0; i < map->size && !code; i++) {
+    for (size_t i = 0; i < count && !code; i++) {
         buffer_append(writer->output, ",", i > 0);
-        write_text(writer->output, members[i].key);
+        json_string_write(writer->output, members[i].key);
         buffer_append_byte(writer->output, ':');
-        code = write_tree(writer, members[i].value, depth + 1);
+        code = write_tree(writer, &members[i].pair->val, depth + 1);
+        if (needs_path(writer, code)) {
+            prefix_key(writer->error, &members[i]);
+        }
     }
     buffer_append_byte(writer->output, '}');
     return code;
@@ -150,9 +223,12 @@ static moonq_code write_map(struct writer *writer, const msgpack_object_map *map
 static moonq_code write_array(struct writer *writer, const msgpack_object_array *array, int depth) {
     moonq_code code = MOONQ_OK;
     buffer_append_byte(writer->output, '[');
-    for (uint32_t i = 0; i < array->size && !code; i++) {
+    for (size_t i = 0; i < array->size && !code; i++) {
         buffer_append(writer->output, ",", i > 0);
         code = write_tree(writer, &array->ptr[i], depth + 1);
+        if (needs_path(writer, code)) {
+            error_prefix(writer->error, "[%zu]", i + 1);
+        }
     }
     buffer_append_byte(writer->output, ']');
     return code;
@@ -173,21 +249,30 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
         moonq_code code = value_unfold(tree, &writer->zone, &unfolded, writer->error);
         return code ? code : write_tree(writer, &unfolded, depth + 1);
     }
-    write_scalar(writer->output, tree);
-    return MOONQ_OK;
+    return write_scalar(writer, tree);
 }
 
-moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error) {
-    struct writer writer = {.output = output, .error = error};
+/* ---- Whole values ---- */
+
+/* `name` is NULL unless the writer is to be strict. */
+static moonq_code write_whole(struct buffer *output, const msgpack_object *tree, const char *name, moonq_error *error) {
+    struct writer writer = {.output = output, .is_strict = name != NULL, .error = error};
     if (!msgpack_zone_init(&writer.zone, ZONE_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = write_tree(&writer, tree, 0);
+    if (name && needs_path(&writer, code)) {
+        error_prefix(error, "%s", name);
+    }
+    if (!code && (output->failed || writer.scratch.failed)) {
+        code = error_no_memory(error);
+    }
+    buffer_free(&writer.scratch);
     msgpack_zone_destroy(&writer.zone);
-    return !code && output->failed ? error_no_memory(error) : code;
+    return code;
 }
 
-moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error) {
+static moonq_code write_packed(struct buffer *output, struct slice bytes, const char *name, moonq_error *error) {
     msgpack_zone zone;
     if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
         return error_no_memory(error);
@@ -195,10 +280,22 @@ moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_er
     msgpack_object tree;
     moonq_code code = value_unpack(bytes, &zone, &tree, error);
     if (!code) {
-        code = json_write(output, &tree, error);
+        code = write_whole(output, &tree, name, error);
     }
     msgpack_zone_destroy(&zone);
     return code;
+}
+
+moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error) {
+    return write_whole(output, tree, NULL, error);
+}
+
+moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error) {
+    return write_packed(output, bytes, NULL, error);
+}
+
+moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error) {
+    return write_packed(output, bytes, name, error);
 }
 
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error) {

@@ -4,6 +4,7 @@
 #include "value/headers.h"
 #include "value/json.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 
@@ -27,9 +28,13 @@ void value_pack_string(msgpack_packer *packer, struct slice string) {
     msgpack_pack_str_body(packer, string.data, string.size);
 }
 
-void value_pack_number(msgpack_packer *packer, double number) {
+bool value_is_exact_integer(double number) {
     bool whole = fabs(number) <= (double)VALUE_LARGEST_EXACT && (double)(int64_t)number == number;
-    if (whole && !(number == 0 && signbit(number))) {
+    return whole && !(number == 0 && signbit(number));
+}
+
+void value_pack_number(msgpack_packer *packer, double number) {
+    if (value_is_exact_integer(number)) {
         msgpack_pack_int64(packer, (int64_t)number);
     } else {
         msgpack_pack_double(packer, number);
@@ -247,6 +252,15 @@ const msgpack_object *value_get(const msgpack_object *map, struct slice key) {
         }
     }
     return NULL;
+}
+
+bool value_key_is_identifier(struct slice text) {
+    for (size_t i = 0; i < text.size; i++) {
+        if (!isalnum((unsigned char)text.data[i]) && text.data[i] != '_') {
+            return false;
+        }
+    }
+    return text.size > 0 && text.size <= 64 && !isdigit((unsigned char)text.data[0]);
 }
 
 char *zone_copy(msgpack_zone *zone, struct slice text) {

@@ -12,6 +12,9 @@ enum { VALUE_MAX_DEPTH = 32 };
 /* Integers up to this size are Lua numbers; larger ones are 64-bit cdata. */
 #define VALUE_LARGEST_EXACT (INT64_C(1) << 53)
 
+/* Whether an integer holds the number exactly, and comes back to Lua as the same number. */
+bool value_is_exact_integer(double number);
+
 /* A packer that appends to `buffer`, whose `failed` tells whether it worked. */
 msgpack_packer value_packer(struct buffer *buffer);
 
@@ -93,6 +96,9 @@ static inline void value_put(msgpack_object *map, const char *key, msgpack_objec
 
 /* The member of a map under `key`, or NULL. */
 const msgpack_object *value_get(const msgpack_object *map, struct slice key);
+
+/* Whether a path in a message, such as payload.user, shows this key after a dot and not in brackets. */
+bool value_key_is_identifier(struct slice text);
 
 /* A terminated copy of `text` in `zone`, or NULL without memory. */
 char *zone_copy(msgpack_zone *zone, struct slice text);

@@ -4,6 +4,8 @@ return {
   "",
   [[{"name": "moon", "list": [1, -2, 0.1, -0.0, 1e300, 5e-324, true, null, [], {}], "wide": 9223372036854775807}]],
   [=[["é\u0000\n\u009b\ud83c\udf19", {"$base64": "/w=="}, {"$base64": "no"}, {"$base64": "", "a": 1}]]=],
+  [=[[{"$number": "NaN"}, {"$number:1": 1, "1": 2, "$boolean:true": 3}, {"$base64:JG51bWJlcg==": "NaN"}]]=],
+  [[{"\u0000": 18446744073709551615, "$base64:/w==": -0, "$number:-Infinity": 1E+2}]],
   ("["):rep(32) .. "1" .. ("]"):rep(32),
   ('{"a":'):rep(33) .. "1" .. ("}"):rep(33),
   pack({ name = "moon", list = { 1, -2, 0.5, true, "\xff" }, [7] = false, [0.5] = {}, [true] = 2 ^ 53 + 2 }),

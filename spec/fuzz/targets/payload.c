@@ -1,11 +1,11 @@
 /* Values between JSON, MessagePack and Lua. The input is tried as each of the formats that a caller can give. */
 #include "../fuzz.h"
-#include "base/text.h"
 #include "script/codec.h"
 #include "script/library.h"
 #include "value/headers.h"
 #include "value/json.h"
 
+#include <jansson.h>
 #include <lauxlib.h>
 #include <lualib.h>
 #include <math.h>
@@ -96,15 +96,11 @@ static unsigned find_key_losses(const msgpack_object_map *map, const msgpack_obj
         bool is_cdata = is_integer(&pair->key) && fabsl(amount_of(&pair->key)) > VALUE_LARGEST_EXACT;
         return LOST_IN_JSON | (is_cdata ? LOST_IN_LUA : 0);
     }
-    struct slice key = value_string_of(&pair->key);
-    bool is_wrapper = map->size == 1 && slice_equals(key, JSON_BASE64_KEY) && value_is_string(&pair->val);
-    bool is_text = text_is_utf8(key) && !fuzz_contains(key, (struct slice){"", 1});
-    return is_wrapper || !is_text || look_up(map, &pair->key) != &pair->val ? LOST_IN_JSON : 0;
+    return look_up(map, &pair->key) != &pair->val ? LOST_IN_JSON : 0;
 }
 
 static unsigned find_losses(const msgpack_object *tree) {
-    bool is_too_wide = tree->type == MSGPACK_OBJECT_POSITIVE_INTEGER && tree->via.u64 > INT64_MAX;
-    unsigned losses = is_too_wide || (is_float(tree) && !isfinite(tree->via.f64)) ? LOST_IN_JSON : 0;
+    unsigned losses = 0;
     for (uint32_t i = 0; tree->type == MSGPACK_OBJECT_ARRAY && i < tree->via.array.size; i++) {
         losses |= find_losses(&tree->via.array.ptr[i]);
     }
@@ -128,6 +124,24 @@ static void go_through_json(const msgpack_object *tree, msgpack_zone *zone) {
     }
     buffer_free(&back);
     buffer_free(&json);
+}
+
+/* Jansson is a second opinion on what is JSON, within what it can read. */
+static void compare_with_jansson(struct slice input) {
+    struct buffer bytes = {0};
+    moonq_error error;
+    json_error_t problem;
+    json_t *json = json_loadb(input.size > 0 ? input.data : "", input.size,
+                              JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    if (json_to_msgpack(input, &bytes, &error)) {
+        EXPECT_OF(input, !json || strstr(error.message, "deeper") || fuzz_contains(input, (struct slice){"", 1}) ||
+                             (strstr(error.message, "duplicate") && fuzz_contains(input, slice_of("$"))));
+    } else {
+        EXPECT_OF(input, json || json_error_code(&problem) == json_error_null_byte_in_key ||
+                             json_error_code(&problem) == json_error_numeric_overflow);
+    }
+    json_decref(json);
+    buffer_free(&bytes);
 }
 
 /* An error in it is a panic, which ends the program. */
@@ -223,6 +237,7 @@ FUZZ_TARGET(payload) {
     try_format(MOONQ_JSON, input, &zone);
     try_format(MOONQ_MSGPACK, input, &zone);
     try_format(MOONQ_BYTES, input, &zone);
+    compare_with_jansson(input);
     try_as_stored(input, &zone);
     try_headers(input, &zone);
     msgpack_zone_destroy(&zone);

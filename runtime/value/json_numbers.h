@@ -1,0 +1,20 @@
+/* Numbers as text: JSON's own, and the names of those that it lacks. */
+#ifndef MOONQ_VALUE_JSON_NUMBERS_H
+#define MOONQ_VALUE_JSON_NUMBERS_H
+
+#include "value/value.h"
+
+/* Appends an integer, the shortest decimal that reads back equal, or else NaN, Infinity or -Infinity. */
+void json_number_write(struct buffer *output, const msgpack_object *number);
+
+/* The length of the longest JSON number at the start of `text`, or 0. */
+size_t json_number_length(struct slice text);
+
+/* Reads a JSON number. Returns false if it is an integer beyond 64 bits, if it is too large for a double, or if
+ * `scratch`, whose contents it replaces, has failed. */
+bool json_number_read(struct slice text, struct buffer *scratch, msgpack_object *number);
+
+/* Reads NaN, Infinity or -Infinity. Returns false for any other text. */
+bool json_number_read_name(struct slice text, msgpack_object *number);
+
+#endif
