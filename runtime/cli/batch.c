@@ -163,6 +163,7 @@ static void work(struct batch *batch) {
         wait_for_something(batch, can_go_on);
     }
     moonq_error error;
+    terminal_stop_blocking();
     if (moonq_close(batch->runtime, 0, &error)) {
         terminal_say("%s", error.message);
     }

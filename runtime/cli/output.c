@@ -1,5 +1,7 @@
 #include "cli/output.h"
 
+#include "cli/signals.h"
+#include "cli/stderr_queue.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -57,6 +59,10 @@ void output_line(const char *text) {
 }
 
 int output_finish(int status) {
+    /* After a signal, output that shares an unread standard error must not hold up the exit. */
+    if (signals_count() > 0) {
+        stderr_queue_flush();
+    }
     if (fflush(output_stream()) == 0 && !ferror(output_stream())) {
         return status;
     }

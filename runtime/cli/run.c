@@ -183,6 +183,7 @@ int command_run(const struct arguments *arguments) {
         status = STATUS_FAILED;
     }
     report_stats(runtime, arguments->json);
+    terminal_stop_blocking();
     if (moonq_close(runtime, 0, &error)) {
         terminal_say("%s", error.message);
         status = STATUS_FAILED;
