@@ -8,7 +8,6 @@
 
 #include <ctype.h>
 #include <locale.h>
-#include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,17 +38,9 @@ static inline __attribute__((format(printf, 3, 4))) int c_snprintf(char *text, s
     return length;
 }
 
-static inline const char *c_gai_strerror(int status) {
-    locale_t original = uselocale(c_locale());
-    const char *message = gai_strerror(status);
-    uselocale(original);
-    return message;
-}
-
 #undef snprintf
 #define snprintf(...) c_snprintf(__VA_ARGS__)
 #define vsnprintf(...) c_vsnprintf(__VA_ARGS__)
-#define gai_strerror(status) c_gai_strerror(status)
 
 /* ---- Functions that have one ---- */
 
