@@ -1,9 +1,60 @@
 #include "base/text.h"
 
 #include <stdio.h>
-#include <strings.h>
 
-enum { LONGEST_QUOTE = 64, LONGEST_COMPARED = 64 };
+enum { LONGEST_QUOTE = 64, LONGEST_COMPARED = 64, SHORTEST_FORM = 3 };
+
+static size_t smaller(size_t one, size_t other) {
+    return one < other ? one : other;
+}
+
+static bool same_letter(const char *one, const char *other) {
+    return text_lower(*one) == text_lower(*other);
+}
+
+static size_t common_start(struct slice one, struct slice other) {
+    size_t length = 0;
+    while (length < smaller(one.size, other.size) && same_letter(one.data + length, other.data + length)) {
+        length++;
+    }
+    return length;
+}
+
+bool text_starts_ignoring_case(struct slice text, struct slice start) {
+    return common_start(text, start) == start.size;
+}
+
+bool text_equals_ignoring_case(struct slice text, const char *other) {
+    return text.size == strlen(other) && text_starts_ignoring_case(text, slice_of(other));
+}
+
+void text_skip_blanks(const char **cursor) {
+    *cursor += strspn(*cursor, BLANKS);
+}
+
+bool text_take(const char **cursor, const char *expected) {
+    size_t length = strlen(expected);
+    bool is_there = text_equals_ignoring_case((struct slice){*cursor, strnlen(*cursor, length)}, expected);
+    *cursor += is_there ? length : 0;
+    return is_there;
+}
+
+struct slice text_take_letters(const char **cursor) {
+    const char *start = *cursor;
+    while (text_is_letter(**cursor)) {
+        (*cursor)++;
+    }
+    return (struct slice){start, (size_t)(*cursor - start)};
+}
+
+int text_take_number(const char **cursor, int most_digits) {
+    int number = text_is_digit(**cursor) ? 0 : -1;
+    for (int digits = 0; digits < most_digits && text_is_digit(**cursor); digits++) {
+        number = number * 10 + (**cursor - '0');
+        (*cursor)++;
+    }
+    return number;
+}
 
 static bool is_continuation(unsigned char byte) {
     return (byte & 0xC0) == 0x80;
@@ -102,14 +153,6 @@ struct quoted text_quote(struct slice text) {
     return quoted;
 }
 
-static size_t smaller(size_t one, size_t other) {
-    return one < other ? one : other;
-}
-
-static bool same_letter(const char *one, const char *other) {
-    return strncasecmp(one, other, 1) == 0;
-}
-
 /* Counts the insertions, deletions, substitutions and swaps of neighbours that turn one into the other. */
 static size_t edit_distance(struct slice one, struct slice other) {
     size_t height = smaller(one.size, LONGEST_COMPARED);
@@ -133,9 +176,40 @@ static size_t edit_distance(struct slice one, struct slice other) {
     return cost[height][width];
 }
 
+/* As "warn" is of "warning", and "mail" of "send_mail". */
+static bool is_short_form(struct slice shorter, struct slice longer) {
+    if (shorter.size < SHORTEST_FORM || shorter.size == longer.size) {
+        return false;
+    }
+    struct slice end = {longer.data + longer.size - shorter.size, shorter.size};
+    bool is_last_word = !text_is_letter(end.data[-1]) && text_starts_ignoring_case(end, shorter);
+    return is_last_word || text_starts_ignoring_case(longer, shorter);
+}
+
+/* People seldom mistype the start of a word, so names that begin alike may differ by more. */
+static bool is_near(struct slice shorter, struct slice longer, size_t distance) {
+    size_t start = common_start(shorter, longer);
+    switch (distance) {
+    case 0:
+        return true;
+    case 1:
+        return longer.size >= 2;
+    case 2:
+        return longer.size >= 7 || (longer.size >= 4 && start >= 2);
+    case 3:
+        return longer.size >= 12 || (longer.size >= 7 && start >= 3);
+    default:
+        return false;
+    }
+}
+
 void suggestion_offer(struct suggestion *suggestion, const char *candidate) {
-    size_t distance = edit_distance(suggestion->wanted, slice_of(candidate));
-    if (!suggestion->nearest || distance < suggestion->distance) {
+    bool is_longer = strlen(candidate) > suggestion->wanted.size;
+    struct slice shorter = is_longer ? suggestion->wanted : slice_of(candidate);
+    struct slice longer = is_longer ? slice_of(candidate) : suggestion->wanted;
+    size_t distance = edit_distance(shorter, longer);
+    bool is_likely = is_near(shorter, longer, distance) || is_short_form(shorter, longer);
+    if (is_likely && (!suggestion->nearest || distance < suggestion->distance)) {
         suggestion->nearest = candidate;
         suggestion->distance = distance;
     }
@@ -149,17 +223,27 @@ struct quoted suggestion_phrase(const struct suggestion *suggestion) {
     return phrase;
 }
 
-int text_choose(struct slice wanted, const char *const *names, size_t count, const char *what, moonq_error *error) {
-    for (size_t i = 0; i < count; i++) {
-        if (wanted.size == strlen(names[i]) && strncasecmp(wanted.data, names[i], wanted.size) == 0) {
-            return (int)i;
-        }
-    }
+struct quoted text_advise(struct slice wanted, const char *const *names, size_t count) {
     struct suggestion suggestion = {.wanted = wanted};
     for (size_t i = 0; i < count; i++) {
         suggestion_offer(&suggestion, names[i]);
     }
+    struct quoted advice = suggestion_phrase(&suggestion);
+    for (size_t i = 0; i < count && !suggestion.nearest; i++) {
+        size_t length = strlen(advice.text);
+        const char *separator = i + 1 == count ? " or " : ", ";
+        snprintf(advice.text + length, sizeof advice.text - length, "%s%s", i == 0 ? "; give " : separator, names[i]);
+    }
+    return advice;
+}
+
+int text_choose(struct slice wanted, const char *const *names, size_t count, const char *what, moonq_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        if (text_equals_ignoring_case(wanted, names[i])) {
+            return (int)i;
+        }
+    }
     error_describe(error, MOONQ_INVALID, "unknown %s %s%s", what, text_quote(wanted).text,
-                   suggestion_phrase(&suggestion).text);
+                   text_advise(wanted, names, count).text);
     return -1;
 }

@@ -1,4 +1,4 @@
-/* Time zones, from the system's tzdata. NULL is UTC, which needs no library. Any thread may use a zone. */
+/* Time zones, from the system's tzdata, or that in $TZDIR. NULL is UTC, which needs none. Any thread may use a zone. */
 #ifndef MOONQ_BASE_TIME_ZONE_H
 #define MOONQ_BASE_TIME_ZONE_H
 
@@ -6,9 +6,12 @@
 
 struct zone;
 
-/* Takes a name such as "Europe/Berlin". The message reads on from the quoted name. */
+/* Takes a name such as "Europe/Berlin", in any case. The message reads on from the quoted name. */
 moonq_code zone_open(const char *name, struct zone **zone, moonq_error *error);
 void zone_close(struct zone *zone);
+
+/* As tzdata spells it. It lasts as long as the zone, which must not be NULL. */
+const char *zone_name(const struct zone *zone);
 
 /* The seconds by which its clocks are ahead of UTC, at this many seconds since 1970. */
 int64_t zone_offset(const struct zone *zone, int64_t seconds);
