@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* So that a step of the wall clock is noticed, and a store that has failed is tried again. */
+/* So that a step of the wall clock is noticed, and a store that has failed or a full queue is tried again. */
 static const int64_t LONGEST_SLEEP_NS = MOONQ_SECOND;
 /* A tick that is later than this counts as missed, as after a suspend. */
 static const int64_t LATEST_FIRING_NS = 60 * MOONQ_SECOND;
@@ -81,6 +81,11 @@ static bool is_store_trouble(moonq_code code) {
     return code == MOONQ_UNAVAILABLE || code == MOONQ_UNKNOWN;
 }
 
+/* A tick that meets either stays due, as if it had been missed. */
+static bool is_temporary(moonq_code code) {
+    return is_store_trouble(code) || code == MOONQ_FULL;
+}
+
 /* However many ticks are due, only the last is fired. */
 static moonq_code fire(struct engine *engine, const struct schedule *schedule, struct plan *plan, moonq_error *error) {
     moonq_code code = plan->is_enrolled ? MOONQ_OK : enrol(engine, schedule, plan, error);
@@ -92,19 +97,25 @@ static moonq_code fire(struct engine *engine, const struct schedule *schedule, s
     if (!schedule->skips_missed || wall_ns - tick_ns <= LATEST_FIRING_NS) {
         code = offer(engine, schedule, tick_ns, error);
     }
-    if (!is_store_trouble(code)) {
+    if (!is_temporary(code)) {
         plan->next_ns = schedule_next_ns(schedule, tick_ns);
     }
     plan->has_complained &= code != MOONQ_OK;
     return code;
 }
 
+static const char *consequence_of(moonq_code code) {
+    if (code == MOONQ_FULL) {
+        return "will fire when its queue has room";
+    }
+    return is_store_trouble(code) ? "will fire when the store is back" : "has lost a tick";
+}
+
 static void complain(struct engine *engine, const struct schedule *schedule, struct plan *plan,
                      const moonq_error *error) {
     if (!plan->has_complained && error->code != MOONQ_CLOSED) {
         log_format(&engine->log, MOONQ_LOG_ERROR, "schedule %s %s: %s", quote(schedule->name).text,
-                   is_store_trouble(error->code) ? "will fire when the store is back" : "has lost a tick",
-                   error->message);
+                   consequence_of(error->code), error->message);
     }
     plan->has_complained = true;
 }
@@ -129,7 +140,11 @@ int64_t scheduler_fire(struct engine *engine) {
         if (is_store_trouble(code) || !scheduler->plans[i].is_enrolled) {
             return clock_now(&engine->clock).steady_ns + LONGEST_SLEEP_NS;
         }
-        next_ns = time_earlier(next_ns, scheduler->plans[i].next_ns);
+        int64_t due_ns = scheduler->plans[i].next_ns;
+        if (code == MOONQ_FULL) {
+            due_ns = clock_now(&engine->clock).wall_ns + LONGEST_SLEEP_NS;
+        }
+        next_ns = time_earlier(next_ns, due_ns);
     }
     struct instant now = clock_now(&engine->clock);
     return next_ns == NEVER ? NEVER : time_after(now.steady_ns, time_later(next_ns - now.wall_ns, 0));
