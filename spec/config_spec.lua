@@ -70,6 +70,7 @@ describe("a configuration", function()
       "---\n" .. clean .. "---\n",
       (clean:gsub("5s", "5S"):gsub("true", "True"):gsub("MiB", "mib"):gsub("auto", "Auto")),
       (clean:gsub("5s", '"5 s"'):gsub("true", "yes")),
+      (clean:gsub("5s", "5 seconds"):gsub("MiB", "M")),
     }) do
       assert.same(expected, policies(yaml))
     end
@@ -110,6 +111,33 @@ settings:
     )
   end)
 
+  local function shown_settings(values, env)
+    local script = support.script([[
+      function tasks.show()
+        local shown = {}
+        for i, value in ipairs(moonq.settings.values) do shown[i] = type(value) .. " " .. tostring(value) end
+        return table.concat(shown, ", ")
+      end]])
+    local files = { ["tasks.lua"] = script, ["moonq.yaml"] = "scripts: tasks.lua\nsettings:\n  values:\n" .. values }
+    return support.command("batch --results", files, { env = env, input = '{"task": "show"}' }).out
+  end
+
+  it("has YAML's infinities and not-a-number", function()
+    assert.equal(
+      "number nan, number inf, number -inf, string .nan, string -.nan\n",
+      shown_settings("    [.nan, +.inf, -.INF, '.nan', -.nan]")
+    )
+    assert.equal("none", policies("defaults: {timeout: .inf}\nqueues: {default: {capacity: +.inf}}").load.timeout)
+  end)
+
+  it("keeps every digit of a PIN, a long number or a hash from the environment", function()
+    local env = { A = "0042", B = "123456789012345678901234", C = "12e4567", D = "0", E = "0.5" }
+    assert.equal(
+      "string 0042, string 123456789012345678901234, string 12e4567, number 0, number 0.5\n",
+      shown_settings(("ABCDE"):gsub(".", "    - ${%0}\n"), env)
+    )
+  end)
+
   for yaml, message in pairs({
     ["queues:\n  mail:\n    retires:"] = 'moonq.yaml:3:5: unknown key "retires" in queue "mail"; did you mean "retry"?',
     ["settings: {a: {null: 1}}"] = "moonq.yaml:1:16: settings: a key cannot be null; put it in quotes",
@@ -124,6 +152,22 @@ settings:
     ["defaults: {retry: {min: 2s, max: 1s}}"] = "min (2s) is more than max (1s)",
     ["defaults: {on_failure: laod}"] = 'moonq.yaml:1:24: on_failure names an unknown task "laod"; did you mean "load"?',
     ["tasks: {a: {queue: defualt}}"] = 'moonq.yaml:1:20: unknown queue "defualt" in task "a"; did you mean "default"?',
+    ["tasks: {a: {queue: mial}}"] = 'unknown queue "mial" in task "a"\n',
+    ["log: {colour: true}"] = 'unknown key "colour" in log; give level or format',
+    ["log: {level: trace}"] = '"trace" is not one of the choices; give debug, info, warn or error',
+    ["store: jobs.db"] = 'did you mean "sqlite:jobs.db"?',
+    ["store: {url: /var/lib/moonq/jobs}"] = 'did you mean "sqlite:/var/lib/moonq/jobs"?',
+    ["store: postgres"] = 'unknown kind of store "postgres"; a URL begins with sqlite:',
+    ["store: sqlite: jobs.db"] = "put a value that has a colon and a space in quotes",
+    ["store: 'sqlite: jobs.db'"] = "leave out the space after the colon",
+    ["store: sqlite:~/jobs.db"] = "write ${HOME} in its place",
+    ["store: {password: ${SECRET}}"] = "inside [...] or {...}, put ${NAME} in quotes",
+    ["scripts: [*.lua]"] = "put a value that starts with * in quotes",
+    ["schedules: {a: {cron: 0,30 * * * *, task: load}}"] = 'cron in schedule "a": inside {...} a comma ends the value',
+    ["queues: {a: {capacity: 10,000}}"] = 'capacity in queue "a": inside {...} a comma ends the value',
+    ["queues: {a: {capacity: 10_000}}"] = "write thousands like 1500",
+    ["defaults: {timeout: never}"] = "or 2d; for no limit, write none",
+    ["defaults: {timeout: 1M}"] = '"1M" could mean minutes or months',
     ["workers: many"] = 'moonq.yaml:1:10: workers: "many" is not a number',
     ["queues: {a: {weight: 0}}"] = "give from 1 to 1000000",
     ["queues: {a: {weight: none}}"] = 'weight in queue "a": "none" is not a number',
@@ -157,6 +201,9 @@ settings:
       "http: {token: hunter2 and more}",
       "store: reddis://:hunter2@host",
       "store: {password:hunter2}",
+      "store: {password: one,hunter2}",
+      "store: ${SECRET}",
+      "store: ${SECRET}.db",
       "workers: ${SECRET}",
     }) do
       local result = check(yaml, { SECRET = "hunter2" })

@@ -7,9 +7,9 @@ local function yaml_of(fields)
   return { ["moonq.yaml"] = "schedules:\n  it:\n    task: report\n    " .. table.concat(fields, "\n    ") .. "\n" }
 end
 
-local function next_times(cron, zone, from, count)
+local function next_times(cron, zone, from, count, env)
   local files = yaml_of({ ("cron: %q"):format(cron), "zone: " .. zone })
-  local result = support.command(("schedules --json --from %s --next %d"):format(from, count), files)
+  local result = support.command(("schedules --json --from %s --next %d"):format(from, count), files, { env = env })
   assert.equal(0, result.status, result.err)
   return support.records(result.out)[1].next
 end
@@ -36,6 +36,16 @@ describe("a cron rule", function()
     ["*/60 */24 * * *"] = "0 0 * * *",
     ["0 0 * * 5-7"] = "0 0 * * 0,5,6",
     ["10-40/15  0 * * *"] = "10,25,40 0 * * *",
+    [" @Daily "] = "0 0 * * *",
+    ["0 9 * January,sept Monday,tues"] = "0 9 * 1,9 1,2",
+    ["0 9 ? * mon"] = "0 9 * * 1",
+    ["0 9 13 * ?"] = "0 9 13 * *",
+    ["0, 30 9 * * mon , wed - fri"] = "0,30 9 * * 1,3,4,5",
+    ["0 22-2 * * *"] = "0 0,1,2,22,23 * * *",
+    ["50-10/7 23-3/2 * * *"] = "50,57,4 23,1,3 * * *",
+    ["0 0 30-2 Nov-Mar *"] = "0 0 30,31,1,2 11,12,1,2,3 *",
+    ["0 0 * * fri-tue/2"] = "0 0 * * 5,0,2",
+    ["0 0 * * sat-sun,7-1"] = "0 0 * * 6,0,1",
   }) do
     it(rule .. " means " .. plain, function()
       local from = "2027-01-01T00:00:00Z"
@@ -43,7 +53,46 @@ describe("a cron rule", function()
     end)
   end
 
+  it("keeps to Irish winter time with tzdata that has a yearly rule in place of a list of changes", function()
+    local folder = process.folder()
+    local built = process.run({ "/usr/sbin/zic", "-b", "slim", "-d", folder, "/usr/share/zoneinfo/tzdata.zi" })
+    assert.equal(0, built.status, built.err)
+    assert.same(
+      { "2027-10-30T11:00:00Z", "2027-10-31T12:00:00Z" },
+      next_times("0 12 * * *", "Europe/Dublin", "2027-10-30T00:00:00Z", 2, { TZDIR = folder })
+    )
+  end)
+
+  for typed, name in pairs({
+    ["europe/berlin"] = "Europe/Berlin",
+    ["AMERICA/ARGENTINA/BUENOS_AIRES"] = "America/Argentina/Buenos_Aires",
+    ["America/New York"] = "America/New_York",
+  }) do
+    it(("takes the zone %s for %s"):format(typed, name), function()
+      local result = support.command("schedules", yaml_of({ "cron: '@daily'", "zone: " .. typed }))
+      support.assert_contains(name, result.out)
+    end)
+  end
+
   for line, cause in pairs({
+    ["cron: */5 * * * *"] = "starts with * in quotes",
+    ["cron: * * * * *"] = "starts with * in quotes",
+    ["cron: @daily"] = "starts with @ in quotes",
+    ["cron: “0 9 * * *”"] = "curly quotes",
+    ['cron: "*/90 * * * *"'] = "use the key every",
+    ['cron: "@every 5m"'] = "use the key every",
+    ['cron: "0 0 12 * * ?"'] = "leave out any seconds",
+    ['cron: "CRON_TZ=Asia/Tokyo 0 9 * * *"'] = "the key zone",
+    ['cron: "0 0 L * *"'] = "no L, W, # or H",
+    ['cron: "0 0 * * fri#2"'] = "no L, W, # or H",
+    ['cron: "0 0 * * mon,"'] = "day of the week",
+    ['cron: "0 0 * * monkey"'] = "English names",
+    ["zone: Berlin"] = 'did you mean "Europe/Berlin"?',
+    ["zone: Europe/Berln"] = 'did you mean "Europe/Berlin"?',
+    ["zone: PST"] = "tzdata, such as",
+    ["zone: Europe"] = "tzdata, such as",
+    ["zone: Europe/../UTC"] = "not a time zone",
+    ["zone: '+02:00'"] = "is an offset",
     ['cron: "60 * * * *"'] = "minute",
     ['cron: "0 24 * * *"'] = "hour",
     ['cron: "0 0 * smarch *"'] = "smarch",
@@ -104,18 +153,18 @@ describe("a schedule", function()
     end)
   end
 
-  it("says once that it has lost ticks to a full queue, and fires again when there is room", function()
+  it("says once that its queue is full, and fires the latest tick as soon as there is room", function()
     local limited = configuration({ it = { every = "1m", task = "echo" } })
     limited.queues = { default = { capacity = 1 } }
     runtime = testing.open(limited, { now = MIDNIGHT })
     local filler = assert(runtime:enqueue("echo", nil, { delay = "1d" }))
-    runtime:advance("3m")
+    runtime:advance("3m10s")
     assert(runtime:purge(filler))
     runtime:advance("1m")
-    assert.same({ 240 }, seconds_of_ticks())
+    assert.same({ 190, 240 }, seconds_of_ticks())
     local log = runtime:logs()
     assert.equal(1, #log)
-    support.assert_contains('schedule "it" has lost a tick', log[1].message)
+    support.assert_contains('schedule "it" will fire when its queue has room', log[1].message)
   end)
 
   it("is said to be missing by the command if the configuration has none", function()

@@ -1,70 +1,119 @@
+/* Durations, rates and sizes. */
 #include "base/units.h"
 
 #include "base/clock.h"
-#include "moonq.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 #define MINUTE (60 * MOONQ_SECOND)
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
 #define LONGEST_DURATION (36525 * DAY)
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define VARIES (-1)
+
+enum { MOST_SPELLINGS = 4 };
 
 struct unit {
-    const char *name;
+    const char *symbol; /* NULL if amounts are never written in it */
     int64_t scale;
+    const char *spellings[MOST_SPELLINGS]; /* those of two letters or more may also end in "s" */
 };
 
 /* Largest first, which formatting relies on. */
 static const struct unit DURATION_UNITS[] = {
-    {"d", DAY},   {"h", HOUR}, {"m", MINUTE}, {"s", MOONQ_SECOND}, {"ms", MOONQ_MILLISECOND},
-    {"us", 1000}, {"ns", 1},   {NULL, 0},
+    {NULL, VARIES, {"y", "yr", "year"}},
+    {NULL, VARIES, {"mo", "mon", "mth", "month"}},
+    {NULL, 7 * DAY, {"w", "wk", "week"}},
+    {"d", DAY, {"day"}},
+    {"h", HOUR, {"hr", "hour"}},
+    {"m", MINUTE, {"min", "minute"}},
+    {"s", MOONQ_SECOND, {"sec", "second"}},
+    {"ms", MOONQ_MILLISECOND, {"msec", "milli", "millisec", "millisecond"}},
+    /* The micro sign, and the Greek letter that looks the same. */
+    {"us", 1000, {"usec", "microsecond", "\xC2\xB5s", "\xCE\xBCs"}},
+    {"ns", 1, {"nsec", "nanosecond"}},
+    {NULL, 0},
 };
 
+/* A letter alone counts in 1024s, as it does for Docker, nginx and systemd. */
 static const struct unit SIZE_UNITS[] = {
-    {"GiB", 1 << 30}, {"GB", 1000000000}, {"MiB", 1 << 20}, {"MB", 1000000},
-    {"KiB", 1 << 10}, {"KB", 1000},       {"B", 1},         {NULL, 0},
+    {NULL, INT64_C(1) << 40, {"T", "Ti", "TiB", "tebibyte"}},
+    {NULL, INT64_C(1000000000000), {"TB", "terabyte"}},
+    {"GiB", 1 << 30, {"G", "Gi", "gibibyte"}},
+    {"GB", 1000000000, {"gigabyte"}},
+    {"MiB", 1 << 20, {"M", "Mi", "mebibyte"}},
+    {"MB", 1000000, {"megabyte"}},
+    {"KiB", 1 << 10, {"K", "Ki", "kibibyte"}},
+    {"KB", 1000, {"kilobyte"}},
+    {"B", 1, {"byte"}},
+    {NULL, 0},
 };
 
-static bool is_digit(char character) {
-    return character >= '0' && character <= '9';
-}
+static const char NOT_A_DURATION[] = "is not a duration; write it like 250ms, 1.5s, 1h30m or 2d";
+static const char NO_FIXED_LENGTH[] = "counts months or years, whose length varies; write days, such as 30d";
+static const char MINUTES_OR_MONTHS[] = "could mean minutes or months; write m for minutes, or days such as 30d";
+static const char AMBIGUOUS_COMMA[] =
+    "has a comma in its number, which is ambiguous; write a fraction like 1.5, and thousands like 1500";
 
-/* Reads digits with an optional fraction, and the spaces after them. */
+/* Reads digits with an optional fraction, and the blanks after them. */
 static bool read_decimal(const char **cursor, long double *number) {
     const char *text = *cursor;
     bool any = false;
     long double divisor = 1;
     *number = 0;
-    for (; is_digit(*text); text++) {
+    for (; text_is_digit(*text); text++) {
         *number = *number * 10 + (*text - '0');
         any = true;
     }
     if (*text == '.') {
-        for (text++; is_digit(*text); text++) {
+        for (text++; text_is_digit(*text); text++) {
             *number = *number * 10 + (*text - '0');
             divisor *= 10;
             any = true;
         }
     }
     *number /= divisor;
-    *cursor = text + strspn(text, " ");
+    *cursor = text;
+    text_skip_blanks(cursor);
     return any;
 }
 
-/* Reads a unit and the spaces after it. Returns its scale, or 0. */
+static bool has_comma_in_number(const char *text) {
+    for (; *text; text++) {
+        if (text_is_digit(text[0]) && text[1] == ',' && text_is_digit(text[2])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_spelling(const char **cursor, const char *spelling, bool has_plural) {
+    const char *text = *cursor;
+    if (!spelling || !text_take(&text, spelling)) {
+        return false;
+    }
+    if (has_plural) {
+        text_take(&text, "s");
+    }
+    if (text_is_letter(*text)) {
+        return false;
+    }
+    *cursor = text;
+    text_skip_blanks(cursor);
+    return true;
+}
+
+/* Reads a unit and the blanks after it. Returns its scale, or 0. */
 static int64_t read_unit(const char **cursor, const struct unit *units) {
-    size_t length = strspn(*cursor, LETTERS);
-    for (const struct unit *unit = units; unit->name; unit++) {
-        if (strlen(unit->name) == length && strncasecmp(*cursor, unit->name, length) == 0) {
-            *cursor += length;
-            *cursor += strspn(*cursor, " ");
+    for (const struct unit *unit = units; unit->scale != 0; unit++) {
+        bool is_taken = take_spelling(cursor, unit->symbol, false);
+        for (size_t i = 0; i < MOST_SPELLINGS && unit->spellings[i] && !is_taken; i++) {
+            is_taken = take_spelling(cursor, unit->spellings[i], strlen(unit->spellings[i]) > 1);
+        }
+        if (is_taken) {
             return unit->scale;
         }
     }
@@ -79,28 +128,85 @@ static const char *round_duration(long double total_ns, int64_t *duration_ns) {
     return NULL;
 }
 
+/* The parts of a duration that have been read. */
+struct sum {
+    long double total_ns;
+    bool has_capital_m; /* which many programs take for months */
+    bool has_hours_or_seconds;
+};
+
+static const char *add_unit(const char **text, long double number, struct sum *sum) {
+    sum->has_capital_m |= (*text)[0] == 'M' && !text_is_letter((*text)[1]);
+    int64_t scale = read_unit(text, DURATION_UNITS);
+    if (scale <= 0) {
+        return scale == VARIES ? NO_FIXED_LENGTH : NOT_A_DURATION;
+    }
+    sum->has_hours_or_seconds |= scale == HOUR || scale == MOONQ_SECOND;
+    sum->total_ns += number * scale;
+    return NULL;
+}
+
+static const char *add_part(const char **text, struct sum *sum) {
+    long double number;
+    if (!read_decimal(text, &number)) {
+        return NOT_A_DURATION;
+    }
+    if (**text == '\0') {
+        return number == 0 ? NULL : "has no unit, so it is ambiguous; add one of ms, s, m, h or d";
+    }
+    return **text == ':' ? "is written like a clock; give each part its unit, as in 1h30m"
+                         : add_unit(text, number, sum);
+}
+
+/* "1h30m", or "1 hour, 30 minutes and 5 seconds". */
+static const char *add_parts(const char *text, struct sum *sum) {
+    const char *problem = add_part(&text, sum);
+    while (!problem && *text) {
+        text_take(&text, ",");
+        text_skip_blanks(&text);
+        take_spelling(&text, "and", false);
+        problem = add_part(&text, sum);
+    }
+    return problem;
+}
+
+/* What follows the P of ISO 8601's "P1DT2H30M", where M is months before the T and minutes after it. */
+static const char *add_iso_parts(const char *text, struct sum *sum) {
+    bool is_in_time = false;
+    do {
+        long double number;
+        is_in_time = is_in_time || text_take(&text, "T");
+        if (!read_decimal(&text, &number)) {
+            return NOT_A_DURATION;
+        }
+        char letter[] = {text_lower(*text), '\0'};
+        if (!*letter || !strchr(is_in_time ? "hms" : "wd", *letter)) {
+            return *letter == 'm' || *letter == 'y' ? NO_FIXED_LENGTH : NOT_A_DURATION;
+        }
+        sum->total_ns += number * read_unit(&(const char *){letter}, DURATION_UNITS);
+        text++;
+        text_skip_blanks(&text);
+    } while (*text);
+    return NULL;
+}
+
+static const char *finish_sum(const struct sum *sum, int64_t *duration_ns) {
+    bool is_ambiguous = sum->has_capital_m && !sum->has_hours_or_seconds;
+    return is_ambiguous ? MINUTES_OR_MONTHS : round_duration(sum->total_ns, duration_ns);
+}
+
 const char *duration_parse(const char *text, int64_t *duration_ns) {
-    const char *malformed = "is not a duration; write it like 250ms, 1.5s, 1h30m or 2d";
-    long double total_ns = 0;
-    text += strspn(text, " ");
+    text_skip_blanks(&text);
     if (*text == '-') {
         return "is negative; a duration is 0 or more";
     }
-    do {
-        long double number;
-        if (!read_decimal(&text, &number)) {
-            return malformed;
-        }
-        if (*text == '\0' && number != 0) {
-            return "has no unit, so it is ambiguous; add one of ms, s, m, h or d";
-        }
-        int64_t scale = *text == '\0' ? 1 : read_unit(&text, DURATION_UNITS);
-        if (scale == 0) {
-            return malformed;
-        }
-        total_ns += number * scale;
-    } while (*text != '\0');
-    return round_duration(total_ns, duration_ns);
+    if (has_comma_in_number(text)) {
+        return AMBIGUOUS_COMMA;
+    }
+    text_take(&text, "+");
+    struct sum sum = {0};
+    const char *problem = text_take(&text, "P") ? add_iso_parts(text, &sum) : add_parts(text, &sum);
+    return problem ? problem : finish_sum(&sum, duration_ns);
 }
 
 const char *duration_from_seconds(double seconds, int64_t *duration_ns) {
@@ -111,11 +217,11 @@ const char *duration_from_seconds(double seconds, int64_t *duration_ns) {
 }
 
 static struct unit_text format_in_largest_unit(uint64_t amount, const struct unit *unit) {
-    while (amount % (uint64_t)unit->scale != 0) {
+    while (!unit->symbol || amount % (uint64_t)unit->scale != 0) {
         unit++;
     }
     struct unit_text result;
-    snprintf(result.text, sizeof result.text, "%" PRIu64 "%s", amount / (uint64_t)unit->scale, unit->name);
+    snprintf(result.text, sizeof result.text, "%" PRIu64 "%s", amount / (uint64_t)unit->scale, unit->symbol);
     return result;
 }
 
@@ -129,38 +235,51 @@ struct unit_text duration_format(int64_t duration_ns) {
     return format_in_largest_unit((uint64_t)duration_ns, DURATION_UNITS);
 }
 
-/* A duration, or a unit alone. Gives 0 for anything else. */
-static int64_t read_period_ns(const char *text) {
-    static const struct unit WORDS[] = {
-        {"second", MOONQ_SECOND}, {"sec", MOONQ_SECOND}, {"minute", MINUTE}, {"min", MINUTE},
-        {"hour", HOUR},           {"day", DAY},          {NULL, 0},
-    };
-    int64_t period_ns = read_unit(&text, WORDS);
-    if (period_ns == 0) {
-        period_ns = read_unit(&text, DURATION_UNITS);
+/* A duration, or a unit alone. */
+static const char *read_period(const char *text, int64_t *period_ns) {
+    struct sum sum = {0};
+    const char *rest = text;
+    const char *problem = add_unit(&rest, 1, &sum);
+    if (problem == NOT_A_DURATION || *rest != '\0') {
+        return duration_parse(text, period_ns);
     }
-    if (period_ns > 0) {
-        return *text == '\0' ? period_ns : 0;
-    }
-    return duration_parse(text, &period_ns) ? 0 : period_ns;
+    return problem ? problem : finish_sum(&sum, period_ns);
 }
 
 const char *rate_parse(const char *text, int64_t *count, int64_t *period_ns) {
     enum { MOST_STARTS = 10000000 };
-    char *slash;
-    *count = strtoll(text, &slash, 10);
-    slash += strspn(slash, " ");
-    *period_ns = *slash == '/' ? read_period_ns(slash + 1 + strspn(slash + 1, " ")) : 0;
-    if (*period_ns == 0) {
-        return "is not a rate; write a whole number and a period, such as 100/s, 5/10m or 1000/day";
+    const char *malformed = "is not a rate; write a whole number and a period, such as 100/s, 5/10m or 1000/day";
+    long double number;
+    if (has_comma_in_number(text)) {
+        return AMBIGUOUS_COMMA;
     }
-    return *count >= 1 && *count <= MOST_STARTS ? NULL : "must allow from 1 to 10000000 starts";
+    text_skip_blanks(&text);
+    text_take(&text, "+");
+    if (!read_decimal(&text, &number) || !(text_take(&text, "/") || take_spelling(&text, "per", false))) {
+        return malformed;
+    }
+    text_skip_blanks(&text);
+    const char *problem = read_period(text, period_ns);
+    if (problem) {
+        return problem == NOT_A_DURATION ? malformed : problem;
+    }
+    if (*period_ns == 0 || number != floorl(number)) {
+        return malformed;
+    }
+    if (!(number >= 1 && number <= MOST_STARTS)) {
+        return "must allow from 1 to 10000000 starts";
+    }
+    *count = (int64_t)number;
+    return NULL;
 }
 
 const char *size_parse(const char *text, uint64_t *bytes) {
     const char *malformed = "is not a size; write it like 512KiB, 256MiB or 1GiB";
     long double number;
-    text += strspn(text, " ");
+    if (has_comma_in_number(text)) {
+        return AMBIGUOUS_COMMA;
+    }
+    text_skip_blanks(&text);
     if (!read_decimal(&text, &number)) {
         return malformed;
     }
@@ -177,76 +296,4 @@ const char *size_parse(const char *text, uint64_t *bytes) {
 
 struct unit_text size_format(uint64_t bytes) {
     return bytes == 0 ? (struct unit_text){"0B"} : format_in_largest_unit(bytes, SIZE_UNITS);
-}
-
-static const char *const TIMESTAMP_OUT_OF_RANGE = "is outside the years 1970 to 2199";
-static const int64_t END_OF_2199 = 7258118400;
-
-/* Reads "YYYY-MM-DD", a separator and "HH:MM:SS", and refuses a day that the calendar lacks. */
-static const char *read_civil_time(const char *text, int64_t *seconds) {
-    struct tm fields = {0};
-    text = strptime(text, "%Y-%m-%d", &fields);
-    if (!text || *text == '\0' || !strchr("Tt ", *text)) {
-        return NULL;
-    }
-    text = strptime(text + 1, "%H:%M:%S", &fields);
-    struct tm normalized = fields;
-    normalized.tm_sec = 0;
-    *seconds = timegm(&normalized) + fields.tm_sec;
-    return normalized.tm_mday == fields.tm_mday ? text : NULL;
-}
-
-/* Digits past the ninth are dropped, because rounding could carry into the next second. */
-static const char *read_fraction(const char *text, int64_t *fraction_ns) {
-    const char *start = text;
-    for (int64_t scale = MOONQ_SECOND / 10; is_digit(*text); text++) {
-        *fraction_ns += (*text - '0') * scale;
-        scale /= 10;
-    }
-    return text > start ? text : NULL;
-}
-
-const char *timestamp_parse(const char *text, int64_t *wall_ns) {
-    const char *malformed = "is not a time; write it like 2030-01-31T09:00:00Z";
-    int64_t seconds;
-    int64_t fraction_ns = 0;
-    text = read_civil_time(text, &seconds);
-    if (text && *text == '.') {
-        text = read_fraction(text + 1, &fraction_ns);
-    }
-    if (!text) {
-        return malformed;
-    }
-    if (*text == '\0') {
-        return "has no time zone, so it is ambiguous; end it with Z or an offset such as +02:00";
-    }
-    struct tm zone = {0};
-    text = strptime(*text == 'z' && text[1] == '\0' ? "Z" : text, "%z", &zone);
-    if (!text || *text != '\0') {
-        return malformed;
-    }
-    seconds -= zone.tm_gmtoff;
-    if (seconds < 0 || seconds >= END_OF_2199) {
-        return TIMESTAMP_OUT_OF_RANGE;
-    }
-    *wall_ns = seconds * MOONQ_SECOND + fraction_ns;
-    return NULL;
-}
-
-const char *timestamp_from_seconds(double seconds, int64_t *wall_ns) {
-    if (!(seconds >= 0 && seconds < (double)END_OF_2199)) {
-        return TIMESTAMP_OUT_OF_RANGE;
-    }
-    *wall_ns = llroundl(ceill((long double)seconds * MOONQ_SECOND));
-    return NULL;
-}
-
-struct unit_text timestamp_format(int64_t wall_ns) {
-    struct timespec time = time_to_timespec(wall_ns);
-    struct tm fields;
-    gmtime_r(&time.tv_sec, &fields);
-    struct unit_text result;
-    size_t length = strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%S", &fields);
-    snprintf(result.text + length, sizeof result.text - length, ".%06ldZ", time.tv_nsec / 1000);
-    return result;
 }

@@ -10,20 +10,22 @@ struct unit_text {
     char text[48];
 };
 
-/* "250ms", "1.5s", "1h30m", "2d" or "0", up to 100 years. */
+/* "250ms", "1.5s", "1h30m", "2 weeks", "PT5M" or "0", up to 100 years. "1M" is refused, as it could be a month. */
 const char *duration_parse(const char *text, int64_t *duration_ns);
 const char *duration_from_seconds(double seconds, int64_t *duration_ns);
 /* NEVER is "none". */
 struct unit_text duration_format(int64_t duration_ns);
 
-/* "100/s", "5/10m" or "1000/day". */
+/* "100/s", "5/10m" or "1000 per day". */
 const char *rate_parse(const char *text, int64_t *count, int64_t *period_ns);
 
-/* "512", "64KiB", "1.5GB". */
+/* "512", "64KiB", "1.5GB", or "64k", which is 64KiB. */
 const char *size_parse(const char *text, uint64_t *bytes);
 struct unit_text size_format(uint64_t bytes);
 
-/* RFC 3339, which needs "Z" or an offset. */
+/* ---- timestamps.c ---- */
+
+/* RFC 3339, or a looser form such as "2030-01-31 09:00 UTC". It needs "Z", "UTC" or an offset. */
 const char *timestamp_parse(const char *text, int64_t *wall_ns);
 const char *timestamp_from_seconds(double seconds, int64_t *wall_ns);
 /* In UTC, to the microsecond. */

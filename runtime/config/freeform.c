@@ -1,8 +1,8 @@
 /* Turns `settings` into a value. Plain scalars get the types of YAML 1.2, so "no" and "1:30" stay text. */
+#include "config/environment.h"
 #include "config/schema.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 
 static bool is_one_of(const char *text, const char *lower, const char *capitalized, const char *upper) {
@@ -15,10 +15,11 @@ static bool integer_parse(const char *text, int64_t *integer) {
         base = text[1] == 'x' ? 16 : 8;
         text += 2;
     }
+    const char *digits = text + (base == 10 && (*text == '+' || *text == '-'));
     char *end;
     errno = 0;
     *integer = strtoll(text, &end, base);
-    return end != text && *end == '\0' && errno == 0 && *text != ' ';
+    return end != text && *end == '\0' && errno == 0 && digits[strspn(digits, "0123456789abcdefABCDEF")] == '\0';
 }
 
 static void pack_plain(msgpack_packer *packer, struct slice text) {
@@ -31,17 +32,27 @@ static void pack_plain(msgpack_packer *packer, struct slice text) {
         msgpack_pack_int64(packer, integer);
     } else if (number_parse(text.data, &number)) {
         value_pack_number(packer, number);
-    } else if (is_one_of(text.data + (text.data[0] == '-'), ".inf", ".Inf", ".INF")) {
-        msgpack_pack_double(packer, text.data[0] == '-' ? -INFINITY : INFINITY);
+    } else if (special_number_parse(text.data, &number)) {
+        msgpack_pack_double(packer, number);
     } else {
         value_pack_string(packer, text);
     }
 }
 
+/* A PIN such as 0042, an account number too long for an integer, or a hash such as 12e4567. As a number it would lose
+ * digits. */
+static bool looks_like_identifier(struct slice text) {
+    int64_t integer;
+    return text.size > 1 && strspn(text.data, "0123456789eE") == text.size &&
+           (text.data[0] == '0' || !integer_parse(text.data, &integer));
+}
+
+/* A value whose variable is unset stays as it was written, for a client's scripts to load with. */
 static moonq_code pack_scalar(struct reader *reader, const struct node *node, msgpack_packer *packer) {
-    struct slice text;
-    moonq_code code = read_text(reader, node, &text);
-    (node->kind == NODE_PLAIN ? pack_plain : value_pack_string)(packer, text);
+    struct slice text = node->text;
+    moonq_code code = environment_defer(reader, node) ? MOONQ_OK : read_text(reader, node, &text);
+    bool is_text = node->kind != NODE_PLAIN || (environment_applies(reader, node) && looks_like_identifier(text));
+    (is_text ? value_pack_string : pack_plain)(packer, text);
     return code;
 }
 

@@ -2,6 +2,7 @@
 #include "config/reader.h"
 
 #include "base/text.h"
+#include "config/environment.h"
 
 #include <stdarg.h>
 
@@ -52,10 +53,16 @@ moonq_code reader_fail(const struct reader *reader, const struct node *node, con
     return finish_message(reader, &text);
 }
 
+/* Word processors and chats put them in, and YAML takes them for part of the value. */
+static bool starts_with_curly_quote(struct slice text) {
+    return text.size >= 3 && memcmp(text.data, "\xE2\x80", 2) == 0 && ((unsigned char)text.data[2] & 0xF8) == 0x98;
+}
+
 moonq_code reader_refuse(const struct reader *reader, const struct node *node, const char *problem) {
     static const char *const KINDS[] = {[NODE_NULL] = "an empty value", [NODE_LIST] = "a list", [NODE_MAP] = "a map"};
     if (node->kind == NODE_PLAIN || node->kind == NODE_STRING) {
-        return reader_fail(reader, node, "%s %s", text_quote(node->text).text, problem);
+        const char *advice = starts_with_curly_quote(node->text) ? "; replace its curly quotes with straight ones" : "";
+        return reader_fail(reader, node, "%s %s%s", text_quote(node->text).text, problem, advice);
     }
     if (node->kind == NODE_NUMBER) {
         return reader_fail(reader, node, "%.15g %s", node->number, problem);
@@ -79,7 +86,7 @@ moonq_code read_each(struct reader *reader, const struct node *node, field_reade
     }
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < node->item_count && !code; i++) {
-        code = read(reader, node->items[i], NULL, target);
+        code = environment_defer(reader, node->items[i]) ? MOONQ_OK : read(reader, node->items[i], NULL, target);
     }
     return code;
 }
@@ -97,44 +104,77 @@ static bool skip_to_key(struct cursor *cursor) {
     return cursor->field->key != NULL;
 }
 
-static moonq_code refuse_key(struct reader *reader, const struct node *key, struct cursor cursor) {
-    struct suggestion suggestion = {0};
-    moonq_code code = read_text(reader, key, &suggestion.wanted);
+/* The row for the key, whose own key is NULL if there is none. */
+static struct cursor find_field(struct cursor cursor, const struct node *key) {
+    while (skip_to_key(&cursor) && !slice_equals(key->text, cursor.field->key)) {
+        cursor.field++;
+    }
+    return cursor;
+}
+
+static struct quoted advise_on_key(struct slice wanted, struct cursor cursor) {
+    enum { MOST_KEYS = 64 };
+    const char *keys[MOST_KEYS];
+    size_t count = 0;
+    for (; skip_to_key(&cursor) && count < MOST_KEYS; cursor.field++) {
+        keys[count++] = cursor.field->key;
+    }
+    return text_advise(wanted, keys, count);
+}
+
+static moonq_code refuse_key(struct reader *reader, const struct node *key, struct cursor first) {
+    struct slice wanted;
+    moonq_code code = read_text(reader, key, &wanted);
     if (code) {
         return code;
     }
-    for (; skip_to_key(&cursor); cursor.field++) {
-        suggestion_offer(&suggestion, cursor.field->key);
-    }
     /* What follows a colon is a value that lacks its space, and may be a password. */
-    struct slice name = key->text.data ? key->text : suggestion.wanted;
+    struct slice name = key->text.data ? key->text : wanted;
     const char *colon = memchr(name.data, ':', name.size);
     name.size = colon ? (size_t)(colon + 1 - name.data) : name.size;
     struct buffer text = {0};
     append_place(&text, reader, key);
     buffer_format(&text, "unknown key %s", text_quote(name).text);
     append_scope(&text, reader->scope);
-    buffer_append_text(&text, colon ? "; put a space after the colon" : suggestion_phrase(&suggestion).text);
+    buffer_append_text(&text, colon ? "; put a space after the colon" : advise_on_key(wanted, first).text);
     return finish_message(reader, &text);
 }
 
-static moonq_code read_member(struct reader *reader, struct node *const *pair, struct cursor first) {
-    const struct node *key = pair[0];
-    bool holds_anchors = reader->settings && !reader->scope && key->text.data && strncmp(key->text.data, "x-", 2) == 0;
-    /* JSON writers give null for an option that they leave unset. */
-    bool is_unset = pair[1]->kind == NODE_NULL && pair[1]->object;
-    for (struct cursor cursor = first; skip_to_key(&cursor); cursor.field++) {
-        const struct field *field = cursor.field;
-        if (!slice_equals(key->text, field->key)) {
-            continue;
-        }
-        if (is_unset) {
-            return MOONQ_OK;
-        }
-        reader->key = field->key;
-        return field->read(reader, pair[1], field, cursor.base + field->offset);
+/* YAML reads {cron: 0,30 * * * *} as the value "0", and then a key without a value. */
+static bool is_cut_at_comma(const struct node *map, size_t position, struct cursor first) {
+    struct node *const *pair = &map->items[position];
+    if (position + 2 >= map->item_count || pair[1]->kind != NODE_PLAIN || pair[1]->line == 0) {
+        return false;
     }
-    return holds_anchors ? MOONQ_OK : refuse_key(reader, key, first);
+    const struct node *next_key = pair[2];
+    bool stands_alone = pair[3]->kind == NODE_NULL && pair[3]->text.size == 0 && !strchr(next_key->text.data, ':');
+    return next_key->line == pair[1]->line && stands_alone && !find_field(first, next_key).field->key;
+}
+
+static moonq_code read_member(struct reader *reader, const struct node *map, size_t position, struct cursor first) {
+    const struct node *key = map->items[position];
+    const struct node *value = map->items[position + 1];
+    bool is_top_level = reader->settings && !reader->scope;
+    struct cursor cursor = find_field(first, key);
+    if (!cursor.field->key) {
+        bool holds_anchors = is_top_level && key->text.data && strncmp(key->text.data, "x-", 2) == 0;
+        return holds_anchors ? MOONQ_OK : refuse_key(reader, key, first);
+    }
+    /* JSON writers give null for an option that they leave unset. */
+    if (value->kind == NODE_NULL && value->object) {
+        return MOONQ_OK;
+    }
+    reader->key = cursor.field->key;
+    if (is_cut_at_comma(map, position, first)) {
+        return reader_fail(reader, value, "inside {...} a comma ends the value; put the whole value in quotes");
+    }
+    if (is_top_level) {
+        environment_begin_key(reader, cursor.field->key, value);
+    }
+    if (environment_defer(reader, value)) {
+        return MOONQ_OK;
+    }
+    return cursor.field->read(reader, value, cursor.field, cursor.base + cursor.field->offset);
 }
 
 moonq_code read_fields(struct reader *reader, const struct node *map, const char *kind, const char *name,
@@ -144,7 +184,7 @@ moonq_code read_fields(struct reader *reader, const struct node *map, const char
     moonq_code code = expect_map(reader, map);
     reader->scope = kind ? &scope : reader->scope;
     for (size_t i = 0; i < map->item_count && !code; i += 2) {
-        code = read_member(reader, &map->items[i], (struct cursor){fields, target});
+        code = read_member(reader, map, i, (struct cursor){fields, target});
     }
     reader->scope = scope.outer;
     reader->key = key;

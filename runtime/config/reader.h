@@ -23,7 +23,9 @@ struct reader {
     struct footprint *footprint; /* likewise */
     moonq_error *error;
     const struct scope *scope;
-    const char *key; /* whose value is being read */
+    const char *key;                   /* whose value is being read */
+    struct unset_variables *unset;     /* if NULL, every unset variable is refused at once */
+    struct unset_variable *unset_here; /* its entry for the top-level key that is being read, or NULL */
 };
 
 struct field;
@@ -76,6 +78,9 @@ moonq_code read_choice(struct reader *reader, const struct node *node, const cha
 /* Whether the node is this word, in any case. */
 bool reader_is_word(struct reader *reader, const struct node *node, const char *word);
 
+/* Reads YAML's words for numbers that have no digits: ".inf", "+.inf", "-.inf" and ".nan". */
+bool special_number_parse(const char *text, double *number);
+
 /* Reads decimal text as a double, whatever the locale. */
 bool number_parse(const char *text, double *number);
 
@@ -86,8 +91,5 @@ const char *reader_place(const struct reader *reader, const struct node *node);
 moonq_code reader_fail(const struct reader *reader, const struct node *node, const char *format, ...) PRINTF_LIKE(3);
 /* The same, with the value as it was written and then `problem`. What the environment held is never shown. */
 moonq_code reader_refuse(const struct reader *reader, const struct node *node, const char *problem);
-
-/* Replaces ${NAME} and ${NAME:-fallback}. $${ stands for ${ itself. */
-moonq_code environment_expand(const struct reader *reader, const struct node *node, struct buffer *output);
 
 #endif

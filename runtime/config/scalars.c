@@ -1,17 +1,12 @@
 /* Reading single values. */
 #include "base/text.h"
 #include "base/units.h"
-#include "config/reader.h"
+#include "config/environment.h"
 
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
-
-static bool needs_expansion(const struct reader *reader, const struct node *node) {
-    return reader->expands_environment && memchr(node->text.data, '$', node->text.size);
-}
 
 moonq_code read_text(struct reader *reader, const struct node *node, struct slice *text) {
     *text = slice_of("");
@@ -24,10 +19,10 @@ moonq_code read_text(struct reader *reader, const struct node *node, struct slic
         buffer_format(&spelled, "%.16g", node->number);
     } else if (node->kind == NODE_BOOLEAN) {
         buffer_append_text(&spelled, node->number != 0 ? "true" : "false");
-    } else if (needs_expansion(reader, node)) {
+    } else if (environment_applies(reader, node)) {
         code = environment_expand(reader, node, &spelled);
     }
-    struct slice source = node->text.data && !needs_expansion(reader, node) ? node->text : buffer_slice(&spelled);
+    struct slice source = node->text.data && !environment_applies(reader, node) ? node->text : buffer_slice(&spelled);
     const char *copy = code || spelled.failed ? NULL : zone_copy(reader->zone, source);
     buffer_free(&spelled);
     if (!copy) {
@@ -47,7 +42,27 @@ static moonq_code read_word(struct reader *reader, const struct node *node, cons
 
 bool reader_is_word(struct reader *reader, const struct node *node, const char *word) {
     const char *text;
-    return node->text.data && node->kind != NODE_NULL && !read_word(reader, node, &text) && strcasecmp(text, word) == 0;
+    return node->text.data && node->kind != NODE_NULL && !read_word(reader, node, &text) &&
+           text_equals_ignoring_case(slice_of(text), word);
+}
+
+bool special_number_parse(const char *text, double *number) {
+    bool has_sign = text[0] == '+' || text[0] == '-';
+    if (text_equals_ignoring_case(slice_of(text + has_sign), ".inf")) {
+        *number = text[0] == '-' ? -INFINITY : INFINITY;
+        return true;
+    }
+    *number = NAN;
+    return text_equals_ignoring_case(slice_of(text), ".nan");
+}
+
+/* The word "none", or infinity as Lua or YAML has it. */
+static bool means_no_limit(struct reader *reader, const struct node *node) {
+    if (node->kind == NODE_NUMBER) {
+        return node->number == INFINITY;
+    }
+    return reader_is_word(reader, node, "none") || reader_is_word(reader, node, ".inf") ||
+           reader_is_word(reader, node, "+.inf");
 }
 
 bool number_parse(const char *text, double *number) {
@@ -70,7 +85,13 @@ static moonq_code read_double(struct reader *reader, const struct node *node, do
     }
     const char *text;
     moonq_code code = read_word(reader, node, &text);
-    return code || number_parse(text, number) ? code : reader_refuse(reader, node, "is not a number");
+    if (code || number_parse(text, number)) {
+        return code;
+    }
+    bool has_separator = text_is_digit(*text) && text[strspn(text, "0123456789.,_' ")] == '\0';
+    return reader_refuse(reader, node,
+                         has_separator ? "is not a number; write thousands like 1500, and a fraction like 1.5"
+                                       : "is not a number");
 }
 
 static moonq_code refuse_range(const struct reader *reader, const struct node *node, const char *least,
@@ -106,7 +127,7 @@ moonq_code read_integer(struct reader *reader, const struct node *node, const st
 
 moonq_code read_limit(struct reader *reader, const struct node *node, const struct field *field, int64_t no_limit,
                       int64_t *limit) {
-    if (reader_is_word(reader, node, "none")) {
+    if (means_no_limit(reader, node)) {
         *limit = no_limit;
         return MOONQ_OK;
     }
@@ -141,7 +162,7 @@ moonq_code read_duration(struct reader *reader, const struct node *node, const s
     if (code) {
         return code;
     }
-    if (field->most == NEVER && (in_seconds ? node->number == INFINITY : strcasecmp(text, "none") == 0)) {
+    if (field->most == NEVER && means_no_limit(reader, node)) {
         *duration_ns = NEVER;
         return MOONQ_OK;
     }
@@ -153,7 +174,12 @@ moonq_code read_duration(struct reader *reader, const struct node *node, const s
     if (!problem && *duration_ns < field->least) {
         problem = "would allow no time at all; for no limit, write none";
     }
-    return problem ? reader_refuse(reader, node, problem) : MOONQ_OK;
+    code = problem ? reader_refuse(reader, node, problem) : MOONQ_OK;
+    /* Such as "never", "off" or -1. */
+    if (code == MOONQ_INVALID && field->most == NEVER && (text_is_letter(*text) || *text == '-')) {
+        error_suffix(reader->error, "; for no limit, write none");
+    }
+    return code;
 }
 
 moonq_code read_boolean(struct reader *reader, const struct node *node, const struct field *field, void *target) {
@@ -182,16 +208,13 @@ moonq_code read_name(struct reader *reader, const struct node *node, const struc
 
 moonq_code read_choice(struct reader *reader, const struct node *node, const char *const *names, size_t count,
                        int *choice) {
-    struct suggestion suggestion = {0};
-    moonq_code code = read_text(reader, node, &suggestion.wanted);
-    *choice = code ? 0 : text_choose(suggestion.wanted, names, count, "", NULL);
+    struct slice wanted;
+    moonq_code code = read_text(reader, node, &wanted);
+    *choice = code ? 0 : text_choose(wanted, names, count, "", NULL);
     if (*choice >= 0) {
         return code;
     }
-    for (size_t i = 0; i < count; i++) {
-        suggestion_offer(&suggestion, names[i]);
-    }
     char problem[sizeof(struct quoted) + 32];
-    snprintf(problem, sizeof problem, "is not one of the choices%s", suggestion_phrase(&suggestion).text);
+    snprintf(problem, sizeof problem, "is not one of the choices%s", text_advise(wanted, names, count).text);
     return reader_refuse(reader, node, problem);
 }

@@ -1,5 +1,6 @@
 /* The key `schedules`. */
 #include "base/text.h"
+#include "config/environment.h"
 #include "config/options.h"
 #include "config/schema.h"
 
@@ -40,6 +41,7 @@ static moonq_code read_zone(struct reader *reader, const struct node *node, cons
         return error_no_memory(reader->error);
     }
     schedule->zone = zone;
+    schedule->zone_name = zone ? zone_name(zone) : schedule->zone_name;
     return code;
 }
 
@@ -68,6 +70,14 @@ static const struct field FIELDS[] = {
     {NULL},
 };
 
+static size_t count_unset(const struct reader *reader) {
+    return reader->unset ? reader->unset->count : 0;
+}
+
+static bool has_name(void *schedule) {
+    return ((const struct schedule *)schedule)->name != NULL;
+}
+
 static moonq_code read_schedule(struct reader *reader, struct node *const *pair, struct ring *schedules) {
     const char *name;
     moonq_code code = read_name(reader, pair[0], NULL, &name);
@@ -86,7 +96,14 @@ static moonq_code read_schedule(struct reader *reader, struct node *const *pair,
         }
         *schedule = (struct schedule){name, place, .zone_name = "UTC"};
     }
-    return read_fields(reader, pair[1], "schedule", name, FIELDS, schedule);
+    size_t unset_count = count_unset(reader);
+    code = read_fields(reader, pair[1], "schedule", name, FIELDS, schedule);
+    if (count_unset(reader) > unset_count) {
+        /* Only a runtime that fires no schedule gets past environment_check without it. */
+        schedule->name = NULL;
+        ring_filter(schedules, has_name);
+    }
+    return code;
 }
 
 moonq_code read_schedules(struct reader *reader, const struct node *node, const struct field *field, void *target) {

@@ -1,5 +1,6 @@
 /* The key `store`. */
 #include "base/text.h"
+#include "config/environment.h"
 #include "config/schema.h"
 #include "config/url.h"
 
@@ -29,13 +30,48 @@ static moonq_code read_database_path(struct reader *reader, const struct node *n
     if (rest.data[0] != ':' || *name == '\0' || !is_text) {
         return reader_fail(reader, node, "name a file, as in sqlite:jobs.db");
     }
+    if (*name == ' ') {
+        return reader_fail(reader, node, "leave out the space after the colon, as in sqlite:jobs.db");
+    }
+    if (strncmp(name, "~/", 2) == 0) {
+        return reader_fail(reader, node, "only a shell knows ~; write ${HOME} in its place");
+    }
     if (strcmp(name, ":memory:") == 0) {
         return reader_fail(reader, node, "to keep jobs in memory, write memory alone");
     }
     return resolve_path(reader, name, path);
 }
 
+static bool looks_like_file(struct slice url) {
+    const char *dot = strrchr(url.data, '.');
+    const char *ending = dot ? dot : "";
+    bool is_database = text_take(&ending, ".db") || text_take(&ending, ".sqlite");
+    return !strpbrk(url.data, ":@=") && (is_database || strchr(url.data, '/'));
+}
+
 /* Only the scheme is shown, because the rest may hold a password. */
+static moonq_code refuse_scheme(struct reader *reader, const struct node *node, struct slice url, struct slice scheme) {
+    bool is_hidden = environment_applies(reader, node);
+    if (looks_like_file(url)) {
+        struct buffer meant = {0};
+        buffer_format(&meant, "sqlite:%s", node->text.data ? node->text.data : url.data);
+        struct quoted shown = text_quote(buffer_slice(&meant));
+        buffer_free(&meant);
+        return reader_fail(reader, node, "a file needs its kind of store before it; did you mean %s?", shown.text);
+    }
+    struct suggestion suggestion = {.wanted = scheme};
+    for (size_t i = 0; i < sizeof SCHEMES / sizeof *SCHEMES; i++) {
+        suggestion_offer(&suggestion, SCHEMES[i]);
+    }
+    struct slice shown = is_hidden ? (struct slice){node->text.data, strcspn(node->text.data, SCHEME_ENDINGS)} : scheme;
+    if (suggestion.nearest && scheme.size == url.size) {
+        return reader_fail(reader, node, "unknown kind of store %s%s", text_quote(shown).text,
+                           suggestion_phrase(&suggestion).text);
+    }
+    return reader_fail(reader, node, "unknown kind of store %s; a URL begins with %s", text_quote(shown).text,
+                       URL_FORMS);
+}
+
 static moonq_code read_url(struct reader *reader, const struct node *node, const struct field *field, void *target) {
     (void)field;
     struct store_settings *store = target;
@@ -52,14 +88,12 @@ static moonq_code read_url(struct reader *reader, const struct node *node, const
         store->url = (struct server_url){url.data};
         return store->kind.place ? MOONQ_OK : error_no_memory(reader->error);
     }
-    moonq_error problem;
-    int choice = text_choose(scheme, SCHEMES, sizeof SCHEMES / sizeof *SCHEMES, "kind of store", &problem);
-    if (choice < 0 && rest.size > 0) {
-        return reader_fail(reader, node, "unknown kind of store %s; a URL begins with %s", text_quote(scheme).text,
-                           URL_FORMS);
+    int choice = text_choose(scheme, SCHEMES, sizeof SCHEMES / sizeof *SCHEMES, "", NULL);
+    if (choice < 0) {
+        return refuse_scheme(reader, node, url, scheme);
     }
-    if (choice < 0 || (choice == SCHEME_MEMORY && rest.size > 0)) {
-        return reader_fail(reader, node, "%s", choice < 0 ? problem.message : "write memory, with nothing after it");
+    if (choice == SCHEME_MEMORY && rest.size > 0) {
+        return reader_fail(reader, node, "write memory, with nothing after it");
     }
     store->kind = (struct reference){SCHEMES[choice], reader_place(reader, node)};
     store->path = "";

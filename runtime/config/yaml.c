@@ -23,8 +23,9 @@ struct builder {
     msgpack_zone *zone;
     json_t *anchor_places; /* in `anchors`, by name */
     struct ring anchors;
-    size_t weight; /* of the document so far, fully expanded */
-    int deepest;   /* level reached, fully expanded, in the node being built */
+    size_t weight;       /* of the document so far, fully expanded */
+    int deepest;         /* level reached, fully expanded, in the node being built */
+    bool follows_dollar; /* the last event was a scalar that ends in $ */
     moonq_error *error;
 };
 
@@ -50,6 +51,34 @@ static moonq_code explain_bad_byte(const struct builder *builder) {
     return fail_at(builder, line, column, builder->parser.problem, "; save the file as UTF-8 text");
 }
 
+/* The usual mistake behind what libyaml has refused, or NULL. */
+static const char *guess_mistake(const struct builder *builder) {
+    const yaml_parser_t *parser = &builder->parser;
+    bool is_scanning = parser->error == YAML_SCANNER_ERROR && parser->buffer.pointer;
+    int character = is_scanning ? *parser->buffer.pointer : '\0';
+    const char *context = parser->context ? parser->context : "";
+    if (strstr(context, "an alias")) {
+        return "; put a value that starts with * in quotes";
+    }
+    if (strstr(context, "an anchor") || strstr(context, "a tag")) {
+        return "; put a value that starts with & or ! in quotes";
+    }
+    if (character == '\t') {
+        return "; indent with spaces, not tabs";
+    }
+    if (strstr(context, "the next token") && (character == '@' || character == '%')) {
+        return character == '@' ? "; put a value that starts with @ in quotes"
+                                : "; put a value that starts with % in quotes";
+    }
+    if (strstr(parser->problem, "mapping values are not allowed")) {
+        return "; check the indentation, or put a value that has a colon and a space in quotes";
+    }
+    if (strstr(parser->problem, "escape")) {
+        return "; put a value that has a backslash in single quotes";
+    }
+    return builder->follows_dollar && strstr(context, "flow") ? "; inside [...] or {...}, put ${NAME} in quotes" : NULL;
+}
+
 static moonq_code explain_syntax(const struct builder *builder) {
     const yaml_parser_t *parser = &builder->parser;
     if (parser->error == YAML_MEMORY_ERROR) {
@@ -59,15 +88,18 @@ static moonq_code explain_syntax(const struct builder *builder) {
         return explain_bad_byte(builder);
     }
     char detail[160] = "";
-    if (parser->buffer.pointer && *parser->buffer.pointer == '\t') {
-        snprintf(detail, sizeof detail, "; indent with spaces, not tabs");
-    } else if (parser->context) {
+    const char *mistake = guess_mistake(builder);
+    if (parser->context) {
         snprintf(detail, sizeof detail, " %s that starts on line %zu", parser->context, parser->context_mark.line + 1);
     }
-    return fail_at(builder, parser->problem_mark.line + 1, parser->problem_mark.column + 1, parser->problem, detail);
+    return fail_at(builder, parser->problem_mark.line + 1, parser->problem_mark.column + 1, parser->problem,
+                   mistake ? mistake : detail);
 }
 
 static moonq_code advance(struct builder *builder) {
+    const yaml_event_t *last = &builder->event;
+    size_t length = last->type == YAML_SCALAR_EVENT ? last->data.scalar.length : 0;
+    builder->follows_dollar = length > 0 && last->data.scalar.value[length - 1] == '$';
     yaml_event_delete(&builder->event);
     return yaml_parser_parse(&builder->parser, &builder->event) ? MOONQ_OK : explain_syntax(builder);
 }
@@ -87,7 +119,9 @@ static moonq_code build_alias(struct builder *builder, int depth, struct node **
     const char *name = (const char *)builder->event.data.alias.anchor;
     const json_t *place = json_object_get(builder->anchor_places, name);
     if (!place) {
-        return fail(builder, "no anchor before this alias is named ", quote(name).text);
+        moonq_code code = fail(builder, "no anchor before this alias is named ", quote(name).text);
+        error_suffix(builder->error, "; put a value that starts with * in quotes");
+        return code;
     }
     const struct anchor *anchor = ring_at(&builder->anchors, (size_t)json_integer_value(place));
     *built = anchor->node;
@@ -99,7 +133,9 @@ static moonq_code build_scalar(struct builder *builder, struct node *node) {
     struct slice text = {(const char *)event->data.scalar.value, event->data.scalar.length};
     const char *tag = (const char *)event->data.scalar.tag;
     if (tag && strncmp(tag, "tag:yaml.org,2002:", 18) != 0) {
-        return fail(builder, "moonq does not know the tag ", quote(tag).text);
+        moonq_code code = fail(builder, "moonq does not know the tag ", quote(tag).text);
+        error_suffix(builder->error, "; put a value that starts with ! in quotes");
+        return code;
     }
     bool plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && !(tag && strcmp(tag, YAML_STR_TAG) == 0);
     bool null = text.size == 0 || slice_equals(text, "~") || slice_equals(text, "null") || slice_equals(text, "Null") ||

@@ -1,28 +1,31 @@
 #include "core/cron.h"
 
+#include "base/calendar.h"
 #include "base/text.h"
-
-#include <ctype.h>
-#include <stdlib.h>
-#include <strings.h>
-#include <time.h>
 
 /* The 29th of February falls on each weekday at least once in 40 years. */
 enum { MINUTE = 60, HOUR = 3600, DAY = 86400, DAYS_SEARCHED = 41 * 366, SUNDAY_AGAIN = 7, NONE = -1 };
 
+enum { SHORTEST_NAME = 3, MOST_DIGITS = 9 };
+
 /* ---- Reading ---- */
+
+static const char *const MONTHS[] = {"january", "february", "march",     "april",   "may",      "june",
+                                     "july",    "august",   "september", "october", "november", "december"};
+static const char *const WEEKDAYS[] = {"sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"};
 
 static const struct range {
     const char *name;
     int least;
     int most;
-    const char *words; /* three letters for each value */
+    int cycle;                /* how many different values there are */
+    const char *const *names; /* of each of those, or NULL */
 } RANGES[CRON_FIELD_COUNT] = {
-    {"minute", 0, 59, ""},
-    {"hour", 0, 23, ""},
-    {"day of the month", 1, 31, ""},
-    {"month", 1, 12, "janfebmaraprmayjunjulaugsepoctnovdec"},
-    {"day of the week", 0, SUNDAY_AGAIN, "sunmontuewedthufrisat"},
+    {"minute", 0, 59, 60},
+    {"hour", 0, 23, 24},
+    {"day of the month", 1, 31, 31},
+    {"month", 1, 12, 12, MONTHS},
+    {"day of the week", 0, SUNDAY_AGAIN, DAYS_PER_WEEK, WEEKDAYS},
 };
 
 static const char *const SHORTHANDS[][2] = {
@@ -30,75 +33,124 @@ static const char *const SHORTHANDS[][2] = {
     {"@daily", "0 0 * * *"},  {"@midnight", "0 0 * * *"}, {"@hourly", "0 * * * *"},
 };
 
-static const char BLANKS[] = " \t\r\n";
+/* How expressions of other schedulers begin, and what takes their place. */
+static const char *const FOREIGN_STARTS[][2] = {
+    {"@every", "for a period, use the key every"},
+    {"every", "for a period, use the key every"},
+    {"@reboot", "for work at start-up, use on_start in a script"},
+    {"TZ=", "give the time zone with the key zone"},
+    {"CRON_TZ=", "give the time zone with the key zone"},
+};
 
 /* These move `*text` past what they read, and give NONE for what is not there. */
 
-static int read_number(const char **text) {
-    char *end;
-    long number = isdigit((unsigned char)**text) ? strtol(*text, &end, 10) : NONE;
-    *text = number == NONE ? *text : end;
-    return number < DAY ? (int)number : NONE;
-}
-
+/* A name may be cut short, as in "tue", "tues" or "sept". */
 static int read_value(const char **text, const struct range *range) {
-    for (size_t word = 0; word * 3 < strlen(range->words); word++) {
-        if (strncasecmp(*text, range->words + word * 3, 3) == 0) {
-            *text += 3;
-            return range->least + (int)word;
+    struct slice word = text_take_letters(text);
+    for (int i = 0; range->names && word.size >= SHORTEST_NAME && i < range->cycle; i++) {
+        if (text_starts_ignoring_case(slice_of(range->names[i]), word)) {
+            return range->least + i;
         }
     }
-    int value = read_number(text);
+    int value = word.size > 0 ? NONE : text_take_number(text, MOST_DIGITS);
     return value >= range->least && value <= range->most ? value : NONE;
 }
 
-static bool take(const char **text, char character) {
-    bool is_there = **text == character;
-    *text += is_there;
-    return is_there;
+/* No field begins or ends with a separator, so blanks may stand around one. */
+static bool take_separator(const char **text, const char *separator) {
+    const char *next = *text;
+    text_skip_blanks(&next);
+    if (!text_take(&next, separator)) {
+        return false;
+    }
+    text_skip_blanks(&next);
+    *text = next;
+    return true;
 }
 
-/* Returns the bits of one item of a list, or 0 if it is bad. */
-static uint64_t read_item(const char **text, const struct range *range) {
-    bool is_star = take(text, '*');
-    int first = is_star ? range->least : read_value(text, range);
-    int last = is_star || **text == '/' ? range->most : first;
-    if (!is_star && take(text, '-')) {
-        last = read_value(text, range);
-        last = last == 0 && first > 0 && range->most == SUNDAY_AGAIN ? SUNDAY_AGAIN : last;
-    }
-    int step = take(text, '/') ? read_number(text) : 1;
+static bool is_wildcard(char character) {
+    return character == '*' || character == '?';
+}
+
+/* A range that falls, such as 22-2, goes on from the start of the field, and so does its step. */
+static uint64_t bits_of(int first, int last, int step, const struct range *range) {
     uint64_t bits = 0;
-    for (int value = first; first != NONE && step > 0 && step <= range->most + 1 && value <= last; value += step) {
-        bits |= UINT64_C(1) << value;
+    int end = last < first ? last + range->cycle : last;
+    for (int value = first; value <= end; value += step) {
+        bits |= UINT64_C(1) << (value > range->most ? value - range->cycle : value);
     }
     return bits;
 }
 
+/* Returns the bits of one item of a list, or 0 if it is bad. A step that is too long sets `*advice`. */
+static uint64_t read_item(const char **text, const struct range *range, const char **advice) {
+    bool is_all = text_take(text, "*") || text_take(text, "?");
+    int first = is_all ? range->least : read_value(text, range);
+    bool is_range = !is_all && take_separator(text, "-");
+    int last = is_range ? read_value(text, range) : range->most;
+    bool has_step = take_separator(text, "/");
+    int step = has_step ? text_take_number(text, MOST_DIGITS) : 1;
+    if (step > range->most + 1) {
+        *advice = "a step cannot be longer than its field; for a longer period, use the key every";
+        return 0;
+    }
+    if (first == NONE || last == NONE || step <= 0) {
+        return 0;
+    }
+    return bits_of(first, is_all || is_range || has_step ? last : first, step, range);
+}
+
+/* As in Quartz's "L", "15W" and "fri#2", and Jenkins's "H". */
+static bool uses_extension(struct slice field) {
+    for (const char *text = field.data; text < field.data + field.size; text++) {
+        bool starts_word = text == field.data || !text_is_letter(text[-1]);
+        bool is_lone_letter = starts_word && (!text_is_letter(text[1]) || text[1] == 'W');
+        if (*text == '#' || (is_lone_letter && strchr("LWH", *text))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static moonq_code read_field(struct slice field, const struct range *range, uint64_t *values, moonq_error *error) {
     const char *text = field.data;
+    const char *advice = uses_extension(field) ? "moonq's cron has no L, W, # or H" : NULL;
     uint64_t bits;
     *values = 0;
     do {
-        bits = read_item(&text, range);
+        bits = read_item(&text, range, &advice);
         *values |= bits;
-    } while (bits != 0 && take(&text, ','));
-    if (bits == 0 || text != field.data + field.size) {
-        return error_set(error, MOONQ_INVALID,
-                         "has a bad %s, %s; give *, values from %d to %d%s, rising ranges, or steps such as */2",
-                         range->name, text_quote(field).text, range->least, range->most,
-                         *range->words ? " or their first three letters" : "");
+    } while (bits != 0 && take_separator(&text, ","));
+    if (bits != 0 && text == field.data + field.size) {
+        return MOONQ_OK;
     }
-    return MOONQ_OK;
+    if (advice) {
+        return error_set(error, MOONQ_INVALID, "has a bad %s, %s; %s", range->name, text_quote(field).text, advice);
+    }
+    return error_set(error, MOONQ_INVALID,
+                     "has a bad %s, %s; give *, values from %d to %d%s, ranges, or steps such as */2", range->name,
+                     text_quote(field).text, range->least, range->most, range->names ? " or their English names" : "");
+}
+
+static struct slice take_field(const char **text) {
+    const char *start = *text;
+    while (**text) {
+        if (take_separator(text, ",") || take_separator(text, "-") || take_separator(text, "/")) {
+            continue;
+        }
+        if (strchr(BLANKS, **text)) {
+            break;
+        }
+        (*text)++;
+    }
+    return (struct slice){start, (size_t)(*text - start)};
 }
 
 /* Returns how many there are, which may be more than it has room for. */
 static size_t split(const char *text, struct slice fields[CRON_FIELD_COUNT]) {
     size_t count = 0;
-    for (text += strspn(text, BLANKS); *text; text += strspn(text, BLANKS)) {
-        struct slice field = {text, strcspn(text, BLANKS)};
-        fields[count < CRON_FIELD_COUNT ? count : 0] = field;
-        text += field.size;
+    for (text_skip_blanks(&text); *text; text_skip_blanks(&text)) {
+        fields[count < CRON_FIELD_COUNT ? count : 0] = take_field(&text);
         count++;
     }
     return count;
@@ -106,11 +158,32 @@ static size_t split(const char *text, struct slice fields[CRON_FIELD_COUNT]) {
 
 static const char *expand_shorthand(const char *text) {
     for (size_t i = 0; i < sizeof SHORTHANDS / sizeof *SHORTHANDS; i++) {
-        if (strcasecmp(text, SHORTHANDS[i][0]) == 0) {
+        const char *rest = text;
+        if (take_separator(&rest, SHORTHANDS[i][0]) && *rest == '\0') {
             return SHORTHANDS[i][1];
         }
     }
     return text;
+}
+
+static const char *find_foreign_start(const char *text) {
+    for (size_t i = 0; i < sizeof FOREIGN_STARTS / sizeof *FOREIGN_STARTS; i++) {
+        if (take_separator(&text, FOREIGN_STARTS[i][0])) {
+            return FOREIGN_STARTS[i][1];
+        }
+    }
+    return NULL;
+}
+
+/* A sixth field is the second in some schedulers and the year in others, so it cannot be guessed. */
+static moonq_code refuse_form(const char *advice, size_t field_count, moonq_error *error) {
+    if (!advice && field_count > CRON_FIELD_COUNT) {
+        advice = "leave out any seconds, year or command; for a period of seconds, use the key every";
+    }
+    return error_set(error, MOONQ_INVALID,
+                     "is neither five fields (minute, hour, day, month, weekday) nor one of @hourly, @daily, "
+                     "@weekly, @monthly and @yearly%s%s",
+                     advice ? "; " : "", advice ? advice : "");
 }
 
 static int64_t next_on_the_wall(const struct cron *cron, int64_t from);
@@ -118,11 +191,9 @@ static int64_t next_on_the_wall(const struct cron *cron, int64_t from);
 moonq_code cron_parse(const char *text, struct cron *cron, moonq_error *error) {
     struct slice fields[CRON_FIELD_COUNT];
     size_t count = split(expand_shorthand(text), fields);
-    if (count != CRON_FIELD_COUNT) {
-        return error_set(error, MOONQ_INVALID,
-                         "is neither five fields (minute, hour, day, month, weekday) nor one of @hourly, @daily, "
-                         "@weekly, @monthly and @yearly%s",
-                         count > CRON_FIELD_COUNT ? "; for seconds, use every" : "");
+    const char *advice = find_foreign_start(text);
+    if (count != CRON_FIELD_COUNT || advice) {
+        return refuse_form(advice, count, error);
     }
     for (size_t i = 0; i < CRON_FIELD_COUNT; i++) {
         moonq_code code = read_field(fields[i], &RANGES[i], &cron->values[i], error);
@@ -131,8 +202,8 @@ moonq_code cron_parse(const char *text, struct cron *cron, moonq_error *error) {
         }
     }
     cron->values[CRON_WEEKDAY] |= cron->values[CRON_WEEKDAY] >> SUNDAY_AGAIN;
-    cron->takes_either_day = fields[CRON_DAY].data[0] != '*' && fields[CRON_WEEKDAY].data[0] != '*';
-    cron->follows_elapsed_time = fields[CRON_HOUR].data[0] == '*' || cron->values[CRON_HOUR] == (1U << 24) - 1;
+    cron->takes_either_day = !is_wildcard(fields[CRON_DAY].data[0]) && !is_wildcard(fields[CRON_WEEKDAY].data[0]);
+    cron->follows_elapsed_time = is_wildcard(fields[CRON_HOUR].data[0]) || cron->values[CRON_HOUR] == (1U << 24) - 1;
     return next_on_the_wall(cron, 0) == NONE ? error_set(error, MOONQ_INVALID, "can never fire: there is no such date")
                                              : MOONQ_OK;
 }
@@ -144,18 +215,17 @@ static bool has(const struct cron *cron, enum cron_field field, int64_t value) {
 }
 
 static bool fires_on(const struct cron *cron, int64_t day) {
-    struct tm date;
-    gmtime_r(&(time_t){day * DAY}, &date);
-    bool has_day = has(cron, CRON_DAY, date.tm_mday);
-    bool has_weekday = has(cron, CRON_WEEKDAY, date.tm_wday);
-    return has(cron, CRON_MONTH, date.tm_mon + 1) &&
+    struct date date = calendar_date_of_day(day);
+    bool has_day = has(cron, CRON_DAY, date.day);
+    bool has_weekday = has(cron, CRON_WEEKDAY, calendar_weekday(day));
+    return has(cron, CRON_MONTH, date.month) &&
            (cron->takes_either_day ? has_day || has_weekday : has_day && has_weekday);
 }
 
 /* The first match from that reading of a clock that never changes, or NONE. West of Greenwich, the first hours of 1970
  * read as negative. */
 static int64_t next_on_the_wall(const struct cron *cron, int64_t from) {
-    int64_t first_day = from / DAY - (from % DAY < 0);
+    int64_t first_day = calendar_day_of_time(from);
     int64_t second = (from - first_day * DAY + MINUTE - 1) / MINUTE * MINUTE;
     for (int64_t day = first_day; day < first_day + DAYS_SEARCHED; day++) {
         for (int64_t end = fires_on(cron, day) ? DAY : 0; second < end; second += MINUTE) {

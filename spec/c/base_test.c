@@ -1,64 +1,32 @@
 #include "base/heap.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "check.h"
 
-static int64_t duration_of(const char *text) {
-    int64_t duration_ns;
-    return duration_parse(text, &duration_ns) ? -1 : duration_ns;
+static const char *suggested(const char *wanted, const char *candidate) {
+    struct suggestion suggestion = {.wanted = slice_of(wanted)};
+    suggestion_offer(&suggestion, candidate);
+    return suggestion.nearest ? suggestion.nearest : "nothing";
 }
 
-TEST(reads_durations_as_people_write_them) {
-    CHECK_EQUAL(MILLISECONDS(250), duration_of("250ms"));
-    CHECK_EQUAL(MILLISECONDS(1500), duration_of("1.5s"));
-    CHECK_EQUAL(MILLISECONDS(100), duration_of(".1s"));
-    CHECK_EQUAL(SECONDS(5400), duration_of("1h30m"));
-    CHECK_EQUAL(SECONDS(5400), duration_of(" 1 H 30 m "));
-    CHECK_EQUAL(SECONDS(172800), duration_of("2d"));
-    CHECK_EQUAL(0, duration_of("0"));
-}
-
-TEST(refuses_durations_that_are_ambiguous_or_too_long) {
-    const char *const BAD[] = {"", "5", "1h30", "s", "-1s", "1.2.3s", "5 parsecs", "1e3s", "99999999999999999999d"};
-    for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++) {
-        CHECK_EQUAL(-1, duration_of(BAD[i]));
+TEST(suggests_a_name_that_was_mistyped_or_shortened) {
+    const char *const PAIRS[][2] = {
+        {"mial", "mail"},     {"male", "mail"},    {"MAIL", "mail"},      {"ti", "it"},
+        {"retries", "retry"}, {"warning", "warn"}, {"mail", "send_mail"}, {"sendMail", "send_mail"},
+    };
+    for (size_t i = 0; i < sizeof PAIRS / sizeof *PAIRS; i++) {
+        CHECK_TEXT(PAIRS[i][1], suggested(PAIRS[i][0], PAIRS[i][1]));
     }
 }
 
-TEST(reads_the_period_of_a_rate_as_a_duration_or_a_unit_alone) {
-    int64_t count;
-    int64_t period_ns;
-    CHECK(!rate_parse("5/.5s", &count, &period_ns) && count == 5 && period_ns == MILLISECONDS(500));
-    CHECK(!rate_parse("5 / Min", &count, &period_ns) && period_ns == SECONDS(60));
-    CHECK(!rate_parse("5/ms", &count, &period_ns) && period_ns == MILLISECONDS(1));
-    CHECK(rate_parse("5/h30m", &count, &period_ns));
-}
-
-TEST(writes_durations_and_sizes_in_their_largest_exact_unit) {
-    CHECK_TEXT("1h", duration_format(SECONDS(3600)).text);
-    CHECK_TEXT("1500ms", duration_format(MILLISECONDS(1500)).text);
-    CHECK_TEXT("256MiB", size_format(256 << 20).text);
-    CHECK_TEXT("1001B", size_format(1001).text);
-}
-
-TEST(reads_sizes_in_any_case) {
-    uint64_t bytes;
-    CHECK(!size_parse("256mib", &bytes) && bytes == 256 << 20);
-    CHECK(!size_parse("1.5 GB", &bytes) && bytes == 1500000000);
-    CHECK(!size_parse("512", &bytes) && bytes == 512);
-    CHECK(size_parse("1M", &bytes));
-}
-
-TEST(reads_and_writes_rfc_3339) {
-    int64_t wall_ns;
-    CHECK(!timestamp_parse("2030-01-31T11:00:00.25+02:00", &wall_ns));
-    CHECK_TEXT("2030-01-31T09:00:00.250000Z", timestamp_format(wall_ns).text);
-    CHECK(!timestamp_parse("2199-12-31T23:59:59.999999999999999999999999Z", &wall_ns));
-    CHECK_TEXT("2199-12-31T23:59:59.999999Z", timestamp_format(wall_ns).text);
-    CHECK(!timestamp_parse("2028-02-29 00:00:00z", &wall_ns));
-    CHECK(timestamp_parse("2030-02-30T00:00:00Z", &wall_ns));
-    CHECK(strstr(timestamp_parse("2030-01-31T09:00:00", &wall_ns), "no time zone"));
+TEST(suggests_nothing_far_fetched) {
+    const char *const PAIRS[][2] = {
+        {"mial", "default"}, {"delete", "default"}, {"", "a"},        {"a", "b"},
+        {"sms", "seo"},      {"remove", "resize"},  {"high", "huge"}, {"send_sms", "send_mail"},
+    };
+    for (size_t i = 0; i < sizeof PAIRS / sizeof *PAIRS; i++) {
+        CHECK_TEXT("nothing", suggested(PAIRS[i][0], PAIRS[i][1]));
+    }
 }
 
 TEST(tells_utf8_from_other_bytes) {

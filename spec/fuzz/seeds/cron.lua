@@ -4,6 +4,7 @@ return {
   "0 0 29 feb 7||4102444800",
   "5,10-50/7 */2 1,15 jan-jun/2 fri-sun||1",
   "0 0 31 4 *",
+  "50-10/7 22 - 2 ? Nov-March Friday-tues, wed|america/new york|1800000000",
   -- Each of these begins just before the clocks change.
   "30 2 * * *|Europe/Berlin|1774745000",
   "30 2 * * *|Europe/Berlin|1792885000",

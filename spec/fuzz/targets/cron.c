@@ -48,18 +48,18 @@ static void follow(const struct cron *cron, const struct zone *zone, int64_t aft
 
 FUZZ_TARGET(cron) {
     char *expression = fuzz_text(fuzz_take_until(&input, '|'));
-    char *zone_name = fuzz_text(fuzz_take_until(&input, '|'));
+    char *name = fuzz_text(fuzz_take_until(&input, '|'));
     char *seconds = fuzz_text(input);
     struct cron cron;
     struct zone *zone = NULL;
     moonq_error error;
-    if (cron_parse(expression, &cron, &error) || zone_open(*zone_name ? zone_name : "UTC", &zone, &error)) {
+    if (cron_parse(expression, &cron, &error) || zone_open(*name ? name : "UTC", &zone, &error)) {
         fuzz_expect_message(error.message);
     } else {
         follow(&cron, zone, (int64_t)(strtoull(seconds, NULL, 10) % END_OF_2199));
     }
     zone_close(zone);
     free(seconds);
-    free(zone_name);
+    free(name);
     free(expression);
 }

@@ -35,9 +35,11 @@ static void try_rate(const char *text) {
         return;
     }
     const char *slash = strchr(text, '/');
-    EXPECT(slash && count == strtoll(text, NULL, 10) && count > 0 && period_ns > 0);
-    if (strpbrk(slash, "0123456789.")) {
-        EXPECT(!duration_parse(slash + 1, &duration_ns) && duration_ns == period_ns);
+    const char *per = strcasestr(text, "per");
+    EXPECT((slash || per) && count == strtoll(text, NULL, 10) && count > 0 && period_ns > 0);
+    const char *period = slash ? slash + 1 : per + strlen("per");
+    if (strpbrk(period, "0123456789.")) {
+        EXPECT(!duration_parse(period, &duration_ns) && duration_ns == period_ns);
     }
 }
 

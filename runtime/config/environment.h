@@ -1,0 +1,52 @@
+/* ${NAME} in YAML. A variable that is unset is an error only if the runtime needs the key that names it. Since that
+ * can depend on later sources, the value is left out at first, and environment_check decides. */
+#ifndef MOONQ_CONFIG_ENVIRONMENT_H
+#define MOONQ_CONFIG_ENVIRONMENT_H
+
+#include "config/reader.h"
+
+/* The top-level keys that some runtimes do not need. */
+enum optional_key {
+    OPTIONAL_WORKERS,
+    OPTIONAL_STORE,
+    OPTIONAL_LUA,
+    OPTIONAL_SETTINGS,
+    OPTIONAL_EXECUTABLE,
+    OPTIONAL_SCHEDULES,
+    OPTIONAL_HTTP,
+    OPTIONAL_KEY_COUNT
+};
+
+enum { VARIABLE_NAME_SIZE = 256 };
+
+/* The first one under a top-level key. */
+struct unset_variable {
+    char name[VARIABLE_NAME_SIZE]; /* empty if there is none */
+    moonq_error error;
+    bool is_overridden; /* a later source has given that key a single value */
+};
+
+/* Zeroed at first, and shared by the readers of all the sources. */
+struct unset_variables {
+    struct unset_variable under[OPTIONAL_KEY_COUNT];
+    size_t count; /* of the values that have been left out */
+};
+
+/* Replaces ${NAME} and ${NAME:-fallback}. $${ stands for ${ itself. */
+moonq_code environment_expand(const struct reader *reader, const struct node *node, struct buffer *output);
+
+/* Whether the node's text has a $ that environment_expand would look at. */
+bool environment_applies(const struct reader *reader, const struct node *node);
+
+/* Call it before reading the value of a top-level key. */
+void environment_begin_key(struct reader *reader, const char *key, const struct node *value);
+
+/* Whether the node names an unset variable under an optional key. That is then recorded, and the caller must not read
+ * the node. */
+bool environment_defer(struct reader *reader, const struct node *node);
+
+/* After the last source, refuses an unset variable that these settings need. Otherwise it turns off a server that
+ * lacks one, and sets `unset_variable` if workers would need one. */
+moonq_code environment_check(const struct unset_variables *unset, struct settings *settings, moonq_error *error);
+
+#endif
