@@ -75,7 +75,7 @@ describe("a command line", function()
     ["enqueue echo --lines"] = "--task, --lines and --from-line go with --file",
     ["enqueue --file - --id 1maqmam7n9exj0qdyt6qetg000"] = "--id names one job, so it does not go with --file",
     ["schedules --next 100001"] = "--next takes at most 100000",
-    ["schedules --from 2030-01-01"] = "is not a time",
+    ["schedules --from 2030-01-01"] = "has no time of day",
     ["schedules --from 2030-01-01T00:00:00Zulu"] = "is not a time",
     ["schedules --from 2200-01-01T00:00:00Z"] = "is outside the years 1970 to 2199",
     ["schedules --from 1970-01-01T00:00:00+01:00"] = "is outside the years 1970 to 2199",
