@@ -80,7 +80,10 @@ uint64_t fields_count(moonq_value number) {
 int64_t fields_time_ns(moonq_value string) {
     struct tm parts = {0};
     const char *rest = string.size > 0 ? strptime(string.data, "\"%Y-%m-%dT%H:%M:%S", &parts) : NULL;
-    int64_t seconds = rest ? timegm(&parts) : -1;
+    /* timegm would count leap seconds if TZ does. */
+    int64_t year = parts.tm_year;
+    int64_t days = (year - 70) * 365 + (year - 69) / 4 - (year - 1) / 100 + (year + 299) / 400 + parts.tm_yday;
+    int64_t seconds = rest ? ((days * 24 + parts.tm_hour) * 60 + parts.tm_min) * 60 + parts.tm_sec : -1;
     if (seconds < 0 || seconds >= MOONQ_FOREVER / MOONQ_SECOND) {
         return 0;
     }
