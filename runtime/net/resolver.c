@@ -1,5 +1,6 @@
 #include "net/resolver.h"
 
+#include "base/c_locale.h"
 #include "base/platform.h"
 
 #include <errno.h>
@@ -99,7 +100,9 @@ int lookup_descriptor(const struct lookup *lookup) {
 const struct addrinfo *lookup_result(const struct lookup *lookup, const char **reason) {
     int status = atomic_load(&lookup->status);
     if (status != 0) {
+        locale_t original = uselocale(c_locale());
         *reason = gai_strerror(status);
+        uselocale(original);
         return NULL;
     }
     return lookup->found ? lookup->found : &lookup->local;
