@@ -257,8 +257,7 @@ describe("batch", function()
     assert.same({ 2, "rejected", "line 1 has the same id" }, { second.line, second.state, second.error.message })
   end)
 
-  it("names the cause when its input is an array, or has lines that end in CR alone", function()
-    assert_contains("one job a line rather than an array", batch("", '[{"task": "echo"}]').out)
+  it("names the cause when its input has lines that end in CR alone", function()
     assert_contains("not in CR alone", batch("", '{"task": "echo"}\r{"task": "echo"}\r').out)
   end)
 

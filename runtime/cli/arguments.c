@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/position.h"
 #include "cli/spelling.h"
 #include "cli/terminal.h"
 
@@ -25,7 +26,7 @@ enum {
     CLIENTS = EVERY & ~(SCHEDULES - 1)
 };
 
-enum kind { SWITCH, TEXT, COUNT, SCRIPT, SETTING, SETTING_SWITCH };
+enum kind { SWITCH, TEXT, COUNT, POSITION, SCRIPT, SETTING, SETTING_SWITCH };
 
 #define IN_ARGUMENTS(member) .offset = offsetof(struct arguments, member)
 
@@ -49,7 +50,7 @@ static const struct flag {
     {"watch", RUN, SWITCH, IN_ARGUMENTS(watch)},
     {"task", BATCH | ENQUEUE | JOBS | ORDERS, TEXT, IN_ARGUMENTS(task)},
     {"lines", BATCH | ENQUEUE, SWITCH, IN_ARGUMENTS(lines)},
-    {"from-line", BATCH | ENQUEUE, COUNT, IN_ARGUMENTS(from_line)},
+    {"from-line", BATCH | ENQUEUE, POSITION, IN_ARGUMENTS(first_position)},
     {"results", BATCH, SWITCH, IN_ARGUMENTS(results)},
     {"ordered", BATCH, SWITCH, IN_ARGUMENTS(ordered)},
     {"file", ENQUEUE, TEXT, IN_ARGUMENTS(file)},
@@ -104,6 +105,14 @@ static bool read_count(const char *flag, const char *text, uint64_t *count) {
     return true;
 }
 
+static bool read_position(const char *flag, const char *text, uint64_t *position) {
+    if (!position_parse(text, position)) {
+        terminal_say("--%s takes a whole number from 1 up, or LINE:PLACE within an array, not \"%s\"", flag, text);
+        return false;
+    }
+    return true;
+}
+
 static bool add_script(struct arguments *arguments, const char *path) {
     if (arguments->script_count == MOST_SCRIPT_FLAGS) {
         terminal_say("--script may be given at most %d times; name a folder instead", MOST_SCRIPT_FLAGS);
@@ -133,6 +142,8 @@ static bool take_flag(struct arguments *arguments, const struct flag *flag, cons
         return true;
     case COUNT:
         return read_count(flag->name, value, target);
+    case POSITION:
+        return read_position(flag->name, value, target);
     case SCRIPT:
         return add_script(arguments, value);
     default:
@@ -297,7 +308,7 @@ static bool check_operands(const struct arguments *arguments) {
 /* NULL if the flags go together. */
 static const char *find_clash(const struct arguments *arguments) {
     bool has_filter = arguments->task || arguments->setting_count > 0;
-    bool reads_lines = arguments->task || arguments->lines || arguments->from_line > 1;
+    bool reads_lines = arguments->task || arguments->lines || arguments->first_position > position_of_line(1);
     if (arguments->url && (arguments->config || arguments->script_count > 0)) {
         return "--url asks a server, which has its own configuration and scripts; leave out --config and --script";
     }
@@ -372,7 +383,7 @@ static bool check_outlook(struct arguments *arguments) {
 }
 
 bool arguments_parse(int count, char **words, struct arguments *arguments) {
-    *arguments = (struct arguments){.from_line = 1};
+    *arguments = (struct arguments){.first_position = position_of_line(1)};
     bool given[FLAG_COUNT] = {0};
     if (!take_flags(count, words, arguments, given)) {
         return false;

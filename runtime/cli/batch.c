@@ -1,11 +1,12 @@
 /* moonq batch: one thread reads lines, submits them and prints outcomes, and sleeps when it can do none of these. */
+#include "cli/fields.h"
 #include "cli/input.h"
+#include "cli/position.h"
 #include "cli/progress.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ struct batch {
     struct ledger ledger;
     struct progress progress;
     moonq_request *request;
-    struct line held; /* the line in `request`, while its queue is full; number 0 otherwise */
+    struct line held; /* the line in `request`, while its queue is full; position 0 otherwise */
     bool needs_input;
     bool stopping;
     int signals_obeyed;
@@ -33,20 +34,36 @@ struct batch {
 /* Returns false if the line must wait for room. */
 static bool submit(struct batch *batch, struct line line) {
     moonq_error error;
-    moonq_request_set_line(batch->request, line.number);
+    moonq_request_set_line(batch->request, position_line(line.position));
     moonq_request_leave_room(batch->request);
-    moonq_code code = ledger_submit(&batch->ledger, batch->runtime, batch->request, line.number, line.size, &error);
+    moonq_code code = ledger_submit(&batch->ledger, batch->runtime, batch->request, line.position, line.size, &error);
     batch->held = code == MOONQ_FULL ? line : (struct line){0};
     if (code && code != MOONQ_FULL) {
-        ledger_reject(&batch->ledger, line.number, &error);
+        ledger_reject(&batch->ledger, line.position, &error);
     }
     return code != MOONQ_FULL;
+}
+
+/* The ledger knows a repeated id by the other line that its job has, which cannot tell one line's jobs apart. */
+static moonq_code refuse_id_of_same_line(const struct batch *batch, const struct line *line, moonq_error *error) {
+    if (position_place(line->position) == 1) {
+        return MOONQ_OK;
+    }
+    char id[MOONQ_ID_SIZE];
+    const moonq_job *job = NULL;
+    fields_copy_text(fields_get((moonq_value){MOONQ_JSON, line->text, line->size}, "id"), id, sizeof id);
+    if (id[0] == '\0' || moonq_read_job(batch->runtime, id, &job, NULL)) {
+        return MOONQ_OK;
+    }
+    bool is_repeat = moonq_job_line(job) == position_line(line->position) && !moonq_job_unique(job);
+    moonq_job_release(job);
+    return is_repeat ? fail(error, MOONQ_CONFLICT, "an earlier job of this line has the same id") : MOONQ_OK;
 }
 
 /* Returns whether it could have gone on. */
 static bool feed(struct batch *batch) {
     batch->needs_input = false;
-    if (batch->held.number > 0 && !submit(batch, batch->held)) {
+    if (batch->held.position > 0 && !submit(batch, batch->held)) {
         return false;
     }
     for (int turn = 0; turn < LINES_PER_TURN; turn++) {
@@ -59,12 +76,12 @@ static bool feed(struct batch *batch) {
             batch->needs_input = !batch->lines.at_end;
             return false;
         }
-        if (line.number < batch->arguments->from_line) {
+        if (line.position < batch->arguments->first_position) {
             continue;
         }
         if (input_read_request(batch->request, batch->arguments, &batch->lines, &line, &error) ||
-            names_bind(&batch->ledger.names, batch->request, &error)) {
-            ledger_reject(&batch->ledger, line.number, &error);
+            refuse_id_of_same_line(batch, &line, &error) || names_bind(&batch->ledger.names, batch->request, &error)) {
+            ledger_reject(&batch->ledger, line.position, &error);
         } else if (!submit(batch, line)) {
             return false;
         }
@@ -73,9 +90,9 @@ static bool feed(struct batch *batch) {
 }
 
 static void stop(struct batch *batch, int64_t grace_ns) {
-    uint64_t next_line = batch->held.number > 0 ? batch->held.number : batch->lines.count + 1;
-    uint64_t first_line = batch->arguments->from_line;
-    ledger_resume_no_later_than(&batch->ledger, next_line > first_line ? next_line : first_line);
+    uint64_t next_position = batch->held.position > 0 ? batch->held.position : batch->lines.next_position;
+    uint64_t first_position = batch->arguments->first_position;
+    ledger_resume_no_later_than(&batch->ledger, next_position > first_position ? next_position : first_position);
     batch->stopping = true;
     moonq_shutdown(batch->runtime, grace_ns, NULL);
 }
@@ -129,7 +146,7 @@ static bool has_ended(struct batch *batch) {
     if (health == MOONQ_UNAVAILABLE && !batch->trouble) {
         give_up(batch, &error);
     }
-    if (batch->stopping || !lines_are_exhausted(&batch->lines) || batch->held.number > 0 ||
+    if (batch->stopping || !lines_are_exhausted(&batch->lines) || batch->held.position > 0 ||
         batch->ledger.unfinished > 0) {
         return health == MOONQ_CLOSED;
     }
@@ -183,7 +200,8 @@ static int conclude(const struct batch *batch) {
         return STATUS_FAILED;
     }
     if (batch->stopping && batch->trouble != STATUS_USAGE) {
-        terminal_say("to resume, run the same command with --from-line %" PRIu64, ledger->resume_line);
+        terminal_say("to resume, run the same command with --from-line %s",
+                     position_format(ledger->resume_position).text);
     }
     if (signals_count() > 0) {
         return STATUS_SIGNAL + signals_first();

@@ -58,10 +58,10 @@ struct arguments {
     const char *task;
     const char *file;
     const char *from;
-    int64_t from_ns; /* what that says */
-    uint64_t next;   /* 0 if not given */
-    uint64_t from_line;
-    uint64_t limit; /* 0 if not given */
+    int64_t from_ns;         /* what that says */
+    uint64_t next;           /* 0 if not given */
+    uint64_t first_position; /* from --from-line; see position.h */
+    uint64_t limit;          /* 0 if not given */
     bool help;
     bool version;
     bool json;

@@ -2,6 +2,7 @@
 #include "cli/input.h"
 #include "cli/names.h"
 #include "cli/output.h"
+#include "cli/position.h"
 #include "cli/receipts.h"
 #include "cli/signals.h"
 
@@ -18,18 +19,18 @@ struct feeder {
     moonq_request *request;
     struct pollfd sources[SOURCE_COUNT];
     struct lines lines;
-    struct line held; /* the line in `request`, while the outbox is full; number 0 otherwise */
+    struct line held; /* the line in `request`, while the outbox is full; position 0 otherwise */
     size_t pending;
     size_t pending_bytes;
     struct names names;
     struct receipts receipts;
 };
 
-/* A job that has been sent. Line 0 stands for the command line. */
+/* A job that has been sent. Position 0 stands for the command line. */
 struct ticket {
     struct feeder *feeder;
-    uint64_t line;
-    uint64_t line_before; /* that was sent */
+    uint64_t position;
+    uint64_t position_before; /* that was sent */
     size_t size;
     moonq_future *future; /* if its line has a name */
 };
@@ -37,7 +38,7 @@ struct ticket {
 static void hand_in(struct ticket *ticket, const char *id, moonq_code code, const char *message) {
     bool can_repeat = code == MOONQ_UNKNOWN && moonq_store_supports(ticket->feeder->runtime, "id", NULL) == MOONQ_OK;
     receipts_report(&ticket->feeder->receipts,
-                    (struct receipt){ticket->line, ticket->line_before, code, message, can_repeat ? id : NULL});
+                    (struct receipt){ticket->position, ticket->position_before, code, message, can_repeat ? id : NULL});
     ticket->feeder->pending--;
     ticket->feeder->pending_bytes -= ticket->size;
     free(ticket);
@@ -46,7 +47,7 @@ static void hand_in(struct ticket *ticket, const char *id, moonq_code code, cons
 static void on_stored(void *user, const char *id, moonq_code code, const char *message) {
     struct ticket *ticket = user;
     if (!code) {
-        receipts_print_id(&ticket->feeder->receipts, ticket->line, id);
+        receipts_print_id(&ticket->feeder->receipts, ticket->position, id);
     }
     hand_in(ticket, id, code, message);
 }
@@ -63,7 +64,7 @@ static void on_finished(void *user, const moonq_job *job) {
     char id[MOONQ_ID_SIZE];
     char *record = NULL;
     moonq_job_id(job, id);
-    if (!is_rejected && !moonq_job_json_for_line(job, ticket->line, &record, NULL)) {
+    if (!is_rejected && !moonq_job_json_for_line(job, position_line(ticket->position), &record, NULL)) {
         output_line(record);
     }
     if (!record || moonq_job_state(job) != MOONQ_STATE_DONE) {
@@ -87,7 +88,7 @@ static moonq_code send_ticket(struct ticket *ticket, moonq_error *error) {
     if (code || !is_named) {
         return code;
     }
-    if (!names_add(&feeder->names, feeder->request, ticket->line, ticket->future) && !waits) {
+    if (!names_add(&feeder->names, feeder->request, ticket->position, ticket->future) && !waits) {
         moonq_future_release(ticket->future);
         *error = (moonq_error){MOONQ_NO_MEMORY, "out of memory"};
         return error->code;
@@ -100,18 +101,18 @@ static bool send_job(struct feeder *feeder, struct line line) {
     moonq_error error = {MOONQ_NO_MEMORY, "out of memory"};
     struct ticket *ticket = malloc(sizeof *ticket);
     if (ticket) {
-        *ticket = (struct ticket){feeder, line.number, feeder->receipts.last_sent_line, line.size};
+        *ticket = (struct ticket){feeder, line.position, feeder->receipts.last_sent_position, line.size};
     }
     moonq_code code = ticket ? send_ticket(ticket, &error) : error.code;
     feeder->held = code == MOONQ_FULL ? line : (struct line){0};
     if (code && code != MOONQ_FULL) {
-        receipts_reject(&feeder->receipts, line.number, code, error.message);
+        receipts_reject(&feeder->receipts, line.position, code, error.message);
     }
     if (code) {
         free(ticket);
         return code != MOONQ_FULL;
     }
-    feeder->receipts.last_sent_line = line.number;
+    feeder->receipts.last_sent_position = line.position;
     feeder->pending++;
     feeder->pending_bytes += line.size;
     return true;
@@ -119,7 +120,7 @@ static bool send_job(struct feeder *feeder, struct line line) {
 
 /* Returns whether it needs more input. */
 static bool feed(struct feeder *feeder) {
-    bool has_room = feeder->held.number == 0 || send_job(feeder, feeder->held);
+    bool has_room = feeder->held.position == 0 || send_job(feeder, feeder->held);
     while (has_room && !feeder->receipts.stopping && feeder->pending < MOST_PENDING &&
            feeder->pending_bytes < MOST_PENDING_BYTES) {
         struct line line;
@@ -127,12 +128,12 @@ static bool feed(struct feeder *feeder) {
         if (!lines_next(&feeder->lines, &line)) {
             return !feeder->lines.at_end;
         }
-        if (line.number < feeder->arguments->from_line) {
+        if (line.position < feeder->arguments->first_position) {
             continue;
         }
         if (input_read_request(feeder->request, feeder->arguments, &feeder->lines, &line, &error) ||
             names_bind(&feeder->names, feeder->request, &error)) {
-            receipts_reject(&feeder->receipts, line.number, error.code, error.message);
+            receipts_reject(&feeder->receipts, line.position, error.code, error.message);
         } else {
             has_room = send_job(feeder, line);
         }
@@ -141,15 +142,15 @@ static bool feed(struct feeder *feeder) {
 }
 
 static void advise_resuming(const struct feeder *feeder) {
-    uint64_t unread_line = lines_are_exhausted(&feeder->lines) ? 0 : feeder->lines.count + 1;
-    receipts_advise_resuming(&feeder->receipts, feeder->held.number > 0 ? feeder->held.number : unread_line,
-                             feeder->names.first_line);
+    uint64_t unread_position = lines_unread_position(&feeder->lines);
+    receipts_advise_resuming(&feeder->receipts, feeder->held.position > 0 ? feeder->held.position : unread_position,
+                             feeder->names.first_position);
 }
 
 /* Room in the outbox comes without a callback when the jobs are being waited for. */
 static void wait_for_something(struct feeder *feeder, bool needs_input) {
     enum { OUTBOX_PAUSE_MS = 2 };
-    poll(feeder->sources, needs_input ? SOURCE_COUNT : SOURCE_INPUT, feeder->held.number > 0 ? OUTBOX_PAUSE_MS : -1);
+    poll(feeder->sources, needs_input ? SOURCE_COUNT : SOURCE_INPUT, feeder->held.position > 0 ? OUTBOX_PAUSE_MS : -1);
     enum status status = needs_input && feeder->sources[SOURCE_INPUT].revents ? input_fill(&feeder->lines) : STATUS_OK;
     if (status) {
         receipts_note_failure(&feeder->receipts, status);
@@ -161,7 +162,7 @@ static void wait_for_something(struct feeder *feeder, bool needs_input) {
 static void work(struct feeder *feeder) {
     while (signals_count() == 0 && !ferror(output_stream())) {
         bool needs_input = !feeder->receipts.stopping && feed(feeder);
-        if (!needs_input && feeder->pending == 0 && (feeder->held.number == 0 || feeder->receipts.stopping)) {
+        if (!needs_input && feeder->pending == 0 && (feeder->held.position == 0 || feeder->receipts.stopping)) {
             break;
         }
         wait_for_something(feeder, needs_input);

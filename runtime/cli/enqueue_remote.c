@@ -96,9 +96,9 @@ static void take_line(struct sender *sender, const struct line *line) {
     bool is_valid = !input_read_request(sender->request, sender->arguments, &sender->lines, line, &error);
     json_t *entry = is_valid ? entry_make(sender->arguments, line, sender->request) : NULL;
     if (entry) {
-        parcel_add(&sender->parcel, line->number, entry, line->size);
+        parcel_add(&sender->parcel, line->position, entry, line->size);
     } else {
-        receipts_reject(&sender->receipts, line->number, error.code, error.message);
+        receipts_reject(&sender->receipts, line->position, error.code, error.message);
     }
 }
 
@@ -113,7 +113,7 @@ static enum status feed(struct sender *sender) {
     while (!status && !sender->receipts.stopping && signals_count() == 0 && !ferror(output_stream())) {
         struct line line;
         if (lines_next(&sender->lines, &line)) {
-            if (line.number >= sender->arguments->from_line) {
+            if (line.position >= sender->arguments->first_position) {
                 take_line(sender, &line);
             }
             continue;
@@ -136,13 +136,14 @@ static enum status send_file(struct sender *sender) {
     if (status) {
         return status;
     }
-    input_limit_lines(&sender->lines, fields_count(fields_get(moonq_json(sender->remote->info), "payload_limit")));
+    input_configure(&sender->lines, sender->arguments,
+                    fields_count(fields_get(moonq_json(sender->remote->info), "payload_limit")));
     receipts_note_failure(&sender->receipts, feed(sender));
-    uint64_t unsent_line = parcel_first_unsent_line(&sender->parcel);
-    if (unsent_line == 0 && !lines_are_exhausted(&sender->lines)) {
-        unsent_line = sender->lines.count + 1;
+    uint64_t unsent_position = parcel_first_unsent_position(&sender->parcel);
+    if (unsent_position == 0) {
+        unsent_position = lines_unread_position(&sender->lines);
     }
-    receipts_advise_resuming(&sender->receipts, unsent_line, sender->parcel.first_named_line);
+    receipts_advise_resuming(&sender->receipts, unsent_position, sender->parcel.first_named_position);
     return STATUS_OK;
 }
 

@@ -1,14 +1,19 @@
 #include "cli/input.h"
 
 #include "cli/output.h"
+#include "cli/position.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* How the parser's messages begin. */
+#define SYNTAX_MESSAGE "invalid JSON"
 
 /* Escapes can make JSON several times as long as the payload that it stands for. */
 enum { LINE_TO_PAYLOAD_RATIO = 4, ROOM_FOR_OPTIONS = 1 << 16 };
@@ -31,7 +36,9 @@ int input_open(const char *path) {
     return descriptor;
 }
 
-void input_limit_lines(struct lines *lines, size_t payload_limit) {
+void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit) {
+    enum lines_format format_with_task = arguments->lines ? LINES_OF_TEXT : LINES_OF_PAYLOADS;
+    lines->format = arguments->task ? format_with_task : LINES_OF_JOBS;
     lines->limit = payload_limit * LINE_TO_PAYLOAD_RATIO + ROOM_FOR_OPTIONS;
 }
 
@@ -45,7 +52,7 @@ enum status input_check_task(const struct arguments *arguments, moonq_runtime *r
 }
 
 enum status input_prepare(struct lines *lines, const struct arguments *arguments, moonq_runtime *runtime) {
-    input_limit_lines(lines, moonq_payload_limit(runtime));
+    input_configure(lines, arguments, moonq_payload_limit(runtime));
     return input_check_task(arguments, runtime);
 }
 
@@ -94,37 +101,72 @@ static moonq_code read_line(moonq_request *request, const struct arguments *argu
     return code ? code : moonq_request_set_payload(request, text, error);
 }
 
-static void point_out_wrong_format(const struct arguments *arguments, const struct line *line, moonq_error *error) {
-    size_t length = strlen(error->message);
-    const char *advice = "";
-    if (line->size > 0 && memchr(line->text, '\r', line->size)) {
-        advice = "; lines must end in LF or CRLF, not in CR alone";
-    } else if (line->size > 0 && line->text[0] == '[' && !arguments->task) {
-        advice = "; give one job a line rather than an array, as jq -c '.[]' prints them";
+static bool is_about_syntax(const moonq_error *error) {
+    return strncmp(error->message, SYNTAX_MESSAGE, strlen(SYNTAX_MESSAGE)) == 0;
+}
+
+static bool spans_lines(const struct line *line) {
+    return memchr(line->text, '\n', line->size) != NULL;
+}
+
+static bool has_lone_carriage_return(const struct line *line) {
+    const char *found = memchr(line->text, '\r', line->size);
+    return found && found + 1 < line->text + line->size && found[1] != '\n' && found[1] != '\r';
+}
+
+static const char *advise(const struct arguments *arguments, const struct line *line, const moonq_error *error) {
+    if (line->ends_array) {
+        return "; the rest of the array is passed over";
     }
-    snprintf(error->message + length, sizeof error->message - length, "%s", advice);
+    if (has_lone_carriage_return(line) && (line->too_long || is_about_syntax(error))) {
+        return "; lines must end in LF or CRLF, not in CR alone";
+    }
+    if (arguments->lines || line->size == 0 || line->text[0] == '{' || line->too_long || spans_lines(line)) {
+        return "";
+    }
+    if (is_about_syntax(error)) {
+        return arguments->task ? "; for lines of plain text or CSV, add --lines"
+                               : "; for lines of plain text or CSV, give --task NAME --lines";
+    }
+    return arguments->task || line->is_in_array ? "" : "; for payloads, give --task NAME, and --lines if they are text";
+}
+
+/* The parser counts lines from the start of the value. */
+static void count_lines_from_start_of_input(const struct line *line, moonq_error *error) {
+    static const char START[] = SYNTAX_MESSAGE " at line ";
+    if (strncmp(error->message, START, strlen(START)) == 0) {
+        moonq_error original = *error;
+        char *rest;
+        uint64_t number = strtoull(original.message + strlen(START), &rest, 10);
+        fail(error, original.code, "%s%" PRIu64 "%s", START, position_line(line->position) + number - 1, rest);
+    }
 }
 
 moonq_code input_read_request(moonq_request *request, const struct arguments *arguments, const struct lines *lines,
                               const struct line *line, moonq_error *error) {
-    if (line->too_long) {
-        error->code = MOONQ_INVALID;
-        snprintf(error->message, sizeof error->message,
-                 "the line is longer than the limit of %zu bytes, which follows limits.payload", lines->limit);
+    if (line->problem) {
+        fail(error, MOONQ_INVALID, SYNTAX_MESSAGE ": %s", line->problem);
+    } else if (line->too_long) {
+        fail(error, MOONQ_INVALID, "the %s is longer than the limit of %zu bytes, which follows limits.payload",
+             line->is_in_array || spans_lines(line) ? "value" : "line", lines->limit);
+    } else if (!read_line(request, arguments, line, error)) {
+        return MOONQ_OK;
     }
-    if (line->too_long || read_line(request, arguments, line, error)) {
-        point_out_wrong_format(arguments, line, error);
-        return error->code;
-    }
-    return MOONQ_OK;
+    count_lines_from_start_of_input(line, error);
+    size_t length = strlen(error->message);
+    snprintf(error->message + length, sizeof error->message - length, "%s", advise(arguments, line, error));
+    return error->code;
 }
 
-void input_print_rejection(uint64_t line, moonq_code code, const char *message) {
+void input_print_rejection(uint64_t position, moonq_code code, const char *message) {
     output_print("{\"error\":{\"kind\":\"%s\",\"message\":", moonq_code_name(code));
     terminal_write_json_string(output_stream(), message);
-    fputs("},", output_stream());
-    if (line > 0) {
-        output_print("\"line\":%" PRIu64 ",", line);
+    output_print("},");
+    if (position > 0) {
+        output_print("\"line\":%" PRIu64 ",", position_line(position));
+    }
+    if (position_place(position) > 1) {
+        output_print("\"place\":%" PRIu64 ",", position_place(position));
     }
     output_line("\"state\":\"rejected\"}");
 }

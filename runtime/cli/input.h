@@ -1,4 +1,4 @@
-/* From a file of jobs, one a line, to requests. `batch` and `enqueue` share it. */
+/* From a file of jobs to requests. `batch` and `enqueue` share it. */
 #ifndef MOONQ_CLI_INPUT_H
 #define MOONQ_CLI_INPUT_H
 
@@ -8,7 +8,8 @@
 /* NULL and "-" are standard input. Says why not and returns -1, unless it can be read. */
 int input_open(const char *path);
 
-void input_limit_lines(struct lines *lines, size_t payload_limit);
+/* Sets the format and the limit. */
+void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit);
 /* Checks the flag --task, if it is given. */
 enum status input_check_task(const struct arguments *arguments, moonq_runtime *runtime);
 /* Does both, for a runtime's own input. */
@@ -23,7 +24,7 @@ enum status input_read_operands(moonq_request *request, const struct arguments *
 moonq_code input_read_request(moonq_request *request, const struct arguments *arguments, const struct lines *lines,
                               const struct line *line, moonq_error *error);
 
-/* Prints the JSON record of a line that has become no job. Line 0 stands for the command line. */
-void input_print_rejection(uint64_t line, moonq_code code, const char *message);
+/* Prints the JSON record of a line that has become no job. */
+void input_print_rejection(uint64_t position, moonq_code code, const char *message);
 
 #endif

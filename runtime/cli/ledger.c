@@ -1,6 +1,7 @@
 #include "cli/ledger.h"
 
 #include "cli/output.h"
+#include "cli/position.h"
 #include "cli/signals.h"
 
 #include <inttypes.h>
@@ -19,8 +20,8 @@ enum {
 void ledger_open(struct ledger *ledger, const struct arguments *arguments, size_t workers) {
     *ledger = (struct ledger){.arguments = arguments,
                               .workers = workers,
-                              .resume_line = UINT64_MAX,
-                              .unflushed_line = UINT64_MAX,
+                              .resume_position = UINT64_MAX,
+                              .unflushed_position = UINT64_MAX,
                               .output_is_terminal = isatty(fileno(output_stream()))};
 }
 
@@ -55,10 +56,10 @@ bool ledger_has_room(const struct ledger *ledger) {
     return ledger->unfinished < allowed && ledger->entry_count < MOST_HELD_BACK && expected_weight < MOST_BYTES;
 }
 
-static struct entry *add_entry(struct ledger *ledger, uint64_t line, size_t weight) {
+static struct entry *add_entry(struct ledger *ledger, uint64_t position, size_t weight) {
     struct entry *entry = malloc(sizeof *entry);
     if (entry) {
-        *entry = (struct entry){.ledger = ledger, .previous = ledger->last, .line = line, .weight = weight};
+        *entry = (struct entry){.ledger = ledger, .previous = ledger->last, .position = position, .weight = weight};
         *(ledger->last ? &ledger->last->next : &ledger->first) = entry;
         ledger->last = entry;
         ledger->entry_count++;
@@ -68,20 +69,20 @@ static struct entry *add_entry(struct ledger *ledger, uint64_t line, size_t weig
 }
 
 /* The lines after a named one may need its result, which ends with this process. */
-void ledger_resume_no_later_than(struct ledger *ledger, uint64_t line) {
-    uint64_t first_named = ledger->names.first_line;
-    line = first_named > 0 && first_named < line && line != UINT64_MAX ? first_named : line;
-    ledger->resume_line = line < ledger->resume_line ? line : ledger->resume_line;
+void ledger_resume_no_later_than(struct ledger *ledger, uint64_t position) {
+    uint64_t first_named = ledger->names.first_position;
+    position = first_named > 0 && first_named < position && position != UINT64_MAX ? first_named : position;
+    ledger->resume_position = position < ledger->resume_position ? position : ledger->resume_position;
 }
 
 /* Ordered output ends where the resumed batch will begin, so that the two join up. */
 static void print_and_remove(struct ledger *ledger, struct entry *entry) {
-    bool left_to_resume = ledger->interrupted && entry->line >= ledger->resume_line &&
+    bool left_to_resume = ledger->interrupted && entry->position >= ledger->resume_position &&
                           (ledger->arguments->ordered || (entry->job && moonq_job_started_at(entry->job) == 0));
     if (!left_to_resume && entry->job) {
-        print_job(ledger, entry->job, entry->line);
+        print_job(ledger, entry->job, entry->position);
     } else if (!left_to_resume) {
-        print_rejection(ledger, entry->line, entry->rejection_code, entry->rejection);
+        print_rejection(ledger, entry->position, entry->rejection_code, entry->rejection);
     }
     remove_entry(ledger, entry);
 }
@@ -99,13 +100,13 @@ static void print_what_is_due(struct ledger *ledger, struct entry *finished) {
 }
 
 /* Ctrl-C also reaches the programs that tasks have started, so a failure after it may be its doing. */
-static void count_job(struct ledger *ledger, const moonq_job *job) {
+static void count_job(struct ledger *ledger, const moonq_job *job, uint64_t position) {
     moonq_state state = moonq_job_state(job);
     ledger->totals.done += state == MOONQ_STATE_DONE;
     ledger->totals.failed += state == MOONQ_STATE_FAILED;
     ledger->totals.cancelled += state == MOONQ_STATE_CANCELLED;
     if (state == MOONQ_STATE_CANCELLED || (state == MOONQ_STATE_FAILED && signals_count() > 0)) {
-        ledger_resume_no_later_than(ledger, moonq_job_line(job));
+        ledger_resume_no_later_than(ledger, position);
     }
 }
 
@@ -119,7 +120,7 @@ static void take_outcome(struct entry *entry, const moonq_job *job) {
     ledger->weight += size;
     entry->weight += size;
     entry->job = moonq_job_retain(job);
-    count_job(ledger, job);
+    count_job(ledger, job, entry->position);
 }
 
 static void on_line_finished(void *user, const moonq_job *job) {
@@ -128,7 +129,7 @@ static void on_line_finished(void *user, const moonq_job *job) {
     ledger->unfinished--;
     moonq_future_release(entry->is_named ? NULL : entry->future);
     entry->future = NULL;
-    if (moonq_job_line(job) != entry->line && !moonq_job_unique(job) &&
+    if (moonq_job_line(job) != position_line(entry->position) && !moonq_job_unique(job) &&
         asprintf(&entry->rejection, "line %" PRIu64 " has the same id", moonq_job_line(job)) >= 0) {
         entry->rejection_code = MOONQ_CONFLICT;
         ledger->totals.rejected++;
@@ -139,9 +140,9 @@ static void on_line_finished(void *user, const moonq_job *job) {
     print_what_is_due(ledger, entry);
 }
 
-moonq_code ledger_submit(struct ledger *ledger, moonq_runtime *runtime, const moonq_request *request, uint64_t line,
+moonq_code ledger_submit(struct ledger *ledger, moonq_runtime *runtime, const moonq_request *request, uint64_t position,
                          size_t size, moonq_error *error) {
-    struct entry *entry = add_entry(ledger, line, size);
+    struct entry *entry = add_entry(ledger, position, size);
     if (!entry) {
         *error = (moonq_error){MOONQ_NO_MEMORY, "out of memory"};
         return error->code;
@@ -151,18 +152,18 @@ moonq_code ledger_submit(struct ledger *ledger, moonq_runtime *runtime, const mo
         remove_entry(ledger, entry);
     } else {
         ledger->unfinished++;
-        entry->is_named = names_add(&ledger->names, request, line, entry->future);
+        entry->is_named = names_add(&ledger->names, request, position, entry->future);
     }
     return code;
 }
 
-void ledger_reject(struct ledger *ledger, uint64_t line, const moonq_error *error) {
+void ledger_reject(struct ledger *ledger, uint64_t position, const moonq_error *error) {
     ledger->totals.rejected++;
     char *message = strdup(error->message);
-    struct entry *entry = message ? add_entry(ledger, line, strlen(message)) : NULL;
+    struct entry *entry = message ? add_entry(ledger, position, strlen(message)) : NULL;
     if (!entry) {
         free(message);
-        print_rejection(ledger, line, error->code, error->message);
+        print_rejection(ledger, position, error->code, error->message);
         return;
     }
     entry->rejection = message;
@@ -172,7 +173,7 @@ void ledger_reject(struct ledger *ledger, uint64_t line, const moonq_error *erro
 
 void ledger_observe(void *ledger, const moonq_job *job) {
     if (moonq_job_is_child(job)) {
-        count_job(ledger, job);
+        count_job(ledger, job, position_of_line(moonq_job_line(job)));
         print_job(ledger, job, 0);
     }
 }

@@ -11,7 +11,7 @@ struct ledger;
 struct entry {
     struct ledger *ledger;
     struct entry *previous, *next;
-    uint64_t line;
+    uint64_t position;
     size_t weight;        /* the bytes that it holds */
     moonq_future *future; /* until it has finished */
     const moonq_job *job; /* once it has, while --ordered holds it back */
@@ -38,8 +38,8 @@ struct ledger {
     size_t heaviest_result;
     struct names names;
     struct totals totals;
-    uint64_t resume_line;    /* the first whose work was cut short, or UINT64_MAX */
-    uint64_t unflushed_line; /* the first whose output may still be in a buffer, or UINT64_MAX */
+    uint64_t resume_position;    /* the first whose work was cut short, or UINT64_MAX */
+    uint64_t unflushed_position; /* the first whose output may still be in a buffer, or UINT64_MAX */
     bool interrupted;
     bool output_is_terminal;
     int write_error; /* an errno */
@@ -51,9 +51,9 @@ void ledger_close(struct ledger *ledger);
 bool ledger_has_room(const struct ledger *ledger);
 
 /* Submits a line's job. After a failure the ledger is as it was. */
-moonq_code ledger_submit(struct ledger *ledger, moonq_runtime *runtime, const moonq_request *request, uint64_t line,
+moonq_code ledger_submit(struct ledger *ledger, moonq_runtime *runtime, const moonq_request *request, uint64_t position,
                          size_t size, moonq_error *error);
-void ledger_reject(struct ledger *ledger, uint64_t line, const moonq_error *error);
+void ledger_reject(struct ledger *ledger, uint64_t position, const moonq_error *error);
 
 /* A moonq_callback for every job, which prints the ones that tasks have enqueued. */
 void ledger_observe(void *ledger, const moonq_job *job);
@@ -61,13 +61,13 @@ void ledger_observe(void *ledger, const moonq_job *job);
 /* Cancels the lines that are not running. They are left to the resumed batch, and not printed. */
 void ledger_interrupt(struct ledger *ledger, moonq_runtime *runtime);
 
-void ledger_resume_no_later_than(struct ledger *ledger, uint64_t line);
+void ledger_resume_no_later_than(struct ledger *ledger, uint64_t position);
 
 /* ---- print.c ---- */
 
-/* `line` is the one that stands for the job, or 0 for a child. */
-void print_job(struct ledger *ledger, const moonq_job *job, uint64_t line);
-void print_rejection(struct ledger *ledger, uint64_t line, moonq_code code, const char *message);
+/* `position` is that of the line that stands for the job, or 0 for a child. */
+void print_job(struct ledger *ledger, const moonq_job *job, uint64_t position);
+void print_rejection(struct ledger *ledger, uint64_t position, moonq_code code, const char *message);
 void print_flush(struct ledger *ledger);
 
 #endif

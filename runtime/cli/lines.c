@@ -1,5 +1,7 @@
 #include "cli/lines.h"
 
+#include "cli/position.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,14 +9,7 @@
 
 enum { READ_SIZE = 1 << 16 };
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-
 static bool make_room(struct lines *lines) {
-    if (lines->scanned - lines->start > lines->limit + sizeof BYTE_ORDER_MARK) {
-        lines->overlong = true;
-        lines->bytes_consumed += lines->scanned - lines->start;
-        lines->start = lines->scanned;
-    }
     if (lines->start > 0) {
         memmove(lines->buffer, lines->buffer + lines->start, lines->end - lines->start);
         lines->scanned -= lines->start;
@@ -42,6 +37,7 @@ bool lines_fill(struct lines *lines) {
         return errno == EINTR || errno == EAGAIN;
     }
     lines->end += (size_t)size;
+    lines->bytes_read += (size_t)size;
     lines->at_end = size == 0;
     return true;
 }
@@ -51,11 +47,13 @@ static bool cut_line(struct lines *lines, struct line *line) {
     const char *newline = unscanned > 0 ? memchr(lines->buffer + lines->scanned, '\n', unscanned) : NULL;
     if (!newline && (!lines->at_end || lines_are_exhausted(lines))) {
         lines->scanned = lines->end;
+        lines->overlong |= lines->end - lines->start > lines->limit + sizeof BYTE_ORDER_MARK;
+        lines->start = lines->overlong ? lines->end : lines->start;
         return false;
     }
     size_t stop = newline ? (size_t)(newline - lines->buffer) : lines->end;
-    *line = (struct line){++lines->count, lines->buffer + lines->start, stop - lines->start, lines->overlong};
-    lines->bytes_consumed += line->size + 1;
+    lines->position += position_of_line(1);
+    *line = (struct line){lines->position, lines->buffer + lines->start, stop - lines->start, lines->overlong};
     lines->start = stop + (newline != NULL);
     lines->scanned = lines->start;
     lines->overlong = false;
@@ -64,24 +62,23 @@ static bool cut_line(struct lines *lines, struct line *line) {
 
 /* Files that were joined with cat have a mark on later lines too. */
 static void trim(struct line *line) {
-    size_t mark_size = sizeof BYTE_ORDER_MARK - 1;
-    if (line->size >= mark_size && memcmp(line->text, BYTE_ORDER_MARK, mark_size) == 0) {
-        line->text += mark_size;
-        line->size -= mark_size;
+    if (line->size >= BYTE_ORDER_MARK_SIZE && memcmp(line->text, BYTE_ORDER_MARK, BYTE_ORDER_MARK_SIZE) == 0) {
+        line->text += BYTE_ORDER_MARK_SIZE;
+        line->size -= BYTE_ORDER_MARK_SIZE;
     }
     line->size -= line->size > 0 && line->text[line->size - 1] == '\r';
 }
 
 static bool is_blank(const struct line *line) {
     for (size_t i = 0; i < line->size; i++) {
-        if (line->text[i] != ' ' && line->text[i] != '\t' && line->text[i] != '\r') {
+        if (!syntax_is_space(line->text[i])) {
             return false;
         }
     }
     return true;
 }
 
-bool lines_next(struct lines *lines, struct line *line) {
+static bool next_plain_line(struct lines *lines, struct line *line) {
     while (cut_line(lines, line)) {
         trim(line);
         line->too_long |= line->size > lines->limit;
@@ -90,6 +87,25 @@ bool lines_next(struct lines *lines, struct line *line) {
         }
     }
     return false;
+}
+
+bool lines_next(struct lines *lines, struct line *line) {
+    bool has_next = (lines->format == LINES_OF_TEXT ? next_plain_line : splitter_next)(lines, line);
+    lines->bytes_consumed = lines->bytes_read - (lines->end - lines->start);
+    if (has_next) {
+        lines->count++;
+        /* Any but a job of an array ends its line. */
+        bool is_alone = !line->is_in_array && !line->problem;
+        lines->next_position = is_alone ? position_of_line(position_line(line->position) + 1) : line->position + 1;
+    }
+    return has_next;
+}
+
+uint64_t lines_unread_position(const struct lines *lines) {
+    if (lines_are_exhausted(lines)) {
+        return 0;
+    }
+    return lines->count > 0 ? lines->next_position : position_of_line(1);
 }
 
 bool lines_look_like_utf16(const struct lines *lines) {

@@ -1,6 +1,7 @@
 #include "cli/names.h"
 
-#include <inttypes.h>
+#include "cli/position.h"
+
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 
 struct named_line {
     const char *name;
-    uint64_t line;
+    uint64_t position;
     moonq_future *future;
 };
 
@@ -25,7 +26,8 @@ moonq_code names_bind(const struct names *names, moonq_request *request, moonq_e
     const struct named_line *twin = find(names, moonq_request_name(request));
     if (twin) {
         error->code = MOONQ_INVALID;
-        snprintf(error->message, sizeof error->message, "line %" PRIu64 " has the same name", twin->line);
+        snprintf(error->message, sizeof error->message, "line %s has the same name",
+                 position_format(twin->position).text);
         return error->code;
     }
     for (size_t i = 0; moonq_request_after(request, i); i++) {
@@ -35,17 +37,17 @@ moonq_code names_bind(const struct names *names, moonq_request *request, moonq_e
     return MOONQ_OK;
 }
 
-bool names_add(struct names *names, const moonq_request *request, uint64_t line, moonq_future *future) {
+bool names_add(struct names *names, const moonq_request *request, uint64_t position, moonq_future *future) {
     const char *name = moonq_request_name(request);
     struct named_line *named = name ? malloc(sizeof *named + strlen(name) + 1) : NULL;
     if (named) {
-        *named = (struct named_line){memcpy(named + 1, name, strlen(name) + 1), line, future};
+        *named = (struct named_line){memcpy(named + 1, name, strlen(name) + 1), position, future};
     }
     if (!named || !tsearch(named, &names->tree, compare_names)) {
         free(named);
         return false;
     }
-    names->first_line = names->first_line > 0 ? names->first_line : line;
+    names->first_position = names->first_position > 0 ? names->first_position : position;
     return true;
 }
 

@@ -7,14 +7,14 @@
 /* A zeroed one is empty. */
 struct names {
     void *tree;
-    uint64_t first_line; /* 0 while there is none */
+    uint64_t first_position; /* 0 while there is none */
 };
 
 /* Ties the request's `after` to the lines that it names, and refuses a name of its own that is taken. */
 moonq_code names_bind(const struct names *names, moonq_request *request, moonq_error *error);
 
 /* Takes the future and returns true, unless the request has no name or there is no memory. */
-bool names_add(struct names *names, const moonq_request *request, uint64_t line, moonq_future *future);
+bool names_add(struct names *names, const moonq_request *request, uint64_t position, moonq_future *future);
 
 void names_close(struct names *names);
 

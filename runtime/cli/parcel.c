@@ -3,9 +3,9 @@
 #include "cli/entry.h"
 #include "cli/fields.h"
 #include "cli/output.h"
+#include "cli/position.h"
 #include "cli/signals.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,8 +59,8 @@ static void remember_name(struct parcel *parcel, const struct parcel_line *line,
     if (name) {
         parcel->names = parcel->names ? parcel->names : json_object();
         json_object_set_new(parcel->names, key_of(name).text,
-                            json_pack("{sIss}", "line", (json_int_t)line->number, "id", id));
-        parcel->first_named_line = parcel->first_named_line > 0 ? parcel->first_named_line : line->number;
+                            json_pack("{sIss}", "position", (json_int_t)line->position, "id", id));
+        parcel->first_named_position = parcel->first_named_position > 0 ? parcel->first_named_position : line->position;
     }
 }
 
@@ -93,7 +93,7 @@ static void drop_first(struct parcel *parcel) {
     json_decref(parcel->lines[parcel->first++].entry);
 }
 
-void parcel_report_refusal(struct parcel *parcel, uint64_t line, size_t index, const char *reply,
+void parcel_report_refusal(struct parcel *parcel, uint64_t position, size_t index, const char *reply,
                            const moonq_error *error) {
     struct items ids = fields_open(fields_get(moonq_json(reply), "ids"), '[');
     char id[MOONQ_ID_SIZE] = "";
@@ -103,9 +103,9 @@ void parcel_report_refusal(struct parcel *parcel, uint64_t line, size_t index, c
             fields_copy_text(item, id, sizeof id);
         }
     }
-    receipts_report(parcel->receipts, (struct receipt){line, parcel->receipts->last_sent_line, error->code,
+    receipts_report(parcel->receipts, (struct receipt){position, parcel->receipts->last_sent_position, error->code,
                                                        error->message, id[0] ? id : NULL});
-    parcel->receipts->last_sent_line = line;
+    parcel->receipts->last_sent_position = position;
 }
 
 static void report_stored(struct parcel *parcel, size_t count, const char *reply) {
@@ -116,9 +116,9 @@ static void report_stored(struct parcel *parcel, size_t count, const char *reply
         char id[MOONQ_ID_SIZE];
         items_next(&answers, &answer);
         fields_copy_text(fields_get(answer, "id"), id, sizeof id);
-        receipts_print_id(parcel->receipts, line->number, id);
+        receipts_print_id(parcel->receipts, line->position, id);
         remember_name(parcel, line, id);
-        parcel->receipts->last_sent_line = line->number;
+        parcel->receipts->last_sent_position = line->position;
         drop_first(parcel);
     }
 }
@@ -144,7 +144,7 @@ static void send_some(struct parcel *parcel) {
         }
     } else {
         for (size_t i = 0; i < count; i++) {
-            parcel_report_refusal(parcel, parcel->lines[parcel->first].number, i, reply, &error);
+            parcel_report_refusal(parcel, parcel->lines[parcel->first].position, i, reply, &error);
             drop_first(parcel);
         }
     }
@@ -155,9 +155,9 @@ static void send_some(struct parcel *parcel) {
 
 static void reject_twin(struct parcel *parcel, const json_t *twin) {
     moonq_error error;
-    fail(&error, MOONQ_INVALID, "line %" PRIu64 " has the same name",
-         (uint64_t)json_integer_value(json_object_get(twin, "line")));
-    receipts_reject(parcel->receipts, parcel->lines[parcel->first].number, error.code, error.message);
+    fail(&error, MOONQ_INVALID, "line %s has the same name",
+         position_format((uint64_t)json_integer_value(json_object_get(twin, "position"))).text);
+    receipts_reject(parcel->receipts, parcel->lines[parcel->first].position, error.code, error.message);
     drop_first(parcel);
 }
 
@@ -179,16 +179,16 @@ void parcel_send(struct parcel *parcel) {
     }
 }
 
-void parcel_add(struct parcel *parcel, uint64_t line, json_t *entry, size_t size) {
-    parcel->lines[parcel->count++] = (struct parcel_line){line, entry};
+void parcel_add(struct parcel *parcel, uint64_t position, json_t *entry, size_t size) {
+    parcel->lines[parcel->count++] = (struct parcel_line){position, entry};
     parcel->size += size;
     if (parcel->count == MOST_PARCEL_LINES || parcel->size >= FULL_SIZE) {
         parcel_send(parcel);
     }
 }
 
-uint64_t parcel_first_unsent_line(const struct parcel *parcel) {
-    return parcel->first < parcel->count ? parcel->lines[parcel->first].number : 0;
+uint64_t parcel_first_unsent_position(const struct parcel *parcel) {
+    return parcel->first < parcel->count ? parcel->lines[parcel->first].position : 0;
 }
 
 void parcel_close(struct parcel *parcel) {

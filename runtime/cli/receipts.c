@@ -2,6 +2,7 @@
 
 #include "cli/input.h"
 #include "cli/output.h"
+#include "cli/position.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -11,45 +12,45 @@ void receipts_note_failure(struct receipts *receipts, enum status status) {
     receipts->status = status > receipts->status ? status : receipts->status;
 }
 
-void receipts_reject(struct receipts *receipts, uint64_t line, moonq_code code, const char *message) {
-    receipts_note_failure(receipts, line == 0 && code == MOONQ_INVALID ? STATUS_USAGE : STATUS_FAILED);
-    if (line > 0) {
-        terminal_say("line %" PRIu64 " was rejected (%s): %s", line, moonq_code_name(code), message);
+void receipts_reject(struct receipts *receipts, uint64_t position, moonq_code code, const char *message) {
+    receipts_note_failure(receipts, position == 0 && code == MOONQ_INVALID ? STATUS_USAGE : STATUS_FAILED);
+    if (position > 0) {
+        terminal_say("line %s was rejected (%s): %s", position_format(position).text, moonq_code_name(code), message);
     } else {
         terminal_say("the job was rejected (%s): %s", moonq_code_name(code), message);
     }
     if (receipts->arguments->json) {
-        input_print_rejection(line, code, message);
+        input_print_rejection(position, code, message);
     }
 }
 
-void receipts_print_id(const struct receipts *receipts, uint64_t line, const char *id) {
+void receipts_print_id(const struct receipts *receipts, uint64_t position, const char *id) {
     if (!receipts->arguments->json) {
         output_line(id);
-    } else if (line == 0) {
+    } else if (position == 0) {
         output_print("{\"id\":\"%s\"}\n", id);
     } else {
-        output_print("{\"id\":\"%s\",\"line\":%" PRIu64 "}\n", id, line);
+        output_print("{\"id\":\"%s\",\"line\":%" PRIu64 "}\n", id, position_line(position));
     }
 }
 
 /* The store came back in time for the lines behind these, so resuming cannot make up for them. */
 static void report_lost_lines(const struct receipts *receipts) {
-    if (receipts->first_lost_line > 0) {
-        terminal_say("lines %" PRIu64 " to %" PRIu64
-                     " were not stored, though later ones were; send them again by themselves",
-                     receipts->first_lost_line, receipts->last_lost_line);
+    if (receipts->first_lost_position > 0) {
+        terminal_say("lines %s to %s were not stored, though later ones were; send them again by themselves",
+                     position_format(receipts->first_lost_position).text,
+                     position_format(receipts->last_lost_position).text);
     }
 }
 
 /* When the store itself is in trouble, one message speaks for a run of lines. */
 static void lose(struct receipts *receipts, const struct receipt *receipt) {
-    if (receipts->first_lost_line == 0 || receipt->line_before != receipts->last_lost_line) {
+    if (receipts->first_lost_position == 0 || receipt->position_before != receipts->last_lost_position) {
         report_lost_lines(receipts);
-        receipts_reject(receipts, receipt->line, receipt->code, receipt->message);
-        receipts->first_lost_line = receipt->line;
+        receipts_reject(receipts, receipt->position, receipt->code, receipt->message);
+        receipts->first_lost_position = receipt->position;
     }
-    receipts->last_lost_line = receipt->line;
+    receipts->last_lost_position = receipt->position;
     receipts->stopping = true;
 }
 
@@ -57,7 +58,7 @@ void receipts_report(struct receipts *receipts, struct receipt receipt) {
     if (receipt.code == MOONQ_UNAVAILABLE || receipt.code == MOONQ_CLOSED) {
         lose(receipts, &receipt);
     } else if (receipt.code) {
-        receipts_reject(receipts, receipt.line, receipt.code, receipt.message);
+        receipts_reject(receipts, receipt.position, receipt.code, receipt.message);
     }
     if (receipt.code == MOONQ_UNKNOWN) {
         terminal_say("it may have been stored all the same; sending it again %s%s%s",
@@ -67,16 +68,18 @@ void receipts_report(struct receipts *receipts, struct receipt receipt) {
     }
 }
 
-void receipts_advise_resuming(const struct receipts *receipts, uint64_t unsent_line, uint64_t named_line) {
-    uint64_t from_line = receipts->arguments->from_line;
-    bool has_lost_last = receipts->first_lost_line > 0 && receipts->last_lost_line == receipts->last_sent_line;
-    uint64_t line = has_lost_last ? receipts->first_lost_line : unsent_line;
+void receipts_advise_resuming(const struct receipts *receipts, uint64_t unsent_position, uint64_t named_position) {
+    uint64_t first_position = receipts->arguments->first_position;
+    bool has_lost_last =
+        receipts->first_lost_position > 0 && receipts->last_lost_position == receipts->last_sent_position;
+    uint64_t position = has_lost_last ? receipts->first_lost_position : unsent_position;
     if (!has_lost_last) {
         report_lost_lines(receipts);
     }
-    if (line > 0 && receipts->status != STATUS_USAGE) {
-        terminal_say("to resume, run the same command with --from-line %" PRIu64, line > from_line ? line : from_line);
-        if (named_line > 0 && named_line < line) {
+    if (position > 0 && receipts->status != STATUS_USAGE) {
+        terminal_say("to resume, run the same command with --from-line %s",
+                     position_format(position > first_position ? position : first_position).text);
+        if (named_position > 0 && named_position < position) {
             terminal_say("where the remaining lines name an earlier one in after, put its id in place of the name");
         }
     }
