@@ -1,5 +1,6 @@
 #include "base/platform.h"
 
+#include "base/cgroup.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -53,7 +54,9 @@ void platform_relax(void) {
 
 unsigned platform_core_count(void) {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores) : 1;
+    unsigned count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores) : 1;
+    unsigned limit = cgroup_core_limit("/proc/self/cgroup", "/sys/fs/cgroup");
+    return limit < count ? limit : count;
 }
 
 int platform_random(void *bytes, size_t size) {

@@ -30,7 +30,7 @@ void platform_sleep(int64_t duration_ns);
 /* Tells the processor that this thread is spinning. */
 void platform_relax(void);
 
-/* The cores that this process may use. */
+/* The cores that this process may use, by its affinity and by the CPU quota of its control group. */
 unsigned platform_core_count(void);
 
 /* Returns 0 or an errno. */
