@@ -75,6 +75,21 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_all_end(ids)
     end)
 
+    it("get the limit on descriptors that the command had before it raised its own", function()
+      local script = "echo $(ulimit -Sn) >>limits"
+      local command = { "sh", "-c", 'ulimit -Sn 200 && ulimit -Hn 900 && exec "$0" batch', process.moonq }
+      local batch = process.start(command, { folder = scene.folder, input = true })
+      batch:send(batch_input(script))
+      assert.same({ "200", "200", "200" }, scene:await_notes("limits", #WAYS))
+      assert.matches("open files%s+900%s+900", process.read("/proc/" .. batch.id .. "/limits"))
+    end)
+
+    it("have their statuses seen by a command that was started with SIGCHLD ignored", function()
+      local command = { "env", "--ignore-signal=CHLD", process.moonq, "batch", "--results", "--ordered" }
+      local batch = process.run(command, { folder = scene.folder, input = batch_input("exit 3") })
+      assert.same({ 0, "3" }, { batch.status, batch.out:match("[^\n]*") })
+    end)
+
     it("do not inherit the variables that a service manager has meant for moonq", function()
       local env = { NOTIFY_SOCKET = scene.folder .. "/notify", WATCHDOG_USEC = "1", LISTEN_FDS = "0", OTHER = "kept" }
       local script = 'echo "$NOTIFY_SOCKET$WATCHDOG_USEC$LISTEN_FDS$OTHER" >>seen'

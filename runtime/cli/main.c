@@ -1,8 +1,11 @@
 #include "cli/output.h"
+#include "cli/reaper.h"
 #include "cli/signals.h"
 #include "cli/source.h"
 
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 extern const char embedded_runtime_cli_usage_txt[];
 
@@ -33,19 +36,13 @@ static int run_client(const struct arguments *arguments) {
     return status;
 }
 
-int main(int count, char **words) {
+static int run_command(int count, char **words) {
     static int (*const COMMANDS[COMMAND_SCHEDULES])(const struct arguments *) = {
         [COMMAND_INIT] = command_init,
         [COMMAND_CHECK] = command_check,
         [COMMAND_BATCH] = command_batch,
         [COMMAND_RUN] = command_run,
     };
-    /* A message then reaches the terminal or the log in one piece. */
-    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    signals_survive_broken_pipes();
-    if (count == 2 && strcmp(words[1], MOONQ_CHILD_ARGUMENT) == 0) {
-        return moonq_serve_parent();
-    }
     struct arguments arguments;
     if (!arguments_parse(count, words, &arguments)) {
         return STATUS_USAGE;
@@ -60,4 +57,17 @@ int main(int count, char **words) {
         return arguments.command < COMMAND_SCHEDULES ? COMMANDS[arguments.command](&arguments) : run_client(&arguments);
     }
     return output_finish(STATUS_OK);
+}
+
+int main(int count, char **words) {
+    /* A message then reaches the terminal or the log in one piece. */
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    signals_survive_broken_pipes();
+    /* If whoever started moonq has ignored this signal, the kernel would discard the status of every program. */
+    signal(SIGCHLD, SIG_DFL);
+    if (count == 2 && strcmp(words[1], MOONQ_CHILD_ARGUMENT) == 0) {
+        return moonq_serve_parent();
+    }
+    moonq_raise_descriptor_limit();
+    return getpid() == 1 ? reaper_run(run_command, count, words) : run_command(count, words);
 }

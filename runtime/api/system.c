@@ -1,0 +1,7 @@
+/* The calls that concern the whole process, and no one runtime. */
+#include "base/spawn.h"
+#include "moonq.h"
+
+void moonq_raise_descriptor_limit(void) {
+    spawn_raise_descriptor_limit();
+}
