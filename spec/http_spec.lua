@@ -1,4 +1,6 @@
+local ffi = require("ffi")
 local json = require("dkjson")
+local process = require("spec.support.process")
 local support = require("spec.support")
 local web = require("spec.support.web")
 
@@ -14,6 +16,30 @@ local function escape(text)
     return ("%%%02x"):format(character:byte())
   end))
 end
+
+ffi.cdef([[
+  int compress(char *output, size_t *size, const char *input, size_t input_size);
+  int BrotliEncoderCompress(int quality, int window, int mode, size_t input_size, const char *input, size_t *size,
+    char *output);
+  size_t ZSTD_compress(char *output, size_t size, const char *input, size_t input_size, int level);]])
+
+local function compress(encoding, text)
+  if encoding == "gzip" then
+    return process.run({ "gzip" }, { input = text }).out
+  end
+  local size = ffi.new("size_t[1]", #text + 100)
+  local output = ffi.new("char[?]", size[0])
+  if encoding == "deflate" then
+    assert(ffi.load("z").compress(output, size, text, #text) == 0)
+  elseif encoding == "br" then
+    assert(ffi.load("brotlienc").BrotliEncoderCompress(1, 22, 0, #text, text, size, output) == 1)
+  else
+    size[0] = ffi.load("zstd").ZSTD_compress(output, size[0], text, #text, 1)
+  end
+  return ffi.string(output, size[0])
+end
+
+local ENCODINGS = { "gzip", "deflate", "br", "zstd" }
 
 for _, isolation in ipairs({ "thread", "process" }) do
   describe("ctx:http in a " .. isolation, function()
@@ -81,6 +107,82 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.equal("/echo", fetch("/redirect?to=/echo", { redirects = 0 }).headers.location)
       assert_fails("invalid", "too many redirects; the limit is 5", fetch("/redirect"))
       assert_fails("invalid", "a redirect must begin with http://", fetch("/redirect?to=file:///dev/null"))
+    end)
+
+    it("takes a URL's credentials along within its origin, and no further", function()
+      local other, own = web.start(), site:gsub("//", "//user:p%%40ss@")
+      local function credentials_after(location)
+        return echo(own .. "/redirect?to=" .. escape(location)).headers.authorization
+      end
+      for _, location in ipairs({ "/echo", site .. "/echo", site:sub(6), site .. "/redirect?to=" .. site }) do
+        assert.equal("Basic dXNlcjpwQHNz", credentials_after(location), location)
+      end
+      assert.equal("Basic YTpi", credentials_after((site:gsub("//", "//a:b@"))))
+      assert.is_nil(credentials_after(other))
+      assert.is_nil(credentials_after(other:sub(6)))
+      assert.is_nil(credentials_after(other .. "/redirect?to=" .. site))
+    end)
+
+    it("requests what curl requests for a Location with spaces or other stray characters", function()
+      for _, location in ipairs({ "/a b?c d#e f", site .. "/a b", "/é%20?é", "x/../y z", "  /z  " }) do
+        for _, code in ipairs({ 300, 302 }) do
+          local path = ("/redirect?code=%d&to=%s"):format(code, escape(location))
+          assert.equal(json.decode(process.run({ "curl", "-sL", site .. path }).out).target, echo(path).target)
+        end
+      end
+      assert.equal(302, fetch("/redirect?to=").status)
+      assert.equal(304, fetch("/redirect?to=/echo&code=304").status)
+    end)
+
+    local function fetch_encoded(encoding, body)
+      local head = ("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Encoding: %s\r\nContent-Length: %d\r\n\r\n")
+      return fetch("/raw", { body = head:format(encoding, #body) .. body })
+    end
+
+    it("decodes a compressed body, up to the limit", function()
+      local text = ("some words "):rep(2 ^ 14)
+      for _, encoding in ipairs(ENCODINGS) do
+        local response = fetch_encoded(encoding, compress(encoding, text))
+        assert.same({ encoding, text }, { response.headers["content-encoding"], response.body })
+        assert.equal("", fetch_encoded(encoding, compress(encoding, "")).body)
+        assert_fails("invalid", "larger than limits.output", fetch_encoded(encoding, compress(encoding, text:rep(2))))
+      end
+      local gzipped = compress("gzip", text)
+      assert.equal(text, fetch_encoded("deflate", gzipped:sub(11, -9)).body)
+      assert.equal(text, fetch_encoded("identity, X-GZIP", gzipped .. "\n").body)
+      assert.equal(text, fetch_encoded("gzip\r\nContent-Encoding: br", compress("br", gzipped)).body)
+      assert.equal(text .. "more", fetch_encoded("gzip", gzipped .. compress("gzip", "more")).body)
+      assert.equal("deflate, gzip, br, zstd", echo("/echo").headers["accept-encoding"])
+      assert.equal("br", echo("/echo", { headers = { ["accept-encoding"] = "br" } }).headers["accept-encoding"])
+      assert.is_nil(echo("/echo", { headers = { ["Accept-Encoding"] = false } }).headers["accept-encoding"])
+    end)
+
+    it("gives the body as it came if its encoding is unknown or untrue", function()
+      local gzipped = compress("gzip", "text")
+      local cases = { { "UTF-8", "text" }, { "aws-chunked", "text" }, { "gzip, aws-chunked", gzipped }, { "", "text" } }
+      cases[#cases + 1] = { ("gzip,"):rep(9), gzipped }
+      cases[#cases + 1] = { "gzip, gzip", gzipped }
+      cases[#cases + 1] = { "identity\r\nTransfer-Encoding: binary", "text" }
+      for _, encoding in ipairs(ENCODINGS) do
+        for _, body in ipairs({ '{"plain": "text"}', "", compress(encoding, ("cut short"):rep(9)):sub(1, -3) }) do
+          cases[#cases + 1] = { encoding, body }
+        end
+      end
+      for _, case in ipairs(cases) do
+        local response = fetch_encoded(case[1], case[2])
+        assert.same({ case[1], 200, case[2] }, { case[1], response.status or response.message, response.body })
+      end
+    end)
+
+    it("invites no retry of a POST that the server has accepted, or of a reply that is not HTTP", function()
+      local delivered = "was delivered and answered with status "
+      assert_fails("invalid", delivered .. "200", fetch("/short", { body = "charge" }))
+      assert_fails("invalid", delivered .. "303", fetch("/redirect?code=303&to=/reset", { body = "charge" }))
+      local chunked = "HTTP/1.1 201 Made\r\nTransfer-Encoding: chunked\r\n\r\nrubbish\r\n"
+      assert_fails("invalid", delivered .. "201", fetch("/raw", { method = "PATCH", body = chunked }))
+      assert_fails("invalid", "failed", fetch("/raw", { body = "thank you\n" }))
+      assert_fails("unavailable", "failed", fetch("/redirect?code=307&to=/reset", { body = "charge" }))
+      assert_fails("unavailable", "bytes", fetch("/raw", { body = "HTTP/1.1 503 No\r\nContent-Length: 9\r\n\r\n" }))
     end)
 
     it("ends at a timeout, a cancel or the end of a shutdown, without force", function()

@@ -22,8 +22,8 @@ struct fetch {
     struct buffer *response_body;
 };
 
-/* Makes `*fetcher` if it is NULL. Gives the vigil's failures, MOONQ_UNAVAILABLE for one that may pass, and
- * MOONQ_INVALID for the rest. */
+/* Makes `*fetcher` if it is NULL, and may replace it. Gives the vigil's failures, MOONQ_UNAVAILABLE for one that is
+ * worth a retry, and MOONQ_INVALID for the rest. `error` must not be NULL. */
 moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct vigil *vigil, moonq_error *error);
 
 /* Accepts NULL. */

@@ -1,15 +1,24 @@
 #include "net/tls.h"
 
 #include "base/text.h"
+#include "net/stamp.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 
-struct tls {
+/* What the files held when they were last read. */
+struct loaded {
     SSL_CTX *context;
-    const char *server_name;
+    uint64_t stamp;
+    moonq_error failure; /* why the files cannot be used now, if that is so; `context` is then out of date */
+};
+
+struct tls {
+    const struct tls_settings *settings;
+    bool offers_http2;
+    struct loaded *loaded;
 };
 
 static const char *reason_of(unsigned long failure) {
@@ -20,10 +29,11 @@ static const char *reason_of(unsigned long failure) {
 
 /* The queue of errors is the host's thread's, and must be left empty. */
 static moonq_code refuse_file(const char *key, const char *path, moonq_error *error) {
-    error_describe(error, MOONQ_INVALID, "store.tls: cannot use %s as %s: %s", quote(path).text, key,
-                   reason_of(ERR_peek_error()));
+    unsigned long failure = ERR_peek_error();
+    bool is_shortage = ERR_SYSTEM_ERROR(failure) && errno_is_shortage(ERR_GET_REASON(failure));
     ERR_clear_error();
-    return MOONQ_INVALID;
+    return error_set(error, is_shortage ? MOONQ_UNAVAILABLE : MOONQ_INVALID, "store.tls: cannot use %s as %s: %s",
+                     quote(path).text, key, reason_of(failure));
 }
 
 static moonq_code load_files(SSL_CTX *context, const struct tls_settings *settings, moonq_error *error) {
@@ -47,18 +57,59 @@ static moonq_code load_files(SSL_CTX *context, const struct tls_settings *settin
     return MOONQ_OK;
 }
 
+static uint64_t stamp_of_system(const char *variable, const char *usual_path) {
+    const char *path = getenv(variable);
+    return file_stamp(path ? path : usual_path);
+}
+
+static uint64_t stamp_of_files(const struct tls_settings *settings) {
+    uint64_t stamp = file_stamp(settings->certificate_file) + file_stamp(settings->key_file);
+    if (settings->ca_file) {
+        return stamp + file_stamp(settings->ca_file);
+    }
+    return stamp + stamp_of_system(X509_get_default_cert_file_env(), X509_get_default_cert_file()) +
+           stamp_of_system(X509_get_default_cert_dir_env(), X509_get_default_cert_dir());
+}
+
+static bool offer_http2(SSL_CTX *context) {
+    static const unsigned char PROTOCOLS[] = {2, 'h', '2'};
+    return SSL_CTX_set_alpn_protos(context, PROTOCOLS, sizeof PROTOCOLS) == 0;
+}
+
+/* Changes nothing after a failure. Sessions that have begun keep the earlier context alive. */
+static moonq_code load(const struct tls *tls, moonq_error *error) {
+    uint64_t stamp = stamp_of_files(tls->settings);
+    if (tls->loaded->context && tls->loaded->stamp == stamp) {
+        return MOONQ_OK;
+    }
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context || (tls->offers_http2 && !offer_http2(context))) {
+        SSL_CTX_free(context);
+        return error_no_memory(error);
+    }
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    /* The protocols above know where their messages end. */
+    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+    moonq_code code = load_files(context, tls->settings, error);
+    if (code) {
+        SSL_CTX_free(context);
+        return code;
+    }
+    SSL_CTX_free(tls->loaded->context);
+    tls->loaded->context = context;
+    tls->loaded->stamp = stamp;
+    return MOONQ_OK;
+}
+
 moonq_code tls_open(const struct tls_settings *settings, struct tls **opened, moonq_error *error) {
     struct tls *tls = calloc(1, sizeof *tls);
-    if (!tls || !(tls->context = SSL_CTX_new(TLS_client_method()))) {
+    if (!tls || !(tls->loaded = calloc(1, sizeof *tls->loaded))) {
         free(tls);
         return error_no_memory(error);
     }
-    tls->server_name = settings->server_name;
-    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_min_proto_version(tls->context, TLS1_2_VERSION);
-    /* The protocols above know where their messages end. */
-    SSL_CTX_set_options(tls->context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-    moonq_code code = load_files(tls->context, settings, error);
+    tls->settings = settings;
+    moonq_code code = load(tls, error);
     if (code) {
         tls_close(tls);
         return code;
@@ -68,22 +119,41 @@ moonq_code tls_open(const struct tls_settings *settings, struct tls **opened, mo
 }
 
 bool tls_offer_http2(struct tls *tls) {
-    static const unsigned char PROTOCOLS[] = {2, 'h', '2'};
-    return SSL_CTX_set_alpn_protos(tls->context, PROTOCOLS, sizeof PROTOCOLS) == 0;
+    tls->offers_http2 = true;
+    return offer_http2(tls->loaded->context);
 }
 
 void tls_close(struct tls *tls) {
     if (tls) {
-        SSL_CTX_free(tls->context);
+        SSL_CTX_free(tls->loaded->context);
+        free(tls->loaded);
         free(tls);
     }
 }
 
+static int trust_nobody(int is_trusted, X509_STORE_CTX *chain) {
+    (void)is_trusted;
+    (void)chain;
+    return 0;
+}
+
+static bool expect_name(SSL *session, const char *name) {
+    return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name) ||
+           (SSL_set1_host(session, name) && SSL_set_tlsext_host_name(session, name));
+}
+
+/* Has the handshake fail, and tls_explain give this reason. */
+static bool refuse_peer(SSL *session, moonq_error *reason) {
+    SSL_set_verify(session, SSL_VERIFY_PEER, trust_nobody);
+    return SSL_set_app_data(session, reason);
+}
+
 SSL *tls_begin_session(const struct tls *tls, const char *host) {
-    const char *name = tls->server_name ? tls->server_name : host;
-    SSL *session = SSL_new(tls->context);
-    if (session && !X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name) &&
-        !(SSL_set1_host(session, name) && SSL_set_tlsext_host_name(session, name))) {
+    const char *name = tls->settings->server_name ? tls->settings->server_name : host;
+    moonq_error *failure = &tls->loaded->failure;
+    bool is_current = load(tls, failure) == MOONQ_OK;
+    SSL *session = SSL_new(tls->loaded->context);
+    if (session && !(expect_name(session, name) && (is_current || refuse_peer(session, failure)))) {
         SSL_free(session);
         return NULL;
     }
@@ -97,6 +167,11 @@ static bool is_about_own_certificate(int reason) {
 }
 
 moonq_code tls_explain(const SSL *session, unsigned long failure, moonq_error *error) {
+    /* Files that have worked before are most likely being replaced, one after the other. */
+    const moonq_error *unusable_files = SSL_get_app_data(session);
+    if (unusable_files) {
+        return error_set(error, MOONQ_UNAVAILABLE, "%s", unusable_files->message);
+    }
     long verdict = SSL_get_verify_result(session);
     if (verdict != X509_V_OK) {
         bool is_misnamed = verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;

@@ -14,7 +14,9 @@ bool tls_offer_http2(struct tls *tls);
 /* Accepts NULL. */
 void tls_close(struct tls *tls);
 
-/* A session that accepts only this host, or else the settings' server name. NULL without memory. */
+/* A session that accepts only this host, or else the settings' server name. NULL without memory. Files that have
+ * changed are read again first, and if they cannot be used, the handshake fails. Only one thread may call it at a time.
+ */
 struct ssl_st *tls_begin_session(const struct tls *tls, const char *host);
 
 /* For a session that has failed with this error of OpenSSL's. Gives MOONQ_INVALID if a certificate is to blame,

@@ -63,6 +63,12 @@ function paths.body(request)
   reply(request, 200, request.body)
 end
 
+-- Sends the query's text, or else the request's body, as the whole response.
+function paths.raw(request)
+  send(request.query.text or request.body)
+  unistd._exit(0)
+end
+
 -- Takes code, and lines for the header.
 function paths.status(request)
   reply(request, tonumber(request.query.code), "as asked", request.query.lines and request.query.lines .. "\r\n")
