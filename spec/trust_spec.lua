@@ -14,6 +14,7 @@ local TASKS = [[
 describe("a file of certificates that is replaced", function()
   after_each(support.clean_up)
 
+  -- The server serves one connection at a time, and leaves it open.
   local function start_site()
     return web.start_secure("IP:127.0.0.1", "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
   end
@@ -24,12 +25,12 @@ describe("a file of certificates that is replaced", function()
       local old_site, old = start_site()
       local new_site, new = start_site()
       local path = process.folder({ trusted = process.read(old) }) .. "/trusted"
-      local function fetch(site, ca_file)
-        return support.run(runtime, "fetch", { url = site .. "/response", ca_file = ca_file or path }).result
+      local function fetch(site)
+        return support.run(runtime, "fetch", { url = site .. "/response", ca_file = path }).result
       end
       assert.same({ 200, "invalid" }, { fetch(old_site), fetch(new_site) })
       process.write(path, process.read(new))
-      assert.same({ 200, "invalid", 200 }, { fetch(old_site, old), fetch(old_site), fetch(new_site) })
+      assert.same({ "invalid", 200 }, { fetch(old_site), fetch(new_site) })
       assert(os.rename(old, path))
       assert.same({ "invalid", 200 }, { fetch(new_site), fetch(old_site) })
       assert(os.remove(path))
