@@ -50,7 +50,7 @@ local function enqueues()
   })
   runtime:close()
   process.clean_up()
-  figures.compare("enqueues over HTTP / bare libevent", "%.1fk/s", rate.own / 1e3, rate.bare / 1e3, ">=", 0.6)
+  figures.compare("enqueues over HTTP / bare libmicrohttpd", "%.1fk/s", rate.own / 1e3, rate.bare / 1e3, ">=", 0.6)
 end
 
 local function histograms()

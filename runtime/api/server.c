@@ -2,7 +2,6 @@
 #include "http/server.h"
 
 #include "api/api.h"
-#include "net/headroom.h"
 #include "parts.h"
 
 #include <errno.h>
@@ -53,7 +52,9 @@ moonq_code open_listener(const struct settings *settings, int *listener, moonq_e
     }
     char address[64];
     spell_address(http->address.host, http->address.port, address, sizeof address);
-    return error_set(error, MOONQ_INVALID, "%scannot listen on %s: %s", http->place, address,
+    /* Another process may give the port up, and the machine may get the address. */
+    moonq_code code = failure == EADDRINUSE || failure == EADDRNOTAVAIL ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
+    return error_set(error, code, "%scannot listen on %s: %s", http->place, address,
                      failure == EADDRINUSE ? "the port is in use; choose another for http.listen" : strerror(failure));
 }
 
@@ -79,11 +80,8 @@ moonq_code start_server(moonq_runtime *runtime, moonq_error *error) {
     struct server_setup setup = {runtime,           engine->listener,    http->token, (const char **)http->hosts.items,
                                  http->hosts.count, http->idempotency_ns};
     struct server *server = NULL;
-    int failure = headroom_for_event_base();
-    if (!failure) {
-        engine->listener = -1;
-        failure = server_start(&setup, &server);
-    }
+    engine->listener = -1;
+    int failure = server_start(&setup, &server);
     if (failure) {
         return error_system(error, "start the HTTP server", failure);
     }

@@ -70,10 +70,9 @@ static bool bears(const char *authorization, const char *token) {
 
 moonq_code access_check(struct call *call, bool is_file) {
     const struct server_setup *setup = &call->server->setup;
-    const struct evkeyvalq *headers = evhttp_request_get_input_headers(call->request);
-    const char *host = evhttp_find_header(headers, "Host");
-    const char *origin = evhttp_find_header(headers, "Origin");
-    const char *site = evhttp_find_header(headers, "Sec-Fetch-Site");
+    const char *host = call->headers[HEADER_HOST];
+    const char *origin = call->headers[HEADER_ORIGIN];
+    const char *site = call->headers[HEADER_FETCH_SITE];
     if (host && !is_own_host(setup, host)) {
         return call_refuse(call, HTTP_FORBIDDEN, MOONQ_INVALID,
                            "the Host header names neither localhost nor an IP address; list that name in http.hosts");
@@ -85,6 +84,6 @@ moonq_code access_check(struct call *call, bool is_file) {
                            "the request comes from a page of another site; behind a proxy, list the dashboard's host "
                            "and port in http.hosts");
     }
-    call->has_token = !setup->token || bears(evhttp_find_header(headers, "Authorization"), setup->token);
+    call->has_token = !setup->token || bears(call->headers[HEADER_AUTHORIZATION], setup->token);
     return MOONQ_OK;
 }

@@ -1,18 +1,10 @@
 /* Threads for the calls that may block. They are started as they are needed, and stay. */
 #include "http/state.h"
 
-#include <time.h>
-
 enum { MOST_INQUIRERS = 16 };
 
 /* While the store is away each call keeps a clerk for store.timeout, and the line behind must not grow without end. */
 static const int64_t LONGEST_LINE_NS = 5 * MOONQ_SECOND;
-
-static int64_t steady_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * MOONQ_SECOND + now.tv_nsec;
-}
 
 void clerks_open(struct server *server) {
     server->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -46,7 +38,7 @@ static void *work(void *argument) {
     pthread_mutex_lock(&server->lock);
     for (struct call *call; (call = await_call(clerks));) {
         pthread_mutex_unlock(&server->lock);
-        if (steady_ns() - call->queued_ns > LONGEST_LINE_NS) {
+        if (server_steady_ns() - call->queued_ns > LONGEST_LINE_NS) {
             call_refuse(call, 0, MOONQ_UNAVAILABLE, "too many requests are waiting for the store; nothing was done");
         } else {
             call_handle(call);
@@ -69,10 +61,10 @@ static bool hire_if_needed(struct clerks *clerks) {
     return clerks->count > 0;
 }
 
-void clerks_hand_over(struct call *call) {
+moonq_code clerks_hand_over(struct call *call) {
     struct server *server = call->server;
     struct clerks *clerks = &server->clerks[call->route->desk];
-    call->queued_ns = steady_ns();
+    call->queued_ns = server_steady_ns();
     pthread_mutex_lock(&server->lock);
     bool is_stopping = atomic_load(&server->is_stopping);
     bool is_taken = !is_stopping && hire_if_needed(clerks);
@@ -82,11 +74,11 @@ void clerks_hand_over(struct call *call) {
         pthread_cond_signal(&clerks->has_work);
     }
     pthread_mutex_unlock(&server->lock);
-    if (!is_taken) {
-        call_refuse(call, 0, is_stopping ? MOONQ_CLOSED : MOONQ_UNAVAILABLE, "%s",
-                    is_stopping ? "the runtime is closed" : "cannot start a thread");
-        call_conclude(call);
+    if (is_taken) {
+        return MOONQ_OK;
     }
+    return call_refuse(call, 0, is_stopping ? MOONQ_CLOSED : MOONQ_UNAVAILABLE, "%s",
+                       is_stopping ? "the runtime is closed" : "cannot start a thread");
 }
 
 void clerks_collect(struct server *server) {

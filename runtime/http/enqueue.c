@@ -16,11 +16,11 @@ static moonq_code read_entry(struct call *call, moonq_value entry, size_t number
         return call_refuse(call, 0, MOONQ_INVALID, "a job is a JSON object such as {\"task\": \"greet\"}");
     }
     moonq_code code = moonq_request_read(request, entry, &call->error);
-    if (code || !call->idempotency_key) {
+    if (code || !call->headers[HEADER_IDEMPOTENCY_KEY]) {
         return code;
     }
     char key[LONGEST_KEY + sizeof "10000 "];
-    snprintf(key, sizeof key, "%zu %s", number, call->idempotency_key);
+    snprintf(key, sizeof key, "%zu %s", number, call->headers[HEADER_IDEMPOTENCY_KEY]);
     code = moonq_request_set_idempotency_key(request, call->runtime, key, call->server->setup.idempotency_ns,
                                              &call->error);
     return code == MOONQ_UNSUPPORTED ? call_blame(call, "Idempotency-Key") : code;
@@ -29,18 +29,18 @@ static moonq_code read_entry(struct call *call, moonq_value entry, size_t number
 /* After a lost reply the ids go with the error, so that the jobs can be sent again. */
 static moonq_code answer(struct call *call, moonq_code code, char (*ids)[MOONQ_ID_SIZE], size_t count, bool is_array) {
     if (code == MOONQ_UNKNOWN) {
-        evbuffer_add_printf(call->output, "\"ids\":[");
+        bytes_format(&call->output, "\"ids\":[");
         for (size_t i = 0; i < count; i++) {
-            evbuffer_add_printf(call->output, "%s\"%s\"", i > 0 ? "," : "", ids[i]);
+            bytes_format(&call->output, "%s\"%s\"", i > 0 ? "," : "", ids[i]);
         }
-        evbuffer_add_printf(call->output, "],");
+        bytes_format(&call->output, "],");
     } else if (!code) {
         call->status = HTTP_CREATED;
-        evbuffer_add(call->output, "[", is_array);
+        bytes_append(&call->output, "[", is_array);
         for (size_t i = 0; i < count; i++) {
-            evbuffer_add_printf(call->output, "%s{\"id\":\"%s\"}", i > 0 ? "," : "", ids[i]);
+            bytes_format(&call->output, "%s{\"id\":\"%s\"}", i > 0 ? "," : "", ids[i]);
         }
-        evbuffer_add(call->output, "]", is_array);
+        bytes_append(&call->output, "]", is_array);
     }
     return code;
 }
@@ -108,7 +108,9 @@ static moonq_code enqueue_many(struct call *call, struct items entries) {
     }
     moonq_request **requests = calloc(count + 1, sizeof(moonq_request *));
     char(*ids)[MOONQ_ID_SIZE] = calloc(count + 1, sizeof *ids);
-    code = requests && ids ? read_entries(call, entries, requests) : call_lack_memory(call);
+    /* Once the jobs are stored, it is too late to run out of memory. */
+    bool has_room = bytes_reserve(&call->output, (count + 1) * (sizeof "{\"id\":\"\"}," + MOONQ_ID_SIZE));
+    code = requests && ids && has_room ? read_entries(call, entries, requests) : call_lack_memory(call);
     if (!code) {
         code = moonq_enqueue_many(call->runtime, (const moonq_request *const *)requests, count, ids, &call->error);
         answer(call, code, ids, count, true);
@@ -122,7 +124,7 @@ static moonq_code enqueue_many(struct call *call, struct items entries) {
 }
 
 static moonq_code read_wishes(struct call *call) {
-    const char *key = call->idempotency_key;
+    const char *key = call->headers[HEADER_IDEMPOTENCY_KEY];
     const char *wait = parameter_text(call, "wait");
     if (key && (key[0] == '\0' || strlen(key) > LONGEST_KEY)) {
         return call_refuse(call, 0, MOONQ_INVALID, "an Idempotency-Key has from 1 to %d bytes", LONGEST_KEY);

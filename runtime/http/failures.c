@@ -94,14 +94,14 @@ static void write_group(struct call *call, const struct group *group) {
     char failed_at[MOONQ_TIME_SIZE];
     spell_key(group->likeness, key);
     moonq_job_id(group->latest, id);
-    evbuffer_add_printf(call->output, "{\"count\":%zu,\"id\":\"%s\",\"kind\":\"%s\",\"last_failed_at\":", group->count,
-                        key, moonq_kind_name(moonq_job_error_kind(group->latest)));
-    evbuffer_add_printf(call->output, "\"%s\"", moonq_format_time(moonq_job_finished_at(group->latest), failed_at));
-    evbuffer_add_printf(call->output, ",\"last_job\":\"%s\",\"message\":", id);
+    bytes_format(&call->output, "{\"count\":%zu,\"id\":\"%s\",\"kind\":\"%s\",\"last_failed_at\":", group->count, key,
+                 moonq_kind_name(moonq_job_error_kind(group->latest)));
+    bytes_format(&call->output, "\"%s\"", moonq_format_time(moonq_job_finished_at(group->latest), failed_at));
+    bytes_format(&call->output, ",\"last_job\":\"%s\",\"message\":", id);
     reply_string(call, moonq_job_error_message(group->latest));
-    evbuffer_add_printf(call->output, ",\"task\":");
+    bytes_format(&call->output, ",\"task\":");
     reply_string(call, moonq_job_task(group->latest));
-    evbuffer_add_printf(call->output, "}");
+    bytes_format(&call->output, "}");
 }
 
 moonq_code handle_failures(struct call *call) {
@@ -109,12 +109,12 @@ moonq_code handle_failures(struct call *call) {
     moonq_code code = sample_take(call, &grouping.sample);
     qsort(grouping.groups, grouping.count, sizeof *grouping.groups, compare_groups);
     if (!code) {
-        evbuffer_add_printf(call->output, "{\"complete\":%s,\"groups\":[", grouping.sample.has_more ? "false" : "true");
+        bytes_format(&call->output, "{\"complete\":%s,\"groups\":[", grouping.sample.has_more ? "false" : "true");
         for (size_t i = 0; i < grouping.count; i++) {
-            evbuffer_add(call->output, ",", i > 0);
+            bytes_append(&call->output, ",", i > 0);
             write_group(call, &grouping.groups[i]);
         }
-        evbuffer_add_printf(call->output, "]}");
+        bytes_format(&call->output, "]}");
     }
     for (size_t i = 0; i < grouping.count; i++) {
         moonq_job_release(grouping.groups[i].latest);
@@ -151,7 +151,7 @@ static moonq_code retry_members(struct call *call, const struct members *members
         }
         retried += code == MOONQ_OK;
     }
-    evbuffer_add_printf(call->output, "{\"retried\":%zu}", retried);
+    bytes_format(&call->output, "{\"retried\":%zu}", retried);
     return MOONQ_OK;
 }
 

@@ -71,9 +71,8 @@ bool files_include(const char *path) {
 
 static moonq_code send_file(struct call *call, const struct file *file) {
     call->content_type = file->type;
-    return evbuffer_add_reference(call->output, file->text, strlen(file->text), NULL, NULL) == 0
-               ? MOONQ_OK
-               : call_lack_memory(call);
+    call->file = file->text;
+    return MOONQ_OK;
 }
 
 moonq_code handle_file(struct call *call) {

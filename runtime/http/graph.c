@@ -114,17 +114,17 @@ static void write_node(const struct graph *graph, const struct node *node) {
     struct call *call = graph->call;
     char id[MOONQ_ID_SIZE];
     size_t written = 0;
-    evbuffer_add_printf(call->output, "{\"after\":[");
+    bytes_format(&call->output, "{\"after\":[");
     for (size_t i = 0; i < MOST_NODES && moonq_job_after(node->job, i, id); i++) {
         if (has_node(graph, id)) {
-            evbuffer_add_printf(call->output, "%s\"%s\"", written++ > 0 ? "," : "", id);
+            bytes_format(&call->output, "%s\"%s\"", written++ > 0 ? "," : "", id);
         }
     }
-    evbuffer_add_printf(call->output, "],\"id\":\"%s\",\"state\":", node->id);
+    bytes_format(&call->output, "],\"id\":\"%s\",\"state\":", node->id);
     reply_string(call, node->job ? moonq_state_name(moonq_job_state(node->job)) : NULL);
-    evbuffer_add_printf(call->output, ",\"task\":");
+    bytes_format(&call->output, ",\"task\":");
     reply_string(call, moonq_job_task(node->job));
-    evbuffer_add_printf(call->output, "}");
+    bytes_format(&call->output, "}");
 }
 
 static void leave_alone(void *node) {
@@ -139,12 +139,12 @@ moonq_code handle_graph(struct call *call) {
     graph->call = call;
     moonq_code code = grow(graph);
     if (!code) {
-        evbuffer_add_printf(call->output, "{\"complete\":%s,\"jobs\":[", graph->is_cut ? "false" : "true");
+        bytes_format(&call->output, "{\"complete\":%s,\"jobs\":[", graph->is_cut ? "false" : "true");
         for (size_t i = 0; i < graph->count; i++) {
-            evbuffer_add(call->output, ",", i > 0);
+            bytes_append(&call->output, ",", i > 0);
             write_node(graph, &graph->nodes[i]);
         }
-        evbuffer_add_printf(call->output, "]}");
+        bytes_format(&call->output, "]}");
     }
     tdestroy(graph->tree, leave_alone);
     for (size_t i = 0; i < graph->count; i++) {

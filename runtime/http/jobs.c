@@ -25,14 +25,14 @@ static moonq_code read_page_wish(struct call *call, struct page_wish *wish) {
 
 static moonq_code write_page(struct call *call, const moonq_job **jobs, const char *cursor) {
     moonq_code code = MOONQ_OK;
-    evbuffer_add_printf(call->output, "{\"cursor\":");
+    bytes_format(&call->output, "{\"cursor\":");
     reply_string(call, cursor[0] ? cursor : NULL);
-    evbuffer_add_printf(call->output, ",\"jobs\":[");
+    bytes_format(&call->output, ",\"jobs\":[");
     for (size_t i = 0; jobs[i] && !code; i++) {
-        evbuffer_add(call->output, ",", i > 0);
+        bytes_append(&call->output, ",", i > 0);
         code = reply_job(call, jobs[i]);
     }
-    evbuffer_add_printf(call->output, "]}");
+    bytes_format(&call->output, "]}");
     return code;
 }
 
@@ -83,7 +83,7 @@ static moonq_code carry_out(struct call *call, const struct order *order) {
     moonq_code code = call->subject ? order->for_one(call->runtime, call->subject, &call->error)
                                     : order_matching(call, order, &count);
     if (!code) {
-        evbuffer_add_printf(call->output, "{\"%s\":%zu}", order->outcome, count);
+        bytes_format(&call->output, "{\"%s\":%zu}", order->outcome, count);
     }
     return code;
 }
@@ -106,9 +106,9 @@ static moonq_code set_paused(struct call *call, bool pauses) {
         /* All that can be invalid is the queue, which is part of the path. */
         return code == MOONQ_INVALID ? MOONQ_NOT_FOUND : code;
     }
-    evbuffer_add_printf(call->output, "{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
+    bytes_format(&call->output, "{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
     reply_string(call, call->subject);
-    evbuffer_add_printf(call->output, "}");
+    bytes_format(&call->output, "}");
     return MOONQ_OK;
 }
 

@@ -20,27 +20,47 @@ static moonq_code refuse_name(struct call *call, const char *name) {
                        names[0] ? ":" : " none", names[0] ? (int)strlen(names) - 1 : 0, names);
 }
 
-/* Probes and browsers add what they like to the routes that have no list. */
-moonq_code parameters_parse(struct call *call, const char *query) {
-    if (!query || !query[0] || !call->route->parameters) {
-        return MOONQ_OK;
+static const char *decode(char *text) {
+    for (char *plus = text; (plus = strchr(plus, '+')); plus++) {
+        *plus = ' ';
     }
-    if (strstr(query, "%00") || evhttp_parse_query_str(query, &call->query) != 0) {
+    MHD_http_unescape(text);
+    return text;
+}
+
+static moonq_code add_parameter(struct call *call, char *pair) {
+    char *equals = strchr(pair, '=');
+    if (!equals || equals == pair || strstr(pair, "%00")) {
         return call_refuse(call, 0, MOONQ_INVALID, "the query is not a list of NAME=VALUE, joined by &");
     }
-    for (const struct evkeyval *pair = TAILQ_FIRST(&call->query); pair; pair = TAILQ_NEXT(pair, next)) {
-        if (!is_among(pair->key, call->route->parameters)) {
-            return refuse_name(call, pair->key);
-        }
-        if (parameter_text(call, pair->key) != pair->value) {
-            return call_refuse(call, 0, MOONQ_INVALID, "%s may be given only once", pair->key);
-        }
+    *equals = '\0';
+    struct parameter parameter = {decode(pair), decode(equals + 1)};
+    if (!is_among(parameter.name, call->route->parameters) || call->parameter_count == MOST_ROUTE_PARAMETERS) {
+        return refuse_name(call, parameter.name);
     }
+    if (parameter_text(call, parameter.name)) {
+        return call_refuse(call, 0, MOONQ_INVALID, "%s may be given only once", parameter.name);
+    }
+    call->parameters[call->parameter_count++] = parameter;
     return MOONQ_OK;
 }
 
+/* Probes and browsers add what they like to the routes that have no list. */
+moonq_code parameters_parse(struct call *call, char *query) {
+    moonq_code code = MOONQ_OK;
+    while (!code && query && query[0] && call->route->parameters) {
+        code = add_parameter(call, strsep(&query, "&"));
+    }
+    return code;
+}
+
 const char *parameter_text(const struct call *call, const char *name) {
-    return evhttp_find_header(&call->query, name);
+    for (size_t i = 0; i < call->parameter_count; i++) {
+        if (strcmp(call->parameters[i].name, name) == 0) {
+            return call->parameters[i].value;
+        }
+    }
+    return NULL;
 }
 
 moonq_code parameter_count(struct call *call, const char *name, size_t most, size_t *count) {

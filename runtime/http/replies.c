@@ -26,8 +26,8 @@ moonq_code call_blame(struct call *call, const char *place) {
 }
 
 moonq_code reply_take(struct call *call, moonq_code code, char *text) {
-    if (!code && evbuffer_add(call->output, text, strlen(text)) != 0) {
-        code = call_lack_memory(call);
+    if (!code) {
+        bytes_append(&call->output, text, strlen(text));
     }
     free(text);
     return code;
@@ -35,10 +35,10 @@ moonq_code reply_take(struct call *call, moonq_code code, char *text) {
 
 void reply_string(struct call *call, const char *text) {
     char *json = NULL;
-    if (text) {
-        moonq_convert(moonq_bytes(text, strlen(text)), MOONQ_JSON, &json, NULL, NULL);
+    if (text && moonq_convert(moonq_bytes(text, strlen(text)), MOONQ_JSON, &json, NULL, NULL)) {
+        call->output.failed = true;
     }
-    evbuffer_add_printf(call->output, "%s", json ? json : "null");
+    bytes_format(&call->output, "%s", json ? json : "null");
     free(json);
 }
 

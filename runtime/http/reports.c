@@ -35,15 +35,18 @@ moonq_code handle_metrics(struct call *call) {
 }
 
 /* The reason can name the store's address, which is not for just anyone. */
-moonq_code handle_health(struct call *call) {
-    moonq_code code = moonq_health(call->runtime, &call->error);
+moonq_code report_health(struct call *call, moonq_code code) {
     if (!code) {
-        evbuffer_add_printf(call->output, "{\"status\":\"ok\"}");
+        bytes_format(&call->output, "{\"status\":\"ok\"}");
     } else if (!call->has_token) {
         call_refuse(call, 0, code, "jobs cannot be run; send the token to see why");
     }
     call->status = code ? HTTP_SERVUNAVAIL : 0;
     return code;
+}
+
+moonq_code handle_health(struct call *call) {
+    return report_health(call, moonq_health(call->runtime, &call->error));
 }
 
 moonq_code handle_schedules(struct call *call) {

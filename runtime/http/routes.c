@@ -1,15 +1,22 @@
 /* From a request to its handler. docs/openapi.yaml describes each route. */
 #include "http/state.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#define GET EVHTTP_REQ_GET
-#define POST EVHTTP_REQ_POST
+#define GET METHOD_GET
+#define POST METHOD_POST
 #define FILTER " queue task tag state "
 
-/* The memory store takes a body of this size in less time than it takes to hand it to a clerk and back. */
-enum { SMALL_BODY = 16 << 10 };
+enum {
+    /* The memory store takes a body of this size in less time than it takes to hand it to a clerk and back. */
+    SMALL_BODY = 16 << 10,
+    /* The room that is set aside before a handler runs, so that a change which has been made can be reported. */
+    SHORT_REPLY = 256,
+    /* Further ones get the latest result, so that a flood of them takes up neither the clerks nor the store. */
+    MOST_TOKENLESS_CHECKS = 4
+};
+
+static const char EMPTY_OBJECT[] = "{}";
 
 static const struct route ROUTES[] = {
     {POST, "/v1/jobs", DESK_INTAKE, handle_enqueue, " wait "},
@@ -49,7 +56,7 @@ static bool matches(const char *pattern, const char *path) {
 }
 
 /* The route for this method, or else one for another, or NULL. */
-static const struct route *find_route(enum evhttp_cmd_type method, const char *path) {
+static const struct route *find_route(enum method method, const char *path) {
     const struct route *found = NULL;
     for (const struct route *route = ROUTES; route < ROUTES + sizeof ROUTES / sizeof *ROUTES; route++) {
         if (matches(route->pattern, path)) {
@@ -62,69 +69,89 @@ static const struct route *find_route(enum evhttp_cmd_type method, const char *p
     return !found && files_include(path) ? &FILE_ROUTE : found;
 }
 
-static moonq_code read_subject(struct call *call, const char *path) {
+static moonq_code read_subject(struct call *call, char *path) {
     const char *star = strchr(call->route->pattern, '*');
     if (!star) {
-        return call->route != &FILE_ROUTE || (call->subject = strdup(path)) ? MOONQ_OK : call_lack_memory(call);
+        call->subject = call->route == &FILE_ROUTE ? path : NULL;
+        return MOONQ_OK;
     }
-    const char *start = path + (star - call->route->pattern);
-    char *segment = strndup(start, strcspn(start, "/"));
-    size_t size = 0;
-    call->subject = segment ? evhttp_uridecode(segment, false, &size) : NULL;
-    free(segment);
-    if (!call->subject) {
-        return call_lack_memory(call);
-    }
-    return strlen(call->subject) == size ? MOONQ_OK : call_refuse(call, 0, MOONQ_INVALID, "the path has a NUL byte");
-}
-
-/* A filter in a body that was ignored would make an order reach further than it was meant to. */
-static moonq_code read_body(struct call *call) {
-    struct evbuffer *input = evhttp_request_get_input_buffer(call->request);
-    size_t size = evbuffer_get_length(input);
-    const char *bytes = size > 0 ? (const char *)evbuffer_pullup(input, -1) : "";
-    if (!bytes) {
-        return call_lack_memory(call);
-    }
-    size_t mark_size = size >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    call->body = (moonq_value){MOONQ_JSON, bytes + mark_size, size - mark_size};
-    bool is_empty = size == 0 || (size == 2 && memcmp(bytes, "{}", 2) == 0);
-    return is_empty || call->route->handle == handle_enqueue
-               ? MOONQ_OK
-               : call_refuse(call, 0, MOONQ_INVALID, "this route takes no body; its parameters go in the query");
+    char *segment = path + (star - call->route->pattern);
+    segment[strcspn(segment, "/")] = '\0';
+    size_t size = MHD_http_unescape(segment);
+    call->subject = segment;
+    return strlen(segment) == size ? MOONQ_OK : call_refuse(call, 0, MOONQ_INVALID, "the path has a NUL byte");
 }
 
 static moonq_code refuse_method(struct call *call, const char *path) {
     bool takes_get = find_route(GET, path)->method == GET;
     bool takes_post = find_route(POST, path)->method == POST;
-    const char *allowed = takes_get && takes_post ? "GET, HEAD, POST" : takes_get ? "GET, HEAD" : "POST";
-    evhttp_add_header(evhttp_request_get_output_headers(call->request), "Allow", allowed);
-    return call_refuse(call, HTTP_BADMETHOD, MOONQ_INVALID, "this route takes only %s", allowed);
+    call->allowed_methods = takes_get && takes_post ? "GET, HEAD, POST" : takes_get ? "GET, HEAD" : "POST";
+    return call_refuse(call, HTTP_BADMETHOD, MOONQ_INVALID, "this route takes only %s", call->allowed_methods);
 }
 
-static moonq_code read_request(struct call *call) {
-    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(call->request);
-    const char *path = uri && evhttp_uri_get_path(uri) ? evhttp_uri_get_path(uri) : "";
-    enum evhttp_cmd_type method = evhttp_request_get_command(call->request);
-    method = method == EVHTTP_REQ_HEAD ? GET : method;
-    const struct route *route = call->route = find_route(method, path);
+void routes_read_method(struct call *call, const char *method) {
+    call->is_head = strcmp(method, "HEAD") == 0;
+    if (call->is_head || strcmp(method, "GET") == 0) {
+        call->method = GET;
+    } else if (strcmp(method, "POST") == 0) {
+        call->method = POST;
+    }
+}
+
+/* Gives the path. A proxy may send a whole URL. */
+static char *split_target(char *target, char **query) {
+    target[strcspn(target, "#")] = '\0';
+    *query = strchr(target, '?');
+    if (*query) {
+        *(*query)++ = '\0';
+    }
+    char *authority = target[0] == '/' ? NULL : strstr(target, "://");
+    return authority ? strchrnul(authority + strlen("://"), '/') : target;
+}
+
+moonq_code routes_match(struct call *call) {
+    char *query;
+    char *path = split_target(call->target, &query);
+    const struct route *route = call->route = find_route(call->method, path);
+    bool is_open = route == &FILE_ROUTE || (route && route->handle == handle_health);
     if (access_check(call, route == &FILE_ROUTE)) {
         return call->error.code;
     }
-    if (!call->has_token && route != &FILE_ROUTE && !(route && route->handle == handle_health)) {
+    if (!call->has_token && !is_open) {
         return call_refuse(call, HTTP_UNAUTHORIZED, MOONQ_INVALID,
                            "the token is missing or wrong; send http.token as Authorization: Bearer TOKEN");
     }
+    call->is_authorized = !is_open;
     if (!route) {
         return call_refuse(call, 0, MOONQ_NOT_FOUND, "there is no such route; /v1/openapi.yaml lists them");
     }
-    if (route->method != method) {
+    if (route->method != call->method) {
         return refuse_method(call, path);
     }
-    call->idempotency_key = evhttp_find_header(evhttp_request_get_input_headers(call->request), "Idempotency-Key");
-    bool failed = read_subject(call, path) || read_body(call) || parameters_parse(call, evhttp_uri_get_query(uri));
-    return failed ? call->error.code : MOONQ_OK;
+    return read_subject(call, path) ? call->error.code : parameters_parse(call, query);
 }
+
+/* ---- The body ---- */
+
+/* A filter in a body that was ignored would make an order reach further than it was meant to. */
+static moonq_code refuse_body(struct call *call) {
+    return call_refuse(call, 0, MOONQ_INVALID, "this route takes no body; its parameters go in the query");
+}
+
+moonq_code routes_check_body_size(struct call *call, uint64_t size) {
+    return size <= strlen(EMPTY_OBJECT) || call->route->handle == handle_enqueue ? MOONQ_OK : refuse_body(call);
+}
+
+static moonq_code read_body(struct call *call) {
+    size_t size = call->input.size;
+    const char *bytes = size > 0 ? call->input.data : "";
+    size_t mark_size = size >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    call->body = (moonq_value){MOONQ_JSON, bytes + mark_size, size - mark_size};
+    bool is_empty = size == 0 || (size == strlen(EMPTY_OBJECT) && memcmp(bytes, EMPTY_OBJECT, size) == 0);
+    return is_empty || call->route->handle == handle_enqueue ? MOONQ_OK : refuse_body(call);
+}
+
+/* ---- Handling ---- */
 
 static bool is_quick(const struct call *call) {
     enum desk desk = call->route->desk;
@@ -133,42 +160,54 @@ static bool is_quick(const struct call *call) {
 }
 
 void call_handle(struct call *call) {
-    moonq_code code = call->route->handle(call);
+    moonq_code code = bytes_reserve(&call->output, SHORT_REPLY) ? call->route->handle(call) : call_lack_memory(call);
     if (code && code != MOONQ_UNKNOWN) {
-        evbuffer_drain(call->output, SIZE_MAX);
+        bytes_clear(&call->output);
     }
     call->error.code = code;
+    bytes_free(&call->input);
 }
 
-void call_conclude(struct call *call) {
+/* Returns whether it has joined the waiters. Otherwise its reply is ready. */
+static bool begins_to_wait(struct call *call) {
     bool has_future = call->future && !call->error.code;
     if (has_future && waiters_add(call)) {
-        return;
+        return true;
     }
     if (has_future) {
         waiter_write_answer(call);
     }
-    reply_send(call);
+    return false;
 }
 
-void routes_receive(struct evhttp_request *request, void *context) {
-    struct server *server = context;
-    struct call *call = malloc(sizeof *call);
-    if (!call) {
-        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
-        return;
+void call_conclude(struct call *call) {
+    struct server *server = call->server;
+    if (!call->has_token) {
+        server->tokenless_check_count--;
+        server->last_health = call->error.code;
     }
-    *call = (struct call){.server = server,
-                          .runtime = server->setup.runtime,
-                          .request = request,
-                          .output = evhttp_request_get_output_buffer(request)};
-    TAILQ_INIT(&call->query);
-    if (read_request(call)) {
-        reply_send(call);
-    } else if (is_quick(call)) {
+    if (!begins_to_wait(call)) {
+        request_resume(call);
+    }
+}
+
+bool routes_dispatch(struct call *call) {
+    struct server *server = call->server;
+    if (read_body(call)) {
+        return true;
+    }
+    if (is_quick(call)) {
         call_handle(call);
-        call_conclude(call);
-    } else {
-        clerks_hand_over(call);
+        return !begins_to_wait(call);
     }
+    /* Of the routes that go to a clerk, only the health check takes no token. */
+    if (!call->has_token && server->tokenless_check_count == MOST_TOKENLESS_CHECKS) {
+        report_health(call, server->last_health);
+        return true;
+    }
+    if (clerks_hand_over(call)) {
+        return true;
+    }
+    server->tokenless_check_count += !call->has_token;
+    return false;
 }

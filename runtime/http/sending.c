@@ -4,10 +4,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #define PAGE_POLICY                                                                                                    \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "                    \
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+enum { MOST_HEADERS = 10 };
+
+static const char NO_MEMORY[] = "{\"code\":\"no_memory\",\"message\":\"out of memory\"}\n";
+
+/* Nothing in it is its own. */
+struct reply {
+    int status;
+    const char *body;
+    size_t size;
+    struct parameter headers[MOST_HEADERS];
+    size_t header_count;
+};
 
 static int status_for(moonq_code code) {
     switch (code) {
@@ -28,7 +42,8 @@ static int status_for(moonq_code code) {
     }
 }
 
-const char *reply_code_name(int status, moonq_code code) {
+/* For some statuses, this is not one of the API's. */
+static const char *reply_code_name(int status, moonq_code code) {
     switch (status) {
     case HTTP_UNAUTHORIZED:
         return "unauthorized";
@@ -56,78 +71,107 @@ static void write_message(struct call *call) {
     reply_string(call, message);
 }
 
-static void write_error(struct call *call, int status, struct evkeyvalq *headers) {
-    char start[64];
-    int length = snprintf(start, sizeof start, "{\"code\":\"%s\",", reply_code_name(status, call->error.code));
-    evbuffer_prepend(call->output, start, (size_t)length);
-    evbuffer_add_printf(call->output, "\"message\":");
+static void write_error(struct call *call, int status) {
+    struct bytes members = call->output;
+    call->output = (struct bytes){.failed = members.failed};
+    bytes_format(&call->output, "{\"code\":\"%s\",", reply_code_name(status, call->error.code));
+    bytes_append(&call->output, members.data, members.size);
+    bytes_format(&call->output, "\"message\":");
     write_message(call);
-    evbuffer_add_printf(call->output, "}");
+    bytes_format(&call->output, "}");
+    bytes_free(&members);
     call->content_type = NULL;
-    if (status == HTTP_TOO_MANY || status == HTTP_SERVUNAVAIL) {
-        evhttp_add_header(headers, "Retry-After", "1");
-    } else if (status == HTTP_UNAUTHORIZED) {
-        evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
-    }
 }
 
-static void add_headers(const struct call *call, struct evkeyvalq *headers) {
-    evhttp_add_header(headers, "Content-Type", call->content_type ? call->content_type : JSON_TYPE);
-    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+static void add_header(struct reply *reply, const char *name, const char *value) {
+    reply->headers[reply->header_count++] = (struct parameter){name, value};
+}
+
+static void add_headers(const struct call *call, struct reply *reply, bool closes) {
+    bool is_json = !call->content_type || reply->body == NO_MEMORY;
+    add_header(reply, "Content-Type", is_json ? JSON_TYPE : call->content_type);
+    add_header(reply, "X-Content-Type-Options", "nosniff");
     /* No reply to a POST is cached, or loaded as a page's part. */
-    if (evhttp_request_get_command(call->request) != EVHTTP_REQ_POST) {
-        evhttp_add_header(headers, "Cache-Control", "no-store");
-        evhttp_add_header(headers, "Content-Security-Policy", PAGE_POLICY);
-        evhttp_add_header(headers, "Cross-Origin-Resource-Policy", "same-origin");
-        evhttp_add_header(headers, "Cross-Origin-Opener-Policy", "same-origin");
+    if (call->method != METHOD_POST) {
+        add_header(reply, "Cache-Control", "no-store");
+        add_header(reply, "Content-Security-Policy", PAGE_POLICY);
+        add_header(reply, "Cross-Origin-Resource-Policy", "same-origin");
+        add_header(reply, "Cross-Origin-Opener-Policy", "same-origin");
+    }
+    if (reply->status == HTTP_TOO_MANY || reply->status == HTTP_SERVUNAVAIL) {
+        add_header(reply, "Retry-After", "1");
+    } else if (reply->status == HTTP_UNAUTHORIZED) {
+        add_header(reply, "WWW-Authenticate", "Bearer");
+    } else if (reply->status == HTTP_BADMETHOD) {
+        add_header(reply, "Allow", call->allowed_methods);
+    }
+    if (closes) {
+        add_header(reply, "Connection", "close");
     }
 }
 
-static void stop_counting(struct evhttp_connection *connection, void *server) {
-    evhttp_connection_set_closecb(connection, NULL, NULL);
-    ((struct server *)server)->unsent_count--;
+static struct reply no_memory_reply(void) {
+    return (struct reply){HTTP_SERVUNAVAIL, NO_MEMORY, strlen(NO_MEMORY)};
 }
 
-static void note_sent(struct evhttp_request *request, void *server) {
-    stop_counting(evhttp_request_get_connection(request), server);
-}
-
-static void count_as_unsent(struct call *call) {
-    struct evhttp_connection *connection = evhttp_request_get_connection(call->request);
-    if (connection) {
-        call->server->unsent_count++;
-        evhttp_request_set_on_complete_cb(call->request, note_sent, call->server);
-        evhttp_connection_set_closecb(connection, stop_counting, call->server);
-    }
-}
-
-static void free_event(struct event *event) {
-    if (event) {
-        event_free(event);
-    }
-}
-
-void reply_send(struct call *call) {
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(call->request);
+/* Finishes the body, and gives a reply without headers. */
+static struct reply make_reply(struct call *call) {
     int status = call->status ? call->status : status_for(call->error.code);
     if (call->error.code) {
-        write_error(call, status, headers);
+        write_error(call, status);
     }
     if (!call->content_type) {
-        evbuffer_add(call->output, "\n", 1);
+        bytes_append(&call->output, "\n", 1);
     }
-    if (evhttp_request_get_command(call->request) == EVHTTP_REQ_HEAD) {
-        evbuffer_drain(call->output, SIZE_MAX);
+    if (call->output.failed) {
+        return no_memory_reply();
     }
-    add_headers(call, headers);
-    free_event(call->timer);
-    free_event(call->hang_up);
-    count_as_unsent(call);
-    call->server->is_replying = true;
-    evhttp_send_reply(call->request, status, status == HTTP_TOO_MANY ? "Too Many Requests" : NULL, NULL);
-    call->server->is_replying = false;
-    moonq_future_release(call->future);
-    evhttp_clear_headers(&call->query);
-    free(call->subject);
-    free(call);
+    return call->file ? (struct reply){status, call->file, strlen(call->file)}
+                      : (struct reply){status, call->output.data, call->output.size};
+}
+
+static void write_to_socket(const struct call *call, struct reply reply) {
+    char head[1024];
+    add_headers(call, &reply, true);
+    size_t size = (size_t)snprintf(head, sizeof head, "HTTP/1.1 %d %s\r\nContent-Length: %zu\r\n", reply.status,
+                                   MHD_get_reason_phrase_for((unsigned)reply.status), reply.size);
+    for (const struct parameter *header = reply.headers; header < reply.headers + reply.header_count; header++) {
+        size += (size_t)snprintf(head + size, sizeof head - size, "%s: %s\r\n", header->name, header->value);
+    }
+    struct iovec parts[] = {{head, size}, {"\r\n", 2}, {(char *)reply.body, call->is_head ? 0 : reply.size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = sizeof parts / sizeof *parts};
+    sendmsg(call->connection->socket, &message, MSG_NOSIGNAL);
+}
+
+void reply_send_directly(struct call *call) {
+    write_to_socket(call, make_reply(call));
+}
+
+/* Fails only without memory. The body is not copied, since the call outlives its sending. */
+static enum MHD_Result queue(const struct call *call, struct reply reply) {
+    add_headers(call, &reply, listener_wants_closed(call->connection));
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(reply.size, (char *)reply.body, MHD_RESPMEM_PERSISTENT);
+    if (!response) {
+        return MHD_NO;
+    }
+    enum MHD_Result result = MHD_YES;
+    for (size_t i = 0; i < reply.header_count && result == MHD_YES; i++) {
+        result = MHD_add_response_header(response, reply.headers[i].name, reply.headers[i].value);
+    }
+    if (result == MHD_YES) {
+        result = MHD_queue_response(call->connection->http, (unsigned)reply.status, response);
+    }
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* A POST may have changed something, so its own reply is tried even without memory. */
+enum MHD_Result reply_send(struct call *call) {
+    struct reply reply = make_reply(call);
+    if (queue(call, reply) == MHD_YES) {
+        return MHD_YES;
+    }
+    write_to_socket(call, call->method == METHOD_POST ? reply : no_memory_reply());
+    return MHD_NO;
 }

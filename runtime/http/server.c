@@ -2,76 +2,101 @@
 #include "http/state.h"
 
 #include <errno.h>
-#include <event2/listener.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
-    IDLE_SECONDS = 60,
-    LARGEST_HEADERS = 64 << 10,
+    /* It holds a request's headers, an index of them, and then the reply's headers. */
+    CONNECTION_BUFFER = LARGEST_HEADERS + (16 << 10),
     /* Escapes can make JSON several times as long as its payload. */
     BODY_TO_PAYLOAD_RATIO = 8,
     LEAST_BODY_LIMIT = 8 << 20,
-    /* The routes refuse those that they do not have, and say so in JSON. */
-    EVERY_METHOD = 0xFFFF
+    /* Far fewer than there may be anonymous connections, so that each is read before newer ones can displace it. */
+    MOST_EVENTS_A_TURN = 32
 };
 
-static const struct timeval ACCEPT_PAUSE = {.tv_usec = 100000};
-static const struct timeval LONGEST_FAREWELL = {.tv_sec = 1};
+/* Since version 1.0, a connection would otherwise be added only at the next turn. */
+#if MHD_VERSION >= 0x01000000
+#define SINGLE_THREADED MHD_USE_NO_THREAD_SAFETY
+#else
+#define SINGLE_THREADED 0
+#endif
+
+static const int64_t LONGEST_FAREWELL_NS = MOONQ_SECOND;
 
 void server_ring(struct server *server) {
     eventfd_write(server->bell, 1);
 }
 
-static void hear_bell(evutil_socket_t bell, short what, void *context) {
-    (void)what;
-    struct server *server = context;
-    eventfd_read(bell, &(eventfd_t){0});
+int64_t server_steady_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * MOONQ_SECOND + now.tv_nsec;
+}
+
+static void hear_bell(struct server *server) {
+    eventfd_read(server->bell, &(eventfd_t){0});
     clerks_collect(server);
     waiters_release(server, false);
-    if (atomic_load(&server->is_stopping)) {
-        event_base_loopbreak(server->base);
+}
+
+/* An event names a connection, or else the member of the server that it is about. */
+static void hear(struct server *server, const struct epoll_event *event) {
+    if (event->data.ptr == &server->bell) {
+        hear_bell(server);
+    } else if (event->data.ptr == &server->setup.listener) {
+        listener_accept(server);
+    } else if (event->data.ptr != &server->daemon) {
+        connection_hear(event->data.ptr, event->events);
     }
 }
 
-static void accept_again(evutil_socket_t none, short what, void *listener) {
-    (void)none;
-    (void)what;
-    evconnlistener_enable(listener);
-}
-
-/* Without a free descriptor the listener stays readable, and the loop would spin. */
-static void pause_accepting(struct evconnlistener *listener, void *http) {
-    (void)http;
-    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, accept_again, listener, &ACCEPT_PAUSE) ==
-        0) {
-        evconnlistener_disable(listener);
+static int milliseconds_until(const struct server *server, int64_t until_ns) {
+    int64_t left = until_ns > server->now_ns ? (until_ns - server->now_ns - 1) / MOONQ_MILLISECOND + 1 : 0;
+    MHD_UNSIGNED_LONG_LONG of_library;
+    if (MHD_get_timeout(server->daemon, &of_library) == MHD_YES && of_library < (uint64_t)left) {
+        left = (int64_t)of_library;
     }
+    return left > INT_MAX ? -1 : (int)left;
 }
 
-static void end_farewell(evutil_socket_t none, short what, void *is_over) {
-    (void)none;
-    (void)what;
-    *(bool *)is_over = true;
+/* libmicrohttpd runs last, because it frees connections that the events may name. */
+static void take_turn(struct server *server, int64_t until_ns) {
+    until_ns = earlier_of(until_ns, connections_expire(server));
+    until_ns = earlier_of(until_ns, listener_resume(server));
+    until_ns = earlier_of(until_ns, server->waiters_due_ns);
+    struct epoll_event events[MOST_EVENTS_A_TURN];
+    int count = epoll_wait(server->epoll, events, MOST_EVENTS_A_TURN, milliseconds_until(server, until_ns));
+    server->now_ns = server_steady_ns();
+    for (int i = 0; i < count; i++) {
+        hear(server, &events[i]);
+    }
+    if (server->waiters_due_ns <= server->now_ns) {
+        waiters_release(server, false);
+    }
+    MHD_run(server->daemon);
 }
 
-/* The loop never runs after this, so the timer may be left behind. */
 static void send_last_replies(struct server *server) {
-    bool is_over = event_base_once(server->base, -1, EV_TIMEOUT, end_farewell, &is_over, &LONGEST_FAREWELL) != 0;
-    while (server->unsent_count > 0 && !is_over) {
-        if (event_base_loop(server->base, EVLOOP_ONCE) != 0) {
-            return;
-        }
+    MHD_run(server->daemon);
+    server->now_ns = server_steady_ns();
+    int64_t until_ns = server->now_ns + LONGEST_FAREWELL_NS;
+    while (server->unsent_count > 0 && server->now_ns < until_ns) {
+        take_turn(server, until_ns);
     }
 }
 
 static void *serve(void *argument) {
     struct server *server = argument;
     pthread_setname_np(pthread_self(), "moonq-http");
-    event_base_dispatch(server->base);
-    event_del(server->ringing);
+    while (!atomic_load(&server->is_stopping)) {
+        take_turn(server, INT64_MAX);
+    }
     clerks_dismiss(server);
     clerks_collect(server);
     waiters_release(server, true);
@@ -79,59 +104,47 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static bool open_loop(struct server *server) {
-    struct event_config *config = event_config_new();
-    if (config && event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV) == 0) {
-        server->base = event_base_new_with_config(config);
-    }
-    if (config) {
-        event_config_free(config);
-    }
-    return server->base && (server->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) >= 0 &&
-           (server->ringing = event_new(server->base, server->bell, EV_READ | EV_PERSIST, hear_bell, server)) &&
-           event_add(server->ringing, NULL) == 0 && (server->http = evhttp_new(server->base));
+/* listener.c accepts and counts the connections. */
+static struct MHD_Daemon *start_daemon(struct server *server) {
+    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | SINGLE_THREADED;
+    // clang-format off
+    return MHD_start_daemon(flags, 0, NULL, NULL, request_receive, server,
+                            MHD_OPTION_URI_LOG_CALLBACK, request_begin, server,
+                            MHD_OPTION_NOTIFY_COMPLETED, request_complete, server,
+                            MHD_OPTION_NOTIFY_CONNECTION, connections_notify, server,
+                            MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT_MAX,
+                            MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BUFFER,
+                            MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+                            MHD_OPTION_END);
+    // clang-format on
 }
 
-static bool open_http(struct server *server) {
-    struct evhttp *http = server->http;
-    evhttp_set_allowed_methods(http, EVERY_METHOD);
-    evhttp_set_timeout(http, IDLE_SECONDS);
-    evhttp_set_max_headers_size(http, LARGEST_HEADERS);
-    evhttp_set_max_body_size(http, (ev_ssize_t)server->body_limit);
-    /* Otherwise a client that is still sending would get a reset rather than its refusal. */
-    evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);
-    evhttp_set_bevcb(http, replies_open_connection, server);
-    evhttp_set_gencb(http, routes_receive, server);
-    struct evconnlistener *listener = evconnlistener_new(
-        server->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, server->setup.listener);
-    if (!listener) {
+static bool watch_input(struct server *server, int descriptor, void *member) {
+    return epoll_ctl(server->epoll, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN, {member}}) == 0;
+}
+
+static bool open_loop(struct server *server) {
+    if ((server->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (server->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 || !(server->daemon = start_daemon(server))) {
         return false;
     }
-    server->setup.listener = -1;
-    evconnlistener_set_error_cb(listener, pause_accepting);
-    bool is_bound = evhttp_bind_listener(http, listener) != NULL;
-    if (!is_bound) {
-        evconnlistener_free(listener);
-    }
-    return is_bound;
+    int library_epoll = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    return watch_input(server, library_epoll, &server->daemon) && watch_input(server, server->bell, &server->bell) &&
+           listener_watch(server);
 }
 
 static void free_server(struct server *server) {
-    if (server->http) {
-        evhttp_free(server->http);
+    if (server->daemon) {
+        MHD_stop_daemon(server->daemon);
     }
-    if (server->ringing) {
-        event_free(server->ringing);
-    }
-    if (server->base) {
-        event_base_free(server->base);
+    connections_close(server);
+    if (server->epoll >= 0) {
+        close(server->epoll);
     }
     if (server->bell >= 0) {
         close(server->bell);
     }
-    if (server->setup.listener >= 0) {
-        close(server->setup.listener);
-    }
+    close(server->setup.listener);
     free(server);
 }
 
@@ -153,11 +166,13 @@ int server_start(const struct server_setup *setup, struct server **started) {
         return ENOMEM;
     }
     size_t body_limit = moonq_payload_limit(setup->runtime) * BODY_TO_PAYLOAD_RATIO;
-    *server = (struct server){*setup, body_limit > LEAST_BODY_LIMIT ? body_limit : LEAST_BODY_LIMIT, .bell = -1};
+    *server = (struct server){*setup, body_limit > LEAST_BODY_LIMIT ? body_limit : LEAST_BODY_LIMIT, .bell = -1,
+                              .epoll = -1, .waiters_due_ns = INT64_MAX};
     TAILQ_INIT(&server->waiters);
+    connections_open(server);
     clerks_open(server);
     errno = ENOMEM;
-    int failure = open_loop(server) && open_http(server) ? start_thread(server) : errno;
+    int failure = open_loop(server) ? start_thread(server) : errno;
     if (failure) {
         free_server(server);
         return failure;

@@ -1,8 +1,7 @@
 /* Requests whose job is stored, and which wait for its end. They hold no thread. */
 #include "http/state.h"
 
-#include <event2/bufferevent.h>
-#include <sys/socket.h>
+#include <stdlib.h>
 
 /* Beyond this many, a request is answered as if its time had run out. */
 enum { MOST_WAITERS = 10000 };
@@ -10,45 +9,24 @@ enum { MOST_WAITERS = 10000 };
 static void release(struct call *call) {
     TAILQ_REMOVE(&call->server->waiters, call, link);
     call->server->waiter_count--;
+    call->wait_until_ns = 0;
     waiter_write_answer(call);
-    reply_send(call);
+    request_resume(call);
 }
 
-static void on_timeout(evutil_socket_t none, short what, void *call) {
-    (void)none;
-    (void)what;
-    release(call);
-}
-
-/* What is readable may also be the client's next request, which must wait its turn. */
-static void on_readable(evutil_socket_t connection, short what, void *call) {
-    (void)what;
-    if (recv(connection, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) <= 0) {
-        release(call);
-    }
-}
-
-/* libevent does not read from a connection while its request is open, and so would not notice. */
-static bool watch_for_hang_up(struct call *call) {
-    struct evhttp_connection *connection = evhttp_request_get_connection(call->request);
-    if (connection) {
-        evutil_socket_t descriptor = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
-        call->hang_up = event_new(call->server->base, descriptor, EV_READ, on_readable, call);
-    }
-    return call->hang_up && event_add(call->hang_up, NULL) == 0;
-}
-
-static bool set_timer(struct call *call) {
-    struct timeval wait = {call->wait_ns / MOONQ_SECOND, call->wait_ns % MOONQ_SECOND / 1000};
-    call->timer = evtimer_new(call->server->base, on_timeout, call);
-    return call->timer && evtimer_add(call->timer, &wait) == 0;
+/* A waiter's connection is never closed to make room, so they must not take them all. */
+static bool has_room(const struct server *server) {
+    size_t limit = server->connections.limit;
+    return server->waiter_count < MOST_WAITERS && server->waiter_count < limit - limit / 4;
 }
 
 bool waiters_add(struct call *call) {
     struct server *server = call->server;
-    bool waits = server->waiter_count < MOST_WAITERS && !atomic_load(&server->is_stopping) && set_timer(call) &&
-                 watch_for_hang_up(call) && moonq_future_signal(call->future, server->bell, NULL) == MOONQ_OK;
+    bool waits = has_room(server) && !atomic_load(&server->is_stopping) && !call->connection->has_hung_up &&
+                 moonq_future_signal(call->future, server->bell, NULL) == MOONQ_OK;
     if (waits) {
+        call->wait_until_ns = server_steady_ns() + call->wait_ns;
+        server->waiters_due_ns = earlier_of(server->waiters_due_ns, call->wait_until_ns);
         TAILQ_INSERT_TAIL(&server->waiters, call, link);
         server->waiter_count++;
     }
@@ -56,23 +34,38 @@ bool waiters_add(struct call *call) {
 }
 
 void waiters_release(struct server *server, bool all) {
+    server->waiters_due_ns = INT64_MAX;
     for (struct call *call = TAILQ_FIRST(&server->waiters), *next; call; call = next) {
         const moonq_job *job;
         next = TAILQ_NEXT(call, link);
-        if (all || moonq_future_wait(call->future, 0, &job, NULL) != MOONQ_TIMEOUT) {
+        if (all || call->wait_until_ns <= server->now_ns ||
+            moonq_future_wait(call->future, 0, &job, NULL) != MOONQ_TIMEOUT) {
             release(call);
+        } else {
+            server->waiters_due_ns = earlier_of(server->waiters_due_ns, call->wait_until_ns);
         }
     }
 }
 
+void waiters_hear_hang_up(struct call *call) {
+    if (call->wait_until_ns != 0) {
+        release(call);
+    }
+}
+
+/* The job is stored, so without memory for its record the reply must still have its id. */
 void waiter_write_answer(struct call *call) {
     const moonq_job *job;
     char *record = NULL;
     if (moonq_future_wait(call->future, 0, &job, NULL) == MOONQ_OK && moonq_job_json(job, &record, NULL) == MOONQ_OK) {
-        reply_take(call, MOONQ_OK, record);
+        bytes_format(&call->output, "%s", record);
+        free(record);
+    }
+    if (call->output.size > 0) {
         return;
     }
+    bytes_clear(&call->output);
     char id[MOONQ_ID_SIZE];
     moonq_future_id(call->future, id);
-    evbuffer_add_printf(call->output, "{\"id\":\"%s\"}", id);
+    bytes_format(&call->output, "{\"id\":\"%s\"}", id);
 }

@@ -1,5 +1,7 @@
 -- Just enough of an HTTP client to hold requests open, and to hang up on them.
+local fcntl = require("posix.fcntl")
 local poll = require("posix.poll")
+local signal = require("posix.signal")
 local socket = require("posix.sys.socket")
 local support = require("spec.support")
 local unistd = require("posix.unistd")
@@ -24,6 +26,37 @@ function Connection:send(text)
     text = text:sub(assert(socket.send(self.descriptor, text)) + 1)
   end
   return self
+end
+
+-- Sends the text again and again without reading, until the server has taken nothing for `seconds`, has answered with a
+-- reset, or has taken `most` bytes. Gives how many it has taken.
+function Connection:flood(text, most, seconds)
+  local flags, total = fcntl.fcntl(self.descriptor, fcntl.F_GETFL), 0
+  local handler = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+  assert(fcntl.fcntl(self.descriptor, fcntl.F_SETFL, bit.bor(flags, fcntl.O_NONBLOCK)))
+  while total < most and poll.poll({ [self.descriptor] = { events = { OUT = true } } }, seconds * 1000) == 1 do
+    local size = socket.send(self.descriptor, text:sub(total % #text + 1))
+    if not size then
+      break
+    end
+    total = total + size
+  end
+  assert(fcntl.fcntl(self.descriptor, fcntl.F_SETFL, flags))
+  signal.signal(signal.SIGPIPE, handler)
+  return total
+end
+
+-- Tells the server that nothing more will come.
+function Connection:finish_sending()
+  assert(socket.shutdown(self.descriptor, socket.SHUT_WR))
+  return self
+end
+
+-- Waits for the next thing that comes, and tells whether that is the connection's end. It waits for less than the
+-- server's own timeout.
+function Connection:has_ended()
+  assert(poll.rpoll(self.descriptor, math.min(support.patience, 50) * 1000) == 1, "nothing came")
+  return (socket.recv(self.descriptor, 1) or "") == ""
 end
 
 function Connection:request(method, path, body, headers)
@@ -51,7 +84,7 @@ function Connection:reply()
     self:receive()
   end
   local head = self.received:match("^.-\r\n\r\n")
-  local size = #head + tonumber(head:match("Content%-Length: (%d+)"))
+  local size = #head + tonumber(head:match("Content%-Length: (%d+)") or 0)
   while #self.received < size do
     self:receive()
   end

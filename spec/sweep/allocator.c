@@ -24,9 +24,8 @@ void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
 #define REAL(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
 
-/* GLib is not among them, because it ends the process when it has no memory. */
-static const char *const LIBRARIES[] = {"/libyaml",   "/libjansson", "/libmsgpack",
-                                        "/libsqlite", "/libevent",   "/libhiredis"};
+static const char *const LIBRARIES[] = {"/libyaml",  "/libjansson", "/libmsgpack",   "/libsqlite",
+                                        "/libevent", "/libhiredis", "/libmicrohttpd"};
 
 enum { MOST_CALLERS = 32 };
 
@@ -34,11 +33,9 @@ static struct caller {
     uintptr_t start;
     size_t size;
     enum origin origin;
-    bool is_libevent;
 } callers[MOST_CALLERS];
 
 static size_t caller_count;
-static bool spares_libevent;
 
 static bool is_swept_library(const char *path) {
     for (size_t i = 0; i < sizeof LIBRARIES / sizeof *LIBRARIES; i++) {
@@ -58,8 +55,7 @@ static int note_object(struct dl_phdr_info *object, size_t size, void *nothing) 
         if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X)) {
             EXPECT(caller_count < MOST_CALLERS);
             callers[caller_count++] = (struct caller){object->dlpi_addr + segment->p_vaddr, segment->p_memsz,
-                                                      is_program ? ORIGIN_MOONQ : ORIGIN_LIBRARIES,
-                                                      strstr(object->dlpi_name, "/libevent") != NULL};
+                                                      is_program ? ORIGIN_MOONQ : ORIGIN_LIBRARIES};
         }
     }
     return 0;
@@ -67,10 +63,6 @@ static int note_object(struct dl_phdr_info *object, size_t size, void *nothing) 
 
 void allocator_find_callers(void) {
     dl_iterate_phdr(note_object, NULL);
-}
-
-void allocator_spare_libevent(void) {
-    spares_libevent = true;
 }
 
 static const struct caller *caller_at(const void *address) {
@@ -84,7 +76,7 @@ static const struct caller *caller_at(const void *address) {
 
 static bool refuses(const void *taker) {
     const struct caller *caller = caller_at(taker);
-    return caller && !(caller->is_libevent && spares_libevent) && fault_strikes(caller->origin, ENOMEM);
+    return caller && fault_strikes(caller->origin, ENOMEM);
 }
 
 static void *hand_out(void *block, void *taker) {

@@ -3,7 +3,5 @@
 
 /* Until this is called, no allocation is counted. */
 void allocator_find_callers(void);
-/* From now on, those of libevent are not. */
-void allocator_spare_libevent(void);
 
 #endif

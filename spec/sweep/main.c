@@ -66,9 +66,6 @@ static long sweep(enum origin origin, long count, long most) {
 static long sweep_scenario(const struct scenario *scenario, int count, char **words) {
     long counts[ORIGIN_COUNT];
     EXPECT(getenv("SCRATCH"));
-    if (scenario->spares_libevent) {
-        allocator_spare_libevent();
-    }
     trials_prepare(scenario, getenv("SCRATCH"), counts);
     counts[ORIGIN_LUA] = scenario->sweeps_lua ? counts[ORIGIN_LUA] : 0;
     counts[ORIGIN_DESCRIPTORS] = MOST_DESCRIPTORS;

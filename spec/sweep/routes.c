@@ -58,7 +58,7 @@ static bool is_whole(const char *reply) {
     return length && gap && strlen(gap + strlen("\r\n\r\n")) >= strtoul(length + strlen(LENGTH), NULL, 10);
 }
 
-/* Returns whether the server has done as it was asked. Otherwise it may have closed the connection. */
+/* Returns whether the server has done as it was asked, and has kept the connection. */
 static bool pay(const struct visit *visit, int connection, const char *id) {
     static char reply[LONGEST_REPLY];
     char target[LONGEST_REQUEST / 2];
@@ -79,7 +79,7 @@ static bool pay(const struct visit *visit, int connection, const char *id) {
     if (!is_excused && (status != visit->status || !strstr(reply, visit->mark))) {
         FAIL("%s gave %s", target, reply);
     }
-    return !is_excused;
+    return !is_excused && !strstr(reply, "Connection: close");
 }
 
 void act_routes(void) {

@@ -43,11 +43,10 @@ const struct scenario SCENARIOS[] = {
     {&PROCESS, "close", act_close},
 #if WITH_SERVER
     {&SERVER, "open", act_open},
-    /* libevent's HTTP server does not survive every failure of its own allocations. */
-    {&SERVER, "routes", act_routes, .spares_libevent = true},
+    {&SERVER, "routes", act_routes},
 #endif
 #if WITH_SERVER && WITH_CURL
-    {&SERVER, "request", act_request, .spares_libevent = true},
+    {&SERVER, "request", act_request},
 #endif
 #if WITH_SQLITE
     {&SQLITE, "open", act_open},

@@ -9,7 +9,6 @@ struct scenario {
     const char *name;
     void (*act)(void);
     bool sweeps_lua; /* a Lua state does the same on every store */
-    bool spares_libevent;
 };
 
 /* Ends with one that has no stage. */

@@ -36,5 +36,8 @@ return {
   request("GET /healthz", nil, "Host: jobs.test:80\r\nOrigin: https://jobs.test\r\nSec-Fetch-Site: same-origin\r\n"),
   "GET /icon.svg HTTP/1.0\r\nHost: [::1]:7070\r\nSec-Fetch-Site: cross-site\r\n\r\n",
   "POST /v1/jobs/purge?all=true HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n",
+  request("POST /v1/jobs", nil, "Transfer-Encoding: chunked\r\n") .. 'c;a=b\r\n{"task":"a"}\r\n0\r\nA: b\r\n\r\n',
+  request("GET http://localhost/v1/stats?ages=tru%65&#a", nil, "Cookie: a=b; c\r\nHost: localhost \r\n"),
+  request("GET /v1/info") .. "POST /v1/jobs HTTP/1.1\r\nContent-Length: x\r\n\r\n",
   request("POST /v1/jobs", nil, "Content-Length: 99999999\r\n"),
 }

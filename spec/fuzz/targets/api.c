@@ -11,7 +11,7 @@
 
 #define TOKEN "sesame"
 
-/* libevent reads this much at once. With more left in the socket, it would miss the hang-up that ends a `wait`. */
+/* The input is written before the server starts, so it must fit the socket's buffer. */
 enum { LARGEST_INPUT = 4096, MOST_CONNECTIONS = 4 };
 
 static const char CONFIGURATION[] = "{workers: 0, queues: {mail: {capacity: 3}}, limits: {payload: 256}, "
@@ -96,7 +96,7 @@ static void expect_error(struct slice body) {
 }
 
 /* Takes one off the rest, which is terminated, and returns whether it is a success of the API's. */
-static bool check_reply(struct slice *rest) {
+static bool check_reply(struct slice *rest, bool may_be_to_head) {
     const char *head_end = strstr(rest->data, "\r\n\r\n");
     EXPECT_OF(*rest, head_end && strncmp(rest->data, "HTTP/", 5) == 0);
     char *head = fuzz_text((struct slice){rest->data, (size_t)(head_end - rest->data)});
@@ -104,11 +104,16 @@ static bool check_reply(struct slice *rest) {
     long status = strtol(head + strcspn(head, " "), NULL, 10);
     bool is_json = strstr(head, "\r\nContent-Type: application/json");
     size_t left = rest->size - strlen(head) - 4;
-    /* Without a length, there is no body, or it lasts until the connection closes. */
-    size_t size = strncmp(head_end + 4, "HTTP/", 5) == 0 ? 0 : left;
-    struct slice body = {head_end + 4, length ? strtoul(strchr(length, ':') + 1, NULL, 10) : size};
-    EXPECT_OF(*rest, status == 100 || status == 200 || status == 201 || (status >= 400 && is_json));
+    bool lacks_body = !length || (may_be_to_head && (left == 0 || strncmp(head_end + 4, "HTTP/", 5) == 0));
+    struct slice body = {head_end + 4, lacks_body ? 0 : strtoul(strchr(length, ':') + 1, NULL, 10)};
+    /* libmicrohttpd refuses broken framing with a page of its own, and then closes the connection. */
+    bool is_library_page = status >= 400 && !is_json && strstr(head, "\r\nConnection: close");
     free(head);
+    if (is_library_page) {
+        rest->size = 0;
+        return false;
+    }
+    EXPECT_OF(*rest, status == 100 || status == 200 || status == 201 || (status >= 400 && is_json));
     EXPECT_OF(*rest, body.size <= left);
     if (is_json && body.size > 0) {
         (status >= 400 ? expect_error : fuzz_expect_json)(body);
@@ -126,7 +131,7 @@ static void try_connection(moonq_runtime *runtime, struct slice input) {
     converse(runtime, input, &replies);
     char *after = describe(runtime);
     for (struct slice rest = {buffer_text(&replies), replies.size}; rest.size > 0;) {
-        has_succeeded |= check_reply(&rest);
+        has_succeeded |= check_reply(&rest, fuzz_contains(input, slice_of("HEAD")));
     }
     EXPECT_OF(buffer_slice(&replies), !has_succeeded || fuzz_contains(input, slice_of(TOKEN)));
     EXPECT_OF(buffer_slice(&replies), has_succeeded || strcmp(before, after) == 0);
