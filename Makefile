@@ -31,8 +31,8 @@ REDIS_LIBRARIES := hiredis libevent_openssl libevent openssl
 ROCKETMQ_FILES := runtime/store/rocketmq/% runtime/net/grpc.c
 ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl
 SERVER_FILES := runtime/http/% docs/openapi.yaml
-SERVER_LIBRARIES := libmicrohttpd libevent
-ZONES_LIBRARIES := glib-2.0
+SERVER_LIBRARIES := libmicrohttpd
+ZONES_FILES := runtime/base/tzif.c runtime/base/zone_rule.c
 CURL_FILES := runtime/net/fetch.c runtime/net/decompress.c runtime/net/redirect.c runtime/cli/address.c runtime/cli/connection.c
 CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 

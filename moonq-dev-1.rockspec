@@ -9,7 +9,7 @@ description = {
   detailed = [[
 A task queue for LuaJIT 2.1. A C core queues, schedules and retries jobs, and stops scripts that run away.
 Building needs pkg-config and the headers of LuaJIT, libyaml, msgpack-c, Jansson, SQLite, hiredis, nghttp2, protobuf-c,
-libevent, OpenSSL, GLib and libcurl, and protoc-c. Schedules in a time zone need the system's tzdata.]],
+libevent, OpenSSL and libcurl, and protoc-c. Schedules in a time zone need the system's tzdata.]],
   license = "MIT",
 }
 
