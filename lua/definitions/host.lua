@@ -27,6 +27,7 @@
 ---@field failed integer
 ---@field cancelled integer
 ---@field retried integer
+---@field dropped integer Failed jobs that `keep.failed` has deleted.
 ---@field queues table<string, table<moonq.State|"paused", integer|boolean>>
 
 ---@class moonq.Runtime

@@ -17,16 +17,15 @@ local native, moonq, internals, run_standard, run_sandbox = ...
 
 -- A script may replace any global, and moonq must go on working.
 local error, getmetatable, ipairs, loadstring, pairs = error, getmetatable, ipairs, loadstring, pairs
-local pcall, rawget, select, tostring, type = pcall, rawget, select, tostring, type
+local pcall, rawget, select, tostring, type, xpcall = pcall, rawget, select, tostring, type, xpcall
 local concat, format, find = table.concat, string.format, string.find
-local encode_json = moonq.json.encode
 
 local standard = run_standard(native)
 local sandbox = run_sandbox and run_sandbox(moonq, internals, standard)
 
 ---@class moonq.Worker
 local worker = {
-  encode_json = encode_json,
+  encode_json = moonq.json.encode,
   check_duration = internals.check_duration,
   ---@type table<string, function> What the host has put in the place of ctx:exec and ctx:http.
   fakes = {},
@@ -61,7 +60,7 @@ local function message_of(err)
   if type(message) == "string" then
     return message
   end
-  local encoded, text = pcall(encode_json, err)
+  local encoded, text = pcall(internals.encode_marked_json, err)
   return encoded and text or tostring(err)
 end
 
@@ -102,6 +101,8 @@ end
 ---@class moonq.Steps
 ---@field read fun(ctx: moonq.Context, name: string): boolean, any
 ---@field write fun(ctx: moonq.Context, name: string, result: any): any, string?
+---@field leave fun(ctx: moonq.Context, name: string)
+---@field keep_error fun(err: any): any
 
 ---@param steps moonq.Steps
 ---@return fun(ctx: moonq.Context, name: string, run: function): any, any
@@ -114,8 +115,12 @@ function worker.make_step(steps)
     if finished then
       return result
     end
-    local value, err = run()
-    if not value and err ~= nil or getmetatable(value) == worker.Signal then
+    local returned, value, err = xpcall(run, steps.keep_error)
+    if not returned then
+      steps.leave(ctx, name)
+      error(value, 0)
+    elseif not value and err ~= nil or getmetatable(value) == worker.Signal then
+      steps.leave(ctx, name)
       return value, err
     end
     local stored, problem = steps.write(ctx, name, value)

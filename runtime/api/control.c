@@ -89,16 +89,36 @@ static moonq_code act_on_one(moonq_runtime *runtime, enum store_action action, c
     if (code == MOONQ_NOT_FOUND) {
         return refuse_id(id, error);
     }
+    if (!code && query.key_conflicts > 0) {
+        char holder[MOONQ_ID_SIZE];
+        id_format(query.key_holder, holder);
+        return error_set(error, MOONQ_CONFLICT, "job %s cannot be retried while job %s holds its unique key", id,
+                         holder);
+    }
     if (!code && query.count == 0) {
         return error_set(error, MOONQ_CONFLICT, "job %s %s", id, CONFLICTS[action]);
     }
     return code;
 }
 
+static void warn_of_key_conflicts(struct engine *engine, const struct store_query *query) {
+    char holder[MOONQ_ID_SIZE];
+    id_format(query->key_holder, holder);
+    if (query->key_conflicts == 1) {
+        log_format(&engine->log, MOONQ_LOG_WARN, "a failed job was not retried, because job %s holds its unique key",
+                   holder);
+    } else if (query->key_conflicts > 1) {
+        log_format(&engine->log, MOONQ_LOG_WARN,
+                   "%zu failed jobs were not retried, because unfinished jobs such as %s hold their unique keys",
+                   query->key_conflicts, holder);
+    }
+}
+
 static moonq_code act_on_matching(moonq_runtime *runtime, enum store_action action, const moonq_filter *filter,
                                   size_t *count, moonq_error *error) {
     struct store_query query = {.action = action, .filter = filter ? filter : &EVERY_JOB};
     moonq_code code = inspect_ask(runtime->engine, &query, error);
+    warn_of_key_conflicts(runtime->engine, &query);
     if (count) {
         *count = query.count;
     }

@@ -85,6 +85,7 @@ static void write_totals(struct buffer *output, const moonq_stats *stats) {
         {"failed_total", MOONQ_COUNT_FAILED, "Jobs that have failed for good."},
         {"cancelled_total", MOONQ_COUNT_CANCELLED, "Jobs that have been cancelled."},
         {"retried_total", MOONQ_COUNT_RETRIED, "Failed attempts that were to be followed by another."},
+        {"dropped_total", MOONQ_COUNT_DROPPED, "Failed jobs that keep.failed has deleted."},
     };
     for (size_t i = 0; i < sizeof TOTALS / sizeof *TOTALS; i++) {
         write_lone(output, TOTALS[i].name, "counter", TOTALS[i].help, moonq_stats_count(stats, TOTALS[i].counter));

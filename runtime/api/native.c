@@ -128,6 +128,8 @@ moonq_code moonq_context_load_step(moonq_context *context, const char *name, cha
     REQUIRE(data);
     REQUIRE(size);
     struct buffer value = {0};
+    /* A task in C has no call to say that a step has failed, so asking again says that. */
+    attempt_leave_step(context->attempt, name);
     return hand_out(attempt_read_step(context->attempt, name, &value, error), &value, data, size, error);
 }
 

@@ -5,11 +5,11 @@
 
 #include <stdlib.h>
 
-enum { COUNTER_COUNT = MOONQ_COUNT_LOCAL_WORKERS + 1 };
+enum { COUNTER_COUNT = MOONQ_COUNT_DROPPED + 1 };
 
 static const char *const COUNTER_NAMES[COUNTER_COUNT] = {
-    "workers", "busy",      "stuck",   "submitted",  "succeeded",
-    "failed",  "cancelled", "retried", "unfinished", "local_workers",
+    "workers",   "busy",    "stuck",      "submitted",     "succeeded", "failed",
+    "cancelled", "retried", "unfinished", "local_workers", "dropped",
 };
 
 struct moonq_stats {
@@ -44,6 +44,7 @@ static void count(moonq_stats *stats, struct census census) {
     counters[MOONQ_COUNT_FAILED] = tally->failed;
     counters[MOONQ_COUNT_CANCELLED] = tally->cancelled;
     counters[MOONQ_COUNT_RETRIED] = tally->retried;
+    counters[MOONQ_COUNT_DROPPED] = tally->dropped;
     for (size_t i = 0; i < queue_count_of(stats); i++) {
         counters[MOONQ_COUNT_BUSY] += queue_at(stats, i)->jobs[MOONQ_STATE_RUNNING];
         for (int state = 0; !state_is_final((moonq_state)state); state++) {

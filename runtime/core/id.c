@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <stdlib.h>
 
-enum { HALF_LENGTH = 13, ID_LENGTH = 2 * HALF_LENGTH, FEWEST_BUCKETS = 4096 };
+enum { HALF_LENGTH = 13, ID_LENGTH = 2 * HALF_LENGTH, FIRST_BUCKETS = 16, KEPT_BUCKETS = 4096 };
 
 static const char DIGITS[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
@@ -83,7 +83,7 @@ struct job_id id_from_bytes(const char bytes[ID_BYTES]) {
 
 bool id_table_open(struct id_table *table) {
     *table = (struct id_table){0};
-    return resize(table, FEWEST_BUCKETS);
+    return resize(table, FIRST_BUCKETS);
 }
 
 void id_table_close(struct id_table *table) {
@@ -106,7 +106,7 @@ void id_table_remove(struct id_table *table, struct id_entry *entry) {
     }
     *link = entry->next;
     table->count--;
-    if (table->bucket_count > FEWEST_BUCKETS && table->count < table->bucket_count / 128) {
+    if (table->bucket_count > KEPT_BUCKETS && table->count < table->bucket_count / 128) {
         resize(table, table->bucket_count / 4);
     }
 }

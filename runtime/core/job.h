@@ -24,6 +24,7 @@ struct job_options {
     struct policy policy; /* `on_failure` points into the catalog */
     int64_t scheduled_ns; /* when it was first due */
     uint64_t line;
+    int64_t digest; /* 0, or a hash of the task and payload that came with its idempotency key */
     int32_t priority;
     bool is_child : 1;
     bool at_wall_time : 1;
@@ -148,6 +149,11 @@ static inline const char *job_tag(const moonq_job *job) {
 
 static inline int32_t job_priority(const moonq_job *job) {
     return job->has_options ? job_options(job)->priority : 0;
+}
+
+/* Also 0 for NULL. */
+static inline int64_t job_digest(const moonq_job *job) {
+    return job && job->has_options ? job_options(job)->digest : 0;
 }
 
 static inline int64_t job_scheduled_ns(const moonq_job *job) {

@@ -5,6 +5,7 @@
 #include "core/job.h"
 
 struct attempt;
+struct child_key;
 
 enum { MOST_DEPENDENCIES = 1000000 };
 
@@ -39,8 +40,11 @@ struct moonq_request {
         bool has_id;
         struct job_id id;
         uint64_t line;
+        int64_t digest; /* as in job_options */
         bool is_child;
-        struct attempt *parent; /* that asks, or NULL */
+        struct attempt *parent;            /* that asks, or NULL */
+        const struct child_key *child_key; /* NULL, or how the parent knows this child */
+        bool is_stored;                    /* an earlier attempt has made the child, as `id` */
         bool leave_room;
         bool impatient;
     } options;

@@ -196,7 +196,7 @@ struct settings {
     struct ring schedules;      /* of struct schedule */
     struct ring named_tasks;    /* of reference */
     struct slice user_settings; /* a value */
-    const char *unset_variable; /* in a client, one that `settings` names and the environment lacks, or NULL */
+    const char *unset_variable; /* in a client, one that workers would need and the environment lacks, or NULL */
     struct limits limits;
     struct keep keep_done; /* both have UNSET where settings_keep gives the default */
     struct keep keep_failed;

@@ -46,6 +46,7 @@ static moonq_code prepare(const struct admission *admission, const moonq_request
     }
     *put = (struct store_put){
         .parent = options->parent ? options->parent->token : 0,
+        .child_key = options->child_key,
         .leave_room = options->leave_room,
         .may_exist = options->has_id,
         .id = options->has_id ? options->id : engine_next_id(engine),
@@ -131,18 +132,31 @@ moonq_code admit_later(struct engine *engine, const moonq_request *request, stru
     return code ? code : outbox_send(engine, put, (struct recipients){NULL, notice, request->options.impatient}, error);
 }
 
-static moonq_code prepare_all(const struct admission *admission, struct store_put *puts, moonq_error *error) {
+/* An entry that is stored already needs no put, but later ones can still follow it. */
+static moonq_code prepare_all(const struct admission *admission, struct store_put *puts, size_t *put_count,
+                              moonq_error *error) {
     struct workflow *workflow = admission->workflow;
     for (size_t i = 0; i < workflow->count; i++) {
-        moonq_code code = prepare(admission, workflow->requests[i], &puts[i], error);
-        size_t prepared = i + !code;
-        if (code || (code = workflow_add(workflow, workflow->requests[i], puts[i].id, error))) {
+        const moonq_request *request = workflow->requests[i];
+        struct job_id id = request->options.id;
+        moonq_code code = request->options.is_stored ? MOONQ_OK : prepare(admission, request, &puts[*put_count], error);
+        if (!code && !request->options.is_stored) {
+            id = puts[(*put_count)++].id;
+        }
+        if (code || (code = workflow_add(workflow, request, id, error))) {
             error_prefix(error, "entry %zu: ", i + 1);
-            discard(puts, prepared);
+            discard(puts, *put_count);
             return code;
         }
     }
     return MOONQ_OK;
+}
+
+static void format_ids(const struct workflow *workflow, const struct store_put *puts, char (*ids)[MOONQ_ID_SIZE]) {
+    for (size_t i = 0; i < workflow->count; i++) {
+        const struct request_options *options = &workflow->requests[i]->options;
+        id_format(options->is_stored ? options->id : puts++->id, ids[i]);
+    }
 }
 
 moonq_code admit_many(struct engine *engine, const moonq_request *const *requests, size_t count,
@@ -154,13 +168,14 @@ moonq_code admit_many(struct engine *engine, const moonq_request *const *request
     struct workflow workflow = {requests, count};
     struct admission admission = admission_to(engine);
     admission.workflow = &workflow;
-    moonq_code code = prepare_all(&admission, puts, error);
+    size_t put_count = 0;
+    moonq_code code = prepare_all(&admission, puts, &put_count, error);
     workflow_close(&workflow);
-    if (!code) {
-        code = hand_over(&admission, puts, count, requests[0]->options.parent, error);
+    if (!code && put_count > 0) {
+        code = hand_over(&admission, puts, put_count, requests[0]->options.parent, error);
     }
-    for (size_t i = 0; ids && i < count && (!code || code == MOONQ_UNKNOWN); i++) {
-        id_format(puts[i].id, ids[i]);
+    if (ids && (!code || code == MOONQ_UNKNOWN)) {
+        format_ids(&workflow, puts, ids);
     }
     free(puts);
     return code;

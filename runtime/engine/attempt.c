@@ -1,11 +1,8 @@
 #include "engine/attempt.h"
 
 #include "base/text.h"
-#include "base/units.h"
-#include "engine/admit.h"
 #include "engine/engine.h"
 #include "store/call.h"
-#include "store/common.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -95,7 +92,12 @@ void attempt_exceed_memory(struct attempt *attempt) {
     watchdog_wake(&attempt->engine->watchdog);
 }
 
+static int64_t time_left_to_log(void *attempt) {
+    return attempt_watch(attempt).reason == STOP_NONE ? attempt_remaining_ns(attempt) : 0;
+}
+
 void attempt_log(struct attempt *attempt, struct log_entry entry) {
+    entry.waiter = &(struct log_waiter){time_left_to_log, attempt};
     entry.job = attempt->job;
     entry.attempt = attempt->number;
     log_write(&attempt->engine->log, &entry);
@@ -152,89 +154,4 @@ void attempt_return_loans(struct attempt *attempt) {
         block_release(ring_pop(&attempt->loans));
     }
     attempt->loans_returned++;
-}
-
-static moonq_request child_of(struct attempt *attempt, const moonq_request *request) {
-    moonq_request child = request_for_child(request, attempt->job);
-    child.options.parent = attempt;
-    attempt->has_children = true;
-    return child;
-}
-
-moonq_code attempt_enqueue(struct attempt *attempt, const moonq_request *request, struct job_id *id,
-                           moonq_error *error) {
-    if (attempt_watch(attempt).phase == PHASE_ABANDONED) {
-        return refuse_orphan(error);
-    }
-    moonq_request child = child_of(attempt, request);
-    return admit_one(attempt->engine, &child, id, error);
-}
-
-moonq_code attempt_enqueue_many(struct attempt *attempt, const moonq_request *const *requests, size_t count,
-                                char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
-    if (attempt_watch(attempt).phase == PHASE_ABANDONED) {
-        return refuse_orphan(error);
-    }
-    moonq_request *children = calloc(count + 1, sizeof *children);
-    const moonq_request **list = calloc(count + 1, sizeof(moonq_request *));
-    for (size_t i = 0; children && list && i < count; i++) {
-        children[i] = child_of(attempt, requests[i]);
-        list[i] = &children[i];
-    }
-    moonq_code code = children && list ? admit_many(attempt->engine, list, count, ids, error) : error_no_memory(error);
-    free(children);
-    free(list);
-    return code;
-}
-
-static moonq_code ask(struct attempt *attempt, struct store_query query, moonq_error *error) {
-    struct engine *engine = attempt->engine;
-    const char *problem = query.name ? name_problem(slice_of(query.name)) : NULL;
-    if (problem) {
-        return error_set(error, MOONQ_INVALID, "the step's name %s", problem);
-    }
-    query.now = clock_now(&engine->clock);
-    query.token = attempt->token;
-    query.error = error;
-    moonq_code code = engine->depot ? outbox_ask(attempt, &query, error)
-                                    : store_query_and_wait(engine->store, &(struct query_call){query});
-    return !code && query.value->failed ? error_no_memory(error) : code;
-}
-
-static moonq_code check_stored(struct slice value, moonq_error *error) {
-    moonq_code code = value_check(value, error);
-    return code == MOONQ_INVALID ? error_set(error, code, "what the store has kept for this job is damaged") : code;
-}
-
-moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, moonq_error *error) {
-    const struct job_flow *flow = job_flow(attempt->job);
-    size_t limit = (size_t)attempt->engine->settings->limits.memory;
-    moonq_code code =
-        flow && flow->after_count > 0
-            ? ask(attempt, (struct store_query){STORE_READ_INPUTS, .limit = limit, .value = inputs}, error)
-            : MOONQ_OK;
-    if (code == MOONQ_FULL) {
-        return error_set(error, code, "the inputs take more than limits.memory (%s)", size_format(limit).text);
-    }
-    for (struct slice rest = buffer_slice(inputs); rest.size > 0 && !code;) {
-        code = check_stored(inputs_take(&rest), error);
-    }
-    return code;
-}
-
-moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
-    moonq_code code = ask(attempt, (struct store_query){STORE_READ_STEP, .name = name, .value = value}, error);
-    if (code == MOONQ_NOT_FOUND) {
-        return error_set(error, code, "step %s has not been finished", quote(name).text);
-    }
-    return code ? code : check_stored(buffer_slice(value), error);
-}
-
-moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
-    int64_t limit = attempt->engine->settings->limits.payload;
-    if (value->size > (uint64_t)limit) {
-        return error_set(error, MOONQ_INVALID, "the step's result takes more than limits.payload (%s)",
-                         size_format((uint64_t)limit).text);
-    }
-    return ask(attempt, (struct store_query){STORE_WRITE_STEP, .name = name, .value = value}, error);
 }

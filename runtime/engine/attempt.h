@@ -14,6 +14,7 @@
 #include <sys/types.h>
 
 struct engine;
+struct replay;
 
 enum phase {
     PHASE_IDLE,
@@ -55,6 +56,7 @@ struct attempt {
     bool saw_shutdown;
     bool saw_lapse;
     bool has_children;
+    struct replay *replay;   /* NULL until the task uses a step or enqueues */
     struct ring loans;       /* of the shared blocks that it has asked for */
     uint64_t loans_returned; /* how many times, so that a view of one can tell that it is stale */
 
@@ -118,16 +120,25 @@ moonq_code attempt_borrow(struct attempt *attempt, const char *name, struct slic
 moonq_code attempt_borrow_block(struct attempt *attempt, const char *name, const struct block **block,
                                 moonq_error *error);
 void attempt_return_loans(struct attempt *attempt);
-/* Enqueues a child of the running job, and never waits for room. */
+
+/* ---- children.c ---- */
+
+/* Enqueues a child of the running job, unless an earlier attempt has, and never waits for room. */
 moonq_code attempt_enqueue(struct attempt *attempt, const moonq_request *request, struct job_id *id,
                            moonq_error *error);
 moonq_code attempt_enqueue_many(struct attempt *attempt, const moonq_request *const *requests, size_t count,
                                 char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
 
-/* The first two fill an empty buffer: with inputs as in core/inputs.h, or with a value. MOONQ_NOT_FOUND means that the
- * step has not been finished. Writing returns once it is stored, and may trade the buffer for another. */
+/* ---- steps.c ---- */
+
+/* Fills an empty buffer with inputs as in core/inputs.h. */
 moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, moonq_error *error);
+/* Fills an empty buffer with the result of a finished step. MOONQ_NOT_FOUND opens the step instead, until it is written
+ * or left. MOONQ_CONFLICT means that this attempt has used the name already, and fails the job. */
 moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
+/* Returns once the result is stored, and may trade the buffer for another. */
 moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
+/* Closes a step that has no result, if it is open. */
+void attempt_leave_step(struct attempt *attempt, const char *name);
 
 #endif

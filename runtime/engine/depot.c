@@ -19,7 +19,7 @@ static void end(struct depot *depot, struct holding *holding, struct store_settl
 }
 
 static struct holding *take_waiting(struct depot *depot) {
-    struct holding *holding = holdings_remove(&depot->waiting, holdings_first(&depot->waiting));
+    struct holding *holding = holdings_take_first(&depot->waiting);
     depot->waiting_bytes -= holding->claim.job->payload_size;
     return holding;
 }
@@ -28,21 +28,40 @@ static bool is_stale(const struct holding *holding, int64_t now_ns) {
     return now_ns >= holding->since_ns + DEPOT_SHELF_LIFE_NS || now_ns >= holding->leased_until_ns;
 }
 
+void depot_add_waiting(struct depot *depot, struct holding *holding) {
+    holdings_add(&depot->waiting, holding);
+    depot->waiting_bytes += holding->claim.job->payload_size;
+}
+
+void depot_give_back(struct depot *depot, struct holding *holding, int64_t now_ns) {
+    struct verdict verdict = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !holding->claim.reserved, .is_return = true};
+    end(depot, holding, (struct store_settle){.verdict = verdict}, now_ns);
+}
+
 void depot_return_unfit(struct depot *depot, int64_t now_ns) {
     for (struct holding *holding; (holding = holdings_first(&depot->waiting));) {
         const struct store_claim *claim = &holding->claim;
+        bool is_wanted = !depot->winding_down && !claim->cancelled && !claim->lost;
         if (is_stale(holding, now_ns)) {
             depot->usual_job_ns = SLOW_JOB_NS;
-        } else if (!depot->winding_down && !claim->cancelled && !claim->lost) {
-            return;
+            is_wanted = false;
         }
-        struct verdict verdict = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !claim->reserved, .is_return = true};
-        end(depot, take_waiting(depot), (struct store_settle){.verdict = verdict}, now_ns);
+        if (is_wanted && now_ns < holding->start_by_ns) {
+            break;
+        }
+        if (is_wanted && !claim->reserved) {
+            holdings_add(&depot->unconfirmed, take_waiting(depot));
+        } else {
+            depot_give_back(depot, take_waiting(depot), now_ns);
+        }
+    }
+    while (depot->winding_down && depot->unconfirmed.count > 0) {
+        depot_give_back(depot, holdings_take_first(&depot->unconfirmed), now_ns);
     }
 }
 
 void depot_check_wound_down(struct depot *depot) {
-    if (depot->winding_down && !depot->away && depot->waiting.count + depot->running.count + depot->ended.count == 0) {
+    if (depot->winding_down && !depot->away && depot_count_held(depot) == 0) {
         engine_hear(depot->engine, STORE_WOUND_DOWN);
     }
 }
@@ -132,6 +151,7 @@ static void exchange(struct store *interface, struct store_batch *batch) {
     if (batch->claims_wanted > 0) {
         serve_claim(depot, batch, now_ns);
     }
+    rings |= depot->unconfirmed.count > 0;
     rings |= (!had_ended && depot->ended.count > 0) || (batch->progress_count == 0 && depot->waiting.count == 0);
     if (rings && !depot->away) {
         event_set(&depot->bell);
@@ -204,6 +224,10 @@ void depot_staff(struct depot *depot, size_t workers) {
     }
 }
 
+int64_t depot_progressed_ns(struct depot *depot) {
+    return atomic_load(&depot->store->progressed_ns);
+}
+
 bool depot_is_failing(struct depot *depot) {
     lock_acquire(&depot->lock);
     bool is_failing = depot->failing;
@@ -255,8 +279,9 @@ moonq_code depot_open(struct engine *engine, moonq_error *error) {
         .next_due_ns = NEVER,
         .news_due_ns = NEVER,
     };
-    struct holdings *all[] = {&depot->waiting, &depot->running,  &depot->ended,
-                              &depot->spare,   &depot->stranded, &depot->trip.ended};
+    struct holdings *all[] = {&depot->waiting,     &depot->running,   &depot->ended,
+                              &depot->spare,       &depot->stranded,  &depot->trip.ended,
+                              &depot->unconfirmed, &depot->postponed, &depot->trip.unconfirmed};
     for (size_t i = 0; i < sizeof all / sizeof(struct holdings *); i++) {
         TAILQ_INIT(&all[i]->list);
     }

@@ -51,6 +51,24 @@ static void on_store_log(void *context, moonq_level level, const char *message) 
     log_format(&((struct engine *)context)->log, level, "%s", message);
 }
 
+/* The memory store holds its lock here, so its caller logs them afterwards. */
+static void on_jobs_dropped(void *context, uint64_t count) {
+    struct engine *engine = context;
+    atomic_fetch_add(&engine->drops.unlogged, count);
+    if (engine->depot) {
+        drops_log_if_due(&engine->drops, &engine->log);
+    }
+}
+
+static void list_watched(void *context, struct buffer *ids) {
+    tracker_list_stored(&((struct engine *)context)->tracker, ids);
+}
+
+static void on_job_vanished(void *context, struct job_id id) {
+    static const moonq_error VANISHED = {MOONQ_NOT_FOUND, "the store has lost the job, so its outcome is not known"};
+    tracker_end_stored(&((struct engine *)context)->tracker, id, &VANISHED);
+}
+
 static moonq_code choose_identity(struct engine *engine, moonq_error *error) {
     uint64_t entropy;
     int failure = platform_random(&entropy, sizeof entropy);
@@ -68,7 +86,10 @@ static moonq_code read_first_edition(struct engine *engine, const moonq_config *
     struct settings *settings = NULL;
     moonq_code code = config_copy(config, &engine->reloads.config, error);
     if (!code) {
-        code = engine->parts->resolve(config, &engine->footprint, &settings, error);
+        code = config_fix_working_folder(&engine->reloads.config, error);
+    }
+    if (!code) {
+        code = engine->parts->resolve(&engine->reloads.config, &engine->footprint, &settings, error);
     }
     if (!code) {
         code = catalog_open(&engine->catalog, settings, error);
@@ -87,7 +108,10 @@ static moonq_code read_first_edition(struct engine *engine, const moonq_config *
 }
 
 static moonq_code assemble(struct engine *engine, const moonq_config *config, moonq_error *error) {
-    moonq_code code = read_first_edition(engine, config, error);
+    moonq_code code = log_open(&engine->log, &config->host, &engine->clock, error);
+    if (!code) {
+        code = read_first_edition(engine, config, error);
+    }
     if (!code) {
         code = tracker_open(&engine->tracker, error);
     }
@@ -105,7 +129,8 @@ static moonq_code open_store(struct engine *engine, moonq_error *error) {
                                 &engine->catalog,
                                 &engine->clock,
                                 &engine->pool,
-                                {engine, on_store_signal, on_job_finished, on_job_failed_by_store, on_store_log}};
+                                {engine, on_store_signal, on_job_finished, on_job_failed_by_store, on_store_log,
+                                 on_jobs_dropped, list_watched, on_job_vanished}};
     moonq_code code = engine->parts->open_store(&setup, &engine->store, error);
     return code || !engine->store->is_shared ? code : depot_open(engine, error);
 }
@@ -138,7 +163,6 @@ static struct engine *engine_new(const struct host_settings *host, const struct 
     engine->references = 1;
     engine->name_holders = 1;
     engine->shutdown.halt_ns = NEVER;
-    engine->log = (struct log){.logger = host->logger, .user = host->logger_user, .clock = &engine->clock};
     if (host->test_clock_start_ns > 0) {
         clock_start_manual(&engine->clock, host->test_clock_start_ns);
     } else {
@@ -166,10 +190,14 @@ moonq_code engine_open(const moonq_config *config, const struct engine_parts *pa
     }
     if (!code) {
         code = config->host.threadless ? runner_open(engine, error) : start_threads(engine, error);
+        if (code == MOONQ_INVALID && engine->settings->unset_variable) {
+            error_suffix(error, " (the environment has no %s, which the configuration names)",
+                         engine->settings->unset_variable);
+        }
     }
     if (code) {
         runner_close(engine);
-        atomic_store(&engine->log.muted, true);
+        log_close(&engine->log, 0);
         engine_release(engine);
         return code;
     }
@@ -206,11 +234,16 @@ moonq_code engine_close(struct engine *engine, int64_t grace_ns, moonq_error *er
     } else {
         watchdog_stop(engine);
     }
-    atomic_store(&engine->log.muted, true);
+    drops_flush(&engine->drops, &engine->log);
+    int64_t grace_left_ns = atomic_load(&engine->shutdown.halt_ns) - clock_now(&engine->clock).steady_ns;
+    bool logger_has_returned = log_close(&engine->log, grace_left_ns);
     size_t stuck = crew_census(&engine->crew).stuck;
     if (stuck > 0) {
         return error_set(error, MOONQ_TIMEOUT, "the runtime is closed, but %zu stuck %s still running", stuck,
                          stuck == 1 ? "worker is" : "workers are");
+    }
+    if (!logger_has_returned) {
+        return error_set(error, MOONQ_TIMEOUT, "the runtime is closed, but a call of the logger has not returned");
     }
     return MOONQ_OK;
 }
@@ -229,6 +262,7 @@ void engine_release(struct engine *engine) {
     if (engine->listener >= 0) {
         close(engine->listener);
     }
+    log_free(&engine->log);
     meters_close(&engine->meters);
     scheduler_close(&engine->scheduler);
     tracker_close(&engine->tracker);

@@ -6,6 +6,7 @@
 
 #include "engine/crew.h"
 #include "engine/depot.h"
+#include "engine/drops.h"
 #include "engine/executor.h"
 #include "engine/outbox.h"
 #include "engine/reload.h"
@@ -47,6 +48,7 @@ struct engine {
     const volatile char *fork_witness;
     uint64_t id_origin;
     _Atomic bool closed;
+    struct drops drops;
     struct catalog catalog;
 
     alignas(CACHE_LINE) _Atomic uint64_t next_sequence;

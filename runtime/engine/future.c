@@ -80,6 +80,10 @@ bool future_is_finished(const moonq_future *future) {
     return atomic_load(&future->flags) & FINISHED;
 }
 
+bool future_is_sending(const moonq_future *future) {
+    return atomic_load(&future->flags) & SENDING;
+}
+
 void future_describe_rejection(const moonq_future *future, moonq_error *outcome) {
     if (future_is_finished(future) && future->job->state == MOONQ_STATE_REJECTED) {
         const struct report *report = future->job->report;

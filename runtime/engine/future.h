@@ -46,6 +46,8 @@ void future_describe_rejection(const moonq_future *future, moonq_error *outcome)
 struct job_id future_id(const moonq_future *future);
 
 bool future_is_finished(const moonq_future *future);
+/* Whether a shared store has yet to say that it has taken the job. */
+bool future_is_sending(const moonq_future *future);
 
 /* Gives the future its outcome, once. Returns whether its callback is now due; if not, the caller must not touch it
  * again. `*awaited` says whether to wake those who wait. */

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+/* After a start window has closed, a worker that has just been given a job still has to reach its first line. */
+static const int64_t START_MARGIN_NS = 25 * MOONQ_MILLISECOND;
 static const int64_t SHORTEST_PAUSE_NS = 20 * MOONQ_MILLISECOND;
 static const int64_t LONGEST_PAUSE_NS = MOONQ_SECOND;
 
@@ -15,9 +17,9 @@ static moonq_code send_query(struct engine *engine, struct store_query *query, m
     moonq_code code = store_query_and_wait(engine->store, &call);
     *query = call.query;
     meters_note_answer(&engine->meters, code);
-    if (query->met_prefetched) {
-        /* By then the job has either started or gone back, so none starts after this call has returned. */
-        platform_sleep(2 * DEPOT_SHELF_LIFE_NS);
+    drops_log_if_due(&engine->drops, &engine->log);
+    if (query->start_wait_ns > 0) {
+        platform_sleep(query->start_wait_ns + START_MARGIN_NS);
     }
     return code;
 }

@@ -48,12 +48,23 @@ void outbox_count_parcel(struct outbox *outbox) {
     lock_release(&outbox->lock);
 }
 
+/* A request that is large, or waits behind others, is not late while the store gets on. */
+static int64_t answer_deadline_ns(struct engine *engine, int64_t asked_ns) {
+    int64_t since_ns = time_later(asked_ns, depot_progressed_ns(engine->depot));
+    return time_after(since_ns + LATE_ANSWER_NS, engine->settings->store.timeout_ns);
+}
+
 moonq_code outbox_await_answer(struct engine *engine, struct waiter *waiter, struct waiter **link,
                                struct attempt *attempt) {
     struct outbox *outbox = &engine->outbox;
-    int64_t until_ns = time_after(clock_real_ns() + LATE_ANSWER_NS, engine->settings->store.timeout_ns);
+    int64_t asked_ns = clock_real_ns();
     lock_acquire(&outbox->lock);
-    for (int64_t now_ns; !waiter->answered && (now_ns = clock_real_ns()) < until_ns;) {
+    while (!waiter->answered) {
+        int64_t now_ns = clock_real_ns();
+        int64_t until_ns = answer_deadline_ns(engine, asked_ns);
+        if (now_ns >= until_ns) {
+            break;
+        }
         int64_t check_ns = attempt ? time_earlier(until_ns, now_ns + STOP_CHECK_PERIOD_NS) : until_ns;
         if (!condition_wait(&outbox->changed, &outbox->lock, check_ns) && attempt &&
             attempt_watch(attempt).phase >= PHASE_HOOKED) {

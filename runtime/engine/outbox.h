@@ -27,8 +27,8 @@ struct recipients {
 
 /* After either of these, the jobs and outcomes are not the caller's. */
 moonq_code outbox_send(struct engine *engine, struct store_put put, struct recipients recipients, moonq_error *error);
-/* Gives MOONQ_UNKNOWN if the store has not answered soon after store.timeout, or by the time that `attempt`, which may
- * be NULL, is stopped by force. */
+/* Gives MOONQ_UNKNOWN if the store has made no progress for a little more than store.timeout, or once `attempt`, which
+ * may be NULL, is stopped by force. */
 moonq_code outbox_send_and_wait(struct engine *engine, struct store_put *puts, size_t count, struct attempt *attempt,
                                 moonq_error *error);
 /* Waits likewise for a query about the attempt's inputs or steps. */

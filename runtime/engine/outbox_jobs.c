@@ -91,13 +91,26 @@ static void unheard_parcel_done(struct store_batch *batch) {
     parcel_done(batch);
 }
 
+/* Child keys have to outlast a task that has stopped waiting, so their copies follow the puts. */
+static void copy_child_keys(struct store_put *puts, size_t count) {
+    struct child_key *keys = (struct child_key *)(puts + count);
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = *puts[i].child_key;
+        puts[i].child_key = &keys[i];
+    }
+}
+
 static struct parcel *parcel_new(struct engine *engine, const struct store_put *puts, size_t count) {
-    struct parcel *parcel = malloc(sizeof *parcel + count * sizeof *puts);
-    if (parcel) {
-        *parcel = (struct parcel){.engine = engine};
-        parcel->batch =
-            (struct store_batch){clock_now(&engine->clock), memcpy(parcel->puts, puts, count * sizeof *puts), count,
-                                 .error = &engine->outbox.refusal, .done = parcel_done};
+    size_t key_size = puts[0].child_key ? sizeof(struct child_key) : 0;
+    struct parcel *parcel = malloc(sizeof *parcel + count * (sizeof *puts + key_size));
+    if (!parcel) {
+        return NULL;
+    }
+    *parcel = (struct parcel){.engine = engine};
+    parcel->batch = (struct store_batch){clock_now(&engine->clock), memcpy(parcel->puts, puts, count * sizeof *puts),
+                                         count, .error = &engine->outbox.refusal, .done = parcel_done};
+    if (key_size > 0) {
+        copy_child_keys(parcel->puts, count);
     }
     return parcel;
 }

@@ -40,6 +40,7 @@ const struct services ENGINE_SERVICES = {
     .read_inputs = attempt_read_inputs,
     .read_step = attempt_read_step,
     .write_step = attempt_write_step,
+    .leave_step = attempt_leave_step,
     .name_subject = name_subject,
     .read_module = read_module,
     .forget_module = forget_module,

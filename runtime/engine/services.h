@@ -24,6 +24,7 @@ struct services {
     moonq_code (*read_inputs)(struct attempt *attempt, struct buffer *inputs, moonq_error *error);
     moonq_code (*read_step)(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
     moonq_code (*write_step)(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
+    void (*leave_step)(struct attempt *attempt, const char *name);
 
     /* Says which script is being loaded. Any other name means none. */
     void (*name_subject)(const struct session_setup *setup, const char *script);

@@ -14,6 +14,7 @@ struct holding {
     struct store_claim *lent; /* the worker's, while it runs */
     int64_t since_ns;         /* when it joined its shelf */
     int64_t leased_until_ns;
+    int64_t start_by_ns;       /* the end of its start window */
     struct progress *progress; /* that the store has yet to hear */
     struct store_settle settle;
 };
@@ -30,6 +31,7 @@ struct trip {
     struct store_holdings holdings;
     moonq_error error;
     struct holdings ended;
+    struct holdings unconfirmed;
     struct store_claim **claims;
     struct store_claim **running;
     struct store_settle *settles;
@@ -50,19 +52,23 @@ struct depot {
 
     struct lock lock; /* guards all below, apart from `trip` while that is away */
     struct holdings waiting;
+    struct holdings unconfirmed; /* their start window has closed */
     struct holdings running;
     struct holdings ended;
+    struct holdings postponed; /* ended, but their server was not reached */
     struct holdings spare;
     struct holdings stranded; /* their outcomes could not be stored, and the store still points to them */
     size_t waiting_bytes;
     int64_t usual_job_ns; /* a running average */
 
-    bool asked;          /* a worker has wanted a job since the last claims were sent for */
-    bool starved;        /* and one has found none */
-    bool dry;            /* the store had no more then, and has not signalled since */
-    int64_t next_due_ns; /* on the engine's clock */
-    int64_t news_due_ns; /* when starts and progress are to be told, or NEVER */
-    int64_t next_try_ns; /* after a failure */
+    bool asked;               /* a worker has wanted a job since the last claims were sent for */
+    bool starved;             /* and one has found none */
+    bool dry;                 /* the store had no more then, and has not signalled since */
+    int64_t next_due_ns;      /* on the engine's clock */
+    int64_t news_due_ns;      /* when starts and progress are to be told, or NEVER */
+    int64_t next_try_ns;      /* after a failure */
+    int64_t next_resend_ns;   /* when to try a server again that the last trip did not reach */
+    int64_t trip_times_ns[2]; /* of the last two */
     size_t workers_told;
     bool away;
     bool failing;
@@ -87,9 +93,23 @@ static inline struct holding *holdings_remove(struct holdings *holdings, struct 
     return holding;
 }
 
+/* There must be one. */
+static inline struct holding *holdings_take_first(struct holdings *holdings) {
+    return holdings_remove(holdings, holdings_first(holdings));
+}
+
 /* These are called with the lock held. */
 
-/* Gives back the waiting jobs at the front that may no longer start. */
+/* Apart from the jobs that are with a trip. */
+static inline size_t depot_count_held(const struct depot *depot) {
+    return depot->waiting.count + depot->unconfirmed.count + depot->running.count + depot->ended.count +
+           depot->postponed.count;
+}
+
+void depot_add_waiting(struct depot *depot, struct holding *holding);
+/* For a job that has not started. */
+void depot_give_back(struct depot *depot, struct holding *holding, int64_t now_ns);
+/* Takes out the waiting jobs at the front that may no longer start. */
 void depot_return_unfit(struct depot *depot, int64_t now_ns);
 void depot_check_wound_down(struct depot *depot);
 

@@ -144,6 +144,35 @@ void tracker_end_unfinished(struct tracker *tracker, const moonq_error *reason) 
     lock_release(&tracker->lock);
 }
 
+void tracker_list_stored(struct tracker *tracker, struct buffer *ids) {
+    lock_acquire(&tracker->lock);
+    for (struct id_entry *entry = NULL; (entry = id_table_next(&tracker->following, entry));) {
+        if (!future_is_sending((moonq_future *)entry)) {
+            buffer_append(ids, &entry->id, sizeof entry->id);
+        }
+    }
+    lock_release(&tracker->lock);
+}
+
+/* Entries with one id are in one chain. */
+static moonq_future *find_stored(const struct tracker *tracker, struct job_id id) {
+    struct id_entry *entry = id_table_find(&tracker->following, id);
+    while (entry && (!id_equals(entry->id, id) || future_is_sending((moonq_future *)entry))) {
+        entry = entry->next;
+    }
+    return (moonq_future *)entry;
+}
+
+void tracker_end_stored(struct tracker *tracker, struct job_id id, const moonq_error *reason) {
+    lock_acquire(&tracker->lock);
+    for (moonq_future *future; (future = find_stored(tracker, id));) {
+        id_table_remove(&tracker->following, &future->entry);
+        resolve_without_store(tracker, future, MOONQ_STATE_CLOSED, reason);
+    }
+    update_listening(tracker);
+    lock_release(&tracker->lock);
+}
+
 void tracker_resolve_id(struct tracker *tracker, const moonq_job *job) {
     lock_acquire(&tracker->lock);
     resolve_by_id(tracker, job);

@@ -85,6 +85,10 @@ void tracker_redirect(struct tracker *tracker, moonq_future *future, struct job_
 void tracker_end_unheard(struct tracker *tracker, moonq_future *future, moonq_state state, const moonq_error *reason);
 /* Resolves all that are left of those as closed. */
 void tracker_end_unfinished(struct tracker *tracker, const moonq_error *reason);
+/* Appends the struct job_id of each such future whose job the store has taken. */
+void tracker_list_stored(struct tracker *tracker, struct buffer *ids);
+/* Resolves those of them that follow this id as closed. */
+void tracker_end_stored(struct tracker *tracker, struct job_id id, const moonq_error *reason);
 /* Resolves those who follow the id of a job that finished earlier. */
 void tracker_resolve_id(struct tracker *tracker, const moonq_job *job);
 void tracker_queue_callback(struct tracker *tracker, moonq_future *future);

@@ -17,8 +17,23 @@ static int64_t trusted_lease_ns(const struct depot *depot) {
     return depot->engine->settings->limits.lease_ns / 10 * 9;
 }
 
+/* The other leases are renewed no sooner either, so it is short beside theirs. */
+static int64_t resend_wait_ns(const struct depot *depot) {
+    return time_earlier(RETRY_WAIT_NS, trusted_lease_ns(depot) / 4);
+}
+
 static int64_t renewal_ns(const struct depot *depot, const struct holding *holding) {
-    return holding->leased_until_ns - trusted_lease_ns(depot) / 4 * 3;
+    return time_later(holding->leased_until_ns - trusted_lease_ns(depot) / 4 * 3, depot->next_resend_ns);
+}
+
+/* It grows when trips are slow, or no job could start over a slow link. One slow trip alone does not widen it, because
+ * a pause has to wait it out. */
+static int64_t start_window_ns(const struct depot *depot) {
+    unsigned lacking = depot->store->lacking;
+    if (is_among(FEATURE_PAUSE, lacking) && is_among(FEATURE_CANCEL, lacking)) {
+        return 0;
+    }
+    return 2 * (DEPOT_SHELF_LIFE_NS + time_earlier(depot->trip_times_ns[0], depot->trip_times_ns[1]));
 }
 
 /* ---- Leaving ---- */
@@ -43,8 +58,9 @@ static void count_wanted(const struct depot *depot, struct store_batch *batch) {
     size_t workers = atomic_load(&depot->workers);
     size_t idle = excess(workers, depot->running.count);
     idle += idle == 0 && depot->starved;
-    batch->claims_wanted = excess(idle + prefetch_target(depot, workers), depot->waiting.count);
-    batch->prefetch = batch->claims_wanted - excess(idle, depot->waiting.count);
+    size_t at_hand = depot->waiting.count + depot->unconfirmed.count;
+    batch->claims_wanted = excess(idle + prefetch_target(depot, workers), at_hand);
+    batch->prefetch = batch->claims_wanted - excess(idle, at_hand);
 }
 
 static int64_t departure_ns(const struct depot *depot, int64_t now_ns) {
@@ -56,6 +72,12 @@ static int64_t departure_ns(const struct depot *depot, int64_t now_ns) {
     if (depot->ended.count > 0) {
         due_ns = time_earlier(due_ns,
                               holdings_first(&depot->ended)->since_ns + (depot->waiting.count > 0 ? GATHERING_NS : 0));
+    }
+    if (depot->unconfirmed.count > 0) {
+        due_ns = now_ns;
+    }
+    if (depot->postponed.count > 0) {
+        due_ns = time_earlier(due_ns, depot->next_resend_ns);
     }
     const struct holding *holding;
     TAILQ_FOREACH(holding, &depot->running.list, link) {
@@ -72,7 +94,7 @@ static bool grow(void *array, size_t count, size_t item_size) {
 
 static bool make_room(struct depot *depot, size_t claims_wanted) {
     struct trip *trip = &depot->trip;
-    size_t count = claims_wanted + depot->running.count + depot->ended.count;
+    size_t count = claims_wanted + depot_count_held(depot);
     if (count > trip->capacity) {
         if (!grow(&trip->claims, count, sizeof(struct store_claim *)) ||
             !grow(&trip->running, count, sizeof(struct store_claim *)) ||
@@ -95,19 +117,37 @@ static void load_progress(struct trip *trip, struct holding *holding) {
     }
 }
 
+static void load_claim(struct trip *trip, struct holding *holding, bool needs_confirmation) {
+    holding->claim.needs_confirmation = needs_confirmation;
+    holding->claim.is_paused = false;
+    holding->claim.was_not_renewed = false;
+    trip->running[trip->holdings.running_count++] = &holding->claim;
+    load_progress(trip, holding);
+}
+
+static void load_settles(struct trip *trip, struct holdings *ended) {
+    while (ended->count > 0) {
+        struct holding *holding = holdings_take_first(ended);
+        holdings_add(&trip->ended, holding);
+        trip->settles[trip->batch.settle_count++] = holding->settle;
+        load_progress(trip, holding);
+    }
+}
+
 static void load(struct depot *depot) {
     struct trip *trip = &depot->trip;
     trip->holdings = (struct store_holdings){atomic_load(&depot->workers), trip->running};
     struct holding *holding;
     TAILQ_FOREACH(holding, &depot->running.list, link) {
-        trip->running[trip->holdings.running_count++] = &holding->claim;
-        load_progress(trip, holding);
+        load_claim(trip, holding, false);
     }
-    while ((holding = holdings_first(&depot->ended))) {
-        holdings_add(&trip->ended, holdings_remove(&depot->ended, holding));
-        trip->settles[trip->batch.settle_count++] = holding->settle;
-        load_progress(trip, holding);
+    while (depot->unconfirmed.count > 0) {
+        holding = holdings_take_first(&depot->unconfirmed);
+        holdings_add(&trip->unconfirmed, holding);
+        load_claim(trip, holding, true);
     }
+    load_settles(trip, &depot->postponed);
+    load_settles(trip, &depot->ended);
     holding = holdings_first(&depot->spare);
     for (size_t i = 0; i < trip->batch.claims_wanted; i++, holding = TAILQ_NEXT(holding, link)) {
         trip->claims[i] = &holding->claim;
@@ -133,6 +173,7 @@ static void depart(struct depot *depot, int64_t now_ns) {
         return;
     }
     load(depot);
+    batch->start_window_ns = start_window_ns(depot);
     batch->holdings = &trip->holdings;
     batch->progress = trip->progress;
     batch->settles = trip->settles;
@@ -153,14 +194,18 @@ static void depart(struct depot *depot, int64_t now_ns) {
 
 /* ---- Coming back ---- */
 
-static void shelve_claims(struct depot *depot, int64_t leased_until_ns) {
+static void shelve(struct depot *depot, struct holding *holding) {
+    const struct trip *trip = &depot->trip;
+    holding->since_ns = trip->back_ns;
+    holding->leased_until_ns = trip->left_ns + trusted_lease_ns(depot);
+    holding->start_by_ns = trip->batch.start_window_ns > 0 ? trip->left_ns + trip->batch.start_window_ns : NEVER;
+    depot_add_waiting(depot, holding);
+}
+
+static void shelve_claims(struct depot *depot) {
     struct trip *trip = &depot->trip;
     for (size_t i = 0; i < trip->batch.claim_count; i++) {
-        struct holding *holding = holdings_remove(&depot->spare, (struct holding *)trip->claims[i]);
-        holding->since_ns = trip->back_ns;
-        holding->leased_until_ns = leased_until_ns;
-        holdings_add(&depot->waiting, holding);
-        depot->waiting_bytes += holding->claim.job->payload_size;
+        shelve(depot, holdings_remove(&depot->spare, (struct holding *)trip->claims[i]));
     }
     depot->starved &= trip->batch.claim_count == 0;
     depot->dry &= !trip->batch.more_ready;
@@ -171,40 +216,61 @@ static void shelve_claims(struct depot *depot, int64_t leased_until_ns) {
     }
 }
 
-static void unload(struct depot *depot) {
+static void unload_unconfirmed(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
-    int64_t leased_until_ns = trip->left_ns + trusted_lease_ns(depot);
-    for (size_t i = 0; i < trip->holdings.running_count; i++) {
-        ((struct holding *)trip->running[i])->leased_until_ns = leased_until_ns;
+    while (trip->unconfirmed.count > 0) {
+        struct holding *holding = holdings_take_first(&trip->unconfirmed);
+        if (trip->batch.code || holding->claim.was_not_renewed || holding->claim.is_paused) {
+            depot_give_back(depot, holding, now_ns);
+            depot->asked = true;
+        } else {
+            shelve(depot, holding);
+            crew_offer_work(&depot->engine->crew);
+        }
     }
-    if (trip->batch.claims_wanted > 0) {
-        shelve_claims(depot, leased_until_ns);
-    }
-    while (trip->ended.count > 0) {
-        holdings_add(&depot->spare, holdings_remove(&trip->ended, holdings_first(&trip->ended)));
-    }
-    depot->workers_told = trip->holdings.workers;
-}
-
-static void strand(struct depot *depot, struct holding *holding) {
-    report_free(holding->settle.report);
-    job_release(holding->settle.follow_up);
-    holdings_add(&depot->stranded, holding);
 }
 
 /* Outcomes are tried again until a shutdown's grace has ended. Returns how many were given up. */
-static size_t take_back(struct depot *depot, int64_t now_ns) {
+static size_t unload_settles(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
     bool gives_up = trip->batch.hopeless || atomic_load(&depot->engine->shutdown.halted);
-    size_t given_up = gives_up ? trip->ended.count : 0;
-    while (trip->ended.count > 0) {
-        struct holding *holding = holdings_remove(&trip->ended, holdings_first(&trip->ended));
-        if (gives_up) {
-            strand(depot, holding);
+    size_t given_up = 0;
+    for (size_t i = 0; i < trip->batch.settle_count; i++) {
+        struct holding *holding = holdings_take_first(&trip->ended);
+        if (!trip->batch.code && !trip->settles[i].is_postponed) {
+            holdings_add(&depot->spare, holding);
+        } else if (gives_up) {
+            report_free(holding->settle.report);
+            job_release(holding->settle.follow_up);
+            holdings_add(&depot->stranded, holding);
+            given_up++;
         } else {
-            holdings_add(&depot->ended, holding);
+            holdings_add(&depot->postponed, holding);
+            depot->next_resend_ns = now_ns + resend_wait_ns(depot);
         }
     }
+    return given_up;
+}
+
+static void unload(struct depot *depot, int64_t now_ns) {
+    struct trip *trip = &depot->trip;
+    for (size_t i = 0; i < trip->holdings.running_count; i++) {
+        if (trip->running[i]->was_not_renewed) {
+            depot->next_resend_ns = now_ns + resend_wait_ns(depot);
+        } else {
+            ((struct holding *)trip->running[i])->leased_until_ns = trip->left_ns + trusted_lease_ns(depot);
+        }
+    }
+    if (trip->batch.claims_wanted > 0) {
+        shelve_claims(depot);
+    }
+    depot->workers_told = trip->holdings.workers;
+    depot->trip_times_ns[0] = depot->trip_times_ns[1];
+    depot->trip_times_ns[1] = trip->back_ns - trip->left_ns;
+}
+
+static void note_failure(struct depot *depot, int64_t now_ns) {
+    struct trip *trip = &depot->trip;
     if (trip->batch.claims_wanted > 0) {
         depot->asked = true;
         depot->dry = false;
@@ -213,7 +279,6 @@ static size_t take_back(struct depot *depot, int64_t now_ns) {
         depot->ruin = trip->error;
     }
     depot->next_try_ns = now_ns + RETRY_WAIT_NS;
-    return given_up;
 }
 
 /* The host's logger runs without the lock, and before a shutdown can end. */
@@ -230,7 +295,7 @@ static void tell_of_trouble(struct depot *depot, size_t given_up) {
     if (trip->batch.code && !was_failing) {
         log_format(&engine->log, MOONQ_LOG_ERROR, "%s%s", trip->error.message,
                    trip->batch.hopeless ? "" : "; the workers will go on when it is back");
-    } else if (!trip->batch.code) {
+    } else if (!trip->batch.code && was_failing) {
         log_format(&engine->log, MOONQ_LOG_INFO, "the store is back");
     }
     if (given_up > 0) {
@@ -243,11 +308,10 @@ static void tell_of_trouble(struct depot *depot, size_t given_up) {
 static void receive(struct depot *depot, int64_t now_ns) {
     bool failed = depot->trip.batch.code != MOONQ_OK;
     meters_note_answer(&depot->engine->meters, depot->trip.batch.code);
-    size_t given_up = failed ? take_back(depot, now_ns) : 0;
-    if (!failed) {
-        unload(depot);
-    }
-    if (failed || depot->failing) {
+    size_t given_up = unload_settles(depot, now_ns);
+    unload_unconfirmed(depot, now_ns);
+    (failed ? note_failure : unload)(depot, now_ns);
+    if (failed || depot->failing || given_up > 0) {
         tell_of_trouble(depot, given_up);
     }
     depot->away = false;
@@ -284,7 +348,7 @@ static int64_t attend(struct depot *depot) {
         alarm_ns = time_earlier(alarm_ns, holdings_first(&depot->waiting)->since_ns + DEPOT_SHELF_LIFE_NS);
     }
     depot_check_wound_down(depot);
-    bool is_idle = depot->winding_down && depot->running.count + depot->ended.count == 0;
+    bool is_idle = depot->winding_down && depot_count_held(depot) == 0;
     int64_t leaves_ns = depot->away || depot->closing || is_idle ? NEVER : departure_ns(depot, now_ns);
     if (leaves_ns <= now_ns) {
         depart(depot, now_ns);

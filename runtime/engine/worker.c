@@ -3,6 +3,7 @@
 #include "engine/conclude.h"
 #include "engine/engine.h"
 #include "engine/interrupt.h"
+#include "engine/replay.h"
 #include "store/call.h"
 
 #include <inttypes.h>
@@ -42,6 +43,9 @@ static bool exchange(struct worker *worker, bool claims) {
                                   .claims_wanted = claims,
                               }};
     store_exchange_and_wait(engine->store, &call);
+    if (worker->settle_due) {
+        drops_log_if_due(&engine->drops, &engine->log);
+    }
     worker->settle_due = false;
     worker->now = call.batch.now;
     worker->ran_dry = call.batch.ran_dry;
@@ -121,6 +125,9 @@ static void run_attempt(struct worker *worker, const struct policy *policy) {
     run_task(worker, job, &outcome);
     enum stop_reason reason = session_disarm(worker).reason;
     worker->attempt.job = NULL;
+    if (worker->attempt.replay) {
+        replay_end(&worker->attempt, &outcome);
+    }
     if (worker->attempt.loans.count > 0) {
         attempt_return_loans(&worker->attempt);
     }
@@ -315,10 +322,15 @@ static void serve(struct worker *worker) {
     }
     while (!worker->abandoned) {
         bool leaves = atomic_load(&crew->overstaffed) && crew_release(worker);
-        if (exchange(worker, worker->equipped && !leaves)) {
+        bool log_is_behind = log_is_congested(&worker->engine->log);
+        /* A job that waited here for new scripts to load could start long after a pause. */
+        if (exchange(worker, worker->equipped && !is_outdated(worker) && !leaves && !log_is_behind)) {
             handle_claim(worker);
         } else if (leaves || atomic_load(&crew->dismissed)) {
             return;
+        } else if (log_is_behind) {
+            log_queue_wait_while_congested(worker->engine->log.queue);
+            worker->now = clock_now(&worker->engine->clock);
         } else {
             idle(worker);
         }

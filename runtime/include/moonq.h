@@ -114,8 +114,8 @@ MOONQ_API const char *moonq_format_time(int64_t time_ns, char text[MOONQ_TIME_SI
 
 typedef enum moonq_level { MOONQ_LOG_DEBUG, MOONQ_LOG_INFO, MOONQ_LOG_WARN, MOONQ_LOG_ERROR } moonq_level;
 
-/* Receives one entry, written as `log.format` asks, without a final newline. It is called from any thread, by
- * several at once, and must not call into the runtime. */
+/* Receives one entry, written as `log.format` asks, without a final newline. It is called in order, on a thread of
+ * the runtime's own, and must not call into the runtime. It may block: see docs/c.md. */
 typedef void (*moonq_logger)(void *user, moonq_level level, const char *entry);
 
 /* A configuration is a list of sources, of which later ones override earlier ones key by key. moonq_open reads
@@ -123,7 +123,8 @@ typedef void (*moonq_logger)(void *user, moonq_level level, const char *entry);
 MOONQ_API moonq_config *moonq_config_new(void);
 MOONQ_API void moonq_config_free(moonq_config *config);
 
-/* A YAML file. Paths in it are relative to it; in every other source, to the working directory. */
+/* A YAML file. Paths in it are relative to it; in every other source, to the working directory at the time of
+ * moonq_open. */
 MOONQ_API moonq_code moonq_config_add_file(moonq_config *config, const char *path, moonq_error *error);
 /* YAML text. Messages call it `name`. */
 MOONQ_API moonq_code moonq_config_add_yaml(moonq_config *config, const char *name, const char *text,
@@ -160,7 +161,7 @@ MOONQ_API void moonq_config_use_test_runner(moonq_config *config, int64_t start_
 /* ---- The runtime ---- */
 
 /* Validates the configuration, loads the scripts and starts the workers. After a failure nothing is running.
- * Blocks. */
+ * MOONQ_UNAVAILABLE means that trying again may help, as when on_start has failed. Blocks. */
 MOONQ_API moonq_code moonq_open(const moonq_config *config, moonq_runtime **runtime, moonq_error *error);
 
 /* Begins a graceful shutdown: new jobs are refused, and jobs that still run after `grace_ns` are stopped.
@@ -168,7 +169,8 @@ MOONQ_API moonq_code moonq_open(const moonq_config *config, moonq_runtime **runt
 MOONQ_API moonq_code moonq_shutdown(moonq_runtime *runtime, int64_t grace_ns, moonq_error *error);
 
 /* Shuts down, waits for the workers, and runs the callbacks that are still due. MOONQ_TIMEOUT means that the
- * runtime is closed but a stuck worker may still be running a script's code. Blocks. */
+ * runtime is closed but a stuck worker may still be running a script's code, or a call of the logger has not returned.
+ * Blocks. */
 MOONQ_API moonq_code moonq_close(moonq_runtime *runtime, int64_t grace_ns, moonq_error *error);
 
 /* Closes with no grace if that has not been done, and frees the handle. No other call may be using it. Blocks. */
@@ -534,7 +536,8 @@ typedef enum moonq_counter {
     MOONQ_COUNT_CANCELLED,
     MOONQ_COUNT_RETRIED,
     MOONQ_COUNT_UNFINISHED,
-    MOONQ_COUNT_LOCAL_WORKERS
+    MOONQ_COUNT_LOCAL_WORKERS,
+    MOONQ_COUNT_DROPPED /* failed jobs that keep.failed has deleted */
 } moonq_counter;
 
 /* One consistent snapshot: submitted = unfinished + succeeded + failed + cancelled. Free it before the runtime.

@@ -3,7 +3,6 @@
 #include "process/child.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static bool is_sound(struct message *call) {
     call->garbled |= call->rest.size > 0;
@@ -85,10 +84,7 @@ static void serve_look(struct child *child, struct message *call) {
 
 static void serve_note_program(struct child *child, struct message *call) {
     pid_t program = (pid_t)message_number_within(call, 0, INT32_MAX);
-    /* To kill, the id is negated, which would make these mean every process and this one's group. */
-    call->garbled |= program == 1 || (program != 0 && program == getpgrp());
     if (is_sound(call)) {
-        child->program = program;
         attempt_note_program(child->setup.attempt, program);
     }
 }
@@ -216,6 +212,13 @@ static void serve_write_step(struct child *child, struct message *call) {
     buffer_free(&value);
 }
 
+static void serve_leave_step(struct child *child, struct message *call) {
+    const char *name = message_text(call);
+    if (is_sound(call)) {
+        attempt_leave_step(child->setup.attempt, name);
+    }
+}
+
 enum passage calls_serve(struct child *child, struct message *call) {
     static const struct {
         void (*serve)(struct child *child, struct message *call);
@@ -236,6 +239,7 @@ enum passage calls_serve(struct child *child, struct message *call) {
         [CALL_READ_INPUTS] = {serve_read_inputs, true},
         [CALL_READ_STEP] = {serve_read_step, true},
         [CALL_WRITE_STEP] = {serve_write_step, true},
+        [CALL_LEAVE_STEP] = {serve_leave_step},
     };
     uint32_t end = child->setup.attempt->job ? MESSAGE_TYPE_COUNT : CALL_LOOK;
     if (call->type >= end || !CALLS[call->type].serve) {

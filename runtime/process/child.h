@@ -14,7 +14,6 @@ struct child {
     pid_t process; /* 0 once it has been reaped */
     struct lifeline *lifeline;
     pid_t thread_id; /* 0 until it has greeted */
-    pid_t program;   /* that its ctx:exec waits for, or 0 */
     bool has_called; /* since its last order */
     struct process_end end;
     enum passage last_passage; /* what its end was put down to */

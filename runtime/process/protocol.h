@@ -51,6 +51,7 @@ enum message_type {
     CALL_READ_INPUTS,  /* : status, inputs */
     CALL_READ_STEP,    /* name: status, value */
     CALL_WRITE_STEP,   /* name, value: status */
+    CALL_LEAVE_STEP,   /* name */
     MESSAGE_TYPE_COUNT
 };
 

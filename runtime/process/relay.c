@@ -272,6 +272,11 @@ static moonq_code write_step(struct attempt *attempt, const char *name, struct b
     return message_status(&answer, error);
 }
 
+static void leave_step(struct attempt *attempt, const char *name) {
+    channel_put_text(begin_call(attempt, CALL_LEAVE_STEP), name);
+    tell(attempt);
+}
+
 /* ---- Code ---- */
 
 static void name_subject(const struct session_setup *setup, const char *script) {
@@ -306,6 +311,7 @@ const struct services RELAY_SERVICES = {
     .read_inputs = read_inputs,
     .read_step = read_step,
     .write_step = write_step,
+    .leave_step = leave_step,
     .name_subject = name_subject,
     .read_module = read_module,
     .forget_module = forget_module,

@@ -41,6 +41,7 @@ static int context_remaining(lua_State *state) {
 }
 
 int context_raise_stop(lua_State *state, enum stop_reason reason) {
+    vm_of(state)->was_unwound = true;
     return luaL_error(state, "the attempt must stop: %s", STOP_REASON_NAMES[reason]);
 }
 

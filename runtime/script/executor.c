@@ -259,6 +259,7 @@ static void call_task(struct vm *vm, lua_State *state, void *outcome) {
         msgpack_zone_clear(&vm->zone);
     }
     if (lua_pcall(state, job->payload_size > 0 ? 2 : 1, LUA_MULTRET, VM_HANDLER) != 0) {
+        vm->was_unwound |= !vm->session.spoiled && vm->setup.services->stop_reason(vm->setup.attempt) != STOP_NONE;
         take_failure(vm, state, MOONQ_KIND_PANIC, outcome);
     } else if (lua_gettop(state) > VM_SLOTS) {
         take_returned(vm, state, outcome);
@@ -269,10 +270,15 @@ static void call_task(struct vm *vm, lua_State *state, void *outcome) {
 static void run(struct session *session, struct outcome *outcome) {
     struct vm *vm = (struct vm *)session;
     buffer_clear(&vm->traceback);
+    vm->has_step_error = false;
     if (!vm_run(vm, call_task, outcome)) {
         fail_as_panic(vm, vm->lacked_memory ? "out of memory" : "a finalizer raised an error", outcome);
     } else if (vm->exit_called) {
         fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
+    }
+    /* The task may have been in the middle of something that outlives it, such as a transaction on a connection. */
+    if (vm->was_unwound) {
+        session->spoiled = true;
     }
     vm->exit_called = false;
     session->size = vm->allowance.used;

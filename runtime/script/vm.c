@@ -11,6 +11,8 @@
 #endif
 
 #define SLOTS "moonq.slots"
+#define STEP_ERROR "moonq.step_error"
+#define STEP_TRACEBACK "moonq.step_traceback"
 #define SPARE "moonq.spare"
 
 void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions) {
@@ -18,9 +20,8 @@ void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions
     luaL_setfuncs(state, functions, 1);
 }
 
-/* Keeps the stack from `level` down, less any frames of moonq's own at its end. */
-static void record_traceback(struct vm *vm, lua_State *state, int level) {
-    luaL_traceback(state, state, NULL, level);
+/* Pops a traceback and keeps it, less any frames of moonq's own at its end. */
+static void record_traceback(struct vm *vm, lua_State *state) {
     struct slice text;
     text.data = lua_tolstring(state, -1, &text.size);
     const char *last_line;
@@ -33,10 +34,35 @@ static void record_traceback(struct vm *vm, lua_State *state, int level) {
     lua_pop(state, 1);
 }
 
+/* For a handler, whose argument is the error. */
+static void push_error_traceback(const struct vm *vm, lua_State *state) {
+    lua_getfield(state, LUA_REGISTRYINDEX, STEP_ERROR);
+    bool has_left_step = vm->has_step_error && lua_rawequal(state, 1, -1);
+    lua_pop(state, 1);
+    if (has_left_step) {
+        lua_getfield(state, LUA_REGISTRYINDEX, STEP_TRACEBACK);
+    } else {
+        luaL_traceback(state, state, NULL, 1);
+    }
+}
+
 static int handle_error(lua_State *state) {
     struct vm *vm = vm_of(state);
     if (!vm->session.spoiled) {
-        record_traceback(vm, state, 1);
+        push_error_traceback(vm, state);
+        record_traceback(vm, state);
+    }
+    return 1;
+}
+
+int vm_keep_step_error(lua_State *state) {
+    struct vm *vm = vm_of(state);
+    if (!vm->session.spoiled) {
+        push_error_traceback(vm, state);
+        lua_setfield(state, LUA_REGISTRYINDEX, STEP_TRACEBACK);
+        lua_pushvalue(state, 1);
+        lua_setfield(state, LUA_REGISTRYINDEX, STEP_ERROR);
+        vm->has_step_error = true;
     }
     return 1;
 }
@@ -46,7 +72,8 @@ static void stop_hook(lua_State *state, lua_Debug *event) {
     (void)event;
     struct vm *vm = allowance_owner(state);
     if (vm->traceback.size == 0) {
-        record_traceback(vm, state, 0);
+        luaL_traceback(state, state, NULL, 0);
+        record_traceback(vm, state);
     }
     allowance_raise(vm, state);
 }

@@ -43,7 +43,9 @@ struct vm {
     bool has_escaped; /* the collector must not run again, because it would walk the wrecked stack */
     bool collector_stopped;
     bool exit_called;
-    bool lacked_memory; /* that, and not a stop or a finalizer, is why the last vm_run gave up */
+    bool was_unwound;    /* a stop has raised an error in this job, which may have left its work half done */
+    bool has_step_error; /* an error has left a step in this job; see vm_keep_step_error */
+    bool lacked_memory;  /* that, and not a stop or a finalizer, is why the last vm_run gave up */
 
     struct buffer traceback; /* of the last error or stop */
     struct buffer result;
@@ -80,6 +82,10 @@ void vm_close(struct vm *vm);
 /* Calls `body` with the slots on the stack. It calls Lua through lua_pcall; an error outside that, which only a
  * finalizer or the stop hook can raise, counts as a forced stop. Returns false after a forced stop. */
 bool vm_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data);
+
+/* The xpcall handler of a step. ctx:step raises the error again, and the job's traceback then still leads to where it
+ * was first raised. */
+int vm_keep_step_error(lua_State *state);
 
 /* See moonq_lua_pcall. */
 int vm_call_for_host(lua_State *state, int argument_count, int result_count);

@@ -110,7 +110,9 @@ static int enqueue_many(lua_State *state) {
 }
 
 static int raise_from(lua_State *state, int scratch, const moonq_error *error) {
+    struct vm *vm = vm_of(state);
     scratch_return(state, scratch);
+    vm->was_unwound |= vm->setup.services->stop_reason(vm->setup.attempt) != STOP_NONE;
     return luaL_error(state, "%s", error->message);
 }
 
@@ -164,6 +166,7 @@ static int write_step(lua_State *state) {
     moonq_error error;
     if (codec_encode(state, 3, "result", payload_limit(state), &scratch->bytes, &error)) {
         scratch_return(state, 4);
+        services_of(state)->leave_step(attempt, lua_tostring(state, 2));
         return library_push_failure(state, &error);
     }
     if (services_of(state)->write_step(attempt, lua_tostring(state, 2), &scratch->bytes, &error)) {
@@ -174,11 +177,21 @@ static int write_step(lua_State *state) {
     return 1;
 }
 
+/* Takes ctx and the name of a step that has failed. */
+static int leave_step(lua_State *state) {
+    services_of(state)->leave_step(context_check(state), lua_tostring(state, 2));
+    return 0;
+}
+
 /* ctx:step is in Lua, so that no C frame lies under the step's own code. */
 void workflow_set_methods(struct vm *vm, lua_State *state) {
     static const luaL_Reg METHODS[] = {
         {"enqueue", enqueue}, {"enqueue_many", enqueue_many}, {"inputs", inputs}, {NULL, NULL}};
-    static const luaL_Reg STEPS[] = {{"read", read_step}, {"write", write_step}, {NULL, NULL}};
+    static const luaL_Reg STEPS[] = {{"read", read_step},
+                                     {"write", write_step},
+                                     {"leave", leave_step},
+                                     {"keep_error", vm_keep_step_error},
+                                     {NULL, NULL}};
     vm_set_functions(vm, state, METHODS);
     lua_getfield(state, VM_WORKER, "make_step");
     lua_newtable(state);

@@ -112,6 +112,10 @@ static inline moonq_code refuse_spent_claim(moonq_error *error) {
     return error_set(error, MOONQ_CLOSED, "this attempt no longer holds its job");
 }
 
+static inline moonq_code refuse_reused_key(moonq_error *error) {
+    return error_set(error, MOONQ_CONFLICT, "the idempotency key has been used for another task or payload");
+}
+
 static inline moonq_code refuse_orphan(moonq_error *error) {
     return error_set(error, MOONQ_CLOSED, "this job has been stopped and cannot enqueue others");
 }

@@ -16,7 +16,7 @@ static const struct number {
     {"retry.jitter", offsetof(struct job_options, policy.retry.jitter)},
 };
 
-enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 9 };
+enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 10 };
 
 /* The ids are one string. */
 static void put_flow(msgpack_object *map, const struct job_flow *flow, struct buffer *ids) {
@@ -61,6 +61,9 @@ void options_pack(const moonq_job *job, struct buffer *output) {
     }
     if (options->line > 0) {
         value_put(&map, "line", value_integer((int64_t)options->line));
+    }
+    if (options->digest != 0) {
+        value_put(&map, "digest", value_integer(options->digest));
     }
     if (options->is_child) {
         value_put(&map, "child", value_boolean(true));
@@ -138,7 +141,7 @@ bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *z
     }
     int64_t line = 0;
     bool valid = read_number(&map, "scheduled_at", &options->scheduled_ns) && read_number(&map, "line", &line) &&
-                 read_factor(&map, &options->policy.retry.factor) &&
+                 read_number(&map, "digest", &options->digest) && read_factor(&map, &options->policy.retry.factor) &&
                  read_handler(&map, catalog, &options->policy.on_failure) && read_key(&map, "key", zone, &flow->key) &&
                  read_key(&map, "unique", zone, &flow->unique) &&
                  read_number(&map, "unique_for", &flow->unique_for_ns) && read_after(&map, zone, flow);

@@ -4,7 +4,8 @@
 
 #include "core/job.h"
 
-/* Appends nothing if the job has no such option. */
+/* Appends nothing if the job has no such option. The ids of `after` are the last bytes, ID_BYTES each, so that a
+ * store can keep a long list in parts. */
 void options_pack(const moonq_job *job, struct buffer *output);
 
 /* Sets what the bytes hold, and leaves the rest of `options` and `flow` alone. Returns false if they are damaged. The

@@ -4,12 +4,14 @@
  * outside the store's locks, on any thread, possibly before they return. Until then the request, and all that it
  * points to, stays alive and untouched.
  *
- * A shared store serves puts and queries in the order in which they came, except that while it cannot write, it may
- * answer a query that does not count, and that a server which is down need not hold up requests for the others. It
- * completes them one at a time, and writes `error` just before `done`, so that several requests can point to one.
+ * A shared store serves puts and queries in the order in which they came, with three exceptions. While it cannot write,
+ * it may answer a query that does not count. Whatever does not depend on a long request, such as a running job's own,
+ * may go beside it. A server that is down need not hold up requests for the others. It completes them one at a time,
+ * and writes `error` just before `done`, so that several requests can point to one.
  *
  * Long work goes in short chunks, and a lease's renewal never waits for more than one. store.timeout is how long the
- * store may make no progress; it does not bound a request that is large or waits behind others. */
+ * store may make no progress; it does not bound a request that is large or waits behind others. What follows from a
+ * settle, such as a long cascade of failures, may go on after its batch is done. */
 #ifndef MOONQ_STORE_STORE_H
 #define MOONQ_STORE_STORE_H
 
@@ -99,6 +101,7 @@ struct store_claim {
         struct letter *letter;
     };
     int stage;
+    bool has_successor; /* its server has said that `replace` has taken its key */
 };
 
 /* A job whose claim was cancelled ends as cancelled, whatever the verdict. The store takes `report` and

@@ -61,6 +61,17 @@ static void vet_unique(struct vetting *vetting, struct store_put *put) {
     }
 }
 
+/* Only jobs that both came with an idempotency key are compared. */
+static bool differs_from_existing(const struct vetting *vetting, const struct store_put *put,
+                                  const struct store_put *twin) {
+    int64_t digest = job_digest(put->job);
+    if (digest == 0) {
+        return false;
+    }
+    int64_t existing = twin ? job_digest(twin->job) : vetting->lookups->digest_of(vetting->store, put->id);
+    return existing != 0 && existing != digest;
+}
+
 static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_error *error) {
     const struct job_flow *flow = job_flow(put->job);
     const struct store_put *twin = put->may_exist ? find_earlier(vetting, put->job->entry.id) : NULL;
@@ -69,6 +80,9 @@ static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_erro
     put->supersedes = false;
     put->existed = twin || (put->may_exist && vetting->lookups->has_job(vetting->store, put->id)) ||
                    (put->tick && !vetting->lookups->is_due(vetting->store, put->tick));
+    if (put->existed && differs_from_existing(vetting, put, twin)) {
+        return refuse_reused_key(error);
+    }
     if (!put->existed && flow && flow->unique) {
         vet_unique(vetting, put);
     }

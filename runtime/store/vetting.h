@@ -15,6 +15,8 @@ struct lookups {
     bool (*has_job)(void *store, struct job_id id);
     bool (*find_holder)(void *store, const struct queue *queue, const char *unique, struct key_holder *holder);
     bool (*is_due)(void *store, const struct store_tick *tick);
+    /* The digest of a job that `has_job` has found. */
+    int64_t (*digest_of)(void *store, struct job_id id);
 };
 
 static inline bool put_needs_vetting(const struct store_put *put) {
@@ -22,7 +24,8 @@ static inline bool put_needs_vetting(const struct store_put *put) {
 }
 
 /* Sets `id`, `existed`, `replaces` and `supersedes` in each put. Where a job is to follow one that turns out to exist
- * already, its `after` is changed to that. Gives MOONQ_NOT_FOUND if it is to follow one that is nowhere. */
+ * already, its `after` is changed to that. Gives MOONQ_NOT_FOUND if it is to follow one that is nowhere, and
+ * MOONQ_CONFLICT if its id is taken by a job with another digest. */
 moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *lookups, void *store,
                     moonq_error *error);
 

@@ -25,7 +25,7 @@ moonq_runtime *host_open_with_test_clock(const char *yaml) {
 }
 
 void host_read_entry(moonq_request *request, const char *entry) {
-    char json[512] = "";
+    char json[2048] = "";
     for (size_t i = 0; entry[i] && i < sizeof json - 1; i++) {
         json[i] = (char)(entry[i] == '\'' ? '"' : entry[i]);
     }

@@ -17,6 +17,7 @@ static void drop(struct memory_store *store, moonq_job *job) {
     }
     lane_of(store, job)->tally.jobs[job->state]--;
     archive_of(store, job)->living--;
+    archive_of(store, job)->bytes -= job_weight(job);
     job->store_marks |= MARK_FORGOTTEN;
     job_recycle(job, store->pool, &store->returns);
 }
@@ -35,7 +36,19 @@ static bool must_drop_oldest(const struct archive *archive, int64_t wall_ns) {
         return false;
     }
     const moonq_job *oldest = ring_at(&archive->jobs, 0);
-    return archive->living > (uint64_t)archive->keep.count || wall_ns - oldest->finished_ns >= archive->keep.age_ns;
+    return archive->living > (uint64_t)archive->keep.count || archive->bytes > (uint64_t)archive->keep.bytes ||
+           wall_ns - oldest->finished_ns >= archive->keep.age_ns;
+}
+
+/* For a job that nobody has asked to delete. */
+static void drop_unkept(struct memory_store *store, moonq_job *job) {
+    if (job->state == MOONQ_STATE_FAILED) {
+        store->totals.dropped++;
+    }
+    if (job->state == MOONQ_STATE_FAILED && store->listener.dropped) {
+        store->listener.dropped(store->listener.context, 1);
+    }
+    drop(store, job);
 }
 
 static void trim(struct memory_store *store, struct archive *archive) {
@@ -46,7 +59,7 @@ static void trim(struct memory_store *store, struct archive *archive) {
             job_prefetch(ring_at(&archive->jobs, 1));
         }
         if (is_living(job)) {
-            drop(store, job);
+            drop_unkept(store, job);
         }
     }
 }
@@ -76,8 +89,9 @@ void archive_finish(struct memory_store *store, moonq_job *job, moonq_state stat
 
     struct archive *archive = archive_of(store, job);
     archive->living++;
+    archive->bytes += job_weight(job);
     if (!ring_push(&archive->jobs, job)) {
-        drop(store, job);
+        drop_unkept(store, job);
     }
     trim(store, archive);
 }

@@ -1,4 +1,4 @@
-/* What a running job asks of the store: its inputs and its steps. */
+/* What a running job asks of the store: its inputs, its steps and the records of its children. */
 #include "store/memory/bonds.h"
 
 static moonq_code read_inputs(struct bond *bond, struct store_query *query) {
@@ -25,6 +25,37 @@ static moonq_code write_step(struct bond *bond, const struct store_query *query)
     return written ? MOONQ_OK : error_no_memory(query->error);
 }
 
+static moonq_code read_children(const struct bond *bond, struct store_query *query) {
+    if (bond) {
+        buffer_append(query->value, bond->children_in_steps.data, bond->children_in_steps.size);
+        buffer_append(query->value, bond->plain_children.data, bond->plain_children.size);
+    }
+    return MOONQ_OK;
+}
+
+moonq_code bonds_reserve_children(struct memory_store *store, const struct store_batch *batch,
+                                  struct buffer **records) {
+    const struct store_claim *claim = claims_find(&store->claims, batch->puts[0].parent);
+    if (!claim) {
+        return refuse_orphan(batch->error);
+    }
+    struct bond *bond = bond_of(store, claim->job);
+    if (!bond) {
+        return error_no_memory(batch->error);
+    }
+    *records = batch->puts[0].child_key->is_in_step ? &bond->children_in_steps : &bond->plain_children;
+    bool has_room = buffer_reserve(*records, batch->put_count * CHILD_RECORD_SIZE);
+    (*records)->failed = false;
+    return has_room ? MOONQ_OK : error_no_memory(batch->error);
+}
+
+void bonds_drop_plain_children(struct memory_store *store, const moonq_job *job) {
+    struct bond *bond = bond_find(store, job->entry.id);
+    if (bond) {
+        buffer_free(&bond->plain_children);
+    }
+}
+
 moonq_code bonds_answer(struct memory_store *store, struct store_query *query) {
     const struct store_claim *claim = claims_find(&store->claims, query->token);
     if (!claim) {
@@ -33,5 +64,9 @@ moonq_code bonds_answer(struct memory_store *store, struct store_query *query) {
     if (query->action == STORE_WRITE_STEP) {
         return write_step(bond_of(store, claim->job), query);
     }
-    return (query->action == STORE_READ_STEP ? read_step : read_inputs)(bond_find(store, claim->job->entry.id), query);
+    struct bond *bond = bond_find(store, claim->job->entry.id);
+    if (query->action == STORE_READ_CHILDREN) {
+        return read_children(bond, query);
+    }
+    return (query->action == STORE_READ_STEP ? read_step : read_inputs)(bond, query);
 }

@@ -25,11 +25,18 @@ struct bond *bond_of(struct memory_store *store, moonq_job *job) {
     return bond;
 }
 
+static void drop_steps(struct bond *bond) {
+    shelf_close(&bond->steps);
+    bond->steps = (struct shelf){0};
+    buffer_free(&bond->children_in_steps);
+    buffer_free(&bond->plain_children);
+}
+
 static void free_bond(struct bond *bond) {
     for (size_t i = 0; i < bond->input_count; i++) {
         job_release(bond->inputs[i]);
     }
-    shelf_close(&bond->steps);
+    drop_steps(bond);
     buffer_free(&bond->dependants);
     free(bond);
 }
@@ -136,15 +143,21 @@ static bool tie_to_dependencies(struct memory_store *store, struct bond *bond, c
     return !is_doomed;
 }
 
+static bool take_unique_key(struct memory_store *store, struct bond *bond) {
+    bool must_wait = false;
+    bool is_taken = unique_take(store, bond->job, &must_wait);
+    bond->obstacles += must_wait;
+    return is_taken;
+}
+
 void bonds_tie(struct memory_store *store, moonq_job *job, const moonq_job **outcomes) {
     const struct job_flow *flow = job_flow(job);
-    bool is_retry = bond_find(store, job->entry.id);
     struct bond *bond = bond_of(store, job);
     if (bond) {
         bond->obstacles = 1;
         join_blocked(store, bond);
     }
-    if (!bond || (flow->unique && !unique_take(store, job, is_retry)) ||
+    if (!bond || (flow->unique && !take_unique_key(store, bond)) ||
         (flow->key && !key_lines_join(store, bond, flow->key))) {
         fail_without_memory(store, job);
     } else if (waiting_is_hopeless(store, job)) {
@@ -157,6 +170,7 @@ void bonds_tie(struct memory_store *store, moonq_job *job, const moonq_job **out
 static void tell_dependants(struct memory_store *store, struct bond *bond) {
     const struct dependant *dependants = (const struct dependant *)bond->dependants.data;
     for (size_t i = 0; i < bond->dependants.size / sizeof *dependants; i++) {
+        break_if_due(store);
         struct bond *waiter = bond_find(store, dependants[i].id);
         size_t position = dependants[i].position;
         /* The id may have gone to another job since. */
@@ -194,7 +208,7 @@ void bonds_note_end(struct memory_store *store, moonq_job *job) {
 }
 
 void bonds_release(struct memory_store *store) {
-    for (struct bond *bond; (bond = store->first_ended);) {
+    for (struct bond *bond; !store->is_on_break && (bond = store->first_ended);) {
         moonq_job *job = bond->job;
         store->first_ended = bond->next_ended;
         if (bond->line) {
@@ -206,6 +220,7 @@ void bonds_release(struct memory_store *store) {
             cut_bond(store, bond);
         }
         job_release(job);
+        break_if_due(store);
     }
 }
 
@@ -219,8 +234,7 @@ void bonds_hand_on(struct memory_store *store, moonq_job *fresh) {
 void bonds_drop_steps(struct memory_store *store, const moonq_job *job) {
     struct bond *bond = bond_find(store, job->entry.id);
     if (bond) {
-        shelf_close(&bond->steps);
-        bond->steps = (struct shelf){0};
+        drop_steps(bond);
     }
 }
 

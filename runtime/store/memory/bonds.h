@@ -1,6 +1,6 @@
-/* What ties a job to others: the jobs that it follows and that follow it, its place among the jobs of its key, and its
- * steps. A job has a bond only if it needs one, so the rest pay a single test. A bond ends with its job, unless that
- * has failed and may be retried. */
+/* What ties a job to others: the jobs that it follows and that follow it, its place among the jobs of its key, its
+ * steps and its children. A job has a bond only if it needs one, so the rest pay a single test. A bond ends with its
+ * job, unless that has failed and may be retried. */
 #ifndef MOONQ_STORE_MEMORY_BONDS_H
 #define MOONQ_STORE_MEMORY_BONDS_H
 
@@ -10,14 +10,17 @@
 struct bond {
     struct id_entry entry;
     moonq_job *job;
-    size_t obstacles;         /* dependencies that are not done, and one more unless it is first of its key */
+    size_t
+        obstacles; /* dependencies that are not done, the job before it in its key, and a holder that it has replaced */
     struct buffer dependants; /* of struct dependant */
     struct key_line *line;
     struct bond *ahead, *behind;
     uint64_t blocked_turn; /* 0 unless it is in the store's list of blocked jobs */
     struct bond *previous_blocked, *next_blocked;
     struct shelf steps;
-    bool has_ended; /* it waits for bonds_release, and holds a reference to its job */
+    struct buffer children_in_steps; /* child records */
+    struct buffer plain_children;    /* likewise, of those outside steps */
+    bool has_ended;                  /* it waits for bonds_release, and holds a reference to its job */
     struct bond *next_ended;
     size_t input_count;
     const moonq_job *inputs[]; /* for each dependency, its record once it is done */

@@ -14,6 +14,7 @@ static void enter(struct memory_store *store, struct instant now) {
     if (now.steady_ns >= store->now.steady_ns) {
         store->now = now;
     }
+    store->work_done = 0;
 }
 
 static void leave(struct memory_store *store) {
@@ -34,22 +35,54 @@ static bool has_job(void *store, struct job_id id) {
     return index_find(store, id) || unique_recall(store, id);
 }
 
-/* Without memory the holder keeps its payload, as if this put had come a moment after its start. */
+static int64_t digest_of(void *store, struct job_id id) {
+    const moonq_job *job = index_find(store, id);
+    return job_digest(job ? job : unique_recall(store, id));
+}
+
+/* Without memory the holder keeps its payload, as if the put had come a moment after its start. */
+static void start_afresh(struct memory_store *store, moonq_job *holder, struct slice payload) {
+    job_replace_payload(holder, payload);
+    bonds_drop_steps(store, holder);
+    report_free(holder->report);
+    holder->report = NULL;
+    holder->attempts = 0;
+    holder->started_ns = 0;
+}
+
 static void merge(struct memory_store *store, struct store_put *put) {
     moonq_job *existing = index_find(store, put->id);
     existing = existing ? existing : unique_recall(store, put->id);
     if (put->replaces && existing && !state_is_final(existing->state)) {
-        job_replace_payload(existing, job_payload(put->job));
-        bonds_drop_steps(store, existing);
+        start_afresh(store, existing, job_payload(put->job));
     }
     put->existing = put->watched && existing ? job_retain(existing) : NULL;
     job_release(put->job);
 }
 
-/* Holds the store's lock throughout, so that two puts of one id or key cannot both find it free. */
-static __attribute__((cold)) moonq_code put_vetted(struct memory_store *store, struct store_batch *batch) {
-    static const struct lookups LOOKUPS = {has_job, unique_find_holder, ticks_is_due};
-    enter(store, batch->now);
+static void admit(struct memory_store *store, struct store_put *put) {
+    if (put->tick) {
+        ticks_record(store, put);
+    }
+    if (put->existed) {
+        merge(store, put);
+    } else {
+        waiting_admit_directly(store, put->job, put->outcomes);
+    }
+}
+
+/* A holder that has been vetted as waiting or running must stay so until it has been replaced. */
+static bool may_take_breaks(const struct store_batch *batch) {
+    for (size_t i = 0; i < batch->put_count; i++) {
+        if (batch->puts[i].replaces || batch->puts[i].supersedes) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static moonq_code put_vetted(struct memory_store *store, struct store_batch *batch) {
+    static const struct lookups LOOKUPS = {has_job, unique_find_holder, ticks_is_due, digest_of};
     waiting_catch_up(store);
     index_build(store);
     unique_expire(store);
@@ -59,21 +92,41 @@ static __attribute__((cold)) moonq_code put_vetted(struct memory_store *store, s
                    ? inbox_let_through(&store->inbox, batch->puts, batch->put_count, batch->error)
                    : error_no_memory(batch->error);
     }
+    if (code) {
+        return code;
+    }
     /* Nothing is trimmed meanwhile, or a job could lose sight of one that it was vetted against. */
     store->holds_archive = true;
-    for (size_t i = 0; i < batch->put_count && !code; i++) {
-        struct store_put *put = &batch->puts[i];
-        if (put->tick) {
-            ticks_record(store, put);
-        }
-        if (put->existed) {
-            merge(store, put);
-        } else {
-            waiting_admit_directly(store, put->job, put->outcomes);
+    bool takes_breaks = may_take_breaks(batch);
+    for (size_t i = 0; i < batch->put_count; i++) {
+        store->incoming_count = batch->put_count - i - 1;
+        admit(store, &batch->puts[i]);
+        if (takes_breaks) {
+            break_if_due(store);
         }
     }
     store->holds_archive = false;
     archive_trim(store);
+    return MOONQ_OK;
+}
+
+/* Two puts of one id or key must not both find it free, and children must not be stored without their records. */
+static __attribute__((cold)) moonq_code put_under_lock(struct memory_store *store, struct store_batch *batch,
+                                                       bool needs_vetting) {
+    enter(store, batch->now);
+    if (needs_vetting) {
+        await_long_work(store);
+    }
+    struct buffer *records = NULL;
+    moonq_code code = batch->puts[0].child_key ? bonds_reserve_children(store, batch, &records) : MOONQ_OK;
+    if (!code) {
+        code = needs_vetting ? put_vetted(store, batch)
+                             : inbox_accept(&store->inbox, batch->puts, batch->put_count, batch->error);
+    }
+    /* The parent's attempt can end during a break, if its thread is given up. */
+    if (!code && records && claims_find(&store->claims, batch->puts[0].parent)) {
+        puts_append_child_records(batch->puts, batch->put_count, records);
+    }
     leave(store);
     return code;
 }
@@ -84,8 +137,9 @@ static void put(struct memory_store *store, struct store_batch *batch) {
     for (size_t i = 0; i < batch->put_count; i++) {
         needs_vetting |= put_needs_vetting(&batch->puts[i]);
     }
-    batch->put_code = needs_vetting ? put_vetted(store, batch)
-                                    : inbox_accept(&store->inbox, batch->puts, batch->put_count, batch->error);
+    batch->put_code = needs_vetting || batch->puts[0].child_key
+                          ? put_under_lock(store, batch, needs_vetting)
+                          : inbox_accept(&store->inbox, batch->puts, batch->put_count, batch->error);
     if (!batch->put_code && (batch->put_count > 1 || !atomic_load(&first_gate->paused))) {
         signal_listener(store, STORE_WORK_ARRIVED);
     }
@@ -109,6 +163,13 @@ static void apply_verdict(struct memory_store *store, moonq_job *job, const stru
     if (verdict->state != MOONQ_STATE_SCHEDULED) {
         archive_finish(store, job, verdict->state);
         return;
+    }
+    if (job_flow(job) && job_flow(job)->unique && unique_is_superseded(store, job)) {
+        archive_finish(store, job, MOONQ_STATE_CANCELLED);
+        return;
+    }
+    if (verdict->is_snooze) {
+        bonds_drop_plain_children(store, job);
     }
     store->totals.retried += verdict->is_retry;
     job->store_marks = verdict->is_retry ? MARK_RETRYING : 0;
@@ -181,6 +242,10 @@ static void exchange(struct store *interface, struct store_batch *batch) {
 static void query(struct store *interface, struct store_query *query) {
     struct memory_store *store = (struct memory_store *)interface;
     enter(store, query->now);
+    bool looks_at_many = query->action == STORE_LIST && !query->filter->has_id;
+    if (looks_at_many || query->action >= STORE_CANCEL) {
+        await_long_work(store);
+    }
     waiting_catch_up(store);
     archive_trim(store);
     unique_expire(store);
@@ -195,6 +260,7 @@ static void query(struct store *interface, struct store_query *query) {
 static void wind_down(struct store *interface, struct instant now, struct instant until) {
     struct memory_store *store = (struct memory_store *)interface;
     enter(store, now);
+    await_long_work(store);
     inbox_seal(&store->inbox);
     waiting_catch_up(store);
     if (!store->winding_down || until.steady_ns < store->last_start.steady_ns) {

@@ -1,4 +1,4 @@
-/* Inspection and control. A filter that has an id costs one lookup; most others cost a pass over every job. */
+/* Finding and counting jobs. A filter that has an id costs one lookup; most others cost a pass over every job. */
 #include "store/errands.h"
 #include "store/memory/state.h"
 
@@ -53,7 +53,11 @@ static void keep_oldest(struct ring *jobs, size_t limit) {
     }
 }
 
-/* Fills an empty ring with the matches, oldest first, so that the caller may then change the index. A list with a
+static void sort_by_age(void *jobs) {
+    keep_oldest(jobs, 0);
+}
+
+/* Fills an empty ring with the matches, so that the caller may then change the index. A list with a
  * limit holds at most twice that many, and passes over all that are younger than those that it has kept. */
 static bool gather(const struct memory_store *store, const struct store_query *query, unsigned states,
                    struct ring *jobs) {
@@ -73,11 +77,13 @@ static bool gather(const struct memory_store *store, const struct store_query *q
             youngest = ring_at(jobs, limit - 1);
         }
     }
-    keep_oldest(jobs, limit);
+    if (limit > 0) {
+        keep_oldest(jobs, limit);
+    }
     return true;
 }
 
-static moonq_code take_snapshots(const struct ring *matches, struct store_query *query) {
+static moonq_code take_snapshots(struct memory_store *store, const struct ring *matches, struct store_query *query) {
     query->jobs = calloc(matches->count + 1, sizeof(moonq_job *));
     if (!query->jobs) {
         return error_no_memory(query->error);
@@ -89,6 +95,7 @@ static moonq_code take_snapshots(const struct ring *matches, struct store_query 
             return error_no_memory(query->error);
         }
         query_weigh(query, snapshot);
+        break_if_due(store);
     }
     query->position = query->count > 0 ? position_of(query->jobs[query->count - 1]) : query->position;
     return MOONQ_OK;
@@ -102,62 +109,37 @@ static moonq_code answer_for_absent_job(const struct memory_store *store, struct
     return query_answer_with(query, job_retain(record)) ? MOONQ_OK : error_no_memory(query->error);
 }
 
-/* Running jobs go first, so that the children which they have made by then are found among the waiting ones. */
-static void cancel_running(struct memory_store *store, const moonq_filter *filter) {
-    for (struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
-        if (filter_matches(filter, claim->job) && !atomic_exchange(&claim->cancelled, true)) {
-            inbox_bar_children(&store->inbox, claim);
-            signal_listener(store, STORE_CLAIM_REVOKED);
-        }
-    }
-    waiting_catch_up(store);
-}
-
-static moonq_code cancel_all(struct memory_store *store, const struct ring *matches, struct store_query *query) {
+/* No match may start while a cancel or a purge is on a break. */
+static void bar_lanes(struct memory_store *store, const struct ring *matches) {
     for (size_t i = 0; i < matches->count; i++) {
-        moonq_job *job = ring_at(matches, i);
-        if (job->state != MOONQ_STATE_RUNNING) {
-            waiting_cancel(store, job);
-        }
+        const moonq_job *job = ring_at(matches, i);
+        lane_of(store, job)->is_barred |= !state_is_final(job->state);
     }
-    query->count = matches->count;
-    return MOONQ_OK;
 }
 
-/* Others may still hold the failed record, so a fresh copy takes its place. */
-static moonq_code retry_all(struct memory_store *store, const struct ring *matches, struct store_query *query) {
-    if (store->winding_down) {
-        return refuse_when_winding_down(query->error);
+static void lift_bars(struct memory_store *store) {
+    for (size_t i = 0; i < store->lane_count; i++) {
+        store->lanes[i].is_barred = false;
     }
-    for (; query->count < matches->count; query->count++) {
-        moonq_job *failed = ring_at(matches, query->count);
-        moonq_job *fresh = job_copy_fresh(failed);
-        if (!fresh || !waiting_reserve_timers(store, 1)) {
-            job_release(fresh);
-            return error_no_memory(query->error);
-        }
-        fresh->due_ns = due_time_on_retry_ns(failed);
-        bonds_hand_on(store, fresh);
-        archive_forget(store, failed);
-        inbox_count_entry(&store->inbox, fresh->queue);
-        waiting_admit_directly(store, fresh, NULL);
-    }
-    return MOONQ_OK;
+    signal_listener(store, STORE_WORK_ARRIVED);
 }
 
-static moonq_code purge_all(struct memory_store *store, const struct ring *matches, struct store_query *query) {
-    for (size_t i = 0; i < matches->count; i++) {
-        moonq_job *job = ring_at(matches, i);
-        if (!state_is_final(job->state)) {
-            waiting_cancel(store, job);
-        }
-        if (job_flow(job) && job_flow(job)->unique) {
-            unique_let_go(store, job);
-        }
-        archive_forget(store, job);
+static moonq_code act_in_order(struct memory_store *store, struct ring *matches, struct store_query *query) {
+    bool is_long = matches->count > MOST_WITHOUT_BREAK;
+    bool bars = is_long && (query->action == STORE_CANCEL || query->action == STORE_PURGE);
+    if (bars) {
+        bar_lanes(store, matches);
     }
-    query->count = matches->count;
-    return MOONQ_OK;
+    if (is_long) {
+        break_for(store, sort_by_age, matches);
+    } else {
+        sort_by_age(matches);
+    }
+    moonq_code code = (query->action == STORE_LIST ? take_snapshots : orders_apply)(store, matches, query);
+    if (bars) {
+        lift_bars(store);
+    }
+    return code;
 }
 
 static moonq_code act_on_matches(struct memory_store *store, struct store_query *query, unsigned states) {
@@ -165,21 +147,14 @@ static moonq_code act_on_matches(struct memory_store *store, struct store_query 
     if (query->filter->has_id && !id_table_find(&store->index, query->filter->id)) {
         return answer_for_absent_job(store, query);
     }
-    /* Ending one job could otherwise push another of the matches out of the store. */
+    /* The matches must stay in the store, while one is ended and during a break. */
+    bool was_held = store->holds_archive;
     store->holds_archive = true;
     struct ring matches = {0};
-    moonq_code code;
-    if (!gather(store, query, states, &matches)) {
-        code = error_no_memory(query->error);
-    } else if (query->action == STORE_LIST) {
-        code = take_snapshots(&matches, query);
-    } else if (query->action == STORE_PURGE) {
-        code = purge_all(store, &matches, query);
-    } else {
-        code = (query->action == STORE_CANCEL ? cancel_all : retry_all)(store, &matches, query);
-    }
+    moonq_code code =
+        gather(store, query, states, &matches) ? act_in_order(store, &matches, query) : error_no_memory(query->error);
     ring_free(&matches);
-    store->holds_archive = false;
+    store->holds_archive = was_held;
     archive_trim(store);
     return code;
 }
@@ -229,13 +204,14 @@ void query_cancel_hopeless(struct memory_store *store) {
 
 moonq_code query_answer(struct memory_store *store, struct store_query *query) {
     query->count = 0;
+    query->key_conflicts = 0;
     switch (query->action) {
     case STORE_LIST:
         return act_on_matches(store, query, ANY_STATE);
     case STORE_BROWSE:
         return browse_answer(store, query);
     case STORE_CANCEL:
-        cancel_running(store, query->filter);
+        orders_cancel_running(store, query->filter);
         return act_on_matches(store, query, UNFINISHED_STATES);
     case STORE_RETRY:
         return act_on_matches(store, query, FAILED_STATE);
@@ -246,6 +222,7 @@ moonq_code query_answer(struct memory_store *store, struct store_query *query) {
         return MOONQ_OK;
     case STORE_READ_INPUTS:
     case STORE_READ_STEP:
+    case STORE_READ_CHILDREN:
     case STORE_WRITE_STEP:
         return bonds_answer(store, query);
     case STORE_ENROL_SCHEDULE:

@@ -24,6 +24,7 @@ struct lane {
     uint64_t first_turn; /* the number by which a bookmark knows the first of those. A job's never falls. */
     struct heap ranked;  /* the other ready jobs, highest priority first */
     bool served;
+    bool is_barred; /* a long cancel or purge has yet to reach some of its jobs */
     struct queue_tally tally;
     bool is_limited; /* by either of the next two */
     int64_t concurrency;
@@ -37,6 +38,7 @@ struct archive {
     struct ring jobs;
     uint64_t first_turn; /* the number by which a bookmark knows the first of those. A job's never rises. */
     size_t living;
+    uint64_t bytes; /* of the living */
     struct keep keep;
 };
 
@@ -49,6 +51,10 @@ struct memory_store {
 
     alignas(CACHE_LINE) struct lock lock; /* guards all below */
     struct instant now;                   /* of the request that holds the lock */
+    bool is_on_break;                     /* see breaks.c */
+    size_t work_done;                     /* likewise */
+    int64_t next_break_ns;                /* likewise */
+    size_t incoming_count;                /* of a batch that is being admitted, which has room among the timers */
     struct ring arrivals;                 /* collected from the inbox and not yet placed */
     struct id_table index;                /* empty until the first request that needs it, which many hosts never make */
     bool indexed;
@@ -91,6 +97,18 @@ static inline void set_state(struct memory_store *store, moonq_job *job, moonq_s
 static inline void signal_listener(const struct memory_store *store, enum store_signal signal) {
     store->listener.signal(store->listener.context, signal);
 }
+
+/* ---- breaks.c ---- */
+
+/* A request with no more items than this never takes one. */
+enum { MOST_WITHOUT_BREAK = 1024 };
+
+/* Counts one item of long work, and now and then lets go of the lock for a moment. */
+void break_if_due(struct memory_store *store);
+/* Calls `work`, which must not touch the store, without the lock. */
+void break_for(struct memory_store *store, void (*work)(void *data), void *data);
+/* Returns once no other thread is in the middle of long work. It lets go of the lock meanwhile. */
+void await_long_work(struct memory_store *store);
 
 /* ---- waiting.c ---- */
 
@@ -140,6 +158,7 @@ void bonds_note_end(struct memory_store *store, moonq_job *job);
 void bonds_release(struct memory_store *store);
 /* For a retry: what a failed job has gathered goes to its fresh copy. */
 void bonds_hand_on(struct memory_store *store, moonq_job *fresh);
+/* Drops its child records too. */
 void bonds_drop_steps(struct memory_store *store, const moonq_job *job);
 void bonds_forget(struct memory_store *store, const moonq_job *job);
 void bonds_browse_blocked(const struct memory_store *store, struct page *page);
@@ -147,14 +166,20 @@ void bonds_close(struct memory_store *store);
 
 /* ---- attempts.c ---- */
 
-/* Answers the queries about inputs and steps. */
+/* Makes room for the records of a batch of children, so that appending them cannot fail. */
+moonq_code bonds_reserve_children(struct memory_store *store, const struct store_batch *batch, struct buffer **records);
+/* For a snooze. */
+void bonds_drop_plain_children(struct memory_store *store, const moonq_job *job);
+/* Answers the queries about inputs, steps and children. */
 moonq_code bonds_answer(struct memory_store *store, struct store_query *query);
 
 /* ---- unique.c ---- */
 
 bool unique_find_holder(void *store, const struct queue *queue, const char *unique, struct key_holder *holder);
-/* These three are for a job that has a unique key. Taking it fails only without memory. */
-bool unique_take(struct memory_store *store, const moonq_job *job, bool is_retry);
+/* These four are for a job that has a unique key. Taking it fails only without memory, and says whether the job must
+ * wait for the one that it has replaced. */
+bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wait);
+bool unique_is_superseded(const struct memory_store *store, const moonq_job *job);
 void unique_note_end(struct memory_store *store, const moonq_job *job);
 void unique_let_go(struct memory_store *store, const moonq_job *job);
 /* The record of a finished job that still holds its key, whatever `keep` says. NULL if there is none. */
@@ -184,6 +209,13 @@ static inline moonq_job *index_find(const struct memory_store *store, struct job
 moonq_code browse_answer(const struct memory_store *store, struct store_query *query);
 /* Shows the page a job or a tombstone. `bookmark` is the place behind it. */
 void browse_offer(struct page *page, moonq_job *job, struct bookmark bookmark);
+
+/* ---- orders.c ---- */
+
+/* Running jobs go first, so that the children which they have made by then are found among the waiting ones. */
+void orders_cancel_running(struct memory_store *store, const moonq_filter *filter);
+/* Cancels, retries or purges the matches. */
+moonq_code orders_apply(struct memory_store *store, const struct ring *matches, struct store_query *query);
 
 /* ---- query.c ---- */
 

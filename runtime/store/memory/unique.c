@@ -1,5 +1,5 @@
 /* Which job holds each unique key. */
-#include "store/memory/state.h"
+#include "store/memory/bonds.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -9,6 +9,8 @@ struct unique_key {
     moonq_job *record;
     const struct queue *queue;
     const char *name;
+    struct job_id replaced; /* if `has_replaced`: a job that still runs, and that the holder waits for */
+    bool has_replaced;
     bool lingers;   /* its holder has finished, and it waits among the expiries, which free it */
     bool is_listed; /* in the tree */
 };
@@ -61,13 +63,15 @@ bool unique_find_holder(void *store, const struct queue *queue, const char *uniq
     return key != NULL;
 }
 
-/* A new job comes here only if the key is free or it replaces a running holder. One that an operator retries leaves
- * an unfinished holder alone. */
-bool unique_take(struct memory_store *store, const moonq_job *job, bool is_retry) {
+/* A job comes here only if the key has no unfinished holder, or it replaces one that is running. */
+bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wait) {
     const char *name = job_flow(job)->unique;
     struct unique_key *key = find(store, job->queue, name);
     if (key && !key->lingers) {
-        key->holder.id = is_retry ? key->holder.id : job->entry.id;
+        key->replaced = key->holder.id;
+        key->has_replaced = true;
+        key->holder.id = job->entry.id;
+        *must_wait = true;
         return true;
     }
     if (key) {
@@ -86,10 +90,30 @@ bool unique_take(struct memory_store *store, const moonq_job *job, bool is_retry
     return true;
 }
 
+bool unique_is_superseded(const struct memory_store *store, const moonq_job *job) {
+    const struct unique_key *key = find(store, job->queue, job_flow(job)->unique);
+    return key && key->has_replaced && id_equals(key->replaced, job->entry.id);
+}
+
+/* Whichever of the two jobs ends first leaves the key to the other. */
+static void end_replacement(struct memory_store *store, struct unique_key *key, struct job_id ended) {
+    if (id_equals(ended, key->holder.id)) {
+        key->has_replaced = false;
+        key->holder.id = key->replaced;
+    } else if (id_equals(ended, key->replaced)) {
+        key->has_replaced = false;
+        bond_clear_obstacle(store, bond_find(store, key->holder.id));
+    }
+}
+
 void unique_note_end(struct memory_store *store, const moonq_job *job) {
-    struct unique_key *key = held_by(store, job);
+    struct unique_key *key = find(store, job->queue, job_flow(job)->unique);
     int64_t linger_ns = job_flow(job)->unique_for_ns;
-    if (!key || key->lingers) {
+    if (key && key->has_replaced) {
+        end_replacement(store, key, job->entry.id);
+        return;
+    }
+    if (!key || key->lingers || !id_equals(key->holder.id, job->entry.id)) {
         return;
     }
     key->lingers = linger_ns > 0 && heap_push(&store->key_expiries, time_after(store->now.steady_ns, linger_ns), key);

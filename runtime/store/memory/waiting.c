@@ -64,7 +64,7 @@ static void place(struct memory_store *store, moonq_job *job) {
 }
 
 bool waiting_reserve_timers(struct memory_store *store, size_t count) {
-    return heap_reserve(&store->timers, store->claims.count + store->blocked_count + count);
+    return heap_reserve(&store->timers, store->claims.count + store->blocked_count + store->incoming_count + count);
 }
 
 static bool reserve(struct memory_store *store, const moonq_job *job) {
@@ -228,7 +228,7 @@ static __attribute__((cold)) void count_start(const struct memory_store *store, 
 }
 
 static bool can_start(const struct memory_store *store, struct lane *lane) {
-    return has_ready(lane) && (!lane->is_limited || is_within_limits(store, lane));
+    return has_ready(lane) && !lane->is_barred && (!lane->is_limited || is_within_limits(store, lane));
 }
 
 /* The inbox can stay shut while all that it holds would only line up behind a job that is here already. */

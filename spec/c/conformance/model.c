@@ -51,6 +51,10 @@ static const char *blockage(const struct model *model, const struct model_job *j
     if (count_dependencies(model, job, PHASE_DONE) < job->after_count) {
         return "a dependency is not done";
     }
+    const struct model_hold *hold = &model->holds[job->queue][job->unique];
+    if (hold->replaced && job == &model->jobs[hold->holder]) {
+        return "the job that it has replaced is still running";
+    }
     return is_behind_another(model, job) ? "an earlier job of its key is unfinished" : NULL;
 }
 
@@ -100,8 +104,13 @@ static void finish(struct model *model, int number, enum phase phase) {
     job->phase = phase;
     job->is_cancelling = false;
     model->endings[phase]++;
-    if (hold_of(model, job)->holder == number) {
-        hold_of(model, job)->until_ns = model->now_ns + job->unique_for_ns;
+    struct model_hold *hold = hold_of(model, job);
+    if (hold->replaced == number) {
+        hold->replaced = 0;
+    } else if (hold->holder == number && hold->replaced) {
+        *hold = (struct model_hold){hold->replaced, NEVER};
+    } else if (hold->holder == number) {
+        hold->until_ns = model->now_ns + job->unique_for_ns;
     }
 }
 
@@ -117,15 +126,16 @@ void model_spread_failures(struct model *model) {
     }
 }
 
-static void enter(struct model *model, int number, bool takes_key) {
+static void enter(struct model *model, int number) {
     struct model_job *job = &model->jobs[number];
     job->phase = PHASE_WAITING;
     job->ticket = ++model->last_ticket;
     job->attempts = 0;
     job->due_ns = job->first_due_ns;
     job->failed_by_dependency = false;
-    if (job->unique && takes_key) {
-        *hold_of(model, job) = (struct model_hold){number, NEVER};
+    if (job->unique) {
+        struct model_hold *hold = hold_of(model, job);
+        *hold = (struct model_hold){number, NEVER, hold->until_ns == NEVER ? hold->holder : 0};
     }
     model_spread_failures(model);
 }
@@ -198,10 +208,11 @@ moonq_code model_put(struct model *model, int first) {
         struct model_job *fake = &model->jobs[job->stands_for];
         if (fake == job) {
             job->payload = number;
-            enter(model, number, true);
+            enter(model, number);
         } else if (job->replaces && fake->phase == PHASE_WAITING) {
             fake->payload = number;
             fake->step = 0;
+            fake->attempts = 0;
         }
     }
     return code;
@@ -219,8 +230,11 @@ void model_start(struct model *model, int number) {
 
 void model_settle(struct model *model, int number, enum phase phase, int64_t due_ns) {
     struct model_job *job = &model->jobs[number];
-    if (job->is_cancelling || phase != PHASE_WAITING) {
-        finish(model, number, job->is_cancelling ? PHASE_CANCELLED : phase);
+    bool gives_way = phase == PHASE_WAITING && hold_of(model, job)->replaced == number;
+    if (job->is_cancelling || gives_way) {
+        finish(model, number, PHASE_CANCELLED);
+    } else if (phase != PHASE_WAITING) {
+        finish(model, number, phase);
     } else {
         job->phase = PHASE_WAITING;
         job->due_ns = due_ns;
@@ -240,10 +254,15 @@ void model_cancel(struct model *model, int number) {
     }
 }
 
-/* It goes to the back of its key's line, and leaves its unique key to an unfinished job that has taken it since. */
+bool model_has_key_conflict(const struct model *model, int number) {
+    const struct model_job *job = &model->jobs[number];
+    const struct model_hold *hold = &model->holds[job->queue][job->unique];
+    return hold->holder && hold->until_ns == NEVER;
+}
+
+/* It goes to the back of its key's line. */
 void model_retry(struct model *model, int number) {
-    const struct model_hold *hold = hold_of(model, &model->jobs[number]);
-    enter(model, number, !hold->holder || hold->until_ns != NEVER);
+    enter(model, number);
 }
 
 void model_purge(struct model *model, int number) {

@@ -59,6 +59,7 @@ struct model_job {
 struct model_hold {
     int holder;
     int64_t until_ns; /* NEVER while the holder is unfinished */
+    int replaced;     /* the running job that the holder has taken the key from, and waits for */
 };
 
 struct model_start {
@@ -99,6 +100,8 @@ void model_settle(struct model *model, int number, enum phase phase, int64_t due
 /* Takes a running job from its worker, and gives back the attempt. */
 void model_take_back(struct model *model, int number);
 void model_cancel(struct model *model, int number);
+/* Whether an unfinished job holds the unique key of this failed one. */
+bool model_has_key_conflict(const struct model *model, int number);
 void model_retry(struct model *model, int number);
 void model_purge(struct model *model, int number);
 /* Fails the jobs that can no longer run. It is apart so that a cancel of many can reach them all first. */

@@ -124,7 +124,8 @@ static int apply_to_model(struct model *model, const struct order *order, struct
     for (int number = 1; number <= model->job_count; number++) {
         const struct model_job *job = &model->jobs[number];
         bool is_chosen = (!choice.number || choice.number == number) && (!choice.tag || choice.tag == job->tag);
-        if (is_chosen && applies_to(order, job)) {
+        bool is_refused = order->action == STORE_RETRY && model_has_key_conflict(model, number);
+        if (is_chosen && applies_to(order, job) && !is_refused) {
             order->apply(model, number);
             count++;
         }

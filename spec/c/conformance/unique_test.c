@@ -45,6 +45,67 @@ STORE_TEST(replaces_a_waiting_holders_payload_and_follows_a_running_one) {
     CHECK_EQUAL(3, payload_of(subject, 3));
 }
 
+static const char REPLACEMENT[] = "{'task': 'a', 'unique': 'u', 'replace': true, 'payload': 2}";
+
+STORE_TEST(starts_a_replacement_after_the_running_holder_which_is_not_retried) {
+    struct store_claim held = {0};
+    struct store_claim other = {0};
+    put(subject, UNIQUE);
+    start(subject, &held, 1);
+    act_as(subject, 1);
+    CHECK_EQUAL(2, put(subject, REPLACEMENT).sequence);
+    CHECK_EQUAL(2, put(subject, "{'task': 'a', 'unique': 'u', 'replace': true, 'payload': 3}").sequence);
+    CHECK_EQUAL(MOONQ_STATE_BLOCKED, state_of(subject, id_of(2)));
+    CHECK(!claim(subject, &other));
+    act_as(subject, 0);
+    retry_later(subject, &held, 0);
+    CHECK_EQUAL(MOONQ_STATE_CANCELLED, state_of(subject, id_of(1)));
+    CHECK_EQUAL(3, payload_of(subject, 2));
+    CHECK_TEXT("a", run_all(subject));
+}
+
+STORE_TEST(gives_the_key_back_to_a_running_job_whose_replacement_is_cancelled) {
+    struct store_claim held = {0};
+    put(subject, UNIQUE);
+    start(subject, &held, 1);
+    put(subject, REPLACEMENT);
+    order(subject, STORE_CANCEL, 2);
+    CHECK_EQUAL(1, put(subject, UNIQUE).sequence);
+    retry_later(subject, &held, 0);
+    CHECK_TEXT("a", run_all(subject));
+}
+
+STORE_TEST(gives_a_replaced_payload_fresh_attempts) {
+    struct store_claim held = {0};
+    put(subject, UNIQUE);
+    start(subject, &held, 1);
+    struct verdict retry = {MOONQ_STATE_SCHEDULED, from_now(subject, SECONDS(5)), true};
+    CHECK(settle(subject, (struct store_settle){&held, retry, report_format(MOONQ_KIND_ERROR, NULL, "no")}));
+    CHECK_EQUAL(1, put(subject, REPLACEMENT).sequence);
+    clock_advance(&subject->clock, SECONDS(5));
+    start(subject, &held, 1);
+    CHECK_EQUAL(1, held.job->attempts);
+    CHECK_EQUAL(from_now(subject, 0), held.job->started_ns);
+    CHECK(!job_failure(held.job));
+    succeed(subject, &held, 0);
+}
+
+STORE_TEST(retries_no_job_whose_unique_key_an_unfinished_one_holds) {
+    struct store_claim held = {0};
+    for (uint64_t number = 1; number <= 3; number++) {
+        put(subject, UNIQUE);
+        start(subject, &held, number);
+        fail(subject, &held);
+    }
+    struct store_query answer = ask(subject, STORE_RETRY, &(moonq_filter){0});
+    CHECK_EQUAL(1, answer.count);
+    CHECK_EQUAL(2, answer.key_conflicts);
+    CHECK_EQUAL(1, answer.key_holder.sequence);
+    CHECK_EQUAL(MOONQ_STATE_FAILED, state_of(subject, id_of(2)));
+    CHECK_TEXT("a", run_all(subject));
+    order(subject, STORE_RETRY, 2);
+}
+
 STORE_TEST(leaves_the_payload_of_a_holder_that_failed_in_the_same_batch) {
     put(subject, "{'task': 'a'}");
     order(subject, STORE_CANCEL, 1);

@@ -1,0 +1,75 @@
+#include "engine/replay.h"
+
+#include "engine/engine.h"
+#include "store/call.h"
+
+#include <stdlib.h>
+
+enum { ZONE_CHUNK_SIZE = 1024 };
+
+static void replay_free(struct replay *replay) {
+    id_table_close(&replay->steps);
+    id_table_close(&replay->children);
+    id_table_close(&replay->counters);
+    msgpack_zone_destroy(&replay->zone);
+    free(replay);
+}
+
+static struct replay *replay_new(void) {
+    struct replay *replay = calloc(1, sizeof *replay);
+    if (!replay || !msgpack_zone_init(&replay->zone, ZONE_CHUNK_SIZE)) {
+        free(replay);
+        return NULL;
+    }
+    if (!id_table_open(&replay->steps) || !id_table_open(&replay->children) || !id_table_open(&replay->counters)) {
+        replay_free(replay);
+        return NULL;
+    }
+    return replay;
+}
+
+struct replay *replay_of(struct attempt *attempt) {
+    if (!attempt->replay) {
+        attempt->replay = replay_new();
+    }
+    return attempt->replay;
+}
+
+void *replay_entry(struct replay *replay, struct id_table *table, struct job_id key, size_t size) {
+    struct id_entry *entry = id_table_find(table, key);
+    if (!entry && (entry = zone_array(&replay->zone, 1, size))) {
+        entry->id = key;
+        id_table_add(table, entry);
+    }
+    return entry;
+}
+
+moonq_code replay_fail(struct replay *replay, const moonq_error *problem, moonq_error *error) {
+    if (!replay->misuse.code) {
+        replay->misuse = *problem;
+    }
+    return error_set(error, problem->code, "%s", problem->message);
+}
+
+void replay_end(struct attempt *attempt, struct outcome *outcome) {
+    struct replay *replay = attempt->replay;
+    if (replay->misuse.code) {
+        struct report *own = outcome->report;
+        const char *traceback = own ? own->traceback.data : NULL;
+        struct report *report = report_format(MOONQ_KIND_FATAL, traceback, "%s", replay->misuse.message);
+        *outcome = outcome_failure(MOONQ_KIND_FATAL, report);
+        report_free(own);
+    }
+    attempt->replay = NULL;
+    replay_free(replay);
+}
+
+moonq_code replay_ask(struct attempt *attempt, struct store_query query, moonq_error *error) {
+    struct engine *engine = attempt->engine;
+    query.now = clock_now(&engine->clock);
+    query.token = attempt->token;
+    query.error = error;
+    moonq_code code = engine->depot ? outbox_ask(attempt, &query, error)
+                                    : store_query_and_wait(engine->store, &(struct query_call){query});
+    return !code && query.value->failed ? error_no_memory(error) : code;
+}

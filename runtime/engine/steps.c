@@ -1,0 +1,103 @@
+/* What the store has kept for a running job: its inputs and its steps. */
+#include "base/text.h"
+#include "base/units.h"
+#include "core/hash.h"
+#include "core/inputs.h"
+#include "engine/engine.h"
+#include "engine/replay.h"
+
+static moonq_code check_stored(struct slice value, moonq_error *error) {
+    moonq_code code = value_check(value, error);
+    return code == MOONQ_INVALID ? error_set(error, code, "what the store has kept for this job is damaged") : code;
+}
+
+moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, moonq_error *error) {
+    const struct job_flow *flow = job_flow(attempt->job);
+    size_t limit = (size_t)attempt->engine->settings->limits.memory;
+    moonq_code code =
+        flow && flow->after_count > 0
+            ? replay_ask(attempt, (struct store_query){STORE_READ_INPUTS, .limit = limit, .value = inputs}, error)
+            : MOONQ_OK;
+    if (code == MOONQ_FULL) {
+        return error_set(error, code, "the inputs take more than limits.memory (%s)", size_format(limit).text);
+    }
+    for (struct slice rest = buffer_slice(inputs); rest.size > 0 && !code;) {
+        code = check_stored(inputs_take(&rest), error);
+    }
+    return code;
+}
+
+static moonq_code check_name(const char *name, moonq_error *error) {
+    const char *problem = name_problem(slice_of(name));
+    return problem ? error_set(error, MOONQ_INVALID, "the step's name %s", problem) : MOONQ_OK;
+}
+
+static moonq_code refuse_reuse(struct replay *replay, const char *name, moonq_error *error) {
+    moonq_error problem;
+    error_describe(&problem, MOONQ_CONFLICT,
+                   "step %s is used twice in one attempt, and would get the first one's result; put the item in the "
+                   "name, as in ctx:step(\"charge \" .. customer.id, ...)",
+                   quote(name).text);
+    return replay_fail(replay, &problem, error);
+}
+
+moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
+    moonq_code code = check_name(name, error);
+    if (code) {
+        return code;
+    }
+    struct replay *replay = replay_of(attempt);
+    struct step *step = replay ? replay_entry(replay, &replay->steps, hash_bytes(slice_of(name)), sizeof *step) : NULL;
+    if (!step) {
+        return error_no_memory(error);
+    }
+    if (step->is_finished || step->is_open) {
+        return refuse_reuse(replay, name, error);
+    }
+    code = replay_ask(attempt, (struct store_query){STORE_READ_STEP, .name = name, .value = value}, error);
+    if (code == MOONQ_NOT_FOUND) {
+        step->tries++;
+        step->is_open = true;
+        step->outer = replay->innermost;
+        replay->innermost = step;
+        return error_set(error, code, "step %s has not been finished", quote(name).text);
+    }
+    step->is_finished = !code;
+    return code ? code : check_stored(buffer_slice(value), error);
+}
+
+/* A task's own coroutines can close steps in any order. Gives NULL if the step was not open. */
+static struct step *close_step(struct replay *replay, const char *name) {
+    struct step *step = replay ? (struct step *)id_table_find(&replay->steps, hash_bytes(slice_of(name))) : NULL;
+    if (!step || !step->is_open) {
+        return NULL;
+    }
+    struct step **link = &replay->innermost;
+    while (*link != step) {
+        link = &(*link)->outer;
+    }
+    *link = step->outer;
+    step->is_open = false;
+    return step;
+}
+
+void attempt_leave_step(struct attempt *attempt, const char *name) {
+    close_step(attempt->replay, name);
+}
+
+moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
+    struct step *step = close_step(attempt->replay, name);
+    int64_t limit = attempt->engine->settings->limits.payload;
+    if (value->size > (uint64_t)limit) {
+        return error_set(error, MOONQ_INVALID, "the step's result takes more than limits.payload (%s)",
+                         size_format((uint64_t)limit).text);
+    }
+    moonq_code code = check_name(name, error);
+    if (!code) {
+        code = replay_ask(attempt, (struct store_query){STORE_WRITE_STEP, .name = name, .value = value}, error);
+    }
+    if (!code && step) {
+        step->is_finished = true;
+    }
+    return code;
+}

@@ -1,0 +1,78 @@
+/* Cancelling, retrying and purging. */
+#include "store/memory/state.h"
+
+void orders_cancel_running(struct memory_store *store, const moonq_filter *filter) {
+    for (struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
+        if (filter_matches(filter, claim->job) && !atomic_exchange(&claim->cancelled, true)) {
+            inbox_bar_children(&store->inbox, claim);
+            signal_listener(store, STORE_CLAIM_REVOKED);
+        }
+    }
+    waiting_catch_up(store);
+}
+
+/* One that was running may have ended during a break. */
+static moonq_code cancel(struct memory_store *store, moonq_job *job, struct store_query *query) {
+    if (job->state != MOONQ_STATE_RUNNING && !state_is_final(job->state)) {
+        waiting_cancel(store, job);
+    }
+    query->count++;
+    return MOONQ_OK;
+}
+
+static bool has_key_conflict(struct memory_store *store, const moonq_job *failed, struct store_query *query) {
+    const char *unique = job_flow(failed) ? job_flow(failed)->unique : NULL;
+    struct key_holder holder;
+    if (!unique || !unique_find_holder(store, failed->queue, unique, &holder) ||
+        holder.standing == HOLDER_HAS_FINISHED) {
+        return false;
+    }
+    query->key_conflicts++;
+    query->key_holder = holder.id;
+    return true;
+}
+
+/* Others may still hold the failed record, so a fresh copy takes its place. */
+static moonq_code retry(struct memory_store *store, moonq_job *failed, struct store_query *query) {
+    if (has_key_conflict(store, failed, query)) {
+        return MOONQ_OK;
+    }
+    moonq_job *fresh = job_copy_fresh(failed);
+    if (!fresh || !waiting_reserve_timers(store, 1)) {
+        job_release(fresh);
+        return error_no_memory(query->error);
+    }
+    fresh->due_ns = due_time_on_retry_ns(failed);
+    bonds_hand_on(store, fresh);
+    archive_forget(store, failed);
+    inbox_count_entry(&store->inbox, fresh->queue);
+    waiting_admit_directly(store, fresh, NULL);
+    query->count++;
+    return MOONQ_OK;
+}
+
+static moonq_code purge(struct memory_store *store, moonq_job *job, struct store_query *query) {
+    if (!state_is_final(job->state)) {
+        waiting_cancel(store, job);
+    }
+    if (job_flow(job) && job_flow(job)->unique) {
+        unique_let_go(store, job);
+    }
+    archive_forget(store, job);
+    query->count++;
+    return MOONQ_OK;
+}
+
+moonq_code orders_apply(struct memory_store *store, const struct ring *matches, struct store_query *query) {
+    static moonq_code (*const ACTS[])(struct memory_store *, moonq_job *, struct store_query *) = {
+        [STORE_CANCEL] = cancel, [STORE_RETRY] = retry, [STORE_PURGE] = purge};
+    if (query->action == STORE_RETRY && store->winding_down) {
+        return refuse_when_winding_down(query->error);
+    }
+    moonq_code code = MOONQ_OK;
+    for (size_t i = 0; i < matches->count && !code; i++) {
+        code = ACTS[query->action](store, ring_at(matches, i), query);
+        break_if_due(store);
+    }
+    return code;
+}
