@@ -259,6 +259,7 @@ describe("batch", function()
 
   it("names the cause when its input has lines that end in CR alone", function()
     assert_contains("not in CR alone", batch("", '{"task": "echo"}\r{"task": "echo"}\r').out)
+    assert_contains("not in CR alone", batch("--task echo --lines", "a\rb\r").out)
   end)
 
   it("fails if its output cannot be written", function()

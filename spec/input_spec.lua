@@ -56,9 +56,10 @@ describe("a file of jobs", function()
   end)
 
   it("loses only the item of an array that is no good job", function()
-    local items = { job(1), "5", '{"task": "ecko"}', job('"\\q"'), job('"' .. ("x"):rep(1e5) .. '"'), job(6) }
+    local long = job('"' .. ("x"):rep(1e5) .. '"')
+    local items = { job(1), job("NaN"), "5", '{"task": "ecko"}', job('"\\q"'), long, job(6) }
     local input = "[" .. table.concat(items, ", ") .. "]"
-    assert.equal("1=1" .. (" 1=rejected"):rep(4) .. " 1=6", outcomes("", input, "limits: {payload: 1KiB}"))
+    assert.equal("1=1" .. (" 1=rejected"):rep(5) .. " 1=6", outcomes("", input, "limits: {payload: 1KiB}"))
     assert.equal(3, records(start("", input):finish().out)[3].place)
     assert_contains("line 1:3 was rejected", start("--results", input):finish().err)
   end)

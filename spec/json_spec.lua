@@ -79,7 +79,7 @@ describe("moonq.json", function()
       ["[01]"] = "column 3: a comma or ] is expected",
       ["1."] = "column 2: the end of the text is expected",
       ["1\0"] = "column 2: the end of the text is expected",
-      ["NaN"] = "column 1: a value is expected",
+      ["[-Infinity]"] = "column 2: JSON has no NaN or Infinity",
       ['{\n  "a" 1\n}'] = "line 2, column 7: a colon is expected",
       ['{"a": 1,}'] = "column 9: a quoted key is expected",
       ['"a\nb"'] = "no closing quote",

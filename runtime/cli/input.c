@@ -118,10 +118,11 @@ static const char *advise(const struct arguments *arguments, const struct line *
     if (line->ends_array) {
         return "; the rest of the array is passed over";
     }
-    if (has_lone_carriage_return(line) && (line->too_long || is_about_syntax(error))) {
+    if (has_lone_carriage_return(line) && (line->too_long || line->problem || is_about_syntax(error))) {
         return "; lines must end in LF or CRLF, not in CR alone";
     }
-    if (arguments->lines || line->size == 0 || line->text[0] == '{' || line->too_long || spans_lines(line)) {
+    if (arguments->lines || line->problem || line->size == 0 || line->text[0] == '{' || line->too_long ||
+        spans_lines(line)) {
         return "";
     }
     if (is_about_syntax(error)) {
@@ -145,7 +146,7 @@ static void count_lines_from_start_of_input(const struct line *line, moonq_error
 moonq_code input_read_request(moonq_request *request, const struct arguments *arguments, const struct lines *lines,
                               const struct line *line, moonq_error *error) {
     if (line->problem) {
-        fail(error, MOONQ_INVALID, SYNTAX_MESSAGE ": %s", line->problem);
+        fail(error, MOONQ_INVALID, "%s", line->problem);
     } else if (line->too_long) {
         fail(error, MOONQ_INVALID, "the %s is longer than the limit of %zu bytes, which follows limits.payload",
              line->is_in_array || spans_lines(line) ? "value" : "line", lines->limit);

@@ -54,6 +54,10 @@ static bool cut_line(struct lines *lines, struct line *line) {
     size_t stop = newline ? (size_t)(newline - lines->buffer) : lines->end;
     lines->position += position_of_line(1);
     *line = (struct line){lines->position, lines->buffer + lines->start, stop - lines->start, lines->overlong};
+    if (!newline && lines->position == position_of_line(1) && line->size > 1 &&
+        memchr(line->text, '\r', line->size - 1)) {
+        line->problem = "the input has no LF";
+    }
     lines->start = stop + (newline != NULL);
     lines->scanned = lines->start;
     lines->overlong = false;

@@ -42,7 +42,7 @@ struct line {
     bool too_long;
     bool is_in_array;
     bool ends_array;     /* it is malformed, so the rest of its array is passed over */
-    const char *problem; /* a mistake between the jobs of an array, in place of text; or NULL */
+    const char *problem; /* a mistake in the layout of the input, or NULL */
 };
 
 /* Reads once; call it when the descriptor is readable. Returns false with errno on failure. */

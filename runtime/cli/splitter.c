@@ -74,7 +74,7 @@ static void go_back(struct lines *lines) {
 /* Ends the outermost value, whether or not it is complete. */
 static bool end_value(struct lines *lines, struct line *value) {
     struct splitter *splitter = &lines->splitter;
-    bool is_good = syntax_has_ended(&splitter->syntax, 0) && !splitter->syntax.is_broken;
+    bool is_good = syntax_has_ended(&splitter->syntax, 0) && !syntax_is_wrong(&splitter->syntax);
     if (has_swallowed_next_value(splitter)) {
         go_back(lines);
     }
@@ -98,6 +98,7 @@ static bool end_job(struct lines *lines, struct line *value) {
     struct splitter *splitter = &lines->splitter;
     bool has_given = is_gathering(splitter) && give_gathered(lines, value);
     if (!splitter->syntax.is_broken) {
+        splitter->syntax.has_bad_word = false;
         splitter->phase = BETWEEN_JOBS;
         return has_given;
     }
@@ -205,7 +206,7 @@ static bool end_line(struct lines *lines, struct line *value) {
         return true;
     }
     /* A first line that is wrong in itself is rejected at once, since its writer may be waiting for the answer. */
-    bool is_wrong_at_once = splitter->syntax.is_broken && splitter->newlines == splitter->newlines_before;
+    bool is_wrong_at_once = syntax_is_wrong(&splitter->syntax) && splitter->newlines == splitter->newlines_before;
     return (splitter->syntax.depth == 0 || is_wrong_at_once) && end_value(lines, value);
 }
 

@@ -79,7 +79,7 @@ static size_t read_string(struct syntax *syntax, const char *text, size_t size) 
 }
 
 static void end_word(struct syntax *syntax) {
-    syntax->is_broken |= syntax->literal && *syntax->literal != '\0';
+    syntax->has_bad_word |= syntax->literal && *syntax->literal != '\0';
     syntax->token = TOKEN_NONE;
 }
 
@@ -98,7 +98,7 @@ static size_t read_word(struct syntax *syntax, const char *text, size_t size) {
         if (syntax->literal && *syntax->literal != '\0' && *syntax->literal == text[count]) {
             syntax->literal++;
         } else {
-            syntax->is_broken |= syntax->literal || !is_part_of_number(text[count]);
+            syntax->has_bad_word |= syntax->literal || !is_part_of_number(text[count]);
         }
     }
     if (count < size) {

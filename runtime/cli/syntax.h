@@ -15,7 +15,8 @@ struct syntax {
     size_t depth;             /* the arrays and objects that are open */
     uint64_t objects;         /* a bit for each of those, set for an object. The innermost has the lowest */
     size_t punctuation_depth; /* the least depth that a comma, colon or closing bracket has had; the caller resets it */
-    bool is_broken;           /* the text so far is certainly not JSON */
+    bool is_broken;           /* a token is out of place, or a string has no end */
+    bool has_bad_word;        /* such as NaN, which leaves the structure whole */
 };
 
 /* Reads from `text` up to a newline, the end, or the end of a value that lies within `depth` arrays and objects.
@@ -28,6 +29,11 @@ void syntax_end_line(struct syntax *syntax);
 /* Whether a value that lies within `depth` arrays and objects has just ended. */
 static inline bool syntax_has_ended(const struct syntax *syntax, size_t depth) {
     return syntax->token == TOKEN_NONE && syntax->expects == EXPECTS_SEPARATOR && syntax->depth <= depth;
+}
+
+/* Whether the text so far is certainly not JSON. */
+static inline bool syntax_is_wrong(const struct syntax *syntax) {
+    return syntax->is_broken || syntax->has_bad_word;
 }
 
 /* Whether the next token can be a value or a key that begins with `first`. */

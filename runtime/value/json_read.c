@@ -6,6 +6,7 @@
 #include "value/json_numbers.h"
 #include "value/json_strings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 enum { ZONE_SIZE = 1000, LONGEST_EXCERPT = 20 };
@@ -139,8 +140,19 @@ static moonq_code parse_string(struct parser *parser, msgpack_object *value) {
     return keep_scratch(parser, value);
 }
 
+static struct slice word_at(const struct parser *parser) {
+    const char *end = parser->next;
+    while (end < parser->end && (*end == '-' || isalpha((unsigned char)*end))) {
+        end++;
+    }
+    return (struct slice){parser->next, (size_t)(end - parser->next)};
+}
+
 static moonq_code parse_number(struct parser *parser, msgpack_object *value) {
     struct slice text = {parser->next, json_number_length(rest_of(parser))};
+    if (text.size == 0 && json_number_read_name(word_at(parser), value)) {
+        return refuse(parser, "JSON has no NaN or Infinity; write {\"" JSON_NUMBER_MARK "\": \"NaN\"} or the like");
+    }
     if (text.size == 0) {
         return refuse_token(parser, "a value");
     }
