@@ -10,6 +10,8 @@ local TASKS = [[
     return (select(3, ctx:exec({ "sh", "-c", "sleep 1000 & sleep 1000", timeout = "30ms" })))
   end
   function tasks.exec(ctx) return assert(ctx:exec({ "sh", "-c", "true & exit 3" })).status end
+  function tasks.plain(ctx) assert(ctx:exec({ "true" })) end
+  function tasks.leave() os.execute("sleep 1000 &") end
   function tasks.execute() return os.execute("true & exit 3") end
   function tasks.system()
     ffi.cdef("int system(const char *);")
@@ -47,6 +49,32 @@ describe("the command as process 1", function()
       assert.equal(128 + signal.SIGTERM, batch:finish().status)
     end)
   end
+
+  it("keeps no descriptor for background processes that have ended", function()
+    local scene = project("store: memory\nworkers: 1", TASKS)
+    local command = unshare("--pid", "--kill-child", "--mount-proc", process.moonq, "batch")
+    local batch = process.start(command, { folder = scene.folder, input = true })
+    local function run(task)
+      batch.out = ""
+      batch:send(('{"task": "%s"}\n'):format(task))
+      batch:await("out", '"done".*\n')
+    end
+    run("plain")
+    local first = system.children(batch.id)[1]
+    local before = system.count_descriptors(first)
+    for _ = 1, 5 do
+      run("leave")
+    end
+    assert.is_true(system.count_descriptors(first) > before)
+    for _, orphan in ipairs(system.children(first)) do
+      signal.kill(orphan, signal.SIGKILL)
+    end
+    support.await(function()
+      return #system.children(first) == 0
+    end)
+    run("plain")
+    assert.equal(before, system.count_descriptors(first))
+  end)
 end)
 
 describe("workers: auto", function()

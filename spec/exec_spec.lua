@@ -11,8 +11,6 @@ local TASKS = [[
     local exit, message, code = ctx:exec(command)
     return exit or { message = message, code = code }
   end
-  require("ffi").cdef("int getpid(void);")
-  function tasks.who() return require("ffi").C.getpid() end
   function tasks.pass_through(ctx, size)
     local input = ("\0\255"):rep(size / 2)
     local exit = assert(ctx:exec({ "tee", "/dev/stderr", input = input }))
@@ -133,18 +131,6 @@ for _, isolation in ipairs({ "thread", "process" }) do
       local script = "echo first; (while grep -qv ') Z' /proc/$$/stat; do :; done 2>&-; exec yes) &"
       local exit = run({ "sh", "-c", script })
       assert.same({ 0, "first\n" }, { exit.status, exit.stdout:sub(1, 6) })
-    end)
-
-    it("holds no descriptor for a background process that has ended", function()
-      run({ "true" })
-      local id = support.run(runtime, "who").result
-      local before = system.count_descriptors(id)
-      for _ = 1, 10 do
-        run({ "sh", "-c", "true >&- 2>&- &" })
-      end
-      support.await(function()
-        return run({ "true" }) and system.count_descriptors(id) <= before
-      end)
     end)
 
     it("says why a program cannot start", function()

@@ -180,6 +180,8 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_fails("invalid", delivered .. "303", fetch("/redirect?code=303&to=/reset", { body = "charge" }))
       local chunked = "HTTP/1.1 201 Made\r\nTransfer-Encoding: chunked\r\n\r\nrubbish\r\n"
       assert_fails("invalid", delivered .. "201", fetch("/raw", { method = "PATCH", body = chunked }))
+      local long = "HTTP/1.1 200 OK\r\nLong: " .. ("x"):rep(150000) .. "\r\n\r\n"
+      assert_fails("invalid", delivered .. "200", fetch("/raw", { body = long }))
       assert_fails("invalid", "failed", fetch("/raw", { body = "thank you\n" }))
       assert_fails("unavailable", "failed", fetch("/redirect?code=307&to=/reset", { body = "charge" }))
       assert_fails("unavailable", "bytes", fetch("/raw", { body = "HTTP/1.1 503 No\r\nContent-Length: 9\r\n\r\n" }))

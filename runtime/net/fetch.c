@@ -404,7 +404,8 @@ static moonq_code pursue(struct fetcher **fetcher, struct hop *hop, const struct
     }
 }
 
-/* MOONQ_UNAVAILABLE invites a retry, which must not repeat a POST that the server has accepted. */
+/* A code that invites a retry would repeat a POST that the server has accepted. libcurl also reports a header line that
+ * is too long as a lack of memory. */
 static moonq_code describe_failure(const struct hop *hop, moonq_code code, moonq_error *error) {
     if (hop->accepted_status == 0) {
         error_prefix(error, "the HTTP request failed: ");
@@ -412,7 +413,7 @@ static moonq_code describe_failure(const struct hop *hop, moonq_code code, moonq
     }
     error_prefix(error,
                  "the HTTP request was delivered and answered with status %ld, but then: ", hop->accepted_status);
-    error->code = code == MOONQ_UNAVAILABLE ? MOONQ_INVALID : code;
+    error->code = code == MOONQ_UNAVAILABLE || code == MOONQ_NO_MEMORY ? MOONQ_INVALID : code;
     return error->code;
 }
 

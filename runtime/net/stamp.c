@@ -1,16 +1,20 @@
 #include "net/stamp.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
 
 /* A file's times advance in steps of up to 10 ms, so a second change this soon after the first may not show in them. */
 static const int64_t RECENT_NS = 20 * MOONQ_MILLISECOND;
+static const uint64_t LARGE_ODD_NUMBER = UINT64_C(0x9e3779b97f4a7c15);
 
 static int64_t nanoseconds_of(struct timespec time) {
     return time.tv_sec * MOONQ_SECOND + time.tv_nsec;
+}
+
+static uint64_t mix(uint64_t stamp, uint64_t fact) {
+    return stamp * LARGE_ODD_NUMBER + fact;
 }
 
 uint64_t file_stamp(const char *path) {
@@ -22,7 +26,6 @@ uint64_t file_stamp(const char *path) {
     clock_gettime(CLOCK_REALTIME, &now);
     int64_t changed_ns = nanoseconds_of(status.st_ctim);
     bool is_recent = llabs(nanoseconds_of(now) - changed_ns) < RECENT_NS;
-    int64_t facts[] = {(int64_t)status.st_dev, (int64_t)status.st_ino, status.st_size, changed_ns,
-                       is_recent ? nanoseconds_of(now) : 0};
-    return text_hash((struct slice){(const char *)facts, sizeof facts});
+    uint64_t stamp = mix(mix(mix(status.st_dev, status.st_ino), (uint64_t)status.st_size), (uint64_t)changed_ns);
+    return is_recent ? mix(stamp, (uint64_t)nanoseconds_of(now)) : stamp;
 }
