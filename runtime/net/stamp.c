@@ -1,9 +1,11 @@
 #include "net/stamp.h"
 
-#include "base/clock.h"
+#include "moonq.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 
 /* A file's times advance in steps of up to 10 ms, so a second change this soon after the first may not show in them. */
 static const int64_t RECENT_NS = 20 * MOONQ_MILLISECOND;
