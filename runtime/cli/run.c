@@ -9,9 +9,8 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
-enum { WATCH_PERIOD_MS = 150, IDLE_PERIOD_MS = 20, MOST_DESCRIPTORS = 65536 };
+enum { WATCH_PERIOD_MS = 150, IDLE_PERIOD_MS = 20 };
 
 /* What --watch knows. */
 struct watch {
@@ -50,15 +49,6 @@ static void report_stats(moonq_runtime *runtime, bool json) {
          moonq_stats_count(stats, MOONQ_COUNT_CANCELLED), moonq_stats_count(stats, MOONQ_COUNT_UNFINISHED));
     free(text);
     moonq_stats_free(stats);
-}
-
-/* Each waiting request holds a descriptor, and the usual soft limit is 1024. */
-static void make_room_for_connections(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < MOST_DESCRIPTORS) {
-        limit.rlim_cur = limit.rlim_max < MOST_DESCRIPTORS ? limit.rlim_max : MOST_DESCRIPTORS;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }
 
 static void announce_start(moonq_runtime *runtime) {
@@ -172,9 +162,6 @@ int command_run(const struct arguments *arguments) {
     enum status status = signals < 0 ? STATUS_FAILED : setup_open(arguments, &runtime);
     if (status) {
         return (int)status;
-    }
-    if (moonq_server_url(runtime)) {
-        make_room_for_connections();
     }
     moonq_error error;
     moonq_code code = supervise(runtime, signals, arguments, &error);

@@ -75,6 +75,10 @@ static void print_totals(const char *stats) {
                  " failed, %" PRIu64 " cancelled; %" PRIu64 " retried\n",
                  count_of(stats, "submitted"), count_of(stats, "unfinished"), count_of(stats, "succeeded"),
                  count_of(stats, "failed"), count_of(stats, "cancelled"), count_of(stats, "retried"));
+    uint64_t dropped = count_of(stats, "dropped");
+    if (dropped > 0) {
+        output_print("%" PRIu64 " failed job%s dropped by keep.failed\n", dropped, dropped == 1 ? "" : "s");
+    }
 }
 
 int command_stats(const struct arguments *arguments, const struct source *source) {
