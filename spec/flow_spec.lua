@@ -8,6 +8,11 @@ local TASKS = [[
     local page = ctx:step("render", function() return text end)
     return text == "old" and moonq.snooze("200ms") or page
   end
+  function tasks.index(ctx, draft)
+    note("runs", draft .. " " .. ctx.attempt)
+    while not exists("open") do ctx:sleep("2ms") end
+    if draft == "bad" or ctx.attempt == 1 then return nil, "no" end
+  end
   function tasks.ordered(ctx, number)
     note("order", number)
     if number == 2 and ctx.attempt == 1 then return nil, "once" end
@@ -145,6 +150,41 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(waiting, runtime:enqueue("echo", "new", options))
       project:write("open")
       assert.equal("new", support.await_state(runtime, waiting, "done").result)
+    end)
+
+    it("starts a replacement only after the running holder, which is not retried", function()
+      local runtime, project = open({ workers = 2 })
+      local options = { unique = "one", replace = true, retry = { count = 3, delay = 0 } }
+      local old = runtime:enqueue("index", "old", options)
+      project:await_notes("runs", 1)
+      assert.equal("blocked", runtime:job(runtime:enqueue("index", "new", options)).state)
+      project:write("open")
+      assert(runtime:drain())
+      assert.same({ "old 1", "new 1", "new 2" }, project:notes("runs"))
+      assert.same({ "cancelled", "no" }, { runtime:job(old).state, runtime:job(old).error.message })
+    end)
+
+    it("gives fresh attempts to the payload that replaces one which waits for its last retry", function()
+      local runtime, project = open({ workers = 1 })
+      local options = { unique = "one", replace = true, retry = { count = 1, delay = 0 } }
+      local id = runtime:enqueue("index", "bad", options)
+      project:await_notes("runs", 1)
+      assert(runtime:pause("default"))
+      project:write("open")
+      support.await_state(runtime, id, "ready", 1)
+      assert.equal(id, runtime:enqueue("index", "new", options))
+      assert(runtime:resume("default"))
+      support.await_state(runtime, id, "done", 2)
+      assert.same({ "bad 1", "new 1", "new 2" }, project:notes("runs"))
+    end)
+
+    it("refuses to retry a job whose unique key another holds, and names that one", function()
+      local runtime = open({ workers = 1 })
+      local failed = support.run(runtime, "fail", nil, { unique = "one" })
+      local holder = runtime:enqueue("echo", nil, { unique = "one", delay = "1h" })
+      support.assert_refused("conflict", holder, runtime:retry(failed.id))
+      assert.equal(0, runtime:retry({ state = "failed" }))
+      assert.equal(1, runtime:stats().unfinished)
     end)
 
     it("runs the jobs of a key in order, whatever their retries and priorities", function()

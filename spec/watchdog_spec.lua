@@ -102,6 +102,26 @@ describe("the watchdog", function()
     assert.is_nil(support.run(runtime, "poisoned").result)
   end)
 
+  for _, isolation in ipairs({ "thread", "process" }) do
+    it("replaces the state when a stop has raised an error, with isolation " .. isolation, function()
+      local runtime = support.open(
+        [[function tasks.sleep(ctx) begun = true ctx:sleep("1h") end
+        function tasks.swallow(ctx) begun = true pcall(ctx.exec, ctx, { "sleep", "1000" }) end
+        function tasks.give_up(ctx) begun = true while not ctx:cancelled() do end error("stopped") end
+        function tasks.begun() return begun end]],
+        {
+          executable = require("spec.support.process").moonq,
+          queues = { default = { isolation = isolation } },
+          limits = { stop_grace = "1m" },
+        }
+      )
+      for _, task in ipairs({ "sleep", "swallow", "give_up" }) do
+        assert.equal("timeout", support.run(runtime, task, nil, { timeout = "20ms" }).error.kind)
+        assert.is_nil(support.run(runtime, "begun").result, task)
+      end
+    end)
+  end
+
   it("makes a cancel final, through pcall and whatever retries remain", function()
     local runtime = support.open([[
       function tasks.spin(ctx) ctx:progress(0) while true do pcall(function() while true do end end) end end

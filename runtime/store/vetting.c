@@ -119,6 +119,9 @@ moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *
         if (vetting.vetted && !find_earlier(&vetting, puts[i].job->entry.id)) {
             id_table_add(&vetting.by_id, &vetting.vetted[i].entry);
         }
+        if (lookups->between_puts) {
+            lookups->between_puts(store);
+        }
     }
     tdestroy(vetting.holders, leave_alone);
     id_table_close(&vetting.by_id);

@@ -17,6 +17,8 @@ struct lookups {
     bool (*is_due)(void *store, const struct store_tick *tick);
     /* The digest of a job that `has_job` has found. */
     int64_t (*digest_of)(void *store, struct job_id id);
+    /* NULL, or is called after each put, so that a store can let others in during a large batch. */
+    void (*between_puts)(void *store);
 };
 
 static inline bool put_needs_vetting(const struct store_put *put) {

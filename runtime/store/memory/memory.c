@@ -74,40 +74,42 @@ static void admit(struct memory_store *store, struct store_put *put) {
 /* A holder that has been vetted as waiting or running must stay so until it has been replaced. */
 static bool may_take_breaks(const struct store_batch *batch) {
     for (size_t i = 0; i < batch->put_count; i++) {
-        if (batch->puts[i].replaces || batch->puts[i].supersedes) {
+        const struct job_flow *flow = job_flow(batch->puts[i].job);
+        if (flow && flow->replaces) {
             return false;
         }
     }
     return true;
 }
 
+static void take_break(void *store) {
+    break_if_due(store);
+}
+
 static moonq_code put_vetted(struct memory_store *store, struct store_batch *batch) {
-    static const struct lookups LOOKUPS = {has_job, unique_find_holder, ticks_is_due, digest_of};
+    struct lookups lookups = {has_job, unique_find_holder, ticks_is_due, digest_of};
+    lookups.between_puts = may_take_breaks(batch) ? take_break : NULL;
     waiting_catch_up(store);
     index_build(store);
     unique_expire(store);
-    moonq_code code = puts_vet(batch->puts, batch->put_count, &LOOKUPS, store, batch->error);
+    /* Nothing is trimmed meanwhile, or a job could lose sight of one that it was vetted against. */
+    store->holds_archive = true;
+    moonq_code code = puts_vet(batch->puts, batch->put_count, &lookups, store, batch->error);
     if (!code) {
         code = waiting_reserve_timers(store, batch->put_count)
                    ? inbox_let_through(&store->inbox, batch->puts, batch->put_count, batch->error)
                    : error_no_memory(batch->error);
     }
-    if (code) {
-        return code;
-    }
-    /* Nothing is trimmed meanwhile, or a job could lose sight of one that it was vetted against. */
-    store->holds_archive = true;
-    bool takes_breaks = may_take_breaks(batch);
-    for (size_t i = 0; i < batch->put_count; i++) {
+    for (size_t i = 0; i < batch->put_count && !code; i++) {
         store->incoming_count = batch->put_count - i - 1;
         admit(store, &batch->puts[i]);
-        if (takes_breaks) {
+        if (lookups.between_puts) {
             break_if_due(store);
         }
     }
     store->holds_archive = false;
     archive_trim(store);
-    return MOONQ_OK;
+    return code;
 }
 
 /* Two puts of one id or key must not both find it free, and children must not be stored without their records. */
@@ -248,7 +250,9 @@ static void query(struct store *interface, struct store_query *query) {
     }
     waiting_catch_up(store);
     archive_trim(store);
-    unique_expire(store);
+    if (!store->is_on_break) {
+        unique_expire(store);
+    }
     query->code = query_answer(store, query);
     if (query->action == STORE_RETRY || query->action == STORE_RESUME) {
         signal_listener(store, STORE_WORK_ARRIVED);

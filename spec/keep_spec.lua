@@ -1,0 +1,81 @@
+-- What `keep` lets a store delete.
+local new_project = require("spec.support.project")
+local support = require("spec.support")
+
+local function entries(count, task)
+  local list = {}
+  for i = 1, count do
+    list[i] = { task = task }
+  end
+  return list
+end
+
+for _, store in ipairs({ "memory", "sqlite", "redis" }) do
+  describe("keep on " .. store, function()
+    after_each(support.clean_up)
+
+    local function open(configuration)
+      configuration.store = { timeout = support.patience }
+      configuration.workers = 1
+      return new_project(nil, nil, store):open(configuration)
+    end
+
+    it("bounds done jobs by their bytes, unasked", function()
+      local runtime = open({ limits = { payload = "8MiB" } })
+      local payload, ids = ("x"):rep(4e6), {}
+      for i = 1, 10 do
+        ids[i] = support.run(runtime, "echo", payload).id
+      end
+      support.await(function()
+        return runtime:stats().queues.default.done == 8
+      end)
+      assert.is_nil(runtime:job(ids[2]))
+      assert.equal("done", runtime:job(ids[3]).state)
+    end)
+
+    it("counts and logs the failed jobs that it drops", function()
+      local yaml = (store == "memory" and "store: memory\n" or "") .. "keep: {failed: {count: 2}}\nworkers: 1"
+      local project = new_project(yaml, nil, store)
+      local words = store == "memory" and "batch" or "run --until-idle"
+      local input = ('{"task": "fail"}\n'):rep(5)
+      if store ~= "memory" then
+        project:command("enqueue --file -", { input = input })
+      end
+      local logged = 0
+      for count in project:try(words, { input = input }).err:gmatch("keep.failed has dropped (%d+)") do
+        logged = logged + count
+      end
+      assert.equal(3, logged)
+      if store ~= "memory" then
+        assert.equal(3, project:records("stats")[1].dropped)
+      end
+    end)
+
+    if store == "memory" then
+      it("bounds failed jobs by their bytes too", function()
+        local runtime = open({ limits = { payload = "8MiB" } })
+        for _ = 1, 20 do
+          support.run(runtime, "fail", ("x"):rep(4e6))
+        end
+        assert.same({ 16, 4 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
+      end)
+      return
+    end
+
+    it("holds every failed job, unasked", function()
+      local runtime, count = open({}), 10100
+      assert(runtime:on_finish(function() end))
+      assert(runtime:enqueue_many(entries(count, "fail")))
+      assert(runtime:drain())
+      assert.same({ count, 0 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
+    end)
+
+    it("lets a job follow one that was done a thousand jobs ago", function()
+      local runtime = open({})
+      local first = support.run(runtime, "echo", 1)
+      assert(runtime:enqueue_many(entries(1100, "no_op")))
+      assert(runtime:drain())
+      assert.equal("done", support.run(runtime, "no_op", nil, { after = first.id }).state)
+    end)
+  end)
+end
