@@ -12,6 +12,8 @@
 enum {
     /* libmicrohttpd reads from each ready socket in every turn of the loop, and fills its buffer in fewer than this. */
     MOST_TURNS_WITHOUT_PROGRESS = 128,
+    /* An anonymous request has no body worth the wait, and each such turn goes over the whole buffer. */
+    MOST_ANONYMOUS_TURNS = 8,
     LINGER_SECONDS = 5
 };
 
@@ -206,10 +208,12 @@ static void hear_beside_library(struct connection *connection, uint32_t events) 
         connection->has_hung_up = true;
         shutdown(connection->socket, SHUT_RD);
     }
+    unsigned most_turns =
+        connection->state == CONNECTION_ANONYMOUS ? MOST_ANONYMOUS_TURNS : MOST_TURNS_WITHOUT_PROGRESS;
     if (connection->state == CONNECTION_SUSPENDED) {
         watch(connection, 0);
         waiters_hear_hang_up(connection->call);
-    } else if (++connection->turns_without_progress == MOST_TURNS_WITHOUT_PROGRESS) {
+    } else if (++connection->turns_without_progress >= most_turns) {
         bool is_chunked = connection->watched_events & EPOLLIN;
         watch(connection, 0);
         if (is_chunked) {
