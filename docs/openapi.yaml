@@ -23,7 +23,7 @@ paths:
           schema: {$ref: "#/components/schemas/Duration"}
         - name: Idempotency-Key
           in: header
-          description: A repeat with the same key gives the same ids, and makes no job.
+          description: A repeat with the same key gives the same ids, and makes no job. With another task or payload it gives 409.
           schema: {type: string, minLength: 1, maxLength: 255}
       requestBody:
         required: true
@@ -470,7 +470,8 @@ components:
 
     Stats:
       type: object
-      required: [workers, local_workers, busy, stuck, submitted, unfinished, succeeded, failed, cancelled, retried, queues]
+      required: [workers, local_workers, busy, stuck, submitted, unfinished, succeeded, failed, cancelled, retried, dropped,
+                 queues]
       properties:
         workers: {$ref: "#/components/schemas/Count"}
         local_workers: {$ref: "#/components/schemas/Count"}
@@ -482,6 +483,7 @@ components:
         failed: {$ref: "#/components/schemas/Count"}
         cancelled: {$ref: "#/components/schemas/Count"}
         retried: {$ref: "#/components/schemas/Count"}
+        dropped: {$ref: "#/components/schemas/Count"}
         queues:
           type: object
           additionalProperties:

@@ -12,7 +12,7 @@ enum { IDLE_SECONDS = 60 };
 
 enum connection_state {
     CONNECTION_SILENT,    /* has sent nothing yet */
-    CONNECTION_ANONYMOUS, /* its latest request, if any, was not for a route that takes the token, or lacked that */
+    CONNECTION_ANONYMOUS, /* has not shown the token in its latest request, or that was for an open route */
     CONNECTION_AUTHORIZED,
     CONNECTION_SUSPENDED, /* its request is with a clerk, or waits for a job */
     CONNECTION_LINGERING, /* has had its last reply. What it still sends is discarded, since a close would reset it */

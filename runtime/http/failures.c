@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The first is as many as `keep` holds by default. */
 enum { MOST_FAILURES = 10000, MOST_GROUPS = 200, LONGEST_LIKENESS = 300, KEY_SIZE = 17 };
 
 static const char DIGITS[] = "0123456789";
