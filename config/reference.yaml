@@ -17,7 +17,7 @@ store: # or the URL alone
   replicas: 0 # how many must have a new job before enqueue returns
 
 scripts: [starter/tasks/] # example: files, or folders of *.lua, relative to this file
-workers: auto # one for each core; 0 makes a client, which runs nothing
+workers: auto # one for each core, within any CPU quota; 0 makes a client, which runs nothing
 executable: moonq # example: the command that child processes run; moonq finds its own by default
 
 # The policy. A queue, a task and a job can each override any of these keys.
@@ -75,9 +75,11 @@ limits:
   stuck: 8 # workers stuck in C that are replaced
   stop_signal: SIGURG # what the watchdog sends to a worker
 
-keep: # finished jobs; cancelled ones are kept like done ones
-  done: { count: 1000, age: 1d }
-  failed: { count: 10000, age: 30d }
+# Finished jobs. Cancelled ones are kept like done ones. The defaults depend on the store, and these are for memory.
+# SQLite and Redis keep 100000 done jobs, and every failed one.
+# keep:
+#   done: { count: 1000, age: 1d, bytes: 64MiB }
+#   failed: { count: 10000, age: 30d, bytes: 64MiB }
 
 lua:
   path: [] # folders or templates for require

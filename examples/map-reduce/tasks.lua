@@ -15,11 +15,9 @@ function tasks.plan(ctx, paths)
   end
   entries[#entries + 1] = { task = "merge", after = names }
 
-  -- As a step, so that a later attempt does not start the workflow again.
-  return ctx:step("start", function()
-    local ids, problem = ctx:enqueue_many(entries)
-    return ids and ids[#ids], problem
-  end)
+  -- A later attempt gets the same ids, and starts no second workflow.
+  local ids, problem = ctx:enqueue_many(entries)
+  return ids and ids[#ids], problem
 end
 
 ---@param _ moonq.Context

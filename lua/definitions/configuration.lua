@@ -60,6 +60,7 @@
 ---@class moonq.Retention
 ---@field count integer|"none"|nil
 ---@field age moonq.Duration?
+---@field bytes integer|string|nil A size such as "64MiB", or "none".
 
 ---@class moonq.LuaSettings
 ---@field path string|string[]|nil

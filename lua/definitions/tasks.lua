@@ -60,9 +60,11 @@
 ---@field id string? One that moonq gave out. If that job exists, no other is made.
 ---@field unique string? While an unfinished job of the queue holds this key, its id is given and no job is made.
 ---@field unique_for moonq.Duration? How long the job holds its unique key after it has finished.
----@field replace boolean? Gives a waiting holder of the unique key this payload. Beside a running one, it makes a job.
+---@field replace boolean? Gives a waiting holder of the unique key this payload. Beside a running one, it makes a job
+---that starts afterwards.
 ---@field key string? Jobs of one queue and key run one at a time, in order.
 ---@field after string|string[]|nil The jobs that must be done first: ids, or the names of earlier entries.
+---@field name string? For the `after` of later entries. In a task, a later attempt knows the child by it.
 
 ---The items are the program and its arguments.
 ---@class moonq.Command
@@ -123,7 +125,7 @@ function Context:log(level, message, fields) end
 ---@param note? string
 function Context:progress(fraction, note) end
 
----Enqueues a child, which inherits the tag. It never waits for room.
+---Enqueues a child, which inherits the tag. It never waits for room. A later attempt gets the same id.
 ---@param task string
 ---@param payload? any
 ---@param options? moonq.JobOptions
@@ -144,6 +146,7 @@ function Context:enqueue_many(entries) end
 function Context:inputs() end
 
 ---Calls `run` and stores its result, or gives the result that this job has already stored under `name`.
+---Using the name of a finished step again in one attempt fails the job.
 ---A failure or a signal that `run` returns is not stored, and is returned for the task to pass on.
 ---@param name string
 ---@param run fun(): any, any

@@ -432,7 +432,8 @@ MOONQ_API void moonq_jobs_free(const moonq_job **jobs);
 MOONQ_API moonq_code moonq_cancel(moonq_runtime *runtime, const char *id, moonq_error *error);
 MOONQ_API moonq_code moonq_cancel_matching(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
                                            moonq_error *error);
-/* Runs a failed job again, from its first attempt. */
+/* Runs a failed job again, from its first attempt. One whose unique key an unfinished job holds gives MOONQ_CONFLICT,
+ * or is passed over by a filter. */
 MOONQ_API moonq_code moonq_retry(moonq_runtime *runtime, const char *id, moonq_error *error);
 MOONQ_API moonq_code moonq_retry_matching(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
                                           moonq_error *error);
@@ -482,7 +483,8 @@ MOONQ_API bool moonq_context_sleep(moonq_context *context, int64_t duration_ns);
 MOONQ_API void moonq_context_log(moonq_context *context, moonq_level level, const char *message);
 /* `note` may be NULL. */
 MOONQ_API void moonq_context_progress(moonq_context *context, double fraction, const char *note);
-/* Enqueues a child, which inherits the tag. `id` may be NULL. Blocks on a store that does I/O. */
+/* Enqueues a child, which inherits the tag. A later attempt gets the same id and makes no job. `id` may be NULL. Blocks
+ * on a store that does I/O. */
 MOONQ_API moonq_code moonq_context_enqueue(moonq_context *context, const moonq_request *request, char id[MOONQ_ID_SIZE],
                                            moonq_error *error);
 
@@ -492,7 +494,9 @@ MOONQ_API moonq_code moonq_context_enqueue_many(moonq_context *context, const mo
 /* These three block on a store that does I/O. `*data` is MessagePack, and goes to free(). */
 /* An array of the results of the jobs that this one was to follow, in the order of its `after`. */
 MOONQ_API moonq_code moonq_context_inputs(moonq_context *context, char **data, size_t *size, moonq_error *error);
-/* The result of a step that an attempt of this job has saved, or MOONQ_NOT_FOUND. */
+/* The result of a step that an attempt of this job has saved, or MOONQ_NOT_FOUND. After that, children count as the
+ * step's until it is saved. Loading a name again that this attempt has found or finished gives MOONQ_CONFLICT, and
+ * fails the job with MOONQ_KIND_FATAL. */
 MOONQ_API moonq_code moonq_context_load_step(moonq_context *context, const char *name, char **data, size_t *size,
                                              moonq_error *error);
 MOONQ_API moonq_code moonq_context_save_step(moonq_context *context, const char *name, moonq_value result,
