@@ -113,7 +113,8 @@ describe("the server", function()
 
   it("answers what is not HTTP in JSON, and a HEAD without a body", function()
     local server = api.start()
-    for _, text in ipairs({ "hello\r\n\r\n", "GET / HTTP/1.1\r\nA: " .. ("x"):rep(70000) .. "\r\n\r\n" }) do
+    local too_large = "GET / HTTP/1.1\r\nHost: localhost\r\nA: " .. ("x"):rep(70000) .. "\r\n\r\n"
+    for _, text in ipairs({ "hello\r\n\r\n", too_large }) do
       local status, body = server:connect():send(text):reply()
       assert.same({ 400, "invalid" }, { status, support.records(body)[1].code })
     end
@@ -132,9 +133,9 @@ describe("the server", function()
       local server, waiting = api.start({ store = store }), {}
       server:post("/v1/queues/default/pause")
       server:connect()
-      server:connect():send("POST /v1/jobs HTTP/1.1\r\nContent-Length: 100\r\n\r\n{")
+      server:connect():send("POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n{")
       server:enqueue({ task = "echo", payload = ("x"):rep(1e6) })
-      server:connect():send(("GET /v1/jobs HTTP/1.1\r\n\r\n"):rep(30))
+      server:connect():send(("GET /v1/jobs HTTP/1.1\r\nHost: localhost\r\n\r\n"):rep(30))
       for index = 1, 1000 do
         waiting[index] = server:connect():post("/v1/jobs?wait=10m", '{"task": "echo"}')
       end

@@ -64,8 +64,8 @@ static bool pay(const struct visit *visit, int connection, const char *id) {
     char target[LONGEST_REQUEST / 2];
     char request[LONGEST_REQUEST];
     snprintf(target, sizeof target, visit->target, id);
-    int size = snprintf(request, sizeof request, "%s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", target,
-                        strlen(visit->body), visit->body);
+    int size = snprintf(request, sizeof request, "%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %zu\r\n\r\n%s",
+                        target, strlen(visit->body), visit->body);
     EXPECT(send(connection, request, (size_t)size, MSG_NOSIGNAL) == size);
     size_t received = 0;
     do {
