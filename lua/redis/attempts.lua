@@ -1,5 +1,7 @@
 -- The operations of a running job.
+local agenda = require("redis.agenda")
 local bonds = require("redis.bonds")
+local children = require("redis.children")
 local holdings = require("redis.holdings")
 local server = require("redis.server")
 
@@ -47,11 +49,34 @@ function attempts.write_step(request)
   return {}
 end
 
----For a child that goes to another shard.
----@param request { place: string }
+---It has no result while a batch of the job is still being written.
+---@param request { place: string, read: integer }
+---@return table?
+---@return string[]? items The next of its child records.
+function attempts.read_children(request)
+  if not is_held(request) then
+    return SPENT
+  end
+  local is_whole = agenda.finish(function(context)
+    return context.parent == request.place
+  end)
+  if is_whole then
+    return {}, children.read(request.place, request.read)
+  end
+end
+
+---For children that go to another shard. It says whether the job may still make any, and if so keeps the records.
+---@param request { place: string, is_in_step: boolean?, records: string[]? }
 ---@return table
-function attempts.check_parent(request)
-  return holdings.may_have_children(request.place) and {} or SPENT
+function attempts.record_children(request)
+  if not holdings.may_have_children(request.place) then
+    return SPENT
+  end
+  for _, records in ipairs(request.records or {}) do
+    bonds.ensure(request.place)
+    children.append(request.place, request.is_in_step, records)
+  end
+  return {}
 end
 
 return attempts

@@ -4,9 +4,13 @@
 --   inputs:PLACE      position -> the report of each that is
 --   dependants:PLACE  "PLACE POSITION" without the space, of each job that awaits it
 --   steps:PLACE       name -> value
+--
+-- children.lua has two more.
+local agenda = require("redis.agenda")
+local children = require("redis.children")
 local server = require("redis.server")
 
----It is empty for a job that only has steps or dependants.
+---It is empty for a job that only has steps, children or dependants.
 ---@class redis.Bond
 ---@field due string? When it was first due.
 ---@field after integer? How many jobs it follows.
@@ -14,6 +18,7 @@ local server = require("redis.server")
 ---@field unique string?
 ---@field unique_for string?
 ---@field replaces boolean?
+---@field predecessor redis.Holder? See replacing.lua.
 
 local bonds = {}
 
@@ -34,13 +39,22 @@ end
 ---@param place string
 function bonds.clear(place)
   server.call("UNLINK", "awaited:" .. place, prefix .. "inputs:" .. place, prefix .. "steps:" .. place)
+  children.forget(place)
 end
 
+---Dependants that have yet to hear of the job's end still do so. Its result waits for them in `deleted_results`.
 ---@param place string
-function bonds.delete(place)
+---@param id string
+---@param state string
+function bonds.delete(place, id, state)
   bonds.clear(place)
-  server.call("UNLINK", "dependants:" .. place)
   server.call("HDEL", "bonds", place)
+  if not server.has("dependants:" .. place) then
+    return
+  elseif state == "done" then
+    server.write("HSET", "deleted_results", place, server.call("HGET", "reports", place) or "")
+  end
+  agenda.add_last({ kind = "ties.tell_dependant", place = place, id = id, state = state, told = 0, is_deleted = true })
 end
 
 return bonds

@@ -4,11 +4,13 @@ local server = require("redis.server")
 ---@class redis.Lane
 ---@field name string
 ---@field jobs table<string, integer> By state. Those that are "reserved" have been prefetched, and show as ready.
----@field totals table<string, integer> submitted, retried, and one for each final state.
+---@field totals table<string, integer> submitted, retried, one for each final state, and perhaps dropped.
 ---@field suspects integer Among the ready jobs.
 ---@field started integer Counted only while it has a rate.
 ---@field is_paused boolean?
 ---@field barred_until string? Nothing starts while a long cancel or purge goes through it.
+---@field starts_until string? See windows.lua.
+---@field window string How far off that was when it was set.
 ---@field has_stale boolean? Its ready lists may name jobs that have been cancelled.
 
 local books = {

@@ -26,6 +26,7 @@ local times = require("redis.times")
 ---@field idle integer Workers. On Cluster, other shards may have jobs for some of them.
 ---@field takes_suspect boolean A process runs one at a time.
 ---@field holds_jobs boolean
+---@field is_urgent boolean? The caller can wait no longer for what should come first.
 
 local claims = {}
 

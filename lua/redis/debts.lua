@@ -11,7 +11,7 @@ local debts = {}
 local ABANDONED_AFTER = "0000000020000000000"
 local own = "debts:" .. server.header.process
 
-local MOST_AT_ONCE = 50
+local MOST_AT_ONCE = 200
 
 ---@param debt { failed: redis.Record?, queue: string?, put: string? }
 function debts.incur(debt)

@@ -1,5 +1,5 @@
 -- Ending a job that no worker runs: by a cancel, or because of a dependency.
-local agenda = require("redis.agenda")
+local bonds = require("redis.bonds")
 local books = require("redis.books")
 local debts = require("redis.debts")
 local finished = require("redis.finished")
@@ -25,8 +25,9 @@ local function conclude(job, from, state)
   jobs.save(job)
   finished.enter(job)
   books.move(job.queue, from, state, 1)
-  if server.call("HEXISTS", "bonds", job.place) == 1 then
-    agenda.add_last({ kind = "ties.release", place = job.place })
+  local bond = bonds.load(job.place)
+  if bond then
+    require("redis.ties").release(job, bond)
   end
   return outcomes.announce(job.place)
 end

@@ -4,14 +4,16 @@ local server = require("redis.server")
 local guard = {
   ---Whether the server is at its maxmemory.
   is_full = false,
+  ---Whether this call has found format 1, and must begin the migration.
+  is_outdated = false,
 }
 
-local FORMAT = "1"
+local FORMAT, OLD_FORMAT = "2", "1"
 
 local TYPES = {
   hash = "jobs ids status bulk reports progress watchers bonds reserved running holdings queues counters page_sizes "
-    .. "holders remembered schedules processes workers taken",
-  zset = "pages blocked scheduled finished:done finished:failed finished:cancelled lingering leases contacts",
+    .. "holders remembered schedules processes workers taken agendas successors deleted_results",
+  zset = "pages blocked scheduled finished:done finished:failed finished:cancelled lingering leases contacts stagers",
   set = "cancelling doubted debtors directory",
   list = "agenda",
 }
@@ -43,9 +45,10 @@ local function check_format()
     return format.err
   elseif type(format) == "table" or format and not format:find("^%d+$") then
     return ("UNFIT the key %s does not hold moonq's format version"):format(KEYS[1])
-  elseif format and format ~= FORMAT then
+  elseif format and format ~= FORMAT and format ~= OLD_FORMAT then
     return ("UNFIT the jobs are in format %s, which needs a newer moonq; this one reads %s"):format(format, FORMAT)
   end
+  guard.is_outdated = format == OLD_FORMAT
 end
 
 ---A full server refuses only a script's first write, and only if that could take memory. So one such write tells
@@ -57,7 +60,16 @@ local function open_for_writing()
   if guard.is_full then
     reply = redis.pcall("DEL", KEYS[2])
   end
-  return type(reply) == "table" and reply.err or nil
+  if type(reply) == "table" then
+    return reply.err
+  end
+  -- The documented ACL has no SET.
+  if guard.is_outdated then
+    redis.call("DEL", KEYS[1])
+  end
+  if guard.is_outdated or guard.is_full then
+    redis.call("SETNX", KEYS[1], FORMAT)
+  end
 end
 
 ---@return string? refusal An error for Redis to send.

@@ -13,6 +13,7 @@ local times = require("redis.times")
 local holdings = {}
 
 local ONE_PLACE = ("."):rep(jobs.PLACE_SIZE)
+local RECOVERED_AT_ONCE = 500
 
 local own = server.header.process
 
@@ -41,7 +42,7 @@ end
 ---@param has_died boolean?
 local function put_back(job, has_died)
   local held_as, was_cancelled = holdings.take_away(job.place)
-  if was_cancelled then
+  if was_cancelled or server.call("HEXISTS", "successors", job.place) == 1 then
     require("redis.endings").cancel(job, held_as)
     return
   end
@@ -52,43 +53,52 @@ local function put_back(job, has_died)
   books.move(job.queue, held_as, "ready", 1)
 end
 
----A step for each job, from the last, so that they get their old order back.
----@param step redis.Step
-function holdings.recover(step)
-  local place = step.places:sub(step.left - jobs.PLACE_SIZE + 1, step.left)
-  local job = holdings.holder_of(place) == step.process and jobs.load(place)
-  step.left = step.left - jobs.PLACE_SIZE
-  if step.left > 0 then
-    agenda.add_first(step)
-  end
-  if job then
-    put_back(job, step.has_died)
-  end
-end
-
+---From the last, so that they get their old order back.
 ---@param process string
 ---@param places string Joined.
 ---@param has_died boolean
-local function recover_all(process, places, has_died)
-  if places ~= "" then
-    local step = { kind = "holdings.recover", process = process, places = places, left = #places, has_died = has_died }
-    agenda.add_last(step)
+function holdings.put_all_back(process, places, has_died)
+  for last = #places, 1, -jobs.PLACE_SIZE do
+    local place = places:sub(last - jobs.PLACE_SIZE + 1, last)
+    local job = holdings.holder_of(place) == process and jobs.load(place)
+    if job then
+      put_back(job, has_died)
+    end
   end
 end
 
 ---A process whose connection is still open is only frozen, which is not its jobs' doing.
-function holdings.recover_lapsed()
-  local before_now = "(" .. times.in_milliseconds(times.steady)
-  for _, process in ipairs(server.call("ZRANGEBYSCORE", "leases", "-inf", before_now, "LIMIT", 0, 10)) do
-    if process ~= own then
-      recover_all(process, server.call("HGET", "holdings", process) or "", not bells.is_listening(process))
-      server.call("HDEL", "holdings", process)
-      server.call("ZREM", "leases", process)
-      if server.call("HEXISTS", "processes", process) == 1 then
-        processes.doubt(process)
-      end
-    end
+---@param process string
+local function recover_some(process)
+  local places = server.call("HGET", "holdings", process) or ""
+  local left = math.max(#places - RECOVERED_AT_ONCE * jobs.PLACE_SIZE, 0)
+  holdings.put_all_back(process, places:sub(left + 1), not bells.is_listening(process))
+  if left > 0 then
+    server.write("HSET", "holdings", process, places:sub(1, left))
+  else
+    server.call("HDEL", "holdings", process)
+    server.call("ZREM", "leases", process)
   end
+  if server.call("HEXISTS", "processes", process) == 1 then
+    processes.doubt(process)
+  end
+end
+
+---@return string? process Another, whose lease has run out.
+local function find_lapsed()
+  local before_now = "(" .. times.in_milliseconds(times.steady)
+  local first_two = server.call("ZRANGEBYSCORE", "leases", "-inf", before_now, "LIMIT", 0, 2)
+  return first_two[first_two[1] == own and 2 or 1]
+end
+
+---@return boolean has_more
+function holdings.recover_lapsed()
+  local process = find_lapsed()
+  while process and not server.is_spent() do
+    recover_some(process)
+    process = find_lapsed()
+  end
+  return process ~= nil
 end
 
 ---@return string? time When the first lease of another process runs out.
@@ -117,21 +127,22 @@ local function return_unknown(is_believed)
   for place in (server.call("HGET", "holdings", own) or ""):gmatch(ONE_PLACE) do
     unknown[#unknown + 1] = not is_believed[place] and place or nil
   end
-  recover_all(own, table.concat(unknown), false)
+  holdings.put_all_back(own, table.concat(unknown), false)
 end
 
 ---For a caller that is doubted.
 ---@param believed string The places of its claims, joined.
----@return string[] lost
----@return string[] cancelled
+---@return { lost: string[], cancelled: string[], superseded: string[] }
 function holdings.reconcile(believed)
-  local places, is_believed, lost, cancelled = {}, {}, {}, {}
+  local places, is_believed, lost, cancelled, superseded = {}, {}, {}, {}, {}
   for place in believed:gmatch(ONE_PLACE) do
     places[#places + 1], is_believed[place] = place, true
   end
   local reserved, running = server.fetch("reserved", places), server.fetch("running", places)
   local marks = #places > 0 and server.call("SMISMEMBER", "cancelling", unpack(places)) or {}
+  local successors = server.fetch("successors", places)
   for index, place in ipairs(places) do
+    superseded[#superseded + 1] = successors[index] and place or nil
     if reserved[index] ~= own and running[index] ~= own then
       lost[#lost + 1] = place
     elseif marks[index] == 1 then
@@ -140,7 +151,7 @@ function holdings.reconcile(believed)
   end
   return_unknown(is_believed)
   server.call("SREM", "doubted", own)
-  return lost, cancelled
+  return { lost = lost, cancelled = cancelled, superseded = superseded }
 end
 
 return holdings

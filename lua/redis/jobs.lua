@@ -17,6 +17,7 @@ local times = require("redis.times")
 ---@field priority string
 ---@field enqueued string
 ---@field options_size integer
+---@field inline_size integer Of the options and payload in its body.
 ---@field state string
 ---@field attempts integer
 ---@field deaths integer
@@ -46,14 +47,14 @@ end
 ---@param status string|false|nil
 ---@return redis.Job?
 function jobs.parse(place, body, status)
-  local id, queue, task, tag, priority, enqueued, options_size =
-    (body or ""):match("^(%w+) %a (%Z+)%z(%Z+)%z(%Z*)%z(%-?%d+) (%d+) (%d+) ")
-  if not id then
+  local id, queue, task, tag, priority, enqueued, options_size, rest_at =
+    (body or ""):match("^(%w+) %a (%Z+)%z(%Z+)%z(%Z*)%z(%-?%d+) (%d+) (%d+) ()")
+  if not (id and body) then
     return nil
   end
   server.spend(PARSING_COST)
   local job = { place = place, id = id, queue = queue, task = task, tag = tag, priority = priority }
-  job.enqueued, job.options_size = enqueued, tonumber(options_size)
+  job.enqueued, job.options_size, job.inline_size = enqueued, tonumber(options_size), #body - rest_at + 1
   return jobs.parse_status(job, status)
 end
 

@@ -11,15 +11,39 @@ local times = require("redis.times")
 local upkeep = require("redis.upkeep")
 
 local header = server.header
+local reply = { now = times.now, steady = times.steady }
+
+---A query sees all that its process did before it, and finishes what a dead process has left.
+---@param context redis.Context
+---@return boolean?
+local function must_come_first(context)
+  if context.is_exclusive or not header.awaits then
+    return context.is_exclusive
+  elseif context.order and context.owner == header.process then
+    return true
+  end
+  local is_awaited = agenda.needs_caller(context) or header.awaits == "batches" and context.incoming ~= nil
+  return is_awaited and context.id <= reply.barrier
+end
 
 ---Without a result, the caller must ask again.
----@param reply table
-local function operate(reply)
-  if agenda.is_empty() and (not header.tidies or upkeep.run()) then
-    reply.result, reply.cargo = agenda.perform(header.operation, cmsgpack.unpack(ARGV[2]))
+local function operate()
+  if guard.is_outdated then
+    require("redis.migration").begin()
   end
-  if agenda.work() then
+  if header.awaits then
+    local newest = agenda.stored[#agenda.stored]
+    reply.barrier = header.barrier or newest and newest.id or 0
+  end
+  if agenda.finish(must_come_first) and (not header.tidies or upkeep.run()) then
+    reply.result, reply.cargo = agenda.perform(header.operation, cmsgpack.unpack(ARGV[2]))
+    agenda.work()
     upkeep.trim()
+    agenda.work()
+  end
+  reply.agenda = agenda.close()
+  if header.helps then
+    agenda.help()
   end
 end
 
@@ -28,30 +52,30 @@ if refusal then
   return redis.error_reply(refusal)
 end
 
-local own = processes.enter()
-if not own then
+if not processes.enter() then
   return redis.error_reply("ERR a later call has overtaken this one")
 end
 
-local reply = { result = own.receipt, now = times.now, steady = times.steady }
 local succeeded, problem = true, nil
-if not own.receipt then
-  agenda.open()
-  succeeded, problem = pcall(operate, reply)
+agenda.open()
+reply.result = processes.find_receipt()
+if not reply.result then
+  succeeded, problem = pcall(operate)
   -- Redis keeps what a failed script has written, so the counts must follow even then.
   agenda.close()
   books.close()
   bells.ring_for_work(books.stirred)
 end
 reply.mail, reply.has_mail = mail.collect()
-processes.leave(not header.only_reads and reply.result or nil, #reply.mail)
+processes.leave(reply.result, #reply.mail)
 if not succeeded then
   return redis.error_reply("FAILED " .. tostring(problem))
 end
 
 reply.is_stirred = books.has_stirred
 reply.is_untidy = upkeep.is_behind
-reply.is_unfinished = agenda.is_owned_by(header.process)
+reply.is_unfinished = agenda.find(agenda.needs_caller) ~= nil
 reply.is_doubted = processes.is_doubted()
+reply.has_gap = processes.has_gap
 reply.has_debts = server.has("debts:" .. header.process)
 return cmsgpack.pack(reply)

@@ -13,6 +13,7 @@ local scheduled = require("redis.scheduled")
 local search = require("redis.search")
 local server = require("redis.server")
 local times = require("redis.times")
+local windows = require("redis.windows")
 
 ---@class redis.Order: redis.Search
 ---@field action "cancel"|"retry"|"purge"
@@ -33,16 +34,21 @@ local function cancel(job, holder)
   end
 end
 
----It leaves its unique key to an unfinished job that has taken it since.
+---@param job redis.Job One that has failed.
+---@return string? id Of the unfinished job that has taken its unique key since.
+local function find_key_holder(job)
+  local bond = bonds.load(job.place)
+  local holder = bond and bond.unique and holders.find(server.scope(job.queue, bond.unique))
+  return holder and not holder.held_until and holder.id or nil
+end
+
 ---@param job redis.Job
 ---@param bond redis.Bond
 local function tie_again(job, bond)
   jobs.block(job)
   books.move(job.queue, "failed", "blocked", 1)
-  local scope = bond.unique and server.scope(job.queue, bond.unique)
-  local holder = scope and holders.find(scope)
-  if scope and (not holder or holder.held_until) then
-    holders.enter(scope, job)
+  if bond.unique then
+    holders.enter(server.scope(job.queue, bond.unique), job)
   end
   require("redis.ties").begin(job, bond)
 end
@@ -66,8 +72,10 @@ end
 ---A step, which comes after the job's release.
 ---@param step redis.Step
 function orders.erase(step)
-  local job, bond = assert(jobs.load(step.place)), bonds.load(step.place)
-  if bond and bond.unique then
+  local job, bond = jobs.load(step.place), bonds.load(step.place)
+  if not (job and books.FINAL[job.state]) then
+    return
+  elseif bond and bond.unique then
     holders.free(server.scope(job.queue, bond.unique), job.place)
   end
   finished.delete(job)
@@ -98,7 +106,9 @@ local ACTIONS = {
 ---@return boolean is_taken
 function orders.take_early(job)
   local order, owner = assert(agenda.context.order), agenda.context.owner
-  if search.matches(order.filter, job) then
+  if order.action == "retry" then
+    return false
+  elseif search.matches(order.filter, job) then
     ACTIONS[order.action].act(job, false)
     server.call("HINCRBY", "taken", owner, 1)
     return true
@@ -117,7 +127,7 @@ end
 
 ---Workers would otherwise run the next jobs before the order has reached them.
 ---@param queues table<string, boolean>
-local function bar(queues)
+function orders.bar(queues)
   for queue in pairs(queues) do
     books.change(queue).barred_until = times.after(times.steady, BAR)
   end
@@ -133,24 +143,49 @@ local function lift_bars()
 end
 
 ---@param order redis.Order
+---@param job redis.Job?
+---@return boolean
+local function concerns(order, job)
+  if not (job and ACTIONS[order.action].states[job.state] and search.matches(order.filter, job)) then
+    return false
+  end
+  return not order.filter.state or server.call("SISMEMBER", "spared:" .. server.header.process, job.place) == 0
+end
+
+---The children that a job has enqueued in a large batch must all be there before the order can be over.
+---@param job redis.Job One that a process holds.
+---@param result table
+local function note_held(job, result)
+  result.start_wait = times.later(result.start_wait, windows.left(job.queue))
+  local batch = agenda.find(function(context)
+    return context.parent == job.place
+  end)
+  result.barrier = batch and agenda.stored[#agenda.stored].id
+end
+
+---@param order redis.Order
 ---@param result table
 ---@param queues table<string, boolean> Receives those in which it has met unfinished jobs.
 ---@return fun(job: redis.Job): boolean
 local function visitor(order, result, queues)
-  local action, spared = ACTIONS[order.action], "spared:" .. server.header.process
   return function(listed)
     local job = jobs.load(listed.place)
-    if not (job and action.states[job.state] and search.matches(order.filter, job)) then
+    if not (job and concerns(order, job)) then
       return true
-    elseif order.filter.state and server.call("SISMEMBER", spared, job.place) == 1 then
+    end
+    local key_holder = order.action == "retry" and find_key_holder(job)
+    if key_holder then
+      result.key_conflicts, result.key_holder = result.key_conflicts + 1, key_holder
       return true
     end
     local holder = (job.state == "ready" or job.state == "running") and holdings.holder_of(job.place)
-    queues[job.queue] = queues[job.queue] or not books.FINAL[job.state] or nil
+    if holder then
+      note_held(job, result)
+    end
+    queues[job.queue] = queues[job.queue] or not books.FINAL[job.state] and not order.filter.id or nil
     result.count = result.count + 1
-    result.met_prefetched = result.met_prefetched or holder and job.state == "ready"
-    action.act(job, holder)
-    return agenda.work()
+    ACTIONS[order.action].act(job, holder)
+    return agenda.work() and not result.barrier
   end
 end
 
@@ -161,16 +196,17 @@ function orders.carry_out(order)
   if search.names_no_job(order) then
     return { is_missing = true, is_over = true }
   end
-  local is_first, result, queues = order.cursor == 0, { count = 0 }, {}
+  local is_first, queues = order.cursor == 0, {}
+  local result = { count = 0, key_conflicts = 0, start_wait = times.ZERO }
   if is_first then
     collect_taken()
     server.call("UNLINK", "spared:" .. server.header.process)
   end
-  agenda.context.order = order.action ~= "retry" and order or nil
+  agenda.context.order, agenda.context.barred = order, queues
   result.is_over = search.scan(order, ACTIONS[order.action].states, visitor(order, result, queues))
   result.count, result.cursor = result.count + collect_taken(), order.cursor
   if not result.is_over then
-    bar(queues)
+    orders.bar(queues)
     return result
   elseif not is_first then
     lift_bars()
@@ -188,7 +224,8 @@ function orders.pause(request)
   if not lane.is_paused then
     books.stir(request.queue, lane.jobs.ready + 1)
   end
-  return { met_prefetched = request.is_paused and lane.jobs.reserved > 0 }
+  local has_held_jobs = lane.jobs.reserved + lane.jobs.running > 0
+  return { start_wait = request.is_paused and has_held_jobs and windows.left(request.queue) or nil }
 end
 
 return orders

@@ -1,5 +1,6 @@
 -- Carries a job's end to the processes that have a future for it. The hash `watchers` has their ids, joined.
 local agenda = require("redis.agenda")
+local books = require("redis.books")
 local jobs = require("redis.jobs")
 local mail = require("redis.mail")
 local server = require("redis.server")
@@ -42,10 +43,9 @@ function outcomes.announce(place)
   return record
 end
 
----A step.
----@param step redis.Step
-function outcomes.post(step)
-  post_to_others(step.place, cmsgpack.pack({ ended = jobs.read_record(step.place) }))
+---@param place string
+function outcomes.post(place)
+  post_to_others(place, cmsgpack.pack({ ended = jobs.read_record(place) }))
 end
 
 ---For jobs that the calling process has ended itself.
@@ -56,10 +56,35 @@ function outcomes.post_all(places)
     if watchers == server.header.process then
       own[#own + 1] = places[index]
     elseif watchers then
-      agenda.add_last({ kind = "outcomes.post", place = places[index] })
+      outcomes.post(places[index])
     end
   end
   server.call_on_all("HDEL", "watchers", own)
+end
+
+---@param id string
+---@return redis.Record|boolean
+local function watch_again(id)
+  local job = jobs.find(id)
+  if not job then
+    return require("redis.holders").recall(id) or false
+  elseif books.FINAL[job.state] then
+    return jobs.read_record(job.place)
+  end
+  outcomes.watch(job.place, server.header.process)
+  return true
+end
+
+---An operation, for a caller whose futures the shard may have forgotten.
+---@param ids string[]
+---@return table
+---@return (redis.Record|boolean)[] answers For the first few: its record if it has ended, or else whether it is there.
+function outcomes.watch_all_again(ids)
+  local answers = {}
+  repeat
+    answers[#answers + 1] = watch_again(ids[#answers + 1])
+  until #answers == #ids or server.is_spent()
+  return {}, answers
 end
 
 return outcomes

@@ -1,16 +1,23 @@
 -- The processes that use this shard. Each has one call at a time under way, and the result of its last is kept as a
--- receipt, so that sending a call again never does it twice.
+-- receipt, so that sending a call again never does it twice. A request may be sent again after other calls, so the last
+-- one in each slot has a receipt of its own. The hash `processes` has those under "PROCESS SLOT".
+local agenda = require("redis.agenda")
 local bells = require("redis.bells")
 local mail = require("redis.mail")
 local server = require("redis.server")
 local times = require("redis.times")
 
-local processes = {}
+local processes = {
+  ---Whether the caller has missed a reply, or this shard has lost some of its calls.
+  has_gap = false,
+}
 
 local FORGOTTEN_AFTER = "0000086400000000000"
+local SLOTS = 3
 
 local header = server.header
 local has_departed = false
+local own
 
 ---Has the process compare its claims with the shard's before it changes any.
 ---@param process string
@@ -27,26 +34,53 @@ function processes.is_doubted()
 end
 
 ---A caller that has not seen its last reply has lost it, or else a failover has taken this shard back in time.
----@return { receipt: table? }? own Nothing if the call is older than the last.
+---@return boolean is_latest False if the call is older than the last.
 function processes.enter()
-  local own = server.load("processes", header.process) or { number = 0, delivered = 0 }
+  own = server.load("processes", header.process) or { number = 0, delivered = 0 }
   if header.number < own.number then
-    return nil
-  elseif header.seen == own.number then
-    mail.discard(own.delivered)
-  else
-    processes.doubt(header.process)
+    return false
   end
-  return { receipt = header.number == own.number and own.receipt or nil }
+  processes.has_gap = header.seen ~= own.number
+  if processes.has_gap then
+    processes.doubt(header.process)
+  else
+    mail.discard(own.delivered)
+  end
+  return true
 end
 
----@param receipt table?
----@param delivered integer Messages.
-function processes.leave(receipt, delivered)
-  if not has_departed then
-    server.save("processes", header.process, { number = header.number, receipt = receipt, delivered = delivered })
-    server.call("ZADD", "contacts", times.in_milliseconds(times.now), header.process)
+---@return table? result If this call has been carried out before.
+function processes.find_receipt()
+  if not header.request then
+    return header.number == own.number and own.receipt or nil
   end
+  local receipt = server.load("processes", header.process .. " " .. header.request.slot)
+  return receipt and receipt.number == header.request.number and receipt.result or nil
+end
+
+function processes.note_settles()
+  own.settled = header.number
+end
+
+---@return integer? number Of the caller's last call whose settles were written.
+function processes.last_settled()
+  return own.settled
+end
+
+---@param result table?
+---@param delivered integer Messages.
+function processes.leave(result, delivered)
+  if has_departed then
+    return
+  end
+  if header.request and result then
+    local receipt = { number = header.request.number, result = result }
+    server.save("processes", header.process .. " " .. header.request.slot, receipt)
+  end
+  own.number, own.delivered = header.number, delivered
+  own.receipt = not (header.only_reads or header.request) and result or nil
+  server.save("processes", header.process, own)
+  server.call("ZADD", "contacts", times.in_milliseconds(times.now), header.process)
 end
 
 ---@param process string
@@ -54,9 +88,13 @@ local function forget(process)
   for _, name in ipairs({ "processes", "workers", "taken" }) do
     server.call("HDEL", name, process)
   end
-  for _, name in ipairs({ "mail:", "staged:", "spared:" }) do
+  for slot = 0, SLOTS - 1 do
+    server.call("HDEL", "processes", process .. " " .. slot)
+  end
+  for _, name in ipairs({ "mail:", "spared:" }) do
     server.call("UNLINK", name .. process)
   end
+  require("redis.staging").discard(process)
   server.call("SREM", "doubted", process)
   server.call("ZREM", "contacts", process)
 end
@@ -93,6 +131,7 @@ function processes.depart(request)
     server.call("HDEL", "holdings", header.process)
     server.call("ZREM", "leases", header.process)
   end
+  agenda.abandon()
   forget(header.process)
   has_departed = true
   return {}

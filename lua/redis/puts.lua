@@ -5,6 +5,7 @@ local jobs = require("redis.jobs")
 local mail = require("redis.mail")
 local ready = require("redis.ready")
 local server = require("redis.server")
+local vetting = require("redis.vetting")
 
 ---One of three: a run of plain jobs that are alike, any one job, or a dependency of the last such.
 ---@class redis.Put
@@ -16,10 +17,13 @@ local server = require("redis.server")
 ---@field priority string
 ---@field tag string
 ---@field are_named boolean? Whether later puts may name their ids.
+---@field records string? For their parent.
 ---@field body string Of one job.
+---@field record string? For its parent, without the id.
 ---@field bulk string?
 ---@field due string
 ---@field may_exist boolean?
+---@field digest integer? Of its task and payload, if it has an idempotency key.
 ---@field tick redis.Tick?
 ---@field bond redis.Bond?
 ---@field after string The id of a dependency.
@@ -27,14 +31,37 @@ local server = require("redis.server")
 
 local puts = {}
 
+---Tells the caller what has become of a put or a batch. That of a staged batch goes by mail.
+---@param step redis.Step
+---@param verdict table
+function puts.report(step, verdict)
+  verdict.batch = verdict.batch or step.serial
+  if step.verdicts then
+    step.verdicts[#step.verdicts + 1] = verdict
+  else
+    mail.send(agenda.context.owner, cmsgpack.pack(verdict))
+  end
+end
+
+---@param step redis.Step
+---@param records string?
+local function record_children(step, records)
+  if records and not agenda.context.is_forgotten then
+    require("redis.children").append(step.batch.parent, step.batch.is_in_step, records)
+  end
+end
+
 ---@param put redis.Put
-local function write_run(put)
+---@param step redis.Step
+local function write_run(put, step)
   local places = jobs.add(put.bodies, put.tag)
   if put.is_watched then
     server.set_fields("watchers", places, agenda.context.owner)
   end
   ready.enter("RPUSH", put.queue, put.priority, places)
   books.move(put.queue, nil, "ready", #places)
+  vetting.count_incoming(put, -#places)
+  record_children(step, put.records)
 end
 
 ---@param job redis.Job
@@ -42,6 +69,9 @@ end
 local function block(job, bond)
   jobs.block(job)
   books.move(job.queue, nil, "blocked", 1)
+  if bond.replaces then
+    require("redis.replacing").follow_holder(job, bond)
+  end
   server.save("bonds", job.place, bond)
   if bond.unique then
     require("redis.holders").enter(server.scope(job.queue, bond.unique), job)
@@ -69,16 +99,6 @@ function puts.insert(put, watcher)
   return job
 end
 
----Its steps were worked out from the old payload.
----@param holder redis.Job
----@param put redis.Put
-local function replace_payload(holder, put)
-  local options = (server.call("HGET", "bulk", holder.place) or ""):sub(1, holder.options_size)
-  local payload = put.bulk:sub(assert(jobs.parse("", put.body)).options_size + 1)
-  server.write("HSET", "bulk", holder.place, options .. payload)
-  server.call("UNLINK", "steps:" .. holder.place)
-end
-
 ---The job that is there may have failed since it was vetted, if it came in this batch.
 ---@param put redis.Put
 ---@param stand_in string
@@ -88,7 +108,7 @@ local function merge(put, stand_in)
   local job = jobs.find(verdict.id)
   local is_unfinished = job and not books.FINAL[job.state]
   if job and is_unfinished and verdict.replaces then
-    replace_payload(job, put)
+    require("redis.replacing").give_payload(job, put)
   end
   if put.is_watched and job and is_unfinished then
     require("redis.outcomes").watch(job.place, agenda.context.owner)
@@ -99,21 +119,70 @@ local function merge(put, stand_in)
 end
 
 ---@param put redis.Put
+---@param notes table<string, string>
+---@return string? stand_in
+local function find_stand_in(put, notes)
+  local stand_in = notes["existed " .. put.index]
+  if not stand_in then
+    vetting.count_incoming(put, -1)
+  end
+  if not (agenda.context.incoming and (put.may_exist or put.tick or put.bond and put.bond.unique)) then
+    return stand_in
+  end
+  stand_in = vetting.decide(put, require("redis.staging").final_notes)
+  if stand_in and notes["needed " .. put.body:sub(1, jobs.ID_SIZE)] then
+    notes["needed " .. stand_in:sub(1, jobs.ID_SIZE)] = ""
+  end
+  return stand_in
+end
+
+---@param put redis.Put
 ---@param step redis.Step
 ---@param stand_in string?
 local function write_job(put, step, stand_in)
+  local id = (stand_in or put.body):sub(1, jobs.ID_SIZE)
   if put.tick then
-    require("redis.timetable").record(put.tick, not stand_in and put.body:sub(1, jobs.ID_SIZE) or nil)
+    require("redis.timetable").record(put.tick, not stand_in and id or nil)
   end
+  step.tying = nil
   if stand_in then
-    local verdict = merge(put, stand_in)
-    verdict.batch = step.serial
-    mail.send(agenda.context.owner, cmsgpack.pack(verdict))
-    step.tying = nil
-    return
+    puts.report(step, merge(put, stand_in))
+  else
+    local job = puts.insert(put, put.is_watched and agenda.context.owner or nil)
+    step.tying = put.bond and { job = job, bond = put.bond, linked = 0 }
   end
-  local job = puts.insert(put, put.is_watched and agenda.context.owner or nil)
-  step.tying = put.bond and { job = job, bond = put.bond, linked = 0 }
+  if step.tying and put.bond.predecessor then
+    puts.report(step, { index = put.index, supersedes = true })
+  end
+  record_children(step, put.record and put.record .. id)
+end
+
+---@param put redis.Put
+---@param tying table
+---@param notes table<string, string>
+local function write_link(put, tying, notes)
+  local ties, is_staged = require("redis.ties"), agenda.context.incoming ~= nil
+  tying.linked = tying.linked + 1
+  if not is_staged or ties.is_linking(tying.job.place) then
+    local id = (is_staged and require("redis.staging").final_notes or notes)["id " .. put.after] or put.after
+    ties.link(tying.job.place, tying.linked, id, put.outcome, notes)
+  end
+end
+
+---Other operations may run between a staged job and the last of its links.
+---@param step redis.Step
+local function go_on_tying(step)
+  local ties, tying = require("redis.ties"), step.tying
+  local may_be_interrupted = agenda.context.incoming and tying.bond.after > 0
+  if may_be_interrupted and tying.linked == 0 then
+    ties.begin_linking(tying.job.place)
+  elseif tying.linked == tying.bond.after then
+    local job = not may_be_interrupted and tying.job or ties.end_linking(tying.job.place)
+    if job then
+      ties.begin(job, tying.bond)
+    end
+    step.tying = nil
+  end
 end
 
 ---@param put redis.Put
@@ -121,17 +190,14 @@ end
 ---@param notes table<string, string>
 function puts.write(put, step, notes)
   if put.bodies then
-    write_run(put)
+    write_run(put, step)
   elseif put.body then
-    write_job(put, step, notes["existed " .. put.index])
+    write_job(put, step, find_stand_in(put, notes))
   elseif step.tying then
-    step.tying.linked = step.tying.linked + 1
-    local id = notes["id " .. put.after] or put.after
-    require("redis.ties").link(step.tying.job.place, step.tying.linked, id, put.outcome)
+    write_link(put, step.tying, notes)
   end
-  if step.tying and step.tying.linked == step.tying.bond.after then
-    require("redis.ties").begin(step.tying.job, step.tying.bond)
-    step.tying = nil
+  if step.tying then
+    go_on_tying(step)
   end
 end
 

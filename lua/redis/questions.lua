@@ -1,4 +1,5 @@
 -- The operations that only look.
+local agenda = require("redis.agenda")
 local books = require("redis.books")
 local jobs = require("redis.jobs")
 local processes = require("redis.processes")
@@ -6,6 +7,49 @@ local search = require("redis.search")
 local server = require("redis.server")
 
 local questions = {}
+
+---A batch counts whole from when its writing begins.
+---@return { queue: string, ready: integer, blocked: integer }[]
+local function list_unwritten()
+  local unwritten = {}
+  for _, context in ipairs(agenda.stored) do
+    for queue, counts in pairs(context.is_writing and context.incoming or {}) do
+      unwritten[#unwritten + 1] = { queue = queue, ready = counts.ready, blocked = counts.blocked }
+    end
+  end
+  return unwritten
+end
+
+---@param queue string?
+---@return integer
+local function count_all_unfinished(queue)
+  local count = 0
+  for _, lane in ipairs(queue and { books.read(queue) } or books.read_all()) do
+    count = count + books.count_unfinished(lane)
+  end
+  for _, unwritten in ipairs(list_unwritten()) do
+    count = count + ((queue or unwritten.queue) == unwritten.queue and unwritten.ready + unwritten.blocked or 0)
+  end
+  return count
+end
+
+---@return redis.Lane[] copies
+local function read_lanes()
+  local unwritten, lanes, by_name = list_unwritten(), {}, {}
+  for _, counts in ipairs(unwritten) do
+    books.read(counts.queue)
+  end
+  for index, lane in ipairs(books.read_all()) do
+    lanes[index] = cmsgpack.unpack(cmsgpack.pack(lane))
+    by_name[lane.name] = lanes[index]
+  end
+  for _, counts in ipairs(unwritten) do
+    local lane = by_name[counts.queue]
+    lane.jobs.ready, lane.jobs.blocked = lane.jobs.ready + counts.ready, lane.jobs.blocked + counts.blocked
+    lane.totals.submitted = lane.totals.submitted + counts.ready + counts.blocked
+  end
+  return lanes
+end
 
 ---@param request redis.Search|{ limit: integer, recalls: boolean? } A limit of 0 is none.
 ---@return table
@@ -29,10 +73,7 @@ end
 function questions.count_unfinished(request)
   local filter, count = request.filter, 0
   if not (filter.id or filter.tag or filter.task or filter.state) then
-    for _, lane in ipairs(filter.queue and { books.read(filter.queue) } or books.read_all()) do
-      count = count + books.count_unfinished(lane)
-    end
-    return { count = count, is_over = true }
+    return { count = count_all_unfinished(filter.queue), is_over = true }
   end
   local is_over = search.scan(request, search.UNFINISHED, function()
     count = count + 1
@@ -44,7 +85,7 @@ end
 ---@param wants_ages boolean
 ---@return table
 function questions.tally(wants_ages)
-  local lanes = books.read_all()
+  local lanes = read_lanes()
   local oldest = wants_ages and require("redis.ages").find_oldest(lanes) or nil
   return { lanes = lanes, oldest = oldest, other_workers = processes.count_other_workers() }
 end

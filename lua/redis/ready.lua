@@ -110,14 +110,22 @@ function ready.sweep_if_idle(lane)
 end
 
 ---@param job redis.Job
+---@return boolean was_suspect
+function ready.leave_suspects(job)
+  local suspects = ready.list_of(job.queue, ready.SUSPECTS)
+  if job.deaths == 0 or server.call("LREM", suspects, 1, job.place) == 0 then
+    return false
+  end
+  -- Those behind it keep their turns, so that none slips behind a bookmark.
+  move_turns(suspects, 1)
+  books.change(job.queue).suspects = books.read(job.queue).suspects - 1
+  return true
+end
+
+---@param job redis.Job
 function ready.withdraw(job)
-  local lane, suspects = books.change(job.queue), ready.list_of(job.queue, ready.SUSPECTS)
-  if job.deaths > 0 and server.call("LREM", suspects, 1, job.place) == 1 then
-    -- Those behind it keep their turns, so that none slips behind a bookmark.
-    move_turns(suspects, 1)
-    lane.suspects = lane.suspects - 1
-  else
-    lane.has_stale = true
+  if not ready.leave_suspects(job) then
+    books.change(job.queue).has_stale = true
   end
 end
 

@@ -8,21 +8,26 @@
 ---@field queue string? On Cluster, the one that this shard holds.
 ---@field now string? A test's clock.
 ---@field steady string?
----@field keep table<string, { count: integer, age: string }>? By state, from a process that has workers.
+---@field keep table<string, redis.Keep>? By state, from a process that has workers.
 ---@field crashes integer
 ---@field recovers boolean? Whether it has been connected for long enough to judge other processes.
 ---@field tidies boolean? Whether what is overdue is to be done first.
 ---@field only_reads boolean?
 ---@field is_first boolean? On its connection.
+---@field request { slot: integer, number: integer }? Names one that must be done only once, whatever comes between.
+---@field awaits "own"|"batches"|nil For a query: the agendas that need the caller, or also those of all large batches.
+---@field barrier integer? The newest agenda that it awaits. Without this, that is the newest that there is.
+---@field helps boolean? Whether to go on with a stored agenda afterwards.
 
 local server = {
   ---@type redis.Header
   header = cmsgpack.unpack(ARGV[1]),
+  -- The names of format 1 have stayed.
   prefix = KEYS[1]:sub(1, -#"format" - 1) .. "1:",
 }
 
 -- A unit is a simple command, and takes a microsecond or two.
-local BUDGET = 500
+local BUDGET, LONG_CALL = 1500, 15000
 local UNITS_AN_ARGUMENT = 0.2
 local UNITS_A_BYTE = 1 / 1024
 -- Lua's stack has room for 8,000. This is even, so that no pair is split.
@@ -40,6 +45,12 @@ end
 ---@return boolean
 function server.is_spent()
   return spent >= BUDGET
+end
+
+---Even work that is to be done in one call should put off what it can.
+---@return boolean
+function server.is_overspent()
+  return spent >= LONG_CALL
 end
 
 ---@param command string

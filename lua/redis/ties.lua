@@ -11,6 +11,8 @@ local server = require("redis.server")
 local ties = {}
 
 local NO_PLACE = ("0"):rep(jobs.PLACE_SIZE)
+-- The position of a link that stands for those that are still to be made.
+local UNFINISHED = "0"
 
 ---@param job redis.Job
 ---@param bond redis.Bond
@@ -32,27 +34,68 @@ local function unblock_if_free(job)
   end
   local bond = bonds.load(job.place) or {}
   local is_behind = bond.key and server.call("ZRANGE", line_of(job, bond), 0, 0)[1] ~= job.place
+  is_behind = is_behind or bond.predecessor and require("redis.replacing").is_waiting(job, bond)
   if not is_behind and not is_taken_by_order(job) then
     jobs.unblock(job)
     scheduled.admit(job, "blocked")
   end
 end
 
+---A step.
+---@param step redis.Step
+function ties.unblock(step)
+  unblock_if_free(jobs.load(step.place))
+end
+
 -- Beginning.
+
+---Keeps a job blocked while other operations run between its links.
+---@param place string
+function ties.begin_linking(place)
+  server.call("HSET", "awaited:" .. place, UNFINISHED, "")
+end
+
+---@param place string
+---@return boolean is_linking False once the job has been cancelled or deleted.
+function ties.is_linking(place)
+  return server.call("HEXISTS", "awaited:" .. place, UNFINISHED) == 1
+end
+
+---@param place string
+---@return redis.Job? job If it is still blocked.
+function ties.end_linking(place)
+  local job = server.call("HDEL", "awaited:" .. place, UNFINISHED) == 1 and jobs.load(place)
+  return job and job.state == "blocked" and job or nil
+end
+
+---@param job redis.Job
+local function tell_dependants(job)
+  agenda.add_last({ kind = "ties.tell_dependant", place = job.place, id = job.id, state = job.state, told = 0 })
+end
+
+---@param id string
+---@param notes table<string, string>
+---@return string|false|nil report Of a done job that has been deleted, if that is still to be had.
+local function recall_result(id, notes)
+  local record = holders.recall(id)
+  return record and tostring(record[2]):find("^done") and (record[3] or "") or notes["result " .. id]
+end
 
 ---Makes a job follow another.
 ---@param place string
 ---@param position integer
 ---@param id string
 ---@param outcome string|true|nil The report of the other, where the caller knows it to be done.
-function ties.link(place, position, id, outcome)
+---@param notes table<string, string>
+function ties.link(place, position, id, outcome, notes)
   local awaited = type(outcome) ~= "string" and jobs.find(id) or nil
   local input = type(outcome) == "string" and outcome
-  if awaited and awaited.state == "done" then
+  if awaited and awaited.state == "done" and server.is_overspent() then
+    tell_dependants(awaited)
+  elseif awaited and awaited.state == "done" then
     input = server.call("HGET", "reports", awaited.place) or ""
   elseif not awaited and not input then
-    local record = holders.recall(id)
-    input = record and tostring(record[2]):find("^done") and (record[3] or "") or false
+    input = recall_result(id, notes)
   end
   if input then
     server.write("HSET", "inputs:" .. place, position, input)
@@ -65,6 +108,18 @@ function ties.link(place, position, id, outcome)
   end
 end
 
+---One that is done has only yet to hand over its result.
+---@param place string
+---@return boolean is_hopeless
+---@return string? state
+local function check_dependency(place)
+  local awaited = jobs.load(place)
+  if not awaited then
+    return server.call("HEXISTS", "deleted_results", place) == 0
+  end
+  return awaited.state == "failed" or awaited.state == "cancelled", awaited.state
+end
+
 ---A step for each dependency of a job that has just been blocked, which fails it if that one can no longer be done.
 ---@param step redis.Step
 function ties.take_stock(step)
@@ -73,13 +128,18 @@ function ties.take_stock(step)
     return
   end
   local link = server.call("HGET", "awaited:" .. step.place, step.after - step.left + 1)
-  local awaited = link and jobs.load(link:sub(1, jobs.PLACE_SIZE))
-  if link and (not awaited or books.FINAL[awaited.state]) then
-    local job = assert(jobs.load(step.place))
-    endings.fail_for_dependency(job, link:sub(jobs.PLACE_SIZE + 1), awaited and awaited.state)
-  else
+  local is_hopeless, state = false, nil
+  if link then
+    is_hopeless, state = check_dependency(link:sub(1, jobs.PLACE_SIZE))
+  end
+  if not is_hopeless then
     step.left = step.left - 1
     agenda.add_first(step)
+    return
+  end
+  local job = jobs.load(step.place)
+  if job and job.state == "blocked" then
+    endings.fail_for_dependency(job, link:sub(jobs.PLACE_SIZE + 1), state)
   end
 end
 
@@ -88,20 +148,33 @@ end
 ---@param bond redis.Bond
 function ties.begin(job, bond)
   if bond.key then
-    server.call("ZADD", line_of(job, bond), books.next_serial(), job.place)
+    server.call("ZADD", line_of(job, bond), "NX", books.next_serial(), job.place)
   end
   agenda.add_first({ kind = "ties.take_stock", place = job.place, after = bond.after, left = bond.after })
 end
 
 -- Ending.
 
----A step for each job that follows one that has ended. A failed one keeps them all, for its retry.
+---A failed job keeps its dependants, for its retry. That ends the telling.
+---@param step redis.Step
+---@return string|false link
+local function next_dependant(step)
+  local name = "dependants:" .. step.place
+  if step.state ~= "failed" or step.is_deleted then
+    return server.call("LPOP", name)
+  end
+  local has_failed = (server.call("HGET", "status", step.place) or ""):find("^failed") ~= nil
+  return has_failed and server.call("LINDEX", name, step.told)
+end
+
+---A step for each job that follows one that has ended.
 ---@param step redis.Step
 function ties.tell_dependant(step)
-  local name = "dependants:" .. step.place
-  local is_kept = step.state == "failed"
-  local link = is_kept and server.call("LINDEX", name, step.told) or not is_kept and server.call("LPOP", name)
+  local link = next_dependant(step)
   if not link then
+    if step.is_deleted then
+      server.call("HDEL", "deleted_results", step.place)
+    end
     return
   end
   step.told = step.told + 1
@@ -113,7 +186,8 @@ function ties.tell_dependant(step)
       endings.fail_for_dependency(job, step.id, step.state)
     end
   elseif server.call("HDEL", "awaited:" .. place, position) == 1 then
-    server.write("HSET", "inputs:" .. place, position, server.call("HGET", "reports", step.place) or "")
+    local report = server.call("HGET", "reports", step.place) or server.call("HGET", "deleted_results", step.place)
+    server.write("HSET", "inputs:" .. place, position, report or "")
     unblock_if_free(not server.has("awaited:" .. place) and jobs.load(place) or nil)
   end
 end
@@ -125,16 +199,17 @@ local function leave_line(job, bond)
   local first_two = server.call("ZRANGE", line, 0, 1)
   server.call("ZREM", line, job.place)
   if first_two[1] == job.place and first_two[2] then
-    unblock_if_free(jobs.load(first_two[2]))
+    agenda.add_last({ kind = "ties.unblock", place = first_two[2] })
   end
 end
 
----A step, which brings about all that follows from a job's end.
----@param step redis.Step
-function ties.release(step)
-  local job, bond = jobs.load(step.place), bonds.load(step.place)
-  if not (job and bond) then
-    return
+---For a job that has just ended. Its keys are freed at once, and the jobs that wait for it follow in steps.
+---@param job redis.Job
+---@param bond redis.Bond
+function ties.release(job, bond)
+  local successor = bond.unique and require("redis.replacing").note_end(job, bond)
+  if successor then
+    agenda.add_last({ kind = "ties.unblock", place = successor })
   end
   if bond.unique then
     holders.note_end(job, bond)
@@ -145,7 +220,9 @@ function ties.release(step)
   if job.state ~= "failed" then
     bonds.clear(job.place)
   end
-  agenda.add_first({ kind = "ties.tell_dependant", place = job.place, id = job.id, state = job.state, told = 0 })
+  if server.has("dependants:" .. job.place) then
+    tell_dependants(job)
+  end
 end
 
 return ties

@@ -67,7 +67,8 @@ function times.through(time)
 end
 
 local clock = redis.call("TIME")
-times.now = server.header.now or compose(clock[1], clock[2] * 1000)
+times.real = compose(clock[1], clock[2] * 1000)
+times.now = server.header.now or times.real
 -- For leases, rates and bars. Only a test has a second clock.
 times.steady = server.header.steady or times.now
 

@@ -10,6 +10,8 @@ local server = require("redis.server")
 ---@field queue string
 ---@field state string
 ---@field is_retry boolean?
+---@field is_snooze boolean?
+---@field bytes integer The sum of the weights in `members`.
 ---@field priority string For those that become ready.
 ---@field deaths integer Likewise.
 ---@field places string[]
@@ -28,6 +30,8 @@ local server = require("redis.server")
 ---@field progress string[]? A place and its progress in turn.
 ---@field settles redis.Settles[]?
 ---@field wish redis.Wish?
+---@field window string? For how long the jobs that it claims or confirms may start.
+---@field confirms string[]? The queues of the claims that came too late to start.
 ---@field passes_on string[]? Queues for which it was woken in vain.
 
 local trips = {}
@@ -57,12 +61,14 @@ end
 ---@param run redis.Settles
 local function finish(run)
   server.add_members("finished:" .. run.state, run.members)
+  require("redis.finished").add_bytes(run.state, run.bytes)
   if server.has("watchers") then
     require("redis.outcomes").post_all(run.places)
   end
   for index, bond in ipairs(server.fetch("bonds", run.places)) do
-    if bond then
-      agenda.add_last({ kind = "ties.release", place = run.places[index] })
+    local job = bond and require("redis.jobs").load(run.places[index])
+    if job then
+      require("redis.ties").release(job, cmsgpack.unpack(bond))
     end
   end
   for _, follow_up in ipairs(run.follow_ups) do
@@ -85,7 +91,7 @@ end
 ---@return boolean
 local function is_not_kept(run)
   local keep = server.header.keep and server.header.keep[run.state]
-  if not keep or keep.count > 0 or #run.follow_ups > 0 then
+  if not keep or keep.count > 0 or #run.follow_ups > 0 or #agenda.stored > 0 then
     return false
   end
   return not server.has("watchers") and not server.has("bonds")
@@ -95,12 +101,15 @@ end
 local function settle(run)
   if is_not_kept(run) then
     let_go(run)
-    require("redis.finished").discard(run.state, run.members)
+    require("redis.finished").drop(run.state, run.members)
     return
   end
   server.set_fields("status", run.places, run.statuses)
   server.set_pairs("reports", run.reports)
   server.call_on_all("HDEL", "reports", run.cleared)
+  for _, place in ipairs(run.is_snooze and run.places or NONE) do
+    require("redis.children").forget(place, true)
+  end
   if run.state == "ready" then
     put_back(run)
   elseif run.state == "scheduled" then
@@ -125,6 +134,9 @@ local function take_news(trip)
   for _, run in ipairs(trip.settles or NONE) do
     settle(run)
   end
+  if trip.settles and #trip.settles > 0 then
+    processes.note_settles()
+  end
   for _, queue in ipairs(trip.passes_on or NONE) do
     books.stirred[queue] = 1
   end
@@ -133,15 +145,17 @@ end
 ---@param trip redis.Trip
 ---@return table? cargo Nothing if the call has no time left for it.
 local function grant(trip)
-  if not (agenda.work() and require("redis.upkeep").prepare_claims()) then
+  agenda.work()
+  if not require("redis.upkeep").prepare_claims() and not trip.wish.is_urgent then
     return nil
   end
   local cargo = require("redis.claims").grant(trip.wish)
   for _, run in ipairs(cargo.runs) do
     trip.kept = trip.kept .. table.concat(run.places)
+    require("redis.windows").open(run.queue, trip.window)
   end
   -- It may have met only jobs that were cancelled.
-  return (#cargo.runs > 0 or not cargo.is_cut_short) and cargo or nil
+  return (#cargo.runs > 0 or not cargo.is_cut_short or trip.wish.is_urgent) and cargo or nil
 end
 
 ---An operation. A caller that is doubted only learns of its claims, and then asks again.
@@ -154,15 +168,18 @@ function trips.make(trip)
     for _, run in ipairs(trip.settles or NONE) do
       believed = believed .. table.concat(run.places)
     end
-    local lost, cancelled = holdings.reconcile(believed)
-    return { lost = lost, cancelled = cancelled }
+    local result = holdings.reconcile(believed)
+    result.last_settled = processes.last_settled()
+    return result
   end
   take_news(trip)
   local cargo = trip.wish and grant(trip)
   if trip.lease then
     holdings.renew(trip.kept, trip.lease)
   end
-  return { is_applied = true, next_lapse = server.header.tidies and holdings.next_lapse() or nil }, cargo
+  local result = { is_applied = true, next_lapse = server.header.tidies and holdings.next_lapse() or nil }
+  result.paused = trip.confirms and require("redis.windows").confirm(trip.confirms, trip.window)
+  return result, cargo
 end
 
 return trips

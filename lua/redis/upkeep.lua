@@ -23,32 +23,31 @@ function upkeep.trim()
 end
 
 ---Recovers jobs, and readies those that are due.
----@return boolean is_done Whether an operation may follow in this call.
+---@return boolean is_done Whether no recovery is left, nor anything that it has set in motion.
 function upkeep.prepare_claims()
-  if server.header.recovers then
-    require("redis.holdings").recover_lapsed()
-  end
-  if not agenda.work() then
-    return false
-  end
-  upkeep.is_behind = require("redis.scheduled").promote() or upkeep.is_behind
+  local has_lapsed = server.header.recovers and require("redis.holdings").recover_lapsed()
+  local is_done = agenda.work() and not has_lapsed
+  upkeep.is_behind = require("redis.scheduled").promote() or has_lapsed or upkeep.is_behind
   if server.has("lingering") then
     upkeep.is_behind = require("redis.holders").expire() or upkeep.is_behind
   end
-  return true
+  return is_done
 end
 
----@return boolean is_done
+---@return boolean is_done Whether an operation may follow in this call.
 function upkeep.run()
   if not upkeep.prepare_claims() then
     return false
   end
   require("redis.processes").forget_silent()
+  if server.has("stagers") then
+    require("redis.staging").discard_abandoned()
+  end
   if server.header.keep and server.has("debtors") then
     require("redis.debts").adopt()
   end
   upkeep.trim()
-  return true
+  return agenda.work()
 end
 
 return upkeep

@@ -29,6 +29,7 @@ struct link {
     struct event *alarm;
     bool is_open;
     bool expects_answer;
+    bool was_silent;
     moonq_error failure;
     char host[];
 };
@@ -62,6 +63,7 @@ void link_break(struct link *link, const char *reason) {
 static void fail_for_silence(struct link *link, const char *what) {
     moonq_error reason;
     error_describe(&reason, MOONQ_UNAVAILABLE, "%s within %s", what, duration_format(link->patience_ns).text);
+    link->was_silent = true;
     link_break(link, reason.message);
 }
 
@@ -82,6 +84,10 @@ void link_expect_answer(struct link *link, bool is_expected) {
     } else if (evtimer_add(link->alarm, &patience) != 0) {
         link_break(link, "out of memory");
     }
+}
+
+void link_set_patience(struct link *link, int64_t patience_ns) {
+    link->patience_ns = patience_ns;
 }
 
 static void note_traffic(struct evbuffer *buffer, const struct evbuffer_cb_info *change, void *context) {
@@ -175,6 +181,7 @@ static void try_next_address(struct link *link, int last_failure) {
     drop_socket(link);
     const struct addrinfo *address = link->next_address;
     if (!address) {
+        link->was_silent = last_failure == ETIMEDOUT;
         link_break(link, strerrordesc_np(last_failure));
         return;
     }
@@ -244,6 +251,10 @@ bool link_is_open(const struct link *link) {
 
 const moonq_error *link_failure(const struct link *link) {
     return link->failure.code ? &link->failure : NULL;
+}
+
+bool link_was_silent(const struct link *link) {
+    return link->was_silent;
 }
 
 void link_send(struct link *link, struct slice bytes) {

@@ -1,4 +1,4 @@
-/* What a running job asks for: its inputs and its steps. */
+/* What a running job asks for: its inputs, its steps and its children. */
 #include "store/redis/state.h"
 
 /* Its argument is left open. */
@@ -35,22 +35,34 @@ static void take_inputs(struct redis_store *store, struct store_query *query, co
     }
 }
 
-static bool read_inputs(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
-    size_t count = job_flow(claim->job) ? job_flow(claim->job)->after_count : 0;
-    size_t read = 0;
-    bool succeeded;
-    do {
-        struct call call = begin_call(store, claim, "attempts.read_inputs");
-        wire_integer(wire_key(&call.argument, "read"), (int64_t)read);
-        wire_integer(wire_key(&call.argument, "count"), (int64_t)count);
-        succeeded = make(store, &call, query);
-        if (succeeded && !query->code && count > 0) {
-            take_inputs(store, query, call.cargo);
-            read += count_of(call.cargo);
-        }
-        call_close(&call);
-    } while (succeeded && !query->code && read < count);
-    return succeeded;
+static enum stride read_inputs(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
+    int64_t count = job_flow(claim->job) ? (int64_t)job_flow(claim->job)->after_count : 0;
+    int64_t *read = &query->errand.looked_at;
+    struct call call = begin_call(store, claim, "attempts.read_inputs");
+    wire_integer(wire_key(&call.argument, "read"), *read);
+    wire_integer(wire_key(&call.argument, "count"), count);
+    bool succeeded = make(store, &call, query);
+    if (succeeded && !query->code && count > 0) {
+        take_inputs(store, query, call.cargo);
+        *read += (int64_t)count_of(call.cargo);
+    }
+    call_close(&call);
+    return stride_after(succeeded, query->code || *read >= count);
+}
+
+static enum stride read_children(struct redis_store *store, const struct store_claim *claim,
+                                 struct store_query *query) {
+    struct call call = begin_call(store, claim, "attempts.read_children");
+    call.may_defer = true;
+    wire_integer(wire_key(&call.argument, "read"), query->errand.looked_at);
+    bool succeeded = make(store, &call, query);
+    size_t count = succeeded ? count_of(call.cargo) : 0;
+    for (size_t i = 0; i < count; i++) {
+        children_read_records(text_of(item(call.cargo, i)), query->value);
+    }
+    query->errand.looked_at += (int64_t)count;
+    call_close(&call);
+    return stride_after(succeeded, count == 0);
 }
 
 static bool read_step(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
@@ -77,23 +89,17 @@ static bool write_step(struct redis_store *store, const struct store_claim *clai
     return succeeded;
 }
 
-bool attempts_serve(struct redis_store *store, struct store_query *query) {
+enum stride attempts_advance(struct redis_store *store, struct store_query *query) {
     const struct store_claim *claim = claims_find(&store->claims, query->token);
     if (!claim || atomic_load(&claim->lost)) {
         query->code = refuse_spent_claim(query->error);
-        return true;
+        return STRIDE_IS_LAST;
     }
     if (query->action == STORE_READ_INPUTS) {
         return read_inputs(store, claim, query);
     }
-    return (query->action == STORE_READ_STEP ? read_step : write_step)(store, claim, query);
-}
-
-bool attempts_check_parent(struct redis_store *store, const struct store_claim *parent, bool *may) {
-    struct store_query answer = {0};
-    struct call call = begin_call(store, parent, "attempts.check_parent");
-    bool succeeded = make(store, &call, &answer);
-    *may = answer.code == MOONQ_OK;
-    call_close(&call);
-    return succeeded;
+    if (query->action == STORE_READ_CHILDREN) {
+        return read_children(store, claim, query);
+    }
+    return stride_after((query->action == STORE_READ_STEP ? read_step : write_step)(store, claim, query), true);
 }

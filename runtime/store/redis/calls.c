@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 /* One failure is often a connection that had gone stale, and is not worth a line in the log. */
-enum { FAILURES_OF_AN_OUTAGE = 3 };
+enum { FAILURES_OF_A_SHARD_DOWN = 2, FAILURES_OF_AN_OUTAGE = 3 };
 
 static const int64_t BRIEF_WAIT_NS = 100 * MOONQ_MILLISECOND;
 
@@ -25,9 +25,24 @@ static void write_keep(struct wire *wire, const struct settings *settings) {
         wire_begin_map(wire_key(wire, STATE_NAMES[state]));
         wire_integer(wire_key(wire, "count"), keep.count);
         wire_time(wire_key(wire, "age"), keep.age_ns);
+        wire_integer(wire_key(wire, "bytes"), keep.bytes);
         wire_end(wire);
     }
     wire_end(wire);
+}
+
+static void write_request(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
+    wire_begin_map(wire_key(wire, "request"));
+    wire_integer(wire_key(wire, "slot"), store->line);
+    wire_integer(wire_key(wire, "number"), shard->requests[store->line]);
+    wire_end(wire);
+}
+
+static void write_awaited(const struct redis_store *store, const struct call *call, struct wire *wire) {
+    wire_text(wire_key(wire, "awaits"), call->awaits == AWAITS_BATCHES ? "batches" : "own");
+    if (call->shard->barrier_serial == store->serving.first->serial) {
+        wire_integer(wire_key(wire, "barrier"), call->shard->barrier);
+    }
 }
 
 static void write_header(const struct redis_store *store, const struct call *call, struct wire *wire) {
@@ -49,6 +64,13 @@ static void write_header(const struct redis_store *store, const struct call *cal
     if (store->works) {
         write_keep(wire, store->setup.settings);
     }
+    if (call->is_once) {
+        write_request(store, shard, wire);
+    }
+    if (call->awaits) {
+        write_awaited(store, call, wire);
+    }
+    wire_flag(wire, "helps", call->helps);
     wire_flag(wire, "recovers", clock_real_ns() >= shard->recovers_from_ns);
     wire_flag(wire, "tidies", call->tidies);
     wire_flag(wire, "only_reads", call->only_reads);
@@ -133,6 +155,7 @@ static bool read_reply(struct redis_store *store, struct call *call) {
     }
     call->result = member(&call->tree, "result");
     call->cargo = member(&call->tree, "cargo");
+    call->agenda = integer_of(member(&call->tree, "agenda"));
     call->now.wall_ns = digits_of(text_of(member(&call->tree, "now")));
     call->now.steady_ns = digits_of(text_of(member(&call->tree, "steady")));
     return true;
@@ -148,7 +171,7 @@ static enum outcome_of_try await_replicas(struct redis_store *store, struct shar
     snprintf(count, sizeof count, "%" PRId64, store->settings->replicas);
     snprintf(milliseconds, sizeof milliseconds, "%" PRId64, wait_ns / MOONQ_MILLISECOND);
     connection_say(&shard->commands, (const char *[]){"WAIT", count, milliseconds, NULL});
-    redisReply *reply = connection_await(store, &shard->commands);
+    redisReply *reply = connection_await_patiently(store, &shard->commands);
     enum outcome_of_try outcome = TRY_HAS_FAILED;
     if (reply && reply->type != REDIS_REPLY_INTEGER) {
         connection_blame_reply(store, &shard->commands, reply);
@@ -172,6 +195,12 @@ static void note_recovery(struct redis_store *store, struct shard *shard) {
     if (shard->is_out) {
         write_to_log(store, MOONQ_LOG_INFO, "the store is back");
     }
+    if (shard->is_down) {
+        shard->is_down = false;
+        thread_resume_postponed(store, shard);
+    }
+    store_note_progress(&store->interface);
+    shard->answered_ns = atomic_load(&store->interface.progressed_ns);
     shard->is_out = false;
     shard->failures = 0;
     shard->is_new_connection = false;
@@ -186,6 +215,11 @@ static void take_news(struct redis_store *store, const struct call *call) {
     shard->is_unfinished = has(reply, "is_unfinished");
     shard->is_doubted = has(reply, "is_doubted");
     shard->has_debts = has(reply, "has_debts");
+    store->watches.is_due |= has(reply, "has_gap");
+    if (call->awaits && has(reply, "barrier")) {
+        shard->barrier_serial = store->serving.first->serial;
+        shard->barrier = integer_of(member(has(call->result, "barrier") ? call->result : reply, "barrier"));
+    }
     if (has(reply, "is_untidy") && store->works) {
         shard->next_look_ns = 0;
     }
@@ -207,7 +241,7 @@ static enum outcome_of_try try_once(struct redis_store *store, struct call *call
     if (!run_script(store, call) || !read_reply(store, call)) {
         return TRY_HAS_FAILED;
     }
-    if (shard == home_shard(store)) {
+    if (shard == home_shard(store) || home_shard(store)->seen == 0) {
         clock_follow(store->setup.clock, before_ns, call->now.wall_ns, clock_now(store->setup.clock).wall_ns);
     }
     bool has_result = is_present(call->result);
@@ -221,13 +255,22 @@ static enum outcome_of_try try_once(struct redis_store *store, struct call *call
         take_news(store, call);
         return outcome;
     }
-    bool was_own_agenda = shard->is_unfinished;
     note_recovery(store, shard);
     take_news(store, call);
-    if (has_result || was_own_agenda) {
-        patience_renew(store);
+    /* An answer must not show the end of a job that has not been announced, or lack its on_failure job. */
+    bool is_premature = call->awaits && call->only_reads && news_is_pending(shard);
+    return has_result && !is_premature ? TRY_HAS_RESULT : TRY_MET_AGENDA;
+}
+
+/* A server that refuses is not waited for, so its errands try it again and fail. */
+static void judge_if_down(struct redis_store *store, struct shard *shard) {
+    bool is_unavailable = store->trouble.code == MOONQ_UNAVAILABLE;
+    shard->is_down = has_several_shards(store) && is_unavailable && shard->failures >= FAILURES_OF_A_SHARD_DOWN;
+    shard->trouble = store->trouble;
+    shard->may_have_missed_work |= shard->is_down;
+    if (!shard->is_down && shard->postponed.first) {
+        thread_resume_postponed(store, shard);
     }
-    return has_result ? TRY_HAS_RESULT : TRY_MET_AGENDA;
 }
 
 /* A refusal fails the trip, and then the depot tells of it. */
@@ -235,6 +278,7 @@ static void note_failure(struct redis_store *store, struct shard *shard) {
     shard_disconnect(shard);
     shard->next_dial_ns = clock_real_ns() + (shard->failures > 0 ? link_redial_wait_ns(shard->failures - 1) : 0);
     shard->failures++;
+    judge_if_down(store, shard);
     if (store->trouble.code != MOONQ_UNAVAILABLE) {
         shard->is_out = false;
     } else if (store->works && shard->listens && !shard->is_out && shard->failures >= FAILURES_OF_AN_OUTAGE) {
@@ -265,19 +309,32 @@ static bool is_worth_another_try(const struct redis_store *store, const struct c
 bool call_make(struct redis_store *store, struct call *call) {
     struct shard *shard = call->shard;
     bool may_have_written = store->may_have_written;
+    store->is_deferred = false;
+    store->awaited_shard = NULL;
+    if (shard->is_down && !call->is_look) {
+        return shard_await(store, shard);
+    }
     shard->number++;
+    shard->requests[store->line] += call->is_once && !store->is_repeat;
     while (await_next_dial(store, shard)) {
         switch (try_once(store, call)) {
         case TRY_HAS_RESULT:
             return true;
         case TRY_MET_AGENDA:
-            shard->number++;
             store->may_have_written = may_have_written;
+            store->is_deferred = call->may_defer;
+            if (call->may_defer) {
+                return false;
+            }
+            shard->number++;
             break;
         case TRY_LACKS_REPLICAS:
             return false;
         case TRY_HAS_FAILED:
             note_failure(store, shard);
+            if (shard->is_down) {
+                return shard_await(store, shard);
+            }
             if (!is_worth_another_try(store, call) || !patience_wait(store, 0)) {
                 return false;
             }

@@ -37,13 +37,14 @@ static bool holds_jobs(const struct redis_store *store) {
     return claim != NULL;
 }
 
-void claims_write_wish(struct redis_store *store, struct call *call, const struct wish *wish) {
+void claims_write_wish(struct redis_store *store, struct call *call, const struct wish *wish, bool is_urgent) {
     struct wire *wire = &call->argument;
     wire_begin_map(wire_key(wire, "wish"));
     wire_integer(wire_key(wire, "starts"), (int64_t)wish->starts);
     wire_integer(wire_key(wire, "prefetch"), (int64_t)wish->prefetch);
     wire_integer(wire_key(wire, "idle"), (int64_t)wish->idle);
     wire_flag(wire, "takes_suspect", wish->takes_suspect);
+    wire_flag(wire, "is_urgent", is_urgent);
     wire_flag(wire, "holds_jobs", holds_jobs(store));
     wire_begin_list(wire_key(wire, "queues"));
     for (size_t i = 0; i < count_lanes(store); i++) {

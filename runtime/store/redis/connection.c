@@ -31,9 +31,9 @@ bool connection_blame(struct redis_store *store, const struct connection *connec
 
 /* These errors pass by themselves, or with a new connection. */
 static bool is_passing(const redisReply *reply) {
-    static const char *const KINDS[] = {"ASK ",        "BUSY ",     "CLUSTERDOWN ",   "LOADING ",
-                                        "MASTERDOWN ", "MISCONF ",  "MOVED ",         "READONLY ",
-                                        "NOREPLICAS ", "TRYAGAIN ", "ERR max number", "UNBLOCKED "};
+    static const char *const KINDS[] = {"ASK ",           "BUSY ",      "CLUSTERDOWN ", "LOADING ",    "MASTERDOWN ",
+                                        "MISCONF ",       "MOVED ",     "READONLY ",    "NOREPLICAS ", "TRYAGAIN ",
+                                        "ERR max number", "UNBLOCKED ", "OOM "};
     for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) {
         if (reply_is_error(reply, KINDS[i])) {
             return true;
@@ -61,6 +61,9 @@ bool connection_blame_reply(struct redis_store *store, const struct connection *
 /* Returns false once the link has broken, or the errands cannot wait any longer. */
 static bool await_progress(struct redis_store *store, const struct connection *connection) {
     const moonq_error *failure = link_failure(connection->link);
+    if (link_was_silent(connection->link)) {
+        probes_note_silence(store, &connection->node);
+    }
     if (failure) {
         return connection_blame(store, connection, failure->code, "cannot be reached: %s", failure->message);
     }
@@ -70,13 +73,20 @@ static bool await_progress(struct redis_store *store, const struct connection *c
     return !store->trouble.code && connection_blame(store, connection, MOONQ_UNAVAILABLE, "has not answered in time");
 }
 
+bool connection_start_dialling(struct redis_store *store, struct connection *connection, int64_t patience_ns) {
+    const struct node *node = &connection->node;
+    connection->reader = redisReaderCreate();
+    connection->link = link_dial(store->loop, &(struct address){node->host, node->port}, store->tls, patience_ns);
+    return (connection->reader && connection->link) || lack_memory(store);
+}
+
 bool connection_dial(struct redis_store *store, struct connection *connection, const struct node *node) {
     connection->node = *node;
-    connection->reader = redisReaderCreate();
-    connection->link =
-        link_dial(store->loop, &(struct address){node->host, node->port}, store->tls, patience_ns(store));
-    if (!connection->reader || !connection->link) {
-        return lack_memory(store);
+    if (probes_is_silent(store, node)) {
+        return connection_blame(store, connection, MOONQ_UNAVAILABLE, "cannot be reached: it does not answer");
+    }
+    if (!connection_start_dialling(store, connection, probes_silence_ns(store))) {
+        return false;
     }
     while (!link_is_open(connection->link)) {
         if (!await_progress(store, connection)) {
@@ -138,13 +148,22 @@ redisReply *connection_take(struct connection *connection) {
     return reply;
 }
 
-redisReply *connection_await(struct redis_store *store, struct connection *connection) {
+static redisReply *await_within(struct redis_store *store, struct connection *connection, int64_t silence_ns) {
     redisReply *reply;
+    link_set_patience(connection->link, silence_ns);
     link_expect_answer(connection->link, true);
     while (!(reply = connection_take(connection)) && await_progress(store, connection)) {
     }
     link_expect_answer(connection->link, false);
     return reply;
+}
+
+redisReply *connection_await(struct redis_store *store, struct connection *connection) {
+    return await_within(store, connection, probes_silence_ns(store));
+}
+
+redisReply *connection_await_patiently(struct redis_store *store, struct connection *connection) {
+    return await_within(store, connection, patience_ns(store));
 }
 
 void reply_free(redisReply *reply) {

@@ -1,14 +1,15 @@
 /* Making and carrying the on_failure jobs that a shard owes. See lua/redis/debts.lua. */
 #include "store/redis/state.h"
 
+static const int64_t CARRYING_AGAIN_NS = 200 * MOONQ_MILLISECOND;
+
 /* Its id is fixed, so the other shard takes it once however often it is carried. */
 static bool carry(struct redis_store *store, const msgpack_object *debt) {
     const struct queue *queue = queue_named(store, text_of(member(debt, "queue")));
     struct call call = {queue ? shard_of(store, queue) : NULL, "debts.receive", .awaits_replicas = true};
     struct slice put = text_of(member(debt, "put"));
     buffer_append(&call.argument.bytes, put.data, put.size);
-    bool succeeded =
-        call.shard && (store->is_in_directory || shards_consult_directory(store)) && call_make(store, &call);
+    bool succeeded = call.shard && (store->is_in_directory || shards_try_directory(store)) && call_make(store, &call);
     call_close(&call);
     return succeeded;
 }
@@ -25,21 +26,32 @@ static bool write_follow_up(struct redis_store *store, struct wire *wire, const 
     return failed != NULL;
 }
 
+/* A debt to a shard that is down is left for later. */
+static bool write_repayment(struct redis_store *store, struct wire *wire, const struct call *list, size_t index) {
+    msgpack_object debt;
+    moonq_code code = value_unpack(text_of(item(list->cargo, index + 1)), list->zone, &debt, NULL);
+    if (code == MOONQ_NO_MEMORY) {
+        return lack_memory(store);
+    }
+    bool is_made_here = !code && has(&debt, "failed");
+    if (!code && !is_made_here && !carry(store, &debt)) {
+        list->shard->next_repayment_ns = clock_real_ns() + CARRYING_AGAIN_NS;
+        return store->awaited_shard != NULL;
+    }
+    wire_begin_map(wire);
+    wire_bytes(wire_key(wire, "key"), text_of(item(list->cargo, index)));
+    bool succeeded = !is_made_here || write_follow_up(store, wire, member(&debt, "failed"));
+    wire_end(wire);
+    return succeeded;
+}
+
+/* Each that is carried takes a call. */
 static bool write_repayments(struct redis_store *store, struct wire *wire, const struct call *list) {
+    int64_t until_ns = clock_real_ns() + LONGEST_STAY_NS;
     bool succeeded = true;
     wire_begin_list(wire);
-    for (size_t i = 0; succeeded && i < count_of(list->cargo); i += 2) {
-        msgpack_object debt;
-        moonq_code code = value_unpack(text_of(item(list->cargo, i + 1)), list->zone, &debt, NULL);
-        wire_begin_map(wire);
-        wire_bytes(wire_key(wire, "key"), text_of(item(list->cargo, i)));
-        if (code == MOONQ_NO_MEMORY) {
-            succeeded = lack_memory(store);
-        } else if (!code) {
-            succeeded =
-                has(&debt, "failed") ? write_follow_up(store, wire, member(&debt, "failed")) : carry(store, &debt);
-        }
-        wire_end(wire);
+    for (size_t i = 0; succeeded && i < count_of(list->cargo) && (i == 0 || clock_real_ns() < until_ns); i += 2) {
+        succeeded = write_repayment(store, wire, list, i);
     }
     wire_end(wire);
     return succeeded;

@@ -21,10 +21,6 @@ static struct node node_named(const char *host, int64_t port) {
     return node;
 }
 
-static bool is_same_node(struct node one, struct node other) {
-    return one.port == other.port && strcmp(one.host, other.host) == 0;
-}
-
 bool discovery_open(struct redis_store *store) {
     const struct server_url *url = &store->settings->url;
     for (size_t i = 0; i < url->address_count; i++) {
@@ -79,7 +75,7 @@ static int64_t integer_in(const redisReply *reply) {
 /* So that a process outlives the nodes that its URL names. */
 static void remember(struct redis_store *store, const struct node *node) {
     for (size_t i = 0; i < count_nodes(store); i++) {
-        if (is_same_node(node_at(store, i), *node)) {
+        if (is_same_node((const struct node *)store->nodes.data + i, node)) {
             return;
         }
     }
@@ -190,5 +186,5 @@ bool discovery_has_switched(struct redis_store *store, struct shard *shard) {
     }
     struct node master;
     store->next_sentinel_ns = clock_real_ns() + SENTINEL_RETRY_NS;
-    return discovery_locate(store, shard, &master) && !is_same_node(master, shard->commands.node);
+    return discovery_locate(store, shard, &master) && !is_same_node(&master, &shard->commands.node);
 }

@@ -4,26 +4,39 @@
 /* A look also shows that the connection lives, and finds the leases that are about to run out. */
 static const int64_t LONGEST_LOOK_PERIOD_NS = 5 * MOONQ_SECOND;
 static const int64_t SHORTEST_LOOK_PERIOD_NS = 50 * MOONQ_MILLISECOND;
+/* Without a subscription. */
+static const int64_t POLLING_PERIOD_NS = 100 * MOONQ_MILLISECOND;
 /* A process that was woken and has not asked for a job by then has no use for one. */
 static const int64_t PASSING_ON_AFTER_NS = 50 * MOONQ_MILLISECOND;
 
 /* ---- Mail ---- */
 
+/* A future that has met a duplicate must learn the job's id before its end. */
+static bool holds_endings(const struct redis_store *store) {
+    bool holds = store->holds_endings;
+    for (size_t i = 0; i < store->shards.count; i++) {
+        const struct store_batch *large = shard_at(store, i)->large.batch;
+        holds |= large && large->puts[0].watched;
+    }
+    return holds;
+}
+
 void news_announce_endings(struct redis_store *store) {
     const struct store_listener *listener = &store->setup.listener;
-    while (!store->holds_endings && store->endings.count > 0) {
+    while (store->endings.count > 0 && !holds_endings(store)) {
         moonq_job *job = ring_pop(&store->endings);
         listener->finished(listener->context, job);
         job_release(job);
     }
 }
 
-static bool read_ending(struct redis_store *store, const msgpack_object *record) {
+bool news_read_ending(struct redis_store *store, const msgpack_object *record) {
     moonq_job *job = ring_reserve(&store->endings, 1) ? record_read_job(store, record) : NULL;
     if (!job) {
         return lack_memory(store);
     }
     if (state_is_final(job->state)) {
+        watches_account_for(store, job->entry.id);
         ring_push(&store->endings, job);
     } else {
         job_release(job);
@@ -32,21 +45,30 @@ static bool read_ending(struct redis_store *store, const msgpack_object *record)
 }
 
 /* One that is damaged is passed over. */
-static bool read_message(struct redis_store *store, const struct call *call, struct slice bytes) {
+static bool read_message(struct redis_store *store, const struct call *call, struct slice bytes, uint64_t *dropped) {
     msgpack_object message;
     moonq_code code = value_unpack(bytes, call->zone, &message, NULL);
     if (code) {
         return code != MOONQ_NO_MEMORY || lack_memory(store);
     }
-    return has(&message, "ended") ? read_ending(store, member(&message, "ended")) : puts_hear(store, &message);
+    if (has(&message, "ended")) {
+        return news_read_ending(store, member(&message, "ended"));
+    }
+    *dropped += size_of(member(&message, "dropped"));
+    return !call->shard->large.batch || puts_hear(store, call->shard->large.batch, &message);
 }
 
 bool news_deliver(struct redis_store *store, const struct call *call) {
     const msgpack_object *mail = member(&call->tree, "mail");
     size_t earlier_count = store->endings.count;
+    const struct store_listener *listener = &store->setup.listener;
+    uint64_t dropped = 0;
     bool succeeded = true;
     for (size_t i = 0; succeeded && i < count_of(mail); i++) {
-        succeeded = read_message(store, call, text_of(item(mail, i)));
+        succeeded = read_message(store, call, text_of(item(mail, i)), &dropped);
+    }
+    if (succeeded && dropped > 0 && listener->dropped) {
+        listener->dropped(listener->context, dropped);
     }
     /* They will come again, and must be announced only once. */
     while (!succeeded && store->endings.count > earlier_count) {
@@ -88,6 +110,7 @@ static void expect_lapse(const struct redis_store *store, const struct call *cal
 static bool look(struct redis_store *store, struct call call) {
     call.operation = "trips.make";
     call.is_harmless = true;
+    call.may_defer = true;
     wire_begin_map(&call.argument);
     trips_write_holdings(store, &call);
     if (clock_real_ns() >= call.shard->passes_on_ns) {
@@ -103,30 +126,38 @@ static bool look(struct redis_store *store, struct call call) {
     return succeeded;
 }
 
-static bool is_behind(const struct shard *shard) {
-    return shard->has_mail || shard->is_unfinished;
+static bool may_repay(const struct shard *shard) {
+    return shard->has_debts && clock_real_ns() >= shard->next_repayment_ns;
 }
 
-bool news_catch_up(struct redis_store *store, struct shard *shard, bool awaits_replicas) {
-    bool succeeded = true;
-    while (succeeded && (is_behind(shard) || shard->is_doubted || shard->has_debts)) {
-        if (is_behind(shard) || shard->is_doubted) {
-            succeeded = look(store, (struct call){shard, .awaits_replicas = awaits_replicas && shard->is_unfinished});
-        } else {
-            succeeded = debts_repay(store, shard);
-        }
+bool news_is_pending(const struct shard *shard) {
+    return shard->has_mail || may_repay(shard);
+}
+
+void news_catch_up(struct redis_store *store, struct shard *shard) {
+    int64_t until_ns = NEVER;
+    for (bool goes_on = true; goes_on && (news_is_pending(shard) || shard->is_doubted);) {
+        until_ns = time_earlier(until_ns, clock_real_ns() + LONGEST_STAY_NS);
+        goes_on = shard->has_mail || shard->is_doubted ? look(store, (struct call){shard}) : debts_repay(store, shard);
+        goes_on &= clock_real_ns() < until_ns;
     }
-    return !is_behind(shard);
+}
+
+bool news_await_agenda(struct redis_store *store, struct shard *shard, int64_t id, bool awaits_replicas) {
+    struct call call = {shard, "agenda.await", .only_reads = true, .may_defer = true,
+                        .awaits_replicas = awaits_replicas};
+    wire_integer(&call.argument, id);
+    bool is_done = call_make(store, &call);
+    call_close(&call);
+    return is_done;
 }
 
 bool news_look(struct redis_store *store, struct shard *shard) {
-    shard->next_look_ns = time_after(clock_real_ns(), look_period_ns(store));
+    bool polls = shard->polls_until_ns != 0;
+    shard->next_look_ns = time_after(clock_real_ns(), polls ? POLLING_PERIOD_NS : look_period_ns(store));
     /* A bell can be lost with the process that it was rung for, and so can the watch for a job that comes due. */
-    shard->may_have_missed_work |= store->works && !store->setup.clock->manual;
-    bool succeeded = look(store, (struct call){shard, .tidies = shard->listens});
-    if (succeeded && shard->listens) {
-        news_catch_up(store, shard, false);
-    }
+    shard->may_have_missed_work |= store->works && (polls || !store->setup.clock->manual);
+    bool succeeded = look(store, (struct call){shard, .is_look = true, .tidies = shard->listens});
     shard->next_look_ns = succeeded ? shard->next_look_ns : 0;
     return succeeded;
 }
@@ -168,30 +199,47 @@ static void listen_to(struct redis_store *store, struct shard *shard) {
     }
 }
 
+/* ---- Attending ---- */
+
 static int64_t look_due_ns(const struct shard *shard) {
-    if (is_behind(shard) || shard->is_doubted || shard->has_debts) {
-        return shard->next_dial_ns;
-    }
-    return time_later(time_earlier(shard->next_look_ns, shard->passes_on_ns), shard->next_dial_ns);
+    int64_t due_ns = shard->listens ? time_earlier(shard->next_look_ns, shard->passes_on_ns) : NEVER;
+    return time_later(shard->is_down ? 0 : due_ns, shard->next_dial_ns);
 }
 
-/* A bell may have rung during a look, so that is followed by another round. */
+static int64_t work_due_ns(const struct shard *shard) {
+    bool has_work = shard->has_mail || shard->is_unfinished || shard->is_doubted;
+    int64_t due_ns = shard->has_debts ? shard->next_repayment_ns : NEVER;
+    return time_later(has_work ? 0 : due_ns, shard->next_dial_ns);
+}
+
+/* It is one short piece, so that errands go in between. */
+static void work_on(struct redis_store *store, struct shard *shard) {
+    if (look(store, (struct call){shard, .helps = true}) && may_repay(shard)) {
+        debts_repay(store, shard);
+    }
+}
+
+/* A bell may have rung during a call, so that is followed by another round. */
+static int64_t attend(struct redis_store *store, struct shard *shard) {
+    if (shard->bell.link) {
+        listen_to(store, shard);
+    }
+    int64_t now_ns = clock_real_ns();
+    int64_t due_ns = time_earlier(look_due_ns(shard), work_due_ns(shard));
+    if (now_ns >= look_due_ns(shard)) {
+        news_look(store, shard);
+    }
+    if (now_ns >= work_due_ns(shard) && !shard->is_down) {
+        work_on(store, shard);
+    }
+    return time_earlier(due_ns, shard->bell.link ? shard->next_ping_ns : NEVER);
+}
+
 int64_t news_attend(struct redis_store *store) {
     int64_t next_ns = NEVER;
+    probes_attend(store);
     for (size_t i = 0; i < store->shards.count && !atomic_load(&store->tray.closing); i++) {
-        struct shard *shard = ring_at(&store->shards, i);
-        if (!shard->listens) {
-            continue;
-        }
-        if (shard->bell.link) {
-            listen_to(store, shard);
-        }
-        if (clock_real_ns() >= look_due_ns(shard)) {
-            news_look(store, shard);
-            next_ns = 0;
-        }
-        next_ns =
-            time_earlier(next_ns, time_earlier(look_due_ns(shard), shard->bell.link ? shard->next_ping_ns : NEVER));
+        next_ns = time_earlier(next_ns, attend(store, shard_at(store, i)));
     }
-    return next_ns;
+    return !atomic_load(&store->tray.closing) && watches_attend(store) ? 0 : next_ns;
 }

@@ -46,11 +46,15 @@ size_t puts_weigh(const struct store_batch *batch) {
     for (size_t i = 0; i < batch->put_count && weight <= MOST_WEIGHT; i++) {
         const struct store_put *put = &batch->puts[i];
         weight += put_weigh(put, i > 0 ? put - 1 : NULL);
-        for (size_t position = 0; position < count_dependencies(put); position++) {
+        for (size_t position = 0; position < count_dependencies(put) && weight <= MOST_WEIGHT; position++) {
             weight += weigh_dependency(put, position);
         }
     }
     return weight;
+}
+
+bool puts_are_large(const struct store_batch *batch) {
+    return (batch->put_count > 1 || count_dependencies(batch->puts) > 0) && puts_weigh(batch) > MOST_WEIGHT;
 }
 
 /* ---- Packing ---- */
@@ -82,11 +86,6 @@ void run_begin(struct redis_store *store, struct wire *wire, const struct store_
     wire_begin_list(wire_key(wire, "bodies"));
 }
 
-void run_end(struct wire *wire) {
-    wire_end(wire);
-    wire_end(wire);
-}
-
 static void write_bond(struct wire *wire, const moonq_job *job) {
     const struct job_flow *flow = job_flow(job);
     wire_begin_map(wire_key(wire, "bond"));
@@ -114,10 +113,17 @@ static void write_job(struct redis_store *store, struct wire *wire, const moonq_
     }
 }
 
-static void write_special(struct redis_store *store, struct wire *wire, const struct store_put *put, size_t index) {
-    begin_put(store, wire, put, index);
+static void write_special(struct redis_store *store, struct wire *wire, const struct store_put *put,
+                          const struct packing *packing) {
+    begin_put(store, wire, put, packing->put);
     write_job(store, wire, put->job);
+    if (packing->records_children) {
+        children_write_key(wire_key(wire, "record"), put);
+    }
     wire_flag(wire, "may_exist", put->may_exist);
+    if (job_digest(put->job) != 0) {
+        wire_integer(wire_key(wire, "digest"), job_digest(put->job));
+    }
     if (put->tick) {
         wire_begin_map(wire_key(wire, "tick"));
         wire_text(wire_key(wire, "schedule"), put->tick->schedule);
@@ -154,13 +160,17 @@ static void pack_run(struct redis_store *store, struct wire *wire, const struct 
         packing->weight += put_weigh(put, packing->put > 0 ? put - 1 : NULL);
         packing->put++;
     }
-    run_end(wire);
+    wire_end(wire);
+    if (packing->records_children) {
+        children_write_records(wire_key(wire, "records"), first, (size_t)(&batch->puts[packing->put] - first), true);
+    }
+    wire_end(wire);
 }
 
 static void pack_part(struct redis_store *store, struct wire *wire, const struct store_put *put,
                       struct packing *packing) {
     if (packing->part == 0) {
-        write_special(store, wire, put, packing->put);
+        write_special(store, wire, put, packing);
         packing->weight += put_weigh(put, NULL);
     } else {
         write_dependency(wire, put, packing->part - 1);
@@ -183,6 +193,7 @@ struct packing puts_begin_packing(const struct store_batch *batch) {
 
 void puts_pack(struct redis_store *store, struct wire *wire, const struct store_batch *batch, struct packing *packing) {
     packing->weight = 0;
+    packing->records_children = batch->puts[0].child_key && !children_are_distant(store, batch);
     wire_begin_list(wire);
     while (packing->put < batch->put_count && packing->weight <= MOST_WEIGHT) {
         const struct store_put *put = &batch->puts[packing->put];

@@ -22,7 +22,7 @@ static struct shard *enter_shard(const struct redis_store *store, struct store_q
     }
     struct shard *first = NULL;
     for (size_t i = 0; i < store->shards.count; i++) {
-        struct shard *shard = ring_at(&store->shards, i);
+        struct shard *shard = shard_at(store, i);
         if ((!query->filter->queue[0] || strcmp(query->filter->queue, shard->queue->name) == 0) &&
             page_comes_sooner(shard->queue, first ? first->queue : NULL, query->bookmark.parts[QUEUE])) {
             first = shard;
@@ -88,12 +88,13 @@ static enum stride move_on(const struct redis_store *store, struct store_query *
 enum stride pages_advance(struct redis_store *store, struct store_query *query) {
     const msgpack_object none = value_null();
     if (!query->errand.is_prepared) {
-        query->errand.is_prepared = true;
-        if (!shards_consult_directory(store) || !search_take_jobs(store, query, &none)) {
+        if (!search_consult_directory(store, query->filter) || !search_take_jobs(store, query, &none)) {
             return STRIDE_HAS_FAILED;
         }
+        query->errand.is_prepared = true;
     }
-    struct call call = {enter_shard(store, query), "browse.read_page", .only_reads = true, .tidies = true};
+    struct call call = {enter_shard(store, query), "browse.read_page", .only_reads = true,
+                        .may_defer = true,         .tidies = true,     .awaits = AWAITS_OWN};
     query->is_over = !call.shard;
     if (query->is_over) {
         return STRIDE_IS_LAST;
@@ -102,5 +103,5 @@ enum stride pages_advance(struct redis_store *store, struct store_query *query) 
     bool succeeded = call_make(store, &call) && search_take_jobs(store, query, call.cargo);
     enum stride stride = succeeded ? move_on(store, query, &call) : STRIDE_HAS_FAILED;
     call_close(&call);
-    return succeeded && news_catch_up(store, call.shard, false) ? stride : STRIDE_HAS_FAILED;
+    return stride;
 }

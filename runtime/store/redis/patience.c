@@ -23,41 +23,52 @@ static bool is_dispensable(struct store_errand *errand) {
     return is_trip(errand) && batch_of(errand)->settle_count == 0;
 }
 
-/* A trip waits for as long as there are workers. */
-static bool has_run_out(struct redis_store *store, struct store_errand *errand, int64_t now_ns) {
-    errand->patient |= is_trip(errand);
-    int64_t timeout_ns = store->trouble.code && is_dispensable(errand) ? 0 : store->settings->timeout_ns;
-    return time_after(tray_waits_since_ns(&store->tray, errand), timeout_ns) <= now_ns;
+/* What keeps a line of errands waiting. */
+struct delay {
+    int64_t since_ns; /* when the last progress was made */
+    const moonq_error *trouble;
+};
+
+static struct delay delay_of(struct redis_store *store) {
+    return (struct delay){atomic_load(&store->interface.progressed_ns), &store->trouble};
 }
 
-static void fail(struct redis_store *store, struct store_errand *errand, bool may_be_done) {
-    moonq_error error = store->trouble;
+/* A trip waits for as long as there are workers. */
+static bool has_run_out(struct redis_store *store, struct store_errand *errand, struct delay delay, int64_t now_ns) {
+    errand->patient |= is_trip(errand);
+    int64_t timeout_ns = delay.trouble->code && is_dispensable(errand) ? 0 : store->settings->timeout_ns;
+    return time_after(time_later(tray_waits_since_ns(&store->tray, errand), delay.since_ns), timeout_ns) <= now_ns;
+}
+
+static void fail(struct redis_store *store, struct store_errand *errand, const moonq_error *trouble) {
+    moonq_error error = *trouble;
     if (!error.code) {
         error_describe(&error, MOONQ_UNAVAILABLE, "Redis has not answered within %s",
                        duration_format(store->settings->timeout_ns).text);
     }
     error.code = error.code == MOONQ_NO_MEMORY ? error.code : MOONQ_UNAVAILABLE;
-    if (may_be_done && !is_trip(errand)) {
+    if (errand->may_be_done && !is_trip(errand)) {
         error.code = MOONQ_UNKNOWN;
         error_suffix(&error, "; it may have done what was asked");
     }
     if (errand->is_prepared && errand->is_query) {
         query_withdraw_answer(query_of(errand));
     } else if (errand->is_prepared) {
+        large_puts_forget(store, batch_of(errand));
         puts_conclude(batch_of(errand), false);
     }
     errand_fail(errand, error.code, error.message, false);
 }
 
 /* Returns whether it has failed any. */
-static bool sweep(struct redis_store *store, struct line *line, bool may_be_done, int64_t now_ns) {
+static bool sweep(struct redis_store *store, struct line *line, struct delay delay, int64_t now_ns) {
     bool has_failed_any = false;
     struct line all = {0};
     line_join(&all, line);
     while (all.first) {
         struct store_errand *errand = line_pop(&all);
-        if (has_run_out(store, errand, now_ns)) {
-            fail(store, errand, may_be_done);
+        if (has_run_out(store, errand, delay, now_ns)) {
+            fail(store, errand, delay.trouble);
             has_failed_any = true;
         } else {
             line_push(line, errand);
@@ -68,10 +79,29 @@ static bool sweep(struct redis_store *store, struct line *line, bool may_be_done
 
 static bool is_awaited(struct redis_store *store, int64_t now_ns) {
     struct store_errand *errand = store->serving.first;
-    while (errand && has_run_out(store, errand, now_ns)) {
+    while (errand && has_run_out(store, errand, delay_of(store), now_ns)) {
         errand = errand->next;
     }
     return errand != NULL;
+}
+
+static void note_what_may_be_done(struct redis_store *store) {
+    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
+        errand->may_be_done = store->may_have_written;
+    }
+}
+
+int64_t patience_sweep_postponed(struct redis_store *store) {
+    int64_t next_ns = NEVER;
+    for (size_t i = 0; i < store->shards.count; i++) {
+        struct shard *shard = shard_at(store, i);
+        if (shard->postponed.first && clock_real_ns() >= shard->next_sweep_ns) {
+            shard->next_sweep_ns = clock_real_ns() + SWEEP_PERIOD_NS;
+            sweep(store, &shard->postponed, (struct delay){shard->answered_ns, &shard->trouble}, clock_real_ns());
+        }
+        next_ns = time_earlier(next_ns, shard->postponed.first ? shard->next_sweep_ns : NEVER);
+    }
+    return next_ns;
 }
 
 bool patience_wait(struct redis_store *store, int64_t until_ns) {
@@ -81,24 +111,21 @@ bool patience_wait(struct redis_store *store, int64_t until_ns) {
         return true;
     }
     store->next_sweep_ns = now_ns + SWEEP_PERIOD_NS;
-    tray_collect(&store->tray);
-    sweep(store, &store->tray.waiting, false, now_ns);
+    thread_collect(store);
+    for (size_t i = 0; i < LINE_COUNT; i++) {
+        sweep(store, &store->waiting[i], delay_of(store), now_ns);
+    }
     if (!is_awaited(store, now_ns)) {
         return !store->serving.first;
     }
-    store->has_thinned |= sweep(store, &store->serving, store->may_have_written, now_ns) && !store->may_have_written;
+    note_what_may_be_done(store);
+    store->has_thinned |= sweep(store, &store->serving, delay_of(store), now_ns) && !store->may_have_written;
     return true;
 }
 
-void patience_renew(struct redis_store *store) {
-    int64_t now_ns = clock_real_ns();
-    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
-        errand->arrived_ns = now_ns;
-    }
-}
-
 void patience_give_up(struct redis_store *store) {
+    note_what_may_be_done(store);
     while (store->serving.first) {
-        fail(store, line_pop(&store->serving), store->may_have_written);
+        fail(store, line_pop(&store->serving), &store->trouble);
     }
 }

@@ -1,18 +1,5 @@
-/* New jobs. The batches that wait go in one call, and a batch that is too large for that goes in chunks. */
+/* New jobs. The batches that wait go in one call, unless they are large. */
 #include "store/redis/state.h"
-
-static struct shard *destination(struct redis_store *store, const struct store_batch *batch) {
-    return shard_of(store, batch->puts[0].job->queue);
-}
-
-static const struct store_claim *parent_of(const struct redis_store *store, const struct store_batch *batch) {
-    return batch->puts[0].parent ? claims_find(&store->claims, batch->puts[0].parent) : NULL;
-}
-
-static bool has_distant_parent(struct redis_store *store, const struct store_batch *batch) {
-    const struct store_claim *parent = parent_of(store, batch);
-    return parent && shard_of(store, parent->job->queue) != destination(store, batch);
-}
 
 /* ---- Refusing ---- */
 
@@ -40,17 +27,16 @@ static moonq_code check_queues(const struct store_batch *batch, moonq_error *err
 
 /* What can be told without the server. */
 static moonq_code check(const struct redis_store *store, const struct store_batch *batch, moonq_error *error) {
-    const struct store_claim *parent = parent_of(store, batch);
-    if (batch->puts[0].parent && (!parent || atomic_load(&parent->lost))) {
+    if (batch->puts[0].parent && !children_find_parent(store, batch)) {
         return refuse_orphan(error);
     }
-    if (!parent && batch->errand.is_late) {
+    if (!batch->puts[0].parent && batch->errand.is_late) {
         return refuse_when_winding_down(error);
     }
-    return is_cluster(store) ? check_queues(batch, error) : MOONQ_OK;
+    return is_cluster(store) && !batch->errand.is_prepared ? check_queues(batch, error) : MOONQ_OK;
 }
 
-static void refuse_at_maxmemory(struct store_batch *batch) {
+void puts_refuse_at_maxmemory(struct store_batch *batch) {
     moonq_error refusal;
     error_describe(&refusal, MOONQ_FULL, "Redis takes no new job, because it has reached its maxmemory");
     batch_keep_refusal(batch, &refusal);
@@ -65,6 +51,8 @@ static void hear_refusal(struct redis_store *store, struct store_batch *batch, c
     if (slice_equals(reason, "missing")) {
         id_parse(text_of(member(verdict, "id")), &batch->puts[0].id);
         refuse_missing_dependency(batch->puts[0].id, &refusal);
+    } else if (slice_equals(reason, "reused_key")) {
+        refuse_reused_key(&refusal);
     } else if (slice_equals(reason, "full")) {
         refuse_when_full(queue, (uint64_t)store->lanes[queue->index].settings->capacity, &refusal);
     } else {
@@ -85,28 +73,45 @@ static bool hear_of_stand_in(struct redis_store *store, struct store_put *put, c
     return true;
 }
 
-/* A refusal may be for several batches in a row. Any of them may have been given up. */
-bool puts_hear(struct redis_store *store, const msgpack_object *verdict) {
+/* A refusal may be for several batches in a row. */
+bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *verdict) {
     int64_t first = integer_of(member(verdict, "batch"));
     int64_t last = has(verdict, "last_batch") ? integer_of(member(verdict, "last_batch")) : first;
     size_t index = size_of(member(verdict, "index"));
-    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
-        if (errand->serial == 0 || errand->serial < first || errand->serial > last) {
-            continue;
-        }
-        if (has(verdict, "refusal")) {
-            hear_refusal(store, batch_of(errand), verdict);
-        } else if (index < batch_of(errand)->put_count) {
-            return hear_of_stand_in(store, &batch_of(errand)->puts[index], verdict);
-        }
+    if (batch->errand.serial < first || batch->errand.serial > last || index >= batch->put_count) {
+        return true;
+    }
+    if (has(verdict, "refusal")) {
+        hear_refusal(store, batch, verdict);
+    } else if (has(verdict, "supersedes")) {
+        batch->puts[index].supersedes = true;
+    } else {
+        return hear_of_stand_in(store, &batch->puts[index], verdict);
     }
     return true;
+}
+
+/* Any of the batches that were sent may have been given up since. */
+static bool hear_all(struct redis_store *store, const msgpack_object *result) {
+    const msgpack_object *verdicts = member(result, "verdicts");
+    bool succeeded = true;
+    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
+        for (size_t i = 0; succeeded && i < count_of(verdicts); i++) {
+            succeeded = puts_hear(store, batch_of(errand), item(verdicts, i));
+        }
+        if (has(result, "is_full") && !batch_of(errand)->puts[0].parent) {
+            puts_refuse_at_maxmemory(batch_of(errand));
+        }
+    }
+    return succeeded;
 }
 
 /* ---- Beginning and ending ---- */
 
 static void prepare(struct redis_store *store, struct store_batch *batch) {
-    moonq_error refusal;
+    if (batch->errand.is_prepared) {
+        return;
+    }
     batch->errand.is_prepared = true;
     batch->errand.serial = ++store->last_serial;
     batch->put_code = MOONQ_OK;
@@ -114,34 +119,18 @@ static void prepare(struct redis_store *store, struct store_batch *batch) {
         put->id = put->job->entry.id;
         put->existed = false;
         put->replaces = false;
+        put->supersedes = false;
         put->existing = NULL;
-        destination(store, batch)->listens |= put->watched;
+        puts_destination(store, batch)->listens |= put->watched;
         aliases_apply(&store->aliases, put->job);
     }
-    if (check(store, batch, &refusal)) {
-        batch_keep_refusal(batch, &refusal);
-    }
-}
-
-/* Returns false if it could not be checked. */
-static bool check_distant_parent(struct redis_store *store, struct store_batch *batch) {
-    bool may = true;
-    if (has_distant_parent(store, batch) && !attempts_check_parent(store, parent_of(store, batch), &may)) {
-        return false;
-    }
-    moonq_error refusal;
-    if (!may) {
-        refuse_orphan(&refusal);
-        batch_keep_refusal(batch, &refusal);
-    }
-    return true;
 }
 
 /* hear_refusal has left the id of the missing job in the first put. */
 static void explain_missing(struct redis_store *store, struct store_batch *batch) {
     moonq_error refusal;
     for (size_t i = 0; is_cluster(store) && batch->put_code == MOONQ_NOT_FOUND && i < store->shards.count; i++) {
-        if (search_finds_id(store, ring_at(&store->shards, i), batch->puts[0].id)) {
+        if (search_finds_id(store, shard_at(store, i), batch->puts[0].id)) {
             refuse_distant_dependency(&refusal);
             batch_keep_refusal(batch, &refusal);
         }
@@ -158,6 +147,7 @@ static void conclude_all(struct redis_store *store) {
     while (all.first) {
         struct store_batch *batch = batch_of(line_pop(&all));
         line_push(&store->serving, &batch->errand);
+        large_puts_forget(store, batch);
         explain_missing(store, batch);
         if (has_more_than_puts(batch)) {
             trips_serve(store);
@@ -171,13 +161,16 @@ static void conclude_all(struct redis_store *store) {
 
 /* ---- Sending ---- */
 
-static void begin_batch(struct redis_store *store, struct wire *wire, const struct store_batch *batch) {
-    const struct store_claim *parent = parent_of(store, batch);
+/* A batch that is sent again may have lost its parent since. No job has the place 0. */
+void puts_begin_batch(struct redis_store *store, struct wire *wire, const struct store_batch *batch) {
+    const struct store_put *first = batch->puts;
+    const struct store_claim *parent = children_find_parent(store, batch);
     wire_begin_map(wire);
     wire_integer(wire_key(wire, "serial"), batch->errand.serial);
-    wire_flag(wire, "is_child", parent != NULL);
-    if (parent && !has_distant_parent(store, batch)) {
-        wire_place(wire_key(wire, "parent"), parent->place);
+    wire_flag(wire, "is_child", first->parent);
+    if (first->parent && !children_are_distant(store, batch)) {
+        wire_place(wire_key(wire, "parent"), parent ? parent->place : 0);
+        wire_flag(wire, "is_in_step", first->child_key && first->child_key->is_in_step);
     }
 }
 
@@ -194,7 +187,7 @@ static bool continues_bundle(struct store_errand *errand, const struct store_bat
 /* Returns the first errand that it has not written. */
 static struct store_errand *write_bundle(struct redis_store *store, struct wire *wire, struct store_errand *errand) {
     const struct store_batch *first = batch_of(errand);
-    begin_batch(store, wire, first);
+    puts_begin_batch(store, wire, first);
     wire_flag(wire, "is_bundle", true);
     wire_begin_list(wire_key(wire, "puts"));
     run_begin(store, wire, first->puts, 0, false);
@@ -202,7 +195,8 @@ static struct store_errand *write_bundle(struct redis_store *store, struct wire 
         record_write_body(store, wire, batch_of(errand)->puts->job);
         errand = errand->next;
     }
-    run_end(wire);
+    wire_end(wire);
+    wire_end(wire);
     wire_end(wire);
     wire_end(wire);
     return errand;
@@ -217,7 +211,7 @@ static void write_batches(struct redis_store *store, struct wire *wire) {
             continue;
         }
         struct packing packing = puts_begin_packing(batch);
-        begin_batch(store, wire, batch);
+        puts_begin_batch(store, wire, batch);
         puts_pack(store, wire_key(wire, "puts"), batch, &packing);
         wire_end(wire);
         errand = errand->next;
@@ -230,22 +224,28 @@ static bool may_become_alias(const struct store_batch *batch) {
     return batch->puts[0].watched && job_flow(batch->puts[0].job) && job_flow(batch->puts[0].job)->unique;
 }
 
-static bool may_join(struct redis_store *store, struct store_errand *errand, bool awaits_alias) {
-    if (!errand || errand->is_query || batch_of(errand)->put_count == 0) {
-        return false;
-    }
-    const struct store_batch *batch = batch_of(errand);
-    moonq_error refusal;
-    return destination(store, batch) == destination(store, batch_of(store->serving.first)) &&
-           !has_more_than_puts(batch) && !has_distant_parent(store, batch) && !check(store, batch, &refusal) &&
-           !(awaits_alias && puts_begin_packing(batch).names_jobs);
+static bool has_same_destination(struct redis_store *store, struct store_errand *errand) {
+    return errand && !errand->is_query && batch_of(errand)->put_count > 0 &&
+           puts_destination(store, batch_of(errand)) == puts_destination(store, batch_of(store->serving.first));
 }
 
-static void gather_company(struct redis_store *store, size_t weight) {
-    struct line *waiting = &store->tray.waiting;
+static bool goes_alone(struct redis_store *store, const struct store_batch *batch) {
+    return has_more_than_puts(batch) || children_are_distant(store, batch);
+}
+
+static bool may_join(struct redis_store *store, struct store_errand *errand, bool awaits_alias) {
+    moonq_error refusal;
+    return has_same_destination(store, errand) && !errand->may_be_done && !goes_alone(store, batch_of(errand)) &&
+           !check(store, batch_of(errand), &refusal) &&
+           !(awaits_alias && puts_begin_packing(batch_of(errand)).names_jobs);
+}
+
+static void gather_company(struct redis_store *store) {
+    struct line *waiting = &store->waiting[store->line];
     const struct store_batch *last = batch_of(store->serving.first);
+    size_t weight = puts_weigh(last);
     bool awaits_alias = may_become_alias(last);
-    while (!has_more_than_puts(last) && may_join(store, waiting->first, awaits_alias)) {
+    while (!goes_alone(store, last) && may_join(store, waiting->first, awaits_alias)) {
         struct store_batch *batch = batch_of(waiting->first);
         batch->put_code = MOONQ_OK;
         bool shares_run = is_simple(batch) && is_simple(last);
@@ -260,88 +260,72 @@ static void gather_company(struct redis_store *store, size_t weight) {
     }
 }
 
-static bool send_together(struct redis_store *store, size_t weight) {
-    struct call call = {destination(store, batch_of(store->serving.first)), "batches.put", .awaits_replicas = true,
-                        .write_again = write_batches};
-    gather_company(store, weight);
+/* The shard knows the request by its number, so it must have no batch that it did not have the first time. */
+static void gather_same_company(struct redis_store *store) {
+    struct line *waiting = &store->waiting[store->line];
+    while (has_same_destination(store, waiting->first) && waiting->first->may_be_done) {
+        line_push(&store->serving, line_pop(waiting));
+    }
+}
+
+static bool send_together(struct redis_store *store, struct shard *shard) {
+    struct call call = {shard, "batches.put", .is_once = true, .awaits_replicas = true, .write_again = write_batches};
+    (store->is_repeat ? gather_same_company : gather_company)(store);
     write_batches(store, &call.argument);
-    bool succeeded = call_make(store, &call);
-    for (struct store_errand *errand = store->serving.first; succeeded && errand; errand = errand->next) {
-        if (has(call.result, "is_full") && !batch_of(errand)->puts[0].parent) {
-            refuse_at_maxmemory(batch_of(errand));
-        }
-    }
+    bool succeeded = call_make(store, &call) && hear_all(store, call.result);
     call_close(&call);
-    return succeeded && news_catch_up(store, call.shard, true);
+    return succeeded;
 }
 
-/* Sends the next chunk, or else commits them all. */
-static enum stride send_in_chunks(struct redis_store *store, struct store_batch *batch) {
-    bool commits = store->staging.put == batch->put_count;
-    struct call call = {destination(store, batch), "batches.stage", .is_harmless = !commits,
-                        .awaits_replicas = commits};
-    struct wire *wire = &call.argument;
-    wire_begin_map(wire);
-    wire_integer(wire_key(wire, "number"), store->staged_chunks);
-    wire_flag(wire, "is_child", batch->puts[0].parent);
-    if (commits) {
-        begin_batch(store, wire_key(wire, "batch"), batch);
-        wire_integer(wire_key(wire, "chunks"), store->staged_chunks);
-    } else {
-        wire_begin_text(wire_key(wire, "chunk"));
-        puts_pack(store, wire, batch, &store->staging);
-    }
-    wire_end(wire);
-    wire_end(wire);
-    enum stride stride = call_make(store, &call) ? STRIDE_GOES_ON : STRIDE_HAS_FAILED;
-    store->staged_chunks++;
-    if (stride && has(call.result, "is_full")) {
-        refuse_at_maxmemory(batch);
-        stride = STRIDE_IS_LAST;
-    } else if (stride && has(call.result, "is_torn")) {
-        store->staging = puts_begin_packing(batch);
-        store->staged_chunks = 0;
-    } else if (stride && commits) {
-        stride = news_catch_up(store, call.shard, true) ? STRIDE_IS_LAST : STRIDE_HAS_FAILED;
-    }
-    call_close(&call);
-    return stride;
-}
-
-static enum stride advance(struct redis_store *store, struct store_batch *batch) {
-    moonq_error refusal;
-    if (!batch->errand.is_prepared) {
-        prepare(store, batch);
-        store->staging = puts_begin_packing(batch);
-        store->staged_chunks = 0;
-    } else if (check(store, batch, &refusal)) {
-        batch_keep_refusal(batch, &refusal);
-    }
-    if (!batch->put_code &&
-        !((store->is_in_directory || shards_consult_directory(store)) && check_distant_parent(store, batch))) {
+static enum stride send_small(struct redis_store *store, struct store_batch *batch) {
+    struct shard *shard = puts_destination(store, batch);
+    bool is_distant = children_are_distant(store, batch);
+    if (is_distant && !store->is_repeat && !children_record(store, batch, false, &(size_t){0})) {
         return STRIDE_HAS_FAILED;
     }
     if (batch->put_code) {
         return STRIDE_IS_LAST;
     }
-    size_t weight = puts_weigh(batch);
-    if (weight > MOST_WEIGHT && (batch->put_count > 1 || store->staging.names_jobs)) {
-        return send_in_chunks(store, batch);
+    if (!send_together(store, shard)) {
+        return STRIDE_HAS_FAILED;
     }
-    return send_together(store, weight) ? STRIDE_IS_LAST : STRIDE_HAS_FAILED;
+    if (is_distant) {
+        children_confirm(store, batch_of(store->serving.first), &(size_t){0});
+    }
+    news_catch_up(store, shard);
+    return STRIDE_IS_LAST;
 }
 
-/* A future that has met a duplicate must learn the job's id before its end. */
+/* Once a batch may have been stored, only the shard can say what has become of it. */
+static enum stride advance(struct redis_store *store, struct store_batch *batch) {
+    moonq_error refusal;
+    struct shard *shard = puts_destination(store, batch);
+    bool is_refused = !store->is_repeat && check(store, batch, &refusal);
+    if (!is_refused && shard->is_down) {
+        shard_await(store, shard);
+        return STRIDE_HAS_FAILED;
+    }
+    prepare(store, batch);
+    if (is_refused) {
+        batch_keep_refusal(batch, &refusal);
+        return STRIDE_IS_LAST;
+    }
+    if (!store->is_in_directory && !shards_try_directory(store)) {
+        return STRIDE_HAS_FAILED;
+    }
+    return puts_are_large(batch) ? large_puts_advance(store, batch) : send_small(store, batch);
+}
+
+/* A future that has met a duplicate must learn the job's id before its end. If the first reply was lost, that end may
+ * have been announced already. */
 void puts_serve(struct redis_store *store) {
-    line_push(&store->serving, line_pop(&store->tray.waiting));
     store->holds_endings = true;
     enum stride stride = advance(store, batch_of(store->serving.first));
-    if (stride == STRIDE_HAS_FAILED) {
-        patience_give_up(store);
-    } else if (stride == STRIDE_GOES_ON) {
-        thread_put_back(store);
-    } else {
+    if (stride == STRIDE_IS_LAST) {
+        store->watches.is_due |= store->is_repeat && batch_of(store->serving.first)->puts[0].watched;
         conclude_all(store);
+    } else {
+        thread_set_aside(store, stride);
     }
     store->holds_endings = false;
     news_announce_endings(store);

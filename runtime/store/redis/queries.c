@@ -12,6 +12,7 @@ static void add_totals(struct store_tally *tally, const msgpack_object *totals) 
     tally->failed += size_of(member(totals, "failed"));
     tally->cancelled += size_of(member(totals, "cancelled"));
     tally->retried += size_of(member(totals, "retried"));
+    tally->dropped += size_of(member(totals, "dropped"));
 }
 
 static bool add_lane(struct redis_store *store, struct store_tally *tally, const msgpack_object *lane,
@@ -40,7 +41,8 @@ static bool add_lane(struct redis_store *store, struct store_tally *tally, const
 }
 
 static bool add_shard(struct redis_store *store, struct store_tally *tally, struct shard *shard, bool wants_ages) {
-    struct call call = {shard, "questions.tally", .only_reads = true, .tidies = true};
+    struct call call = {shard,          "questions.tally",   .only_reads = true, .may_defer = true,
+                        .tidies = true, .awaits = AWAITS_OWN};
     wire_boolean(&call.argument, wants_ages);
     bool succeeded = call_make(store, &call);
     for (size_t i = 0; succeeded && i < count_of(member(call.result, "lanes")); i++) {
@@ -55,6 +57,9 @@ static bool add_shard(struct redis_store *store, struct store_tally *tally, stru
 
 static bool fill_tally(struct redis_store *store, struct store_query *query) {
     struct store_tally *tally = query->tally;
+    if (query->errand.is_prepared) {
+        query_withdraw_answer(query);
+    }
     *tally = (struct store_tally){.queues = tally->queues};
     query->errand.is_prepared = true;
     for (size_t i = 0; i < store->setup.catalog->queue_count; i++) {
@@ -62,7 +67,7 @@ static bool fill_tally(struct redis_store *store, struct store_query *query) {
     }
     bool succeeded = shards_consult_directory(store);
     for (size_t i = 0; succeeded && i < store->shards.count; i++) {
-        succeeded = add_shard(store, tally, ring_at(&store->shards, i), query->wants_ages);
+        succeeded = add_shard(store, tally, shard_at(store, i), query->wants_ages);
     }
     return succeeded;
 }
@@ -75,7 +80,7 @@ static bool enrol_schedule(struct redis_store *store, struct store_query *query)
     int64_t last_tick_ns = 0;
     bool succeeded = true;
     for (size_t i = 0; succeeded && i < (is_cluster(store) ? store->setup.catalog->queue_count : 1); i++) {
-        struct call call = {ring_at(&store->shards, i), "timetable.enrol", .is_harmless = true};
+        struct call call = {shard_at(store, i), "timetable.enrol", .is_harmless = true};
         struct wire *wire = &call.argument;
         wire_begin_map(wire);
         wire_text(wire_key(wire, "name"), query->name);
@@ -101,7 +106,7 @@ static bool set_paused(struct redis_store *store, struct store_query *query) {
     wire_flag(&call.argument, "is_paused", query->action == STORE_PAUSE);
     wire_end(&call.argument);
     bool succeeded = call.shard && call_make(store, &call);
-    query->met_prefetched = succeeded && has(call.result, "met_prefetched");
+    query->start_wait_ns = succeeded ? digits_of(text_of(member(call.result, "start_wait"))) : 0;
     call_close(&call);
     return succeeded;
 }
@@ -116,11 +121,6 @@ static enum stride advance(struct redis_store *store, struct store_query *query)
         break;
     case STORE_BROWSE:
         return pages_advance(store, query);
-    case STORE_READ_INPUTS:
-    case STORE_READ_STEP:
-    case STORE_WRITE_STEP:
-        succeeded = attempts_serve(store, query);
-        break;
     case STORE_ENROL_SCHEDULE:
         succeeded = enrol_schedule(store, query);
         break;
@@ -129,26 +129,21 @@ static enum stride advance(struct redis_store *store, struct store_query *query)
         succeeded = set_paused(store, query);
         break;
     default:
-        return search_advance(store, query);
+        return (is_of_attempt(query) ? attempts_advance : search_advance)(store, query);
     }
-    return succeeded ? STRIDE_IS_LAST : STRIDE_HAS_FAILED;
+    return stride_after(succeeded, true);
 }
 
 /* One that has an error to tell is completed at once, because several requests may point to the same. */
 void queries_serve(struct redis_store *store) {
-    struct store_query *query = query_of(line_pop(&store->tray.waiting));
-    line_push(&store->serving, &query->errand);
+    struct store_query *query = query_of(store->serving.first);
+    if (query->errand.serial == 0) {
+        query->errand.serial = ++store->last_query_serial;
+    }
     enum stride stride = advance(store, query);
-    if (stride == STRIDE_HAS_FAILED) {
-        patience_give_up(store);
+    if (stride != STRIDE_IS_LAST) {
+        thread_set_aside(store, stride);
         return;
-    }
-    if (stride == STRIDE_GOES_ON) {
-        thread_put_back(store);
-        return;
-    }
-    for (size_t i = 0; !query->code && i < store->shards.count; i++) {
-        news_catch_up(store, ring_at(&store->shards, i), false);
     }
     line_pop(&store->serving);
     query->done(query);

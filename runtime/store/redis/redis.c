@@ -39,6 +39,7 @@ static void close_store(struct store *interface) {
     shards_close(store);
     loop_close(store->loop);
     tls_close(store->tls);
+    watches_close(store);
     aliases_close(&store->aliases);
     ring_free(&store->endings);
     buffer_free(&store->nodes);

@@ -1,7 +1,7 @@
 /* Settles as lua/redis/trips.lua takes them: in runs that are alike, with all that is to be written worked out. */
 #include "store/redis/state.h"
 
-enum { WEIGHT_OF_A_RUN = 20 };
+enum { WEIGHT_OF_A_RUN = 20, WEIGHT_OF_A_RELEASE = 5 };
 
 struct settling {
     const struct store_settle *settle;
@@ -26,23 +26,41 @@ static bool is_retry(const struct settling *settling) {
     return settling->fate.state == MOONQ_STATE_SCHEDULED && settling->settle->verdict.is_retry;
 }
 
+static bool is_snooze(const struct settling *settling) {
+    return !state_is_final(settling->fate.state) && settling->settle->verdict.is_snooze;
+}
+
 static bool are_alike(const struct settling *one, const struct settling *other) {
     const struct store_claim *claims[] = {one->settle->claim, other->settle->claim};
     bool have_one_list =
         job_priority(claims[0]->job) == job_priority(claims[1]->job) && claims[0]->deaths == claims[1]->deaths;
     return one->fate.state == other->fate.state && claims[0]->job->queue == claims[1]->job->queue &&
-           is_retry(one) == is_retry(other) && (one->fate.state != MOONQ_STATE_READY || have_one_list);
+           is_retry(one) == is_retry(other) && is_snooze(one) == is_snooze(other) &&
+           (one->fate.state != MOONQ_STATE_READY || have_one_list);
 }
 
 static bool holds_outcome(const struct report *report) {
     return report && (report->kind != MOONQ_KIND_NONE || report->value.size > 0);
 }
 
+static size_t size_of_report(const struct report *report) {
+    return report ? report->message.size + report->traceback.size + report->value.size : 0;
+}
+
+/* The payload is copied if another process watches the job. */
 static size_t weigh(const struct store_settle *settle) {
-    const struct report *report = settle->report;
-    size_t bytes = report ? report->message.size + report->traceback.size + report->value.size : 0;
+    const moonq_job *job = settle->claim->job;
+    size_t bytes = job->payload_size + size_of_report(settle->report);
     bytes += settle->follow_up ? settle->follow_up->payload_size : 0;
-    return 1 + bytes / BYTES_A_WEIGHT + (settle->follow_up ? WEIGHT_OF_A_SPECIAL_JOB : 0);
+    return 1 + bytes / BYTES_A_WEIGHT + (job_flow(job) ? WEIGHT_OF_A_RELEASE : 0) +
+           (settle->follow_up ? WEIGHT_OF_A_SPECIAL_JOB : 0);
+}
+
+/* What it counts for against `keep`'s bytes. */
+static int64_t count_kept_bytes(const struct settling *settling) {
+    const moonq_job *job = settling->settle->claim->job;
+    return (int64_t)(job->payload_size +
+                     size_of_report(settling->fate.takes_report ? settling->settle->report : job->report));
 }
 
 /* As in lua/redis/finished.lua and scheduled.lua. */
@@ -59,6 +77,10 @@ static void write_member(struct wire *wire, const struct settling *settling) {
         record_append_id(text, job->entry.id);
         buffer_append(text, job->queue->name, strlen(job->queue->name) + 1);
         buffer_append_text(text, job_tag(job) ? job_tag(job) : "");
+        if (count_kept_bytes(settling) > 0) {
+            buffer_append_byte(text, '\0');
+            append_digits(text, count_kept_bytes(settling), 1);
+        }
     }
     wire_end(wire);
 }
@@ -74,13 +96,16 @@ static void write_states(struct wire *wire, const struct run *run) {
         record_write_status(wire, each->settle->claim, each->fate);
     }
     wire_end(wire);
+    int64_t bytes = 0;
     wire_begin_list(wire_key(wire, "members"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
         if (each->fate.state != MOONQ_STATE_READY) {
             write_member(wire, each);
+            bytes += count_kept_bytes(each);
         }
     }
     wire_end(wire);
+    wire_integer(wire_key(wire, "bytes"), bytes);
 }
 
 static void write_outcomes(struct redis_store *store, struct wire *wire, const struct run *run) {
@@ -116,6 +141,7 @@ static void write_run(struct redis_store *store, struct wire *wire, const struct
     wire_text(wire_key(wire, "queue"), claim->job->queue->name);
     wire_text(wire_key(wire, "state"), STATE_NAMES[first->fate.state]);
     wire_flag(wire, "is_retry", is_retry(first));
+    wire_flag(wire, "is_snooze", is_snooze(first));
     wire_begin_text(wire_key(wire, "priority"));
     buffer_format(&wire->bytes, "%d", job_priority(claim->job));
     wire_end(wire);
@@ -152,6 +178,9 @@ static void pack_run(struct redis_store *store, struct call *call, const struct 
 bool settles_pack(struct redis_store *store, struct call *call, const struct store_batch *batch) {
     struct run run = {0};
     bool has_more = false;
+    for (size_t i = 0; i < batch->settle_count; i++) {
+        batch->settles[i].is_superseded = batch->settles[i].claim->has_successor;
+    }
     wire_begin_list(wire_key(&call->argument, "settles"));
     for (size_t i = 0; i < batch->settle_count && !has_more; i++) {
         if (is_unsent(store, &batch->settles[i], call->shard)) {

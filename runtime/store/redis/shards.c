@@ -5,6 +5,7 @@
 
 /* After an outage every lease has run out, and the other processes need time to come back and renew theirs. */
 static const int64_t RECONNECTING_GRACE_NS = 2 * MOONQ_SECOND;
+static const int64_t SUBSCRIBING_AGAIN_NS = MOONQ_SECOND;
 
 /* A brace would end the hash tag, and a colon would blur where the name does. */
 static void append_tag(struct buffer *keys, const struct queue *queue) {
@@ -60,7 +61,7 @@ struct shard *shard_of(struct redis_store *store, const struct queue *queue) {
         return store->lanes[queue->index].shard;
     }
     for (size_t i = 0; i < store->shards.count; i++) {
-        struct shard *shard = ring_at(&store->shards, i);
+        struct shard *shard = shard_at(store, i);
         if (!shard->queue || shard->queue == queue) {
             return shard;
         }
@@ -101,7 +102,45 @@ bool shards_consult_directory(struct redis_store *store) {
     return succeeded;
 }
 
+bool shards_try_directory(struct redis_store *store) {
+    return shards_consult_directory(store) || home_shard(store)->is_down;
+}
+
 /* ---- Connecting ---- */
+
+bool shard_await(struct redis_store *store, struct shard *shard) {
+    store->trouble = shard->trouble;
+    store->awaited_shard = shard;
+    return false;
+}
+
+/* Redis 8 refuses subscriptions at its maxmemory, which is just when the queue must drain. */
+static void begin_polling(struct redis_store *store, struct shard *shard, const redisReply *refusal) {
+    if (shard->polls_until_ns == 0) {
+        connection_blame_reply(store, &shard->bell, refusal);
+        error_suffix(&store->trouble, "; polling until it allows a subscription");
+        write_to_log(store, MOONQ_LOG_WARN, store->trouble.message);
+        store->trouble.code = MOONQ_OK;
+    }
+    connection_close(&shard->bell);
+    shard->polls_until_ns = clock_real_ns() + SUBSCRIBING_AGAIN_NS;
+    shard->next_look_ns = 0;
+}
+
+static bool take_subscription(struct redis_store *store, struct shard *shard, const redisReply *reply) {
+    shard->has_moved = reply_is_error(reply, "MOVED ");
+    if (reply->type == REDIS_REPLY_ERROR && !shard->has_moved) {
+        begin_polling(store, shard, reply);
+        return true;
+    }
+    if (reply->type != REDIS_REPLY_ARRAY) {
+        return connection_blame_reply(store, &shard->bell, reply);
+    }
+    link_set_patience(shard->bell.link, patience_ns(store));
+    shard->next_look_ns = store->setup.clock->manual ? shard->next_look_ns : 0;
+    shard->polls_until_ns = 0;
+    return true;
+}
 
 static bool subscribe(struct redis_store *store, struct shard *shard) {
     struct connection *bell = &shard->bell;
@@ -118,11 +157,9 @@ static bool subscribe(struct redis_store *store, struct shard *shard) {
         bell, (struct slice[]){slice_of(is_cluster(store) ? "SSUBSCRIBE" : "SUBSCRIBE"), buffer_slice(&channel)}, 2);
     buffer_free(&channel);
     redisReply *reply = connection_await(store, bell);
-    bool is_subscribed = reply && (reply->type == REDIS_REPLY_ARRAY || connection_blame_reply(store, bell, reply));
-    shard->has_moved = reply && reply_is_error(reply, "MOVED ");
-    shard->next_look_ns = store->setup.clock->manual ? shard->next_look_ns : 0;
+    bool succeeded = reply && take_subscription(store, shard, reply);
     reply_free(reply);
-    return is_subscribed;
+    return succeeded;
 }
 
 static bool dial(struct redis_store *store, struct shard *shard) {
@@ -134,6 +171,7 @@ static bool dial(struct redis_store *store, struct shard *shard) {
     }
     shard->is_new_connection = true;
     shard->workers_told = 0;
+    store->watches.is_due |= shard->seen > 0;
     if (shard->seen > 0 || shard->failures > 0) {
         shard->recovers_from_ns =
             clock_real_ns() + time_earlier(RECONNECTING_GRACE_NS, store->setup.settings->limits.lease_ns);
@@ -143,13 +181,13 @@ static bool dial(struct redis_store *store, struct shard *shard) {
 
 bool shard_connect(struct redis_store *store, struct shard *shard) {
     if (!connection_is_open(&shard->commands) || (shard->bell.link && !connection_is_open(&shard->bell)) ||
-        discovery_has_switched(store, shard)) {
+        probes_is_silent(store, &shard->commands.node) || discovery_has_switched(store, shard)) {
         shard_disconnect(shard);
     }
     if (!shard->commands.link && !dial(store, shard)) {
         return false;
     }
-    return !shard->listens || shard->bell.link || subscribe(store, shard);
+    return !shard->listens || shard->bell.link || clock_real_ns() < shard->polls_until_ns || subscribe(store, shard);
 }
 
 /* A bell may have been missed, so it is due for a look. */

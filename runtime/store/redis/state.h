@@ -16,6 +16,9 @@
 /* The work of a call is weighed in plain jobs, and kept to what Redis gets through in a few milliseconds. */
 enum { MOST_WEIGHT = 1100, LONGEST_RUN = 250, BYTES_A_WEIGHT = 1024, WEIGHT_OF_A_SPECIAL_JOB = 20 };
 
+/* How long an errand stays with work that could also go on after it. */
+#define LONGEST_STAY_NS (50 * MOONQ_MILLISECOND)
+
 /* A server, under a name of its own. */
 struct node {
     char host[256];
@@ -29,6 +32,33 @@ struct connection {
     struct node node;
 };
 
+/* Errands keep their order only within a line. */
+enum line_kind {
+    LINE_OF_TRIPS,
+    LINE_OF_ATTEMPTS, /* what running jobs ask for, apart from large batches */
+    LINE_OF_OTHERS,
+    LINE_COUNT
+};
+
+/* How far the puts of a batch have been packed. */
+struct packing {
+    size_t put;
+    size_t part; /* 0 for its job, and then each of its dependencies */
+    size_t weight;
+    bool names_jobs;
+    bool records_children;
+};
+
+/* The one that is being sent to a shard. */
+struct large_batch {
+    struct store_batch *batch; /* NULL without one */
+    enum { LARGE_IS_STAGING, LARGE_IS_COMMITTED, LARGE_IS_WRITTEN } phase;
+    struct packing packing;
+    int64_t chunks;
+    int64_t agenda;  /* its id, once it is committed */
+    size_t recorded; /* puts, with a parent in another shard */
+};
+
 /* The keys under one hash tag, which are a whole store by themselves. A single server has one shard, and a Cluster has
  * one for each queue. */
 struct shard {
@@ -38,6 +68,7 @@ struct shard {
     struct connection commands;
     struct connection bell; /* see lua/redis/bells.lua */
     bool listens;           /* to the bell, for a worker or a future */
+    int64_t polls_until_ns; /* 0, or the server has refused the subscription, and is asked again then */
     bool has_moved;         /* the node of `commands` has said so, and knows where to */
     unsigned failures;      /* since the last reply */
     int64_t next_dial_ns;
@@ -47,14 +78,31 @@ struct shard {
     bool may_have_missed_work;
     bool is_out; /* and the log has said so */
 
-    int64_t number; /* of the last call */
-    int64_t seen;   /* of the last that was answered */
+    /* Where there are several shards, one that cannot be reached is down. Only looks try it then. */
+    bool is_down;
+    moonq_error trouble;   /* why it is */
+    struct line postponed; /* the errands that wait for it */
+    int64_t answered_ns;
+    int64_t next_sweep_ns;
+
+    int64_t number;               /* of the last call */
+    int64_t seen;                 /* of the last that was answered */
+    int64_t requests[LINE_COUNT]; /* the number of each line's last request that must be done only once */
+    int64_t unanswered;           /* the number of the call that had the claims of STAGE_UNANSWERED */
+
+    /* The query with this serial awaits no agenda that is newer than that. */
+    int64_t barrier_serial;
+    int64_t barrier;
+
+    struct large_batch large;
+    size_t watches_checked;
 
     /* What its last reply has left to see to. */
     bool has_mail;
-    bool is_unfinished;
+    bool is_unfinished; /* an agenda needs this process */
     bool is_doubted;
     bool has_debts;
+    int64_t next_repayment_ns; /* after a debt could not be carried to its shard */
 
     bool doubts;       /* a trip has failed, so it may think that this process holds jobs which it does not */
     bool has_had_news; /* of the trip at hand */
@@ -77,17 +125,25 @@ struct lane {
 };
 
 /* How far the settle of a claim has got. */
-enum stage { STAGE_OPEN, STAGE_SENDING, STAGE_WRITTEN };
+enum stage { STAGE_OPEN, STAGE_SENDING, STAGE_UNANSWERED, STAGE_WRITTEN };
 
-/* An errand that takes many calls lets trips go between them. */
+/* An errand that takes many calls lets others go between them. A stride that has failed only for now, as
+ * `is_deferred` or `awaited_shard` tell, is taken again from its beginning. */
 enum stride { STRIDE_HAS_FAILED, STRIDE_GOES_ON, STRIDE_IS_LAST };
 
-/* How far the puts of a batch have been packed. */
-struct packing {
-    size_t put;
-    size_t part; /* 0 for its job, and then each of its dependencies */
-    size_t weight;
-    bool names_jobs;
+static inline enum stride stride_after(bool succeeded, bool is_last) {
+    if (!succeeded) {
+        return STRIDE_HAS_FAILED;
+    }
+    return is_last ? STRIDE_IS_LAST : STRIDE_GOES_ON;
+}
+
+/* See watches.c. */
+struct watch_check {
+    bool is_due;
+    struct id_entry *entries;
+    size_t count;
+    struct id_table unaccounted; /* of those entries */
 };
 
 /* The one that this process runs. */
@@ -114,8 +170,13 @@ struct redis_store {
     struct tls *tls;
     int64_t next_sweep_ns;
 
+    struct line waiting[LINE_COUNT];
     struct line serving; /* the errands for which calls are being made */
+    enum line_kind line; /* theirs */
     bool may_have_written;
+    bool is_repeat;              /* an earlier stride has sent their request, and has had no answer */
+    bool is_deferred;            /* the last call has had other work to do first */
+    struct shard *awaited_shard; /* the last call has failed because this is down */
     bool has_thinned; /* one of those has been refused while nothing was written, so a call must no longer carry it */
     moonq_error trouble; /* why the last call failed; MOONQ_INVALID if trying again is unlikely to help */
     bool has_warned;
@@ -125,6 +186,8 @@ struct redis_store {
     bool is_in_directory;
     struct buffer nodes; /* of struct node: those of a Cluster, or the sentinels */
     size_t next_node;
+    struct buffer probes;
+    int64_t last_probe_took_ns;
     struct connection sentinel; /* on which it hears of failovers */
     int64_t next_sentinel_ns;   /* when to ask again, while that is closed */
 
@@ -137,15 +200,18 @@ struct redis_store {
     struct suspect suspect;
 
     int64_t last_serial; /* of a batch of puts */
-    struct packing staging;
-    int64_t staged_chunks;
+    int64_t last_query_serial;
     struct aliases aliases;
     bool holds_endings;
     struct ring endings; /* of jobs */
+    struct watch_check watches;
 
     struct buffer scratch;
     msgpack_zone zone;
 };
+
+/* Which agendas are finished before a query is answered. See lua/redis/main.lua. */
+enum awaited { AWAITS_NONE, AWAITS_OWN, AWAITS_BATCHES };
 
 /* An operation of the script. */
 struct call {
@@ -153,7 +219,12 @@ struct call {
     const char *operation;
     bool only_reads;
     bool is_harmless; /* it writes nothing that anyone sees */
+    bool is_once;     /* it must not be done twice, even if other calls go before it is sent again */
+    bool may_defer;   /* without a result it fails for now, and is not sent again at once */
+    bool is_look;     /* it tries a shard even if that is down */
     bool tidies;
+    bool helps; /* with an agenda */
+    enum awaited awaits;
     bool awaits_replicas;
     struct wire argument;
     void (*write_again)(struct redis_store *store, struct wire *argument); /* for one that serves several errands */
@@ -162,6 +233,7 @@ struct call {
     const msgpack_object *result;
     const msgpack_object *cargo;
     struct instant now; /* the server's */
+    int64_t agenda;     /* 0, or the id of what it has left to do */
 
     redisReply *reply;
     msgpack_zone *zone;
@@ -182,6 +254,23 @@ static inline bool is_cluster(const struct redis_store *store) {
     return store->settings->url.is_cluster;
 }
 
+static inline bool has_several_shards(const struct redis_store *store) {
+    return store->shards.count > 1;
+}
+
+static inline struct shard *shard_at(const struct redis_store *store, size_t index) {
+    return ring_at(&store->shards, index);
+}
+
+static inline bool is_same_node(const struct node *one, const struct node *other) {
+    return one->port == other->port && strcmp(one->host, other->host) == 0;
+}
+
+static inline bool is_of_attempt(const struct store_query *query) {
+    return query->action == STORE_READ_INPUTS || query->action == STORE_READ_STEP ||
+           query->action == STORE_READ_CHILDREN || query->action == STORE_WRITE_STEP;
+}
+
 /* Any function below that returns false or NULL for a failure has set `trouble`. */
 
 static inline bool lack_memory(struct redis_store *store) {
@@ -193,8 +282,12 @@ static inline bool lack_memory(struct redis_store *store) {
 
 moonq_code thread_start(struct redis_store *store, moonq_error *error);
 void thread_stop(struct redis_store *store);
-/* Makes the errand being served the first that waits. */
-void thread_put_back(struct redis_store *store);
+/* Moves what has come into the waiting lines. Returns false once the store is closing. */
+bool thread_collect(struct redis_store *store);
+/* After a stride that was not the last: has the errands being served wait for their next, or else fails them. */
+void thread_set_aside(struct redis_store *store, enum stride stride);
+/* For a shard that is no longer down. */
+void thread_resume_postponed(struct redis_store *store, struct shard *shard);
 
 /* ---- patience.c ---- */
 
@@ -203,13 +296,15 @@ int64_t patience_ns(const struct redis_store *store);
 /* Lets the links make progress, at most until this real time, and fails the errands whose time is up. It leaves at
  * least one of those being served, and returns false if there is no point in going on for that. */
 bool patience_wait(struct redis_store *store, int64_t until_ns);
-/* Gives the errands being served their whole time again. */
-void patience_renew(struct redis_store *store);
-/* Fails them all, for `trouble`. */
+/* Fails the postponed errands whose time is up. Returns when to do that again. */
+int64_t patience_sweep_postponed(struct redis_store *store);
+/* Fails all that are being served, for `trouble`. */
 void patience_give_up(struct redis_store *store);
 
 /* ---- connection.c ---- */
 
+/* Begins to connect to its node. */
+bool connection_start_dialling(struct redis_store *store, struct connection *connection, int64_t patience_ns);
 /* Waits until it is open. */
 bool connection_dial(struct redis_store *store, struct connection *connection, const struct node *node);
 void connection_close(struct connection *connection);
@@ -221,6 +316,8 @@ void connection_say(struct connection *connection, const char *const *words);
 redisReply *connection_take(struct connection *connection);
 /* Waits for it. */
 redisReply *connection_await(struct redis_store *store, struct connection *connection);
+/* The same, for a reply that is slow by nature. */
+redisReply *connection_await_patiently(struct redis_store *store, struct connection *connection);
 /* Sets `trouble` to a sentence about the server, and returns false. */
 bool connection_blame(struct redis_store *store, const struct connection *connection, moonq_code code,
                       const char *format, ...) PRINTF_LIKE(4);
@@ -233,6 +330,16 @@ struct slice reply_text(const redisReply *reply);
 /* NULL unless it is an array that long. Accepts NULL. */
 const redisReply *reply_item(const redisReply *reply, size_t index);
 bool reply_is_error(const redisReply *reply, const char *beginning);
+
+/* ---- probes.c ---- */
+
+/* How long a call waits for a server that says nothing. */
+int64_t probes_silence_ns(const struct redis_store *store);
+bool probes_is_silent(const struct redis_store *store, const struct node *node);
+void probes_note_silence(struct redis_store *store, const struct node *node);
+/* Never waits. */
+void probes_attend(struct redis_store *store);
+void probes_close(struct redis_store *store);
 
 /* ---- handshake.c ---- */
 
@@ -260,10 +367,14 @@ const struct queue *queue_named(struct redis_store *store, struct slice name);
 struct shard *shard_of(struct redis_store *store, const struct queue *queue);
 /* The default queue's. */
 static inline struct shard *home_shard(const struct redis_store *store) {
-    return ring_at(&store->shards, 0);
+    return shard_at(store, 0);
 }
 /* On Cluster, tells it of this configuration's queues, and learns of the others. */
 bool shards_consult_directory(struct redis_store *store);
+/* The same, but it also succeeds if the directory's shard is down. */
+bool shards_try_directory(struct redis_store *store);
+/* Fails the stride for now, until that shard is no longer down. Returns false. */
+bool shard_await(struct redis_store *store, struct shard *shard);
 /* Makes one try, unless it is connected. */
 bool shard_connect(struct redis_store *store, struct shard *shard);
 void shard_disconnect(struct shard *shard);
@@ -274,8 +385,8 @@ bool script_assemble(struct redis_store *store);
 
 /* ---- calls.c ---- */
 
-/* Sends it until it has a result, for as long as an errand waits for that. Without one it makes a single try. The mail
- * that comes back is delivered. */
+/* Sends it until it has a result, for as long as an errand waits for that. Without one it makes a single try, and it
+ * gives up on a shard that is down. The mail that comes back is delivered. */
 bool call_make(struct redis_store *store, struct call *call);
 void call_close(struct call *call);
 
@@ -304,24 +415,57 @@ bool put_is_plain(const struct store_put *put);
 size_t put_weigh(const struct store_put *put, const struct store_put *previous);
 /* It stops counting once it has passed MOST_WEIGHT. */
 size_t puts_weigh(const struct store_batch *batch);
+/* Whether they must go in chunks. */
+bool puts_are_large(const struct store_batch *batch);
 struct packing puts_begin_packing(const struct store_batch *batch);
 /* Writes a list of the next of them, until all are there or it has passed MOST_WEIGHT. */
 void puts_pack(struct redis_store *store, struct wire *wire, const struct store_batch *batch, struct packing *packing);
 /* Whether two plain puts can be in one run. */
 bool puts_are_alike(const struct store_put *one, const struct store_put *other);
-/* Begins a run, whose bodies are for the caller to write. */
+/* Begins a run's map and the list of its bodies, which are for the caller to write and end. */
 void run_begin(struct redis_store *store, struct wire *wire, const struct store_put *first, size_t index,
                bool is_named);
-void run_end(struct wire *wire);
 /* An on_failure job, with its queue. */
 void follow_up_pack(struct redis_store *store, struct wire *wire, const moonq_job *job);
 
 /* ---- puts.c ---- */
 
-/* Serves the first waiting batch, which has puts, and any behind it that fit into the same call. */
+static inline struct shard *puts_destination(struct redis_store *store, const struct store_batch *batch) {
+    return shard_of(store, batch->puts[0].job->queue);
+}
+
+/* Takes a stride for the batch being served, which has puts, and for any behind it that fit into the same call. */
 void puts_serve(struct redis_store *store);
-/* Takes what the script says has become of a put or a batch. */
-bool puts_hear(struct redis_store *store, const msgpack_object *verdict);
+/* Begins its map, whose puts are for the caller to write. */
+void puts_begin_batch(struct redis_store *store, struct wire *wire, const struct store_batch *batch);
+void puts_refuse_at_maxmemory(struct store_batch *batch);
+/* Takes what the script says has become of a put or a batch, if that is this batch. */
+bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *verdict);
+
+/* ---- large_puts.c ---- */
+
+enum stride large_puts_advance(struct redis_store *store, struct store_batch *batch);
+bool large_puts_have_begun(struct redis_store *store, const struct store_batch *batch);
+/* For any batch that is about to be completed. */
+void large_puts_forget(struct redis_store *store, const struct store_batch *batch);
+
+/* ---- children.c ---- */
+
+/* The record of a put, without the id. */
+void children_write_key(struct wire *wire, const struct store_put *put);
+void children_write_records(struct wire *wire, const struct store_put *puts, size_t count, bool are_stored);
+/* Appends them in the form of core/child_record.h. */
+void children_read_records(struct slice stored, struct buffer *records);
+/* NULL if it has none, or that has been lost. */
+const struct store_claim *children_find_parent(const struct redis_store *store, const struct store_batch *batch);
+/* Whether their parent is in another shard. */
+bool children_are_distant(struct redis_store *store, const struct store_batch *batch);
+/* Gives such a parent the records of the next puts, if there are any, and counts them. Unless they are stored, it
+ * refuses the batch if the parent may make no more children. */
+bool children_record(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded);
+/* Tells such a parent, if there is one, that the next puts are stored. Returns whether to go on. A failure only has the
+ * engine send those children again under the same ids. */
+bool children_confirm(struct redis_store *store, struct store_batch *batch, size_t *confirmed);
 
 /* ---- trips.c ---- */
 
@@ -342,14 +486,17 @@ struct trip {
     struct shard *has_suspect; /* which waits for a worker */
     bool is_held_back;         /* by a suspect */
     bool is_sated;             /* some shard has not listed it as hungry */
-    bool has_cargo;            /* from the last call */
+    int64_t began_ns;
+    size_t call_count;
+    bool has_cargo; /* from the last call */
 };
 
 /* Whether the claim, which may be NULL, is one of the shard's and has not been lost. */
 bool is_held_in(struct redis_store *store, const struct store_claim *claim, const struct shard *shard);
 /* Serves and completes the one batch in `serving`, apart from its puts. */
 void trips_serve(struct redis_store *store);
-/* Tells the shard all the news that it has not had, and then the wish, which may be NULL. */
+/* Tells the shard all the news that it has not had, and then the wish, which may be NULL. A shard that is down
+ * is passed over. */
 bool trips_visit(struct redis_store *store, struct trip *trip, struct shard *shard, const struct wish *wish);
 /* Writes the members of a trip that say which jobs this process holds. */
 void trips_write_holdings(struct redis_store *store, struct call *call);
@@ -366,7 +513,7 @@ bool settles_pack(struct redis_store *store, struct call *call, const struct sto
 
 /* Visits the shards whose queues this process serves. */
 bool claims_gather(struct redis_store *store, struct trip *trip);
-void claims_write_wish(struct redis_store *store, struct call *call, const struct wish *wish);
+void claims_write_wish(struct redis_store *store, struct call *call, const struct wish *wish, bool is_urgent);
 bool claims_take_cargo(struct redis_store *store, struct trip *trip, const struct call *call, const struct wish *wish);
 /* Gives the grants to the batch, or else drops them. The caller holds the lock. */
 void claims_hand_over(struct redis_store *store, struct trip *trip, bool succeeded);
@@ -375,14 +522,27 @@ void claims_hand_over(struct redis_store *store, struct trip *trip, bool succeed
 
 /* Takes in the call's mail. After a failure, the same mail may be delivered again. */
 bool news_deliver(struct redis_store *store, const struct call *call);
+/* Takes the record of a job that has ended, to be announced. */
+bool news_read_ending(struct redis_store *store, const msgpack_object *record);
 void news_announce_endings(struct redis_store *store);
-/* Sees to what the shard's last reply has left. Returns whether all that this process has set in motion is done and
- * has been heard of. */
-bool news_catch_up(struct redis_store *store, struct shard *shard, bool awaits_replicas);
+/* Whether the shard's last reply has left mail to fetch or debts to repay. */
+bool news_is_pending(const struct shard *shard);
+/* Sees to that and to its doubts, for a short time at most. */
+void news_catch_up(struct redis_store *store, struct shard *shard);
+/* Works on an agenda for one call, which fails for now unless that is then done. */
+bool news_await_agenda(struct redis_store *store, struct shard *shard, int64_t id, bool awaits_replicas);
 /* Hears the bells, and looks at the shards that are due for it. Returns when the next will be. */
 int64_t news_attend(struct redis_store *store);
 /* A call that only tidies, and fetches news. */
 bool news_look(struct redis_store *store, struct shard *shard);
+
+/* ---- watches.c ---- */
+
+/* Begins a check if one is due, or goes on with it. Returns whether it has more to do at once. */
+bool watches_attend(struct redis_store *store);
+/* For a job whose end has been heard of. */
+void watches_account_for(struct redis_store *store, struct job_id id);
+void watches_close(struct redis_store *store);
 
 /* ---- debts.c ---- */
 
@@ -392,6 +552,8 @@ bool debts_repay(struct redis_store *store, struct shard *shard);
 
 /* Makes the next call for a query that has a filter. */
 enum stride search_advance(struct redis_store *store, struct store_query *query);
+/* It does without the directory if that is down and the filter may not need it. */
+bool search_consult_directory(struct redis_store *store, const moonq_filter *filter);
 void search_write_filter(struct wire *wire, const moonq_filter *filter);
 /* Appends them to the query's jobs, up to its limit. */
 bool search_take_jobs(struct redis_store *store, struct store_query *query, const msgpack_object *records);
@@ -399,10 +561,8 @@ bool search_take_jobs(struct redis_store *store, struct store_query *query, cons
 enum stride pages_advance(struct redis_store *store, struct store_query *query);
 /* Whether the shard has a job with this id. A failure counts as no. */
 bool search_finds_id(struct redis_store *store, struct shard *shard, struct job_id id);
-bool attempts_serve(struct redis_store *store, struct store_query *query);
-/* Sets `may` to whether the job may still make children. */
-bool attempts_check_parent(struct redis_store *store, const struct store_claim *parent, bool *may);
-/* Serves the first waiting errand, which is a query. One that needs another stride stays first. */
+enum stride attempts_advance(struct redis_store *store, struct store_query *query);
+/* Takes a stride for the query being served. */
 void queries_serve(struct redis_store *store);
 
 #endif

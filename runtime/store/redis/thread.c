@@ -1,4 +1,5 @@
-/* The store's thread. It serves the errands in their turn, and in between attends to what other processes have done. */
+/* The store's thread. It serves the errands a call or a few at a time, and in between attends to what other processes
+ * have done. The waiting lines take turns, so a long errand holds up only those behind it in its own line. */
 #include "base/platform.h"
 #include "store/redis/state.h"
 
@@ -10,23 +11,99 @@ static void ring(struct tray *tray) {
     }
 }
 
-void thread_put_back(struct redis_store *store) {
-    line_join(&store->serving, &store->tray.waiting);
-    line_join(&store->tray.waiting, &store->serving);
+/* ---- The waiting lines ---- */
+
+static enum line_kind line_for(struct store_errand *errand) {
+    if (errand->is_query) {
+        return is_of_attempt(query_of(errand)) ? LINE_OF_ATTEMPTS : LINE_OF_OTHERS;
+    }
+    const struct store_batch *batch = batch_of(errand);
+    if (batch->put_count == 0) {
+        return LINE_OF_TRIPS;
+    }
+    return batch->puts[0].parent && !puts_are_large(batch) ? LINE_OF_ATTEMPTS : LINE_OF_OTHERS;
 }
 
-static void serve_first(struct redis_store *store) {
-    struct store_errand *first = store->tray.waiting.first;
-    store->may_have_written = false;
+static void sort_into(struct line *lines, struct line *errands) {
+    while (errands->first) {
+        struct store_errand *errand = line_pop(errands);
+        line_push(&lines[line_for(errand)], errand);
+    }
+}
+
+bool thread_collect(struct redis_store *store) {
+    bool is_open = tray_collect(&store->tray);
+    sort_into(store->waiting, &store->tray.waiting);
+    return is_open;
+}
+
+static void put_first(struct line *line, struct line *errands) {
+    line_join(errands, line);
+    line_join(line, errands);
+}
+
+/* A large batch that has begun stays first, because no other may be sent to its shard before it has ended. */
+void thread_resume_postponed(struct redis_store *store, struct shard *shard) {
+    struct line lines[LINE_COUNT] = {0};
+    struct line *others = &store->waiting[LINE_OF_OTHERS];
+    if (others->first && !others->first->is_query && large_puts_have_begun(store, batch_of(others->first))) {
+        line_push(&lines[LINE_OF_OTHERS], line_pop(others));
+    }
+    sort_into(lines, &shard->postponed);
+    for (size_t i = 0; i < LINE_COUNT; i++) {
+        put_first(&store->waiting[i], &lines[i]);
+    }
+}
+
+void thread_set_aside(struct redis_store *store, enum stride stride) {
+    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
+        errand->may_be_done = store->may_have_written;
+    }
+    if (stride == STRIDE_HAS_FAILED && store->awaited_shard) {
+        line_join(&store->awaited_shard->postponed, &store->serving);
+    } else if (stride == STRIDE_HAS_FAILED && !store->is_deferred) {
+        patience_give_up(store);
+    } else if (store->line == LINE_OF_ATTEMPTS && store->serving.first->is_query) {
+        line_join(&store->waiting[store->line], &store->serving);
+    } else {
+        put_first(&store->waiting[store->line], &store->serving);
+    }
+}
+
+static void serve_first(struct redis_store *store, enum line_kind line) {
+    struct store_errand *first = line_pop(&store->waiting[line]);
+    line_push(&store->serving, first);
+    store->line = line;
+    store->may_have_written = first->may_be_done;
+    store->is_repeat = first->may_be_done;
+    store->is_deferred = false;
+    store->awaited_shard = NULL;
     if (first->is_query) {
         queries_serve(store);
     } else if (batch_of(first)->put_count > 0) {
         puts_serve(store);
     } else {
-        line_push(&store->serving, line_pop(&store->tray.waiting));
         trips_serve(store);
     }
 }
+
+static bool has_errands(const struct redis_store *store) {
+    bool has_any = false;
+    for (size_t i = 0; i < LINE_COUNT; i++) {
+        has_any |= store->waiting[i].first != NULL;
+    }
+    return has_any;
+}
+
+static void serve_each_line(struct redis_store *store) {
+    for (enum line_kind line = 0; line < LINE_COUNT; line++) {
+        if (store->waiting[line].first) {
+            serve_first(store, line);
+        }
+    }
+}
+
+/* ---- The thread ---- */
 
 /* The shard forgets this process, and wakes another in its place. */
 static void depart(struct redis_store *store, struct shard *shard) {
@@ -48,7 +125,7 @@ static void depart(struct redis_store *store, struct shard *shard) {
 
 static void leave(struct redis_store *store) {
     for (size_t i = 0; i < store->shards.count; i++) {
-        struct shard *shard = ring_at(&store->shards, i);
+        struct shard *shard = shard_at(store, i);
         shard->listens = false;
         if (connection_is_open(&shard->commands) && !shard->is_new_connection) {
             depart(store, shard);
@@ -56,26 +133,26 @@ static void leave(struct redis_store *store) {
         shard_disconnect(shard);
     }
     connection_close(&store->sentinel);
+    probes_close(store);
 }
 
 static void *serve(void *argument) {
     struct redis_store *store = argument;
     platform_name_thread("moonq-redis");
-    if (!news_look(store, home_shard(store)) && store->trouble.code != MOONQ_UNAVAILABLE) {
+    if (!news_look(store, home_shard(store)) && store->trouble.code != MOONQ_UNAVAILABLE && !store->is_deferred) {
         store->first_refusal = store->trouble;
     }
     latch_open(&store->has_tried);
     for (bool is_open = true; is_open;) {
-        int64_t next_look_ns = news_attend(store);
+        int64_t next_ns = news_attend(store);
+        next_ns = time_earlier(next_ns, patience_sweep_postponed(store));
         atomic_store(&store->is_idle, true);
-        is_open = tray_collect(&store->tray);
-        if (store->tray.waiting.first) {
-            atomic_store(&store->is_idle, false);
-            serve_first(store);
-        } else if (is_open) {
-            loop_turn(store->loop, next_look_ns);
+        is_open = thread_collect(store) || has_errands(store);
+        if (is_open && !has_errands(store)) {
+            loop_turn(store->loop, next_ns);
         }
         atomic_store(&store->is_idle, false);
+        serve_each_line(store);
     }
     leave(store);
     return NULL;

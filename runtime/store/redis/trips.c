@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* However slow the machine, a trip stays for this many calls with what should come before its claims. */
+enum { CALLS_OF_A_SHORT_TRIP = 8 };
+
 bool is_held_in(struct redis_store *store, const struct store_claim *claim, const struct shard *shard) {
     return claim && claim->job && !atomic_load(&claim->lost) && shard_of(store, claim->job->queue) == shard;
 }
@@ -12,26 +15,36 @@ void trips_write_holdings(struct redis_store *store, struct call *call) {
     wire_flag(wire, "doubts", call->shard->doubts);
     wire_begin_text(wire_key(wire, "kept"));
     for (const struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
-        if (claim->stage == STAGE_OPEN && is_held_in(store, claim, call->shard)) {
+        bool is_kept = claim->stage == STAGE_OPEN || claim->stage == STAGE_UNANSWERED;
+        if (is_kept && is_held_in(store, claim, call->shard)) {
             append_digits(&wire->bytes, claim->place, PLACE_DIGITS);
         }
     }
     wire_end(wire);
 }
 
-/* Returns whether there were any. */
-static bool revoke_all(struct redis_store *store, const struct call *call, const char *reason) {
-    const msgpack_object *places = member(call->result, reason);
-    bool is_new = false;
+static bool is_listed(const struct call *call, const char *list, const struct store_claim *claim) {
+    const msgpack_object *places = member(call->result, list);
     for (size_t i = 0; i < count_of(places); i++) {
-        int64_t place = digits_of(text_of(item(places, i)));
-        for (struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
-            if (claim->place == place && claim->stage != STAGE_WRITTEN && is_held_in(store, claim, call->shard)) {
-                is_new |= !atomic_exchange(strcmp(reason, "lost") == 0 ? &claim->lost : &claim->cancelled, true);
-            }
+        if (digits_of(text_of(item(places, i))) == claim->place) {
+            return true;
         }
     }
-    return is_new;
+    return false;
+}
+
+/* Returns whether it has just been revoked. */
+static bool reconcile(const struct call *call, struct store_claim *claim) {
+    if (claim->stage == STAGE_UNANSWERED) {
+        bool was_written = integer_of(member(call->result, "last_settled")) == call->shard->unanswered;
+        claim->stage = was_written ? STAGE_WRITTEN : STAGE_OPEN;
+    }
+    if (claim->stage == STAGE_WRITTEN) {
+        return false;
+    }
+    claim->has_successor = is_listed(call, "superseded", claim);
+    return (is_listed(call, "lost", claim) && !atomic_exchange(&claim->lost, true)) ||
+           (is_listed(call, "cancelled", claim) && !atomic_exchange(&claim->cancelled, true));
 }
 
 void trips_take_revocations(struct redis_store *store, const struct call *call) {
@@ -41,8 +54,11 @@ void trips_take_revocations(struct redis_store *store, const struct call *call) 
     call->shard->doubts = false;
     call->shard->workers_told = 0;
     signal_listener(store, STORE_WORK_ARRIVED);
-    bool any_lost = revoke_all(store, call, "lost");
-    if (revoke_all(store, call, "cancelled") || any_lost) {
+    bool any_revoked = false;
+    for (struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
+        any_revoked |= is_held_in(store, claim, call->shard) && reconcile(call, claim);
+    }
+    if (any_revoked) {
         signal_listener(store, STORE_CLAIM_REVOKED);
     }
 }
@@ -67,6 +83,33 @@ static void write_starts(struct redis_store *store, struct call *call, const str
     wire_end(wire);
 }
 
+static void write_confirmations(struct redis_store *store, struct call *call, const struct store_holdings *holdings) {
+    bool has_any = false;
+    for (size_t i = 0; i < holdings->running_count; i++) {
+        const struct store_claim *claim = holdings->running[i];
+        if (claim->needs_confirmation && is_held_in(store, claim, call->shard)) {
+            if (!has_any) {
+                wire_begin_list(wire_key(&call->argument, "confirms"));
+            }
+            wire_text(&call->argument, claim->job->queue->name);
+            has_any = true;
+        }
+    }
+    if (has_any) {
+        wire_end(&call->argument);
+    }
+}
+
+static void take_confirmations(struct redis_store *store, const struct call *call,
+                               const struct store_holdings *holdings) {
+    for (size_t i = 0; i < holdings->running_count; i++) {
+        struct store_claim *claim = holdings->running[i];
+        if (claim->needs_confirmation && is_held_in(store, claim, call->shard)) {
+            claim->is_paused = has(member(call->result, "paused"), claim->job->queue->name);
+        }
+    }
+}
+
 static void write_progress(struct redis_store *store, struct call *call, const struct store_batch *batch) {
     struct wire *wire = &call->argument;
     wire_begin_list(wire_key(wire, "progress"));
@@ -88,6 +131,7 @@ static void write_news(struct redis_store *store, struct call *call, const struc
     if (batch->holdings) {
         wire_integer(wire_key(&call->argument, "workers"), (int64_t)batch->holdings->workers);
         write_starts(store, call, batch->holdings);
+        write_confirmations(store, call, batch->holdings);
     }
     write_progress(store, call, batch);
 }
@@ -99,49 +143,88 @@ static void restage(const struct store_batch *batch, enum stage from, enum stage
     }
 }
 
+/* The next renewal waits for this trip, so it does not see a long cascade through. */
+static bool is_overdue(const struct trip *trip) {
+    return trip->call_count >= CALLS_OF_A_SHORT_TRIP && clock_real_ns() - trip->began_ns > LONGEST_STAY_NS;
+}
+
+/* Returns whether any settles are left for another call. */
+static bool write_call(struct redis_store *store, const struct trip *trip, struct call *call, const struct wish *wish) {
+    const struct store_batch *batch = trip->batch;
+    wire_begin_map(&call->argument);
+    wire_time(wire_key(&call->argument, "lease"), store->setup.settings->limits.lease_ns);
+    if (batch->start_window_ns > 0) {
+        wire_time(wire_key(&call->argument, "window"), batch->start_window_ns);
+    }
+    if (!call->shard->has_had_news) {
+        write_news(store, call, batch);
+    }
+    bool has_more = settles_pack(store, call, batch);
+    trips_write_holdings(store, call);
+    if (wish && !has_more) {
+        claims_write_wish(store, call, wish, is_overdue(trip));
+    }
+    wire_end(&call->argument);
+    return has_more;
+}
+
+static void note_applied(struct redis_store *store, const struct call *call, const struct store_batch *batch) {
+    struct shard *shard = call->shard;
+    restage(batch, STAGE_SENDING, STAGE_WRITTEN);
+    if (batch->holdings && !shard->has_had_news) {
+        take_confirmations(store, call, batch->holdings);
+        shard->workers_told = batch->holdings->workers;
+    }
+    shard->has_had_news = true;
+}
+
+/* Whether they were written shows when the shard is next reached. While `doubts` is set, it writes none. */
+static void note_unanswered(struct shard *shard, const struct store_batch *batch) {
+    restage(batch, STAGE_SENDING, shard->doubts ? STAGE_OPEN : STAGE_UNANSWERED);
+    shard->unanswered = shard->doubts ? shard->unanswered : shard->number;
+}
+
+static void see_agenda_through(struct redis_store *store, struct trip *trip, struct shard *shard, int64_t id) {
+    while (!is_overdue(trip) && !news_await_agenda(store, shard, id, false) && store->is_deferred) {
+        trip->call_count++;
+    }
+}
+
 /* A shard that doubts this process takes nothing, and tells it which claims are no longer its own. */
 static enum stride make_call(struct redis_store *store, struct trip *trip, struct shard *shard,
                              const struct wish *wish) {
-    const struct store_batch *batch = trip->batch;
     struct call call = {shard, "trips.make"};
-    wire_begin_map(&call.argument);
-    wire_time(wire_key(&call.argument, "lease"), store->setup.settings->limits.lease_ns);
-    if (!shard->has_had_news) {
-        write_news(store, &call, batch);
-    }
-    bool has_more = settles_pack(store, &call, batch);
-    trips_write_holdings(store, &call);
-    if (wish && !has_more) {
-        claims_write_wish(store, &call, wish);
-    }
-    wire_end(&call.argument);
+    bool has_more = write_call(store, trip, &call, wish);
     bool succeeded = call_make(store, &call);
     bool is_applied = succeeded && has(call.result, "is_applied");
-    restage(batch, STAGE_SENDING, is_applied ? STAGE_WRITTEN : STAGE_OPEN);
-    if (succeeded) {
+    trip->call_count++;
+    if (is_applied) {
+        note_applied(store, &call, trip->batch);
+    } else if (succeeded) {
+        restage(trip->batch, STAGE_SENDING, STAGE_OPEN);
         trips_take_revocations(store, &call);
+    } else {
+        note_unanswered(shard, trip->batch);
     }
     if (is_applied && wish && !has_more) {
         succeeded = claims_take_cargo(store, trip, &call, wish);
     }
-    shard->has_had_news |= is_applied;
-    shard->workers_told = is_applied && batch->holdings ? batch->holdings->workers : shard->workers_told;
-    call_close(&call);
-    if (!succeeded) {
-        return STRIDE_HAS_FAILED;
+    if (succeeded && call.agenda) {
+        see_agenda_through(store, trip, shard, call.agenda);
     }
-    return is_applied && !has_more ? STRIDE_IS_LAST : STRIDE_GOES_ON;
+    call_close(&call);
+    return stride_after(succeeded, is_applied && !has_more);
 }
 
 /* A call that has no time left for the wish brings no cargo, and nor does one whose first reply was lost. */
 bool trips_visit(struct redis_store *store, struct trip *trip, struct shard *shard, const struct wish *wish) {
-    enum stride stride;
-    do {
+    enum stride stride = STRIDE_GOES_ON;
+    while (!shard->is_down && (stride == STRIDE_GOES_ON || (stride == STRIDE_IS_LAST && wish && !trip->has_cargo))) {
         trip->has_cargo = false;
         stride = make_call(store, trip, shard, wish);
-    } while (stride == STRIDE_GOES_ON || (stride == STRIDE_IS_LAST && wish && !trip->has_cargo));
+    }
     shard->doubts |= stride == STRIDE_HAS_FAILED;
-    return stride == STRIDE_IS_LAST;
+    return stride == STRIDE_IS_LAST || shard->is_down;
 }
 
 /* ---- The whole trip ---- */
@@ -164,7 +247,7 @@ static void prepare(struct redis_store *store, struct store_batch *batch) {
         store->lanes[i].shard->listens |= store->works && store->lanes[i].settings->served;
     }
     for (size_t i = 0; i < store->shards.count; i++) {
-        ((struct shard *)ring_at(&store->shards, i))->has_had_news = false;
+        shard_at(store, i)->has_had_news = false;
     }
     for (size_t i = 0; i < batch->settle_count; i++) {
         if (batch->settles[i].claim->job && batch->settles[i].claim->token == store->suspect.token) {
@@ -179,7 +262,7 @@ static bool travel(struct redis_store *store, struct trip *trip) {
         return false;
     }
     for (size_t i = 0; i < store->shards.count; i++) {
-        struct shard *shard = ring_at(&store->shards, i);
+        struct shard *shard = shard_at(store, i);
         if (!shard->has_had_news && has_business(store, trip->batch, shard) && !trips_visit(store, trip, shard, NULL)) {
             return false;
         }
@@ -187,10 +270,29 @@ static bool travel(struct redis_store *store, struct trip *trip) {
     return true;
 }
 
+/* What is still held in a shard that has not had it is sent again by the engine. */
+static void note_results(struct redis_store *store, struct store_batch *batch) {
+    for (size_t i = 0; batch->holdings && i < batch->holdings->running_count; i++) {
+        struct store_claim *claim = batch->holdings->running[i];
+        const struct shard *shard = claim->job ? shard_of(store, claim->job->queue) : NULL;
+        claim->was_not_renewed = is_held_in(store, claim, shard) && !shard->has_had_news;
+    }
+    for (struct store_settle *settle = batch->settles; settle < batch->settles + batch->settle_count; settle++) {
+        const struct store_claim *claim = settle->claim;
+        bool is_written = claim->job && claim->stage == STAGE_WRITTEN;
+        settle->is_superseded = claim->has_successor;
+        settle->is_postponed = !is_written && claim->job && !atomic_load(&claim->lost);
+        settle->refused = !is_written && !settle->is_postponed;
+        if (is_written && store->watches.count > 0 && state_is_final(fate_of(settle, batch->now.wall_ns).state)) {
+            watches_account_for(store, claim->job->entry.id);
+        }
+    }
+}
+
 static void conclude(struct redis_store *store, struct trip *trip, bool succeeded) {
     struct store_batch *batch = trip->batch;
-    for (size_t i = 0; succeeded && i < batch->settle_count; i++) {
-        batch->settles[i].refused = !batch->settles[i].claim->job || batch->settles[i].claim->stage != STAGE_WRITTEN;
+    if (succeeded) {
+        note_results(store, batch);
     }
     lock_acquire(&store->lock);
     if (succeeded) {
@@ -205,12 +307,12 @@ static void conclude(struct redis_store *store, struct trip *trip, bool succeede
 
 /* The settles that were written before a failure stay marked so, and are not sent again with the rest. */
 void trips_serve(struct redis_store *store) {
-    struct trip trip = {batch_of(store->serving.first)};
+    struct trip trip = {batch_of(store->serving.first), .began_ns = clock_real_ns()};
     struct store_batch *batch = trip.batch;
     prepare(store, batch);
     bool succeeded = travel(store, &trip);
     for (size_t i = 0; succeeded && i < store->shards.count; i++) {
-        news_catch_up(store, ring_at(&store->shards, i), false);
+        news_catch_up(store, shard_at(store, i));
     }
     /* One that had only come for jobs is no worse off for a shutdown. */
     succeeded |=

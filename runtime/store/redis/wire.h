@@ -6,7 +6,7 @@
 #include "value/value.h"
 
 /* As in lua/redis/times.lua and jobs.lua. */
-enum { TIME_DIGITS = 19, PLACE_DIGITS = 13 };
+enum { TIME_DIGITS = 19, PLACE_DIGITS = 13, ID_DIGITS = 26 };
 
 enum { WIRE_MOST_DEPTH = 12 };
 

@@ -1,0 +1,105 @@
+/* A batch that is too large for one call. See lua/redis/staging.lua. */
+#include "store/redis/state.h"
+
+bool large_puts_have_begun(struct redis_store *store, const struct store_batch *batch) {
+    return batch->put_count > 0 && puts_destination(store, batch)->large.batch == batch;
+}
+
+void large_puts_forget(struct redis_store *store, const struct store_batch *batch) {
+    if (large_puts_have_begun(store, batch)) {
+        puts_destination(store, batch)->large = (struct large_batch){0};
+    }
+}
+
+static void begin_staging(struct large_batch *large) {
+    large->packing = puts_begin_packing(large->batch);
+    large->chunks = 0;
+}
+
+static enum stride take_staging_result(struct redis_store *store, struct large_batch *large, const struct call *call) {
+    store->may_have_written = has(call->result, "agenda");
+    if (has(call->result, "is_full")) {
+        puts_refuse_at_maxmemory(large->batch);
+        return STRIDE_IS_LAST;
+    }
+    if (has(call->result, "is_torn")) {
+        begin_staging(large);
+    } else if (has(call->result, "agenda")) {
+        large->agenda = integer_of(member(call->result, "agenda"));
+        large->phase = LARGE_IS_COMMITTED;
+    }
+    return STRIDE_GOES_ON;
+}
+
+/* Sends the next chunk, or else commits them all. */
+static enum stride send_next(struct redis_store *store, struct shard *shard) {
+    struct large_batch *large = &shard->large;
+    struct packing packing = large->packing;
+    bool commits = packing.put == large->batch->put_count;
+    struct call call = {shard, "staging.add", .is_harmless = !commits, .is_once = commits};
+    struct wire *wire = &call.argument;
+    wire_begin_map(wire);
+    wire_integer(wire_key(wire, "number"), large->chunks);
+    wire_flag(wire, "is_child", large->batch->puts[0].parent);
+    if (commits) {
+        puts_begin_batch(store, wire_key(wire, "batch"), large->batch);
+    } else {
+        wire_begin_text(wire_key(wire, "chunk"));
+        puts_pack(store, wire, large->batch, &packing);
+    }
+    wire_end(wire);
+    wire_end(wire);
+    enum stride stride = STRIDE_HAS_FAILED;
+    if (call_make(store, &call)) {
+        large->packing = packing;
+        large->chunks++;
+        stride = take_staging_result(store, large, &call);
+    }
+    call_close(&call);
+    return stride;
+}
+
+/* A parent in another shard gets the records first, and is asked once more just before the commit. */
+static enum stride stage(struct redis_store *store, struct shard *shard) {
+    struct large_batch *large = &shard->large;
+    struct store_batch *batch = large->batch;
+    bool is_recorded = large->recorded == batch->put_count;
+    bool asks_parent = !store->is_repeat && (!is_recorded || large->packing.put == batch->put_count);
+    if (asks_parent && children_are_distant(store, batch)) {
+        if (!children_record(store, batch, false, &large->recorded)) {
+            return STRIDE_HAS_FAILED;
+        }
+        if (batch->put_code || !is_recorded) {
+            return batch->put_code ? STRIDE_IS_LAST : STRIDE_GOES_ON;
+        }
+    }
+    return send_next(store, shard);
+}
+
+/* Its verdicts come by mail. */
+static enum stride await_writing(struct redis_store *store, struct shard *shard) {
+    if (!news_await_agenda(store, shard, shard->large.agenda, true)) {
+        return STRIDE_HAS_FAILED;
+    }
+    if (!shard->has_mail) {
+        shard->large.phase = LARGE_IS_WRITTEN;
+        shard->large.recorded = 0;
+    }
+    return STRIDE_GOES_ON;
+}
+
+enum stride large_puts_advance(struct redis_store *store, struct store_batch *batch) {
+    struct shard *shard = puts_destination(store, batch);
+    struct large_batch *large = &shard->large;
+    if (large->batch != batch) {
+        *large = (struct large_batch){batch};
+        begin_staging(large);
+    }
+    if (large->phase == LARGE_IS_STAGING) {
+        return stage(store, shard);
+    }
+    if (large->phase == LARGE_IS_COMMITTED) {
+        return await_writing(store, shard);
+    }
+    return children_confirm(store, batch, &large->recorded) ? STRIDE_GOES_ON : STRIDE_IS_LAST;
+}
