@@ -4,7 +4,6 @@
 ---@class moonq.Entry: moonq.JobOptions
 ---@field task string
 ---@field payload any?
----@field name string? For the `after` of later entries.
 
 ---@class moonq.Filter
 ---@field id string?

@@ -1,4 +1,5 @@
 #include "check.h"
+#include "core/hash.h"
 #include "core/share.h"
 #include "core/verdict.h"
 
@@ -87,4 +88,23 @@ TEST(a_feeder_gets_enough_for_the_workers_and_never_a_whole_queue) {
     CHECK_EQUAL(5, feeder_capacity(10, 8));
     CHECK_EQUAL(2, feeder_capacity(100, 2));
     CHECK_EQUAL(3906, feeder_capacity(1000000, 2));
+}
+
+static void check_hash(const char *expected, const char *json) {
+    struct buffer bytes = {0};
+    msgpack_zone zone;
+    msgpack_object tree;
+    char text[MOONQ_ID_SIZE];
+    CHECK(msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE));
+    CHECK_OK(value_read(moonq_json(json), &bytes, &zone, &tree, &failure));
+    id_format(hash_value(&tree), text);
+    CHECK_TEXT(expected, text);
+    msgpack_zone_destroy(&zone);
+    buffer_free(&bytes);
+}
+
+/* Stored child records hold such hashes, so another value would make every child again after an upgrade. */
+TEST(hashes_a_value_as_stored_records_expect_whatever_the_order_of_its_keys) {
+    check_hash("c2nvn64ms2yjedva7p82pnwcgs", "{\"a\": [1, -1, 0.5, null], \"b\": {\"c\": true, \"d\": \"text\"}}");
+    check_hash("c2nvn64ms2yjedva7p82pnwcgs", "{\"b\": {\"d\": \"text\", \"c\": true}, \"a\": [1, -1, 0.5, null]}");
 }

@@ -222,3 +222,41 @@ TEST(lets_a_native_task_start_a_workflow_read_inputs_and_keep_a_step) {
     moonq_future_release(future);
     moonq_free(runtime);
 }
+
+/* Each of two steps enqueues the same child. The first attempt fails inside the second step. */
+static void enqueue_in_steps(void *names, moonq_context *context) {
+    moonq_request *child = moonq_request_new();
+    host_read_entry(child, "{'task': 'echo'}");
+    for (const char **name = names; *name; name++) {
+        char *data;
+        size_t size;
+        if (moonq_context_load_step(context, *name, &data, &size, NULL) != MOONQ_NOT_FOUND) {
+            free(data);
+            continue;
+        }
+        CHECK_OK(moonq_context_enqueue(context, child, NULL, &failure));
+        if (name != names && moonq_context_attempt(context) == 1) {
+            moonq_context_fail(context, "once more", 0);
+            break;
+        }
+        CHECK_OK(moonq_context_save_step(context, *name, moonq_json("1"), &failure));
+    }
+    moonq_request_free(child);
+}
+
+static void check_steps_named(const char **names, moonq_state state, uint64_t submitted) {
+    moonq_runtime *runtime = open_with(enqueue_in_steps, names, "defaults: {retry: {count: 1}}");
+    moonq_future *future = host_submit(runtime, "{'task': 'native'}");
+    moonq_stats *stats;
+    CHECK_EQUAL(state, moonq_job_state(host_outcome(future)));
+    CHECK_OK(moonq_read_stats(runtime, &stats, &failure));
+    CHECK_EQUAL(submitted, moonq_stats_count(stats, MOONQ_COUNT_SUBMITTED));
+    moonq_stats_free(stats);
+    moonq_future_release(future);
+    moonq_free(runtime);
+}
+
+TEST(makes_a_native_tasks_children_once_and_fails_it_for_a_step_name_used_twice) {
+    check_steps_named((const char *[]){"first", "second", NULL}, MOONQ_STATE_DONE, 3);
+    check_steps_named((const char *[]){"same", "same", NULL}, MOONQ_STATE_FAILED, 2);
+}
