@@ -66,40 +66,53 @@ int64_t lane_unfinished(const struct lane *lane) {
 }
 
 static void read_totals(struct sqlite_store *store) {
-    sqlite3_stmt *row = SELECT(
-        store->database, "SELECT serial, submitted, succeeded, failed, cancelled, retried, last_place FROM totals");
+    enum { SERIAL, SUBMITTED, SUCCEEDED, FAILED, CANCELLED, RETRIED, DROPPED, LAST_PLACE, CHUNKS, BACKLOG, KEPT };
+    sqlite3_stmt *row =
+        SELECT(store->database,
+               "SELECT serial, submitted, succeeded, failed, cancelled, retried, dropped, last_place, chunks, "
+               "EXISTS (SELECT * FROM backlog), done_bytes, done_measured, failed_bytes, failed_measured, "
+               "cancelled_bytes, cancelled_measured FROM totals");
     if (!row) {
         database_fail(store->database, TROUBLE_LASTING, MOONQ_INVALID, "is damaged: its totals are missing");
         return;
     }
-    store->books.serial = sqlite3_column_int64(row, 0);
+    store->books.serial = sqlite3_column_int64(row, SERIAL);
     store->books.totals = (struct store_tally){
-        .submitted = (uint64_t)sqlite3_column_int64(row, 1),
-        .succeeded = (uint64_t)sqlite3_column_int64(row, 2),
-        .failed = (uint64_t)sqlite3_column_int64(row, 3),
-        .cancelled = (uint64_t)sqlite3_column_int64(row, 4),
-        .retried = (uint64_t)sqlite3_column_int64(row, 5),
+        .submitted = (uint64_t)sqlite3_column_int64(row, SUBMITTED),
+        .succeeded = (uint64_t)sqlite3_column_int64(row, SUCCEEDED),
+        .failed = (uint64_t)sqlite3_column_int64(row, FAILED),
+        .cancelled = (uint64_t)sqlite3_column_int64(row, CANCELLED),
+        .retried = (uint64_t)sqlite3_column_int64(row, RETRIED),
+        .dropped = (uint64_t)sqlite3_column_int64(row, DROPPED),
     };
-    store->books.last_place = sqlite3_column_int64(row, 6);
+    store->books.last_place = sqlite3_column_int64(row, LAST_PLACE);
+    store->books.chunks = sqlite3_column_int64(row, CHUNKS);
+    store->books.may_have_backlog = sqlite3_column_int(row, BACKLOG);
+    for (int i = 0; i < FINAL_STATE_COUNT; i++) {
+        store->books.kept[i].bytes = sqlite3_column_int64(row, KEPT + 2 * i);
+        store->books.kept[i].measured_turn = sqlite3_column_int64(row, KEPT + 2 * i + 1);
+    }
     store->books.changed = false;
 }
 
 static void read_lanes(struct sqlite_store *store) {
-    enum { NAME, PAUSED, FIRST_STATE };
+    enum { NAME, PAUSED, FIRST_STATE, BARRED_UNTIL = FIRST_STATE + ROW_STATE_COUNT, STAGED };
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         struct lane *lane = ring_at(&store->books.lanes, i);
         memset(lane->jobs, 0, sizeof lane->jobs);
         lane->paused = false;
         lane->barred_until_ns = 0;
+        lane->staged = 0;
         lane->changed = false;
     }
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT name, paused, scheduled, blocked, ready, running, done, failed, "
-                                "cancelled, reserved, barred_until FROM queues");
+                                "cancelled, reserved, barred_until, staged FROM queues");
     for (; row; row = database_next(store->database, row)) {
         struct lane *lane = lane_named(store, row_text(row, NAME));
         lane->paused = sqlite3_column_int(row, PAUSED);
-        lane->barred_until_ns = sqlite3_column_int64(row, FIRST_STATE + ROW_STATE_COUNT);
+        lane->barred_until_ns = sqlite3_column_int64(row, BARRED_UNTIL);
+        lane->staged = sqlite3_column_int64(row, STAGED);
         for (int state = 0; state < ROW_STATE_COUNT; state++) {
             lane->jobs[state] = sqlite3_column_int64(row, FIRST_STATE + state);
         }
@@ -120,27 +133,35 @@ bool books_refresh(struct sqlite_store *store) {
 
 static void write_lane(struct database *database, struct lane *lane) {
     const int64_t *jobs = lane->jobs;
-    EXECUTE(database, "REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", as_text(lane->queue->name),
+    EXECUTE(database, "REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", as_text(lane->queue->name),
             as_integer(lane->paused), as_integer(jobs[MOONQ_STATE_SCHEDULED]), as_integer(jobs[MOONQ_STATE_BLOCKED]),
             as_integer(jobs[MOONQ_STATE_READY]), as_integer(jobs[MOONQ_STATE_RUNNING]),
             as_integer(jobs[MOONQ_STATE_DONE]), as_integer(jobs[MOONQ_STATE_FAILED]),
             as_integer(jobs[MOONQ_STATE_CANCELLED]), as_integer(jobs[STATE_RESERVED]),
-            as_integer(lane->barred_until_ns));
+            as_integer(lane->barred_until_ns), as_integer(lane->staged));
     lane->changed = false;
+}
+
+static void write_totals(struct database *database, struct books *books) {
+    const struct store_tally *totals = &books->totals;
+    const struct kept_bytes *kept = books->kept;
+    EXECUTE(database,
+            "UPDATE totals SET last_place = ?, serial = ?, submitted = ?, succeeded = ?, failed = ?, cancelled = ?, "
+            "retried = ?, dropped = ?, chunks = ?, done_bytes = ?, done_measured = ?, failed_bytes = ?, "
+            "failed_measured = ?, cancelled_bytes = ?, cancelled_measured = ?",
+            as_integer(books->last_place), as_integer(books->serial), as_integer((int64_t)totals->submitted),
+            as_integer((int64_t)totals->succeeded), as_integer((int64_t)totals->failed),
+            as_integer((int64_t)totals->cancelled), as_integer((int64_t)totals->retried),
+            as_integer((int64_t)totals->dropped), as_integer(books->chunks), as_integer(kept[0].bytes),
+            as_integer(kept[0].measured_turn), as_integer(kept[1].bytes), as_integer(kept[1].measured_turn),
+            as_integer(kept[2].bytes), as_integer(kept[2].measured_turn));
+    books->changed = false;
 }
 
 void books_write(struct sqlite_store *store) {
     struct books *books = &store->books;
-    const struct store_tally *totals = &books->totals;
     if (books->changed) {
-        EXECUTE(
-            store->database,
-            "UPDATE totals SET last_place = ?, serial = ?, submitted = ?, succeeded = ?, failed = ?, cancelled = ?, "
-            "retried = ?",
-            as_integer(books->last_place), as_integer(books->serial), as_integer((int64_t)totals->submitted),
-            as_integer((int64_t)totals->succeeded), as_integer((int64_t)totals->failed),
-            as_integer((int64_t)totals->cancelled), as_integer((int64_t)totals->retried));
-        books->changed = false;
+        write_totals(store->database, books);
     }
     for (size_t i = 0; i < books->lanes.count; i++) {
         struct lane *lane = ring_at(&books->lanes, i);
@@ -153,6 +174,11 @@ void books_write(struct sqlite_store *store) {
 int64_t books_next_serial(struct sqlite_store *store) {
     store->books.changed = true;
     return ++store->books.serial;
+}
+
+void books_count_chunk(struct sqlite_store *store) {
+    store->books.changed = true;
+    store->books.chunks++;
 }
 
 static bool is_finished(int state) {

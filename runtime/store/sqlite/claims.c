@@ -95,8 +95,7 @@ static int64_t set_allowances(struct sqlite_store *store) {
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         struct lane *lane = ring_at(&store->books.lanes, i);
         lane->allowance = lane_can_start(lane) ? lane->jobs[MOONQ_STATE_READY] : 0;
-        /* A bar that lies further ahead than any can is from before the machine restarted. */
-        if (lane->barred_until_ns > store->now.steady_ns && lane->barred_until_ns <= store->now.steady_ns + BAR_NS) {
+        if (lane_is_barred(lane, store->now.steady_ns)) {
             lane->allowance = 0;
             next_ns = time_earlier(next_ns, lane->barred_until_ns);
         }
@@ -200,7 +199,7 @@ void claims_write(struct sqlite_store *store, struct store_batch *batch) {
     }
     int64_t next_start_ns = set_allowances(store);
     if (batch->claim_count > 0) {
-        process_renew_lease(store);
+        process_renew_lease(store, batch->start_window_ns);
     }
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         struct lane *lane = ring_at(&store->books.lanes, i);

@@ -71,6 +71,8 @@ static sqlite3_stmt *prepare(struct database *database, const char *text) {
     if (!*statement) {
         database_check(database,
                        sqlite3_prepare_v3(database->connection, text, -1, SQLITE_PREPARE_PERSISTENT, statement, NULL));
+        database->prepared[database->statement_count] = *statement;
+        database->statement_count += *statement != NULL;
     }
     return *statement;
 }
@@ -92,6 +94,7 @@ static int bind(sqlite3_stmt *statement, int number, const struct argument *argu
 
 sqlite3_stmt *database_next(struct database *database, sqlite3_stmt *row) {
     int status = database->trouble ? SQLITE_DONE : sqlite3_step(row);
+    database->effort++;
     if (status == SQLITE_ROW) {
         return row;
     }
@@ -110,6 +113,7 @@ sqlite3_stmt *database_select(struct database *database, const char *text, const
     }
     for (int i = 0; arguments[i].type; i++) {
         database_check(database, bind(statement, i + 1, &arguments[i]));
+        database_count_bytes(database, (int64_t)arguments[i].bytes.size);
     }
     return database_next(database, statement);
 }
@@ -157,9 +161,9 @@ static bool roll_back(struct database *database) {
 }
 
 bool database_end_transaction(struct database *database) {
-    for (size_t slot = 0; slot < STATEMENT_SLOTS; slot++) {
-        if (sqlite3_stmt_busy(database->statements[slot].statement)) {
-            sqlite3_reset(database->statements[slot].statement);
+    for (size_t i = 0; i < database->statement_count; i++) {
+        if (sqlite3_stmt_busy(database->prepared[i])) {
+            sqlite3_reset(database->prepared[i]);
         }
     }
     EXECUTE(database, "COMMIT");
@@ -179,8 +183,8 @@ void database_recover(struct database *database) {
 }
 
 void database_close(struct database *database) {
-    for (size_t slot = 0; slot < STATEMENT_SLOTS; slot++) {
-        sqlite3_finalize(database->statements[slot].statement);
+    for (size_t i = 0; i < database->statement_count; i++) {
+        sqlite3_finalize(database->prepared[i]);
     }
     sqlite3_close(database->connection);
 }

@@ -9,7 +9,11 @@
 
 #include <sqlite3.h>
 
-enum { STATEMENT_SLOTS = 251 };
+enum { STATEMENT_SLOTS = 509 };
+
+/* Effort is counted in steps of a statement, each of which takes a few microseconds. Long work ends its transaction
+ * when that has cost a chunk's effort, so that others get their turn. */
+enum { CHUNK_EFFORT = 6000, BYTES_PER_STEP = 1024 };
 
 enum trouble {
     TROUBLE_NONE,
@@ -23,10 +27,13 @@ struct database {
     const char *name; /* for messages */
     enum trouble trouble;
     moonq_error failure;
+    int64_t effort; /* of the current transaction */
     struct {
         const char *text;
         sqlite3_stmt *statement;
     } statements[STATEMENT_SLOTS];
+    sqlite3_stmt *prepared[STATEMENT_SLOTS]; /* the same, without gaps */
+    size_t statement_count;
 };
 
 struct argument {
@@ -87,6 +94,15 @@ int64_t row_take_integer(sqlite3_stmt *row, int64_t otherwise);
 struct slice row_bytes(sqlite3_stmt *row, int column);
 /* Terminated, and empty for NULL. */
 const char *row_text(sqlite3_stmt *row, int column);
+
+/* Counts bytes that a statement reads, copies or deletes. Those of its arguments are counted already. */
+static inline void database_count_bytes(struct database *database, int64_t bytes) {
+    database->effort += bytes > 0 ? bytes / BYTES_PER_STEP : 0;
+}
+
+static inline bool chunk_is_full(const struct database *database) {
+    return database->effort >= CHUNK_EFFORT || database->trouble;
+}
 
 /* Commits, or rolls back after a failure. Returns whether it committed. */
 bool database_end_transaction(struct database *database);

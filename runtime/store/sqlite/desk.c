@@ -1,20 +1,15 @@
-/* The store's thread. It merges the batches that wait into one commit, serves queries in their turn, and in between
- * looks for what other processes have done. */
-#include "store/fate.h"
+/* The store's thread. It serves requests in their order, and shares its time evenly between them and the chunks of long
+ * work. In between it looks for what other processes have done. */
 #include "store/sqlite/state.h"
 
 #include <stdlib.h>
 
 static const int64_t LOOK_PERIOD_NS = 10 * MOONQ_MILLISECOND;
 static const int64_t UPKEEP_PERIOD_NS = 250 * MOONQ_MILLISECOND;
-/* How long upkeep may wait for its turn, and so hold up a query. */
-static const int64_t UPKEEP_PATIENCE_NS = 20 * MOONQ_MILLISECOND;
 /* How long a question waits for the writes before it, while the file is locked. */
 static const int64_t OVERTAKING_AFTER_NS = 200 * MOONQ_MILLISECOND;
-/* A lock of another program's gives no sign when it goes. */
+/* Neither a lock of another program's nor the long work of another process gives a sign when it ends. */
 static const int64_t BUSY_PAUSE_NS = 2 * MOONQ_MILLISECOND;
-
-enum { MOST_JOBS_A_COMMIT = 4096 };
 
 struct desk {
     struct tray tray;
@@ -24,22 +19,49 @@ struct desk {
     int64_t next_look_ns;
     int64_t next_upkeep_ns;
     int64_t next_sweep_ns;
+
+    struct line ongoing;         /* the requests that have begun and need more transactions */
+    struct store_errand *leader; /* NULL, or the one of them whose puts later requests must not overtake */
+    struct line held_back;       /* those later requests */
+
+    bool upkeep_is_next;    /* rather than an ongoing request */
+    bool awaits_turn;       /* for a chunk, which is then not to lose it to a request that came later */
+    bool owes_request;      /* none has been served since the last chunk */
+    int64_t next_chunk_ns;  /* until then, requests come first */
+    int64_t resume_ns;      /* until then, there is no chunk at all */
+    int64_t seen_chunks;    /* the file's count of them */
+    int64_t seen_chunks_ns; /* when that last moved */
 };
 
 static void ring(struct tray *tray) {
     event_set(&((struct desk *)tray)->bell);
 }
 
-/* ---- Failing ---- */
+static void push_front(struct line *line, struct line *others) {
+    line_join(others, line);
+    *line = *others;
+    *others = (struct line){0};
+}
 
-/* Once the store is open, even a damaged file is no fault of the caller's. */
-static void fail(struct desk *desk, struct store_errand *errand) {
-    const struct database *database = desk->store->database;
-    moonq_code code = database->trouble == TROUBLE_LASTING ? MOONQ_UNAVAILABLE : database->failure.code;
-    if (database->trouble == TROUBLE_LASTING) {
-        signal_listener(desk->store, STORE_RUINED);
+static void push_one_front(struct line *line, struct store_errand *errand) {
+    struct line one = {0};
+    line_push(&one, errand);
+    push_front(line, &one);
+}
+
+/* Only its address is used, because it may have been freed. */
+static void note_end(struct desk *desk, const struct store_errand *errand) {
+    if (errand == desk->leader) {
+        desk->leader = NULL;
+        push_front(&desk->tray.waiting, &desk->held_back);
     }
-    errand_fail(errand, code, database->failure.message, database->trouble == TROUBLE_LASTING);
+}
+
+/* ---- Timeouts ---- */
+
+static bool has_timed_out(const struct desk *desk, const struct store_errand *errand, int64_t progressed_ns) {
+    int64_t since_ns = time_later(tray_waits_since_ns(&desk->tray, errand), progressed_ns);
+    return time_after(since_ns, desk->store->setup.settings->store.timeout_ns) <= clock_real_ns();
 }
 
 /* Looking needs no lock. A count is for a drain, though, which must not miss the jobs that wait ahead of it. */
@@ -47,179 +69,156 @@ static bool may_overtake(struct store_errand *errand) {
     return errand->is_query && !query_writes(query_of(errand)) && query_of(errand)->action != STORE_COUNT_UNFINISHED;
 }
 
-static void sweep(struct desk *desk) {
-    int64_t timeout_ns = desk->store->setup.settings->store.timeout_ns;
-    int64_t now_ns = clock_real_ns();
-    struct line all = {0};
-    struct line others = {0};
-    line_join(&all, &desk->tray.waiting);
-    while (all.first) {
-        struct store_errand *errand = line_pop(&all);
-        if (time_after(tray_waits_since_ns(&desk->tray, errand), timeout_ns) <= now_ns) {
-            fail(desk, errand);
-        } else {
-            bool overtakes = may_overtake(errand) && now_ns - errand->arrived_ns >= OVERTAKING_AFTER_NS;
-            line_push(overtakes ? &desk->tray.waiting : &others, errand);
-        }
-    }
-    line_join(&desk->tray.waiting, &others);
+static bool overtakes(const struct desk *desk, struct store_errand *errand) {
+    int64_t locked_since_ns = time_later(errand->arrived_ns, desk->store->advanced_ns);
+    return may_overtake(errand) && clock_real_ns() - locked_since_ns >= OVERTAKING_AFTER_NS;
 }
 
-/* For a transaction that could not begin. */
-static void wait_or_fail(struct desk *desk) {
-    if (desk->store->database->trouble != TROUBLE_BUSY) {
-        fail(desk, line_pop(&desk->tray.waiting));
-        return;
+/* Fails the requests that have timed out, and moves the questions that have waited long enough to `overtaking`. */
+static void sweep_line(struct desk *desk, struct line *line, struct line *overtaking) {
+    struct line all = {0};
+    line_join(&all, line);
+    while (all.first) {
+        struct store_errand *errand = line_pop(&all);
+        if (overtaking && may_overtake(errand)) {
+            line_push(overtakes(desk, errand) ? overtaking : line, errand);
+        } else if (has_timed_out(desk, errand, desk->store->advanced_ns)) {
+            request_fail(desk->store, errand);
+            note_end(desk, errand);
+        } else {
+            line_push(line, errand);
+        }
     }
+}
+
+/* Any commit of another process counts as progress, since turns are given in order. */
+static void sweep(struct desk *desk) {
+    struct sqlite_store *store = desk->store;
+    if (transaction_begin_reading(store)) {
+        transaction_end_reading(store);
+    }
+    struct line questions = {0};
+    bool can_read = !store->database->trouble;
+    database_check(store->database, SQLITE_BUSY);
+    sweep_line(desk, &desk->ongoing, NULL);
+    sweep_line(desk, &desk->held_back, can_read ? &questions : NULL);
+    sweep_line(desk, &desk->tray.waiting, can_read ? &questions : NULL);
+    push_front(&desk->tray.waiting, &questions);
+}
+
+static void wait_for_lock(struct desk *desk) {
     if (clock_real_ns() >= desk->next_sweep_ns) {
         sweep(desk);
         desk->next_sweep_ns = clock_real_ns() + LOOK_PERIOD_NS;
     }
-    if (desk->store->file.lockfile.turn < 0) {
+    if (desk->store->file.lockfile.ticket == 0) {
         platform_sleep(BUSY_PAUSE_NS);
     }
 }
 
-/* ---- Writing ---- */
+/* ---- Long work ---- */
 
-static bool begin_writing(struct desk *desk) {
-    if (transaction_begin_writing(desk->store, clock_real_ns() + LOOK_PERIOD_NS)) {
+/* Returns false if the request has timed out, because the work that it waits for does not get on. */
+static bool wait_for_other_work(struct desk *desk, struct store_errand *errand) {
+    struct sqlite_store *store = desk->store;
+    store->wants_upkeep = true;
+    if (store->books.chunks != desk->seen_chunks) {
+        desk->seen_chunks = store->books.chunks;
+        desk->seen_chunks_ns = clock_real_ns();
         return true;
     }
-    wait_or_fail(desk);
+    desk->resume_ns = clock_real_ns() + BUSY_PAUSE_NS;
+    if (!has_timed_out(desk, errand, desk->seen_chunks_ns)) {
+        return true;
+    }
+    database_fail(store->database, TROUBLE_PASSING, MOONQ_UNAVAILABLE,
+                  "has jobs that a process is in the middle of changing, and that process does not go on");
+    request_fail(store, errand);
     return false;
 }
 
-static bool commit(struct desk *desk) {
-    bool unfinished;
-    bool committed = transaction_commit(desk->store, &unfinished);
-    if (committed && unfinished) {
-        desk->next_upkeep_ns = 0;
+/* For a request that is in no line. */
+static void follow_up(struct desk *desk, struct store_errand *errand, enum step step) {
+    if (step == STEP_CONTINUES) {
+        errand->arrived_ns = clock_real_ns();
     }
-    if (committed && desk->store->transaction.stirred) {
-        signal_listener(desk->store, STORE_WORK_ARRIVED);
-    }
-    return committed;
-}
-
-/* Returns what it weighs against the size of a commit. */
-static size_t write_batch(struct sqlite_store *store, struct store_batch *batch) {
-    moonq_error refusal;
-    batch->now = store->now;
-    puts_write(store, batch, &refusal);
-    if (batch->put_code) {
-        batch_keep_refusal(batch, &refusal);
-    }
-    settles_write(store, batch);
-    claims_write(store, batch);
-    size_t weight = 1 + batch->settle_count + batch->claim_count;
-    for (size_t i = 0; i < batch->put_count && !batch->put_code; i++) {
-        weight += (i > 0) + batch->puts[i].job->payload_size / (STRIDE_BYTES / MOST_JOBS_A_COMMIT);
-    }
-    return weight;
-}
-
-static void conclude_batch(struct sqlite_store *store, struct store_batch *batch, bool committed) {
-    batch_give_refusal(batch);
-    puts_conclude(batch, committed);
-    lock_acquire(&store->lock);
-    if (committed) {
-        fates_conclude(&store->claims, &store->setup.listener, batch);
-    }
-    claims_conclude(store, batch, committed);
-    if (atomic_load(&store->winding_down) && store->claims.count == 0) {
-        signal_listener(store, STORE_WOUND_DOWN);
-    }
-    lock_release(&store->lock);
-}
-
-/* If the commit fails, those that only finish jobs get another try by themselves, because they may need less room. */
-static void serve_batches(struct desk *desk) {
-    if (!begin_writing(desk)) {
-        return;
-    }
-    struct line group = {0};
-    bool has_puts = false;
-    for (size_t weight = 0;
-         desk->tray.waiting.first && !desk->tray.waiting.first->is_query && weight < MOST_JOBS_A_COMMIT;) {
-        line_push(&group, line_pop(&desk->tray.waiting));
-        weight += write_batch(desk->store, batch_of(group.last));
-        has_puts |= batch_of(group.last)->put_count > 0;
-    }
-    bool committed = commit(desk);
-    struct line again = {0};
-    while (group.first) {
-        struct store_batch *batch = batch_of(line_pop(&group));
-        conclude_batch(desk->store, batch, committed);
-        if (committed) {
-            batch->done(batch);
-        } else if (has_puts && batch->put_count == 0) {
-            line_push(&again, &batch->errand);
-        } else {
-            fail(desk, &batch->errand);
-        }
-    }
-    line_join(&again, &desk->tray.waiting);
-    desk->tray.waiting = again;
-}
-
-static void look(struct desk *desk);
-
-/* One that needs another stride stays first, apart from the urgent batches that come meanwhile. */
-static void serve_order(struct desk *desk, struct store_query *query) {
-    if (!begin_writing(desk)) {
-        return;
-    }
-    size_t earlier_count = query->count;
-    upkeep_before_claims(desk->store);
-    bool goes_on = order_carry_out(desk->store, query);
-    if (!commit(desk)) {
-        query->count = earlier_count;
-        fail(desk, line_pop(&desk->tray.waiting));
-        return;
-    }
-    if (desk->store->transaction.revoked_own) {
-        look(desk);
-    }
-    query->errand.arrived_ns = clock_real_ns();
-    if (!goes_on) {
-        line_pop(&desk->tray.waiting);
-        query->done(query);
-    }
-}
-
-/* ---- Reading ---- */
-
-static void try_upkeep(struct desk *desk) {
-    if (transaction_begin_writing(desk->store, clock_real_ns() + UPKEEP_PATIENCE_NS)) {
-        upkeep_before_claims(desk->store);
-        commit(desk);
-    }
-    lockfile_end_turn(&desk->store->file.lockfile);
-}
-
-/* An answer should not show what is overdue, but neither should it wait for a file that is locked. */
-static void serve_question(struct desk *desk, struct store_query *query) {
-    struct sqlite_store *store = desk->store;
-    if (!transaction_begin_reading(store)) {
-        wait_or_fail(desk);
-        return;
-    }
-    if (!query->errand.is_prepared && upkeep_is_due(store)) {
-        transaction_end_reading(store);
-        query->errand.is_prepared = true;
-        try_upkeep(desk);
-        return;
-    }
-    question_answer(store, query);
-    line_pop(&desk->tray.waiting);
-    if (transaction_end_reading(store)) {
-        query->done(query);
+    if (step == STEP_FINISHED || (step == STEP_WAITS && !wait_for_other_work(desk, errand))) {
+        note_end(desk, errand);
     } else {
-        query_withdraw_answer(query);
-        fail(desk, &query->errand);
+        line_push(&desk->ongoing, errand);
     }
 }
+
+/* Returns false if it was locked out. */
+static bool advance_first(struct desk *desk, struct line *line) {
+    struct store_errand *errand = line_pop(line);
+    enum step step = request_advance(desk->store, errand);
+    if (step == STEP_IS_LOCKED_OUT && line != &desk->ongoing) {
+        push_one_front(line, errand);
+    } else {
+        follow_up(desk, errand, step);
+    }
+    return step != STEP_IS_LOCKED_OUT;
+}
+
+static bool has_long_work(const struct desk *desk) {
+    return desk->ongoing.first || desk->store->wants_upkeep;
+}
+
+/* An ongoing question needs no turn, so it does not wait while upkeep is locked out. */
+static void serve_chunk(struct desk *desk) {
+    int64_t began_ns = clock_real_ns();
+    bool is_upkeep = desk->store->wants_upkeep && (desk->upkeep_is_next || !desk->ongoing.first);
+    bool was_served = is_upkeep ? requests_run_upkeep(desk->store) : advance_first(desk, &desk->ongoing);
+    desk->upkeep_is_next = !is_upkeep;
+    desk->awaits_turn = !was_served;
+    desk->owes_request = was_served;
+    desk->next_chunk_ns = 2 * clock_real_ns() - began_ns;
+    if (!was_served) {
+        wait_for_lock(desk);
+    }
+}
+
+/* ---- Requests ---- */
+
+static bool serve_batches(struct desk *desk) {
+    struct store_errand *unfinished = NULL;
+    enum step step = requests_serve_batches(desk->store, &desk->tray.waiting, desk->leader != NULL, &unfinished);
+    if (unfinished) {
+        desk->leader = request_keeps_order(unfinished) ? unfinished : desk->leader;
+        follow_up(desk, unfinished, step);
+    }
+    return step != STEP_IS_LOCKED_OUT;
+}
+
+static bool is_held_back(const struct desk *desk, struct store_errand *errand) {
+    return desk->leader && request_keeps_order(errand) && !overtakes(desk, errand);
+}
+
+static void serve_request(struct desk *desk) {
+    struct line *waiting = &desk->tray.waiting;
+    if (is_held_back(desk, waiting->first)) {
+        line_push(&desk->held_back, line_pop(waiting));
+    } else if (waiting->first->is_query ? advance_first(desk, waiting) : serve_batches(desk)) {
+        desk->owes_request = false;
+    } else {
+        wait_for_lock(desk);
+    }
+}
+
+static bool chunk_is_next(const struct desk *desk) {
+    struct store_errand *first = desk->tray.waiting.first;
+    int64_t now_ns = clock_real_ns();
+    if (!has_long_work(desk) || now_ns < desk->resume_ns) {
+        return false;
+    }
+    if (!first) {
+        return true;
+    }
+    return desk->awaits_turn ? !may_overtake(first) : !desk->owes_request && now_ns >= desk->next_chunk_ns;
+}
+
+/* ---- The thread ---- */
 
 static void look(struct desk *desk) {
     struct sqlite_store *store = desk->store;
@@ -230,10 +229,8 @@ static void look(struct desk *desk) {
         desk->next_upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
     }
     if (transaction_begin_reading(store)) {
-        bool is_due = may_be_due && upkeep_is_due(store);
-        if (transaction_end_reading(store) && is_due) {
-            try_upkeep(desk);
-        }
+        store->wants_upkeep |= may_be_due && upkeep_is_due(store);
+        transaction_end_reading(store);
     }
     if (store->database->trouble == TROUBLE_LASTING) {
         signal_listener(store, STORE_RUINED);
@@ -248,15 +245,14 @@ static int64_t next_look_ns(const struct desk *desk) {
 static void *serve(void *argument) {
     struct desk *desk = argument;
     platform_name_thread("moonq-sqlite");
-    while (tray_collect(&desk->tray)) {
-        struct store_errand *first = desk->tray.waiting.first;
-        if (!first) {
-            lockfile_end_turn(&desk->store->file.lockfile);
-            event_wait(&desk->bell, next_look_ns(desk));
-        } else if (!first->is_query) {
-            serve_batches(desk);
+    while (tray_collect(&desk->tray) || desk->ongoing.first) {
+        if (chunk_is_next(desk)) {
+            serve_chunk(desk);
+        } else if (desk->tray.waiting.first) {
+            serve_request(desk);
         } else {
-            (query_writes(query_of(first)) ? serve_order : serve_question)(desk, query_of(first));
+            lockfile_end_turn(&desk->store->file.lockfile);
+            event_wait(&desk->bell, time_earlier(next_look_ns(desk), has_long_work(desk) ? desk->resume_ns : NEVER));
         }
         if (clock_real_ns() >= next_look_ns(desk)) {
             look(desk);

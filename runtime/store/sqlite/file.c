@@ -10,9 +10,11 @@
 #include <unistd.h>
 
 extern const char embedded_runtime_store_sqlite_format_1_sql[];
+extern const char embedded_runtime_store_sqlite_format_2_sql[];
 
 /* The script at each index takes a file from that format to the next. One that has been released never changes. */
-static const char *const MIGRATIONS[] = {embedded_runtime_store_sqlite_format_1_sql};
+static const char *const MIGRATIONS[] = {embedded_runtime_store_sqlite_format_1_sql,
+                                         embedded_runtime_store_sqlite_format_2_sql};
 
 enum {
     FORMAT = sizeof MIGRATIONS / sizeof *MIGRATIONS,
@@ -24,8 +26,8 @@ enum {
 
 /* ---- Forks ---- */
 
-/* SQLite keeps one record of each file's locks for the whole process. A forked child inherits the record but not the
- * locks, so even a new connection there could corrupt the file. */
+/* The store's thread may have been inside SQLite at the time of a fork, and the child would wait for ever for a mutex
+ * that it held. */
 static struct lock open_files_lock;
 static struct file *open_files;
 
@@ -84,7 +86,10 @@ static void open_connection(struct file *file) {
     struct database *database = &file->database;
     char *path = sqlite3_mprintf("%s%s", database->name[0] == '/' ? "" : "./", database->name);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
-    int result = path ? sqlite3_open_v2(path, &database->connection, flags, NULL) : SQLITE_NOMEM;
+    int result = path ? vfs_register(&file->vfs) : SQLITE_NOMEM;
+    if (result == SQLITE_OK) {
+        result = sqlite3_open_v2(path, &database->connection, flags, file->vfs.name);
+    }
     sqlite3_free(path);
     if ((result & 0xFF) == SQLITE_CANTOPEN) {
         database_fail(database, TROUBLE_LASTING, MOONQ_INVALID, "cannot be opened: %s",
@@ -189,7 +194,28 @@ static void make_ready(struct file *file, const struct store_settings *settings)
     if (!is_ready && !database->trouble && lockfile_take_turn(&file->lockfile, database, until_ns)) {
         switch_to_wal(database, until_ns);
         migrate(database);
-        lockfile_end_turn(&file->lockfile);
+    }
+    lockfile_end_turn(&file->lockfile);
+}
+
+/* SQLite would open the folder at the first commit, and skip the sync if the process had no descriptor left. A folder
+ * that may be searched but not read cannot be synced by anyone. */
+static void open_folder(struct file *file) {
+    const char *path = sqlite3_db_filename(file->database.connection, "main");
+    char *folder = sqlite3_mprintf("%.*s/", (int)(strrchr(path, '/') - path), path);
+    file->folder = folder ? opendir(folder) : NULL;
+    if (!folder || (!file->folder && errno == ENOMEM)) {
+        database_lack_memory(&file->database);
+    }
+    sqlite3_free(folder);
+}
+
+/* Some file systems cannot sync a folder. */
+void file_sync_folder(struct file *file) {
+    if (file->folder) {
+        fsync(dirfd(file->folder));
+        closedir(file->folder);
+        file->folder = NULL;
     }
 }
 
@@ -209,6 +235,9 @@ moonq_code file_open(struct file *file, const struct store_settings *settings, m
         make_ready(file, settings);
         sqlite3_busy_timeout(database->connection, 0);
     }
+    if (!database->trouble && settings->syncs_each_commit) {
+        open_folder(file);
+    }
     return database->trouble ? error_set(error, database->failure.code, "%s", database->failure.message) : MOONQ_OK;
 }
 
@@ -225,7 +254,11 @@ void file_close(struct file *file) {
         spare_checkpoint(file->database.connection);
     }
     database_close(&file->database);
+    vfs_unregister(&file->vfs);
     lockfile_close(&file->lockfile);
+    if (file->folder) {
+        closedir(file->folder);
+    }
     if (file->opener) {
         strike_from_list(file);
     }
@@ -234,7 +267,7 @@ void file_close(struct file *file) {
 /* Pages that finished jobs have left count as room, because the file never shrinks. */
 bool file_is_short_of_room(struct file *file) {
     struct statvfs disk;
-    if (fstatvfs(file->lockfile.presence, &disk) != 0) {
+    if (fstatvfs(file->lockfile.locks.descriptor, &disk) != 0) {
         return false;
     }
     int64_t kept = time_earlier(ROOM_KEPT, (int64_t)(disk.f_blocks * disk.f_frsize / 8));

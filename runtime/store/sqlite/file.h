@@ -4,12 +4,16 @@
 
 #include "core/settings.h"
 #include "store/sqlite/lockfile.h"
+#include "store/sqlite/vfs.h"
 
+#include <dirent.h>
 #include <sys/types.h>
 
 struct file {
     struct database database;
     struct lockfile lockfile;
+    struct vfs vfs;
+    DIR *folder; /* until it has been synced */
     /* For the list of the files that are open. */
     struct file *next;
     pid_t opener;
@@ -17,12 +21,16 @@ struct file {
     ino_t inode;
 };
 
-/* Takes a zeroed file, which must not move and is to be closed even after a failure. Blocks. */
+/* Takes a zeroed file, which must not move and is to be closed even after a failure. Blocks. It opens every
+ * descriptor that the store will need. */
 moonq_code file_open(struct file *file, const struct store_settings *settings, moonq_error *error);
 void file_close(struct file *file);
 
 /* Fails the database for good if a later version has taken the file over. */
 void file_check_format(struct file *file);
+
+/* Before the first write, makes sure that a power cut cannot lose the name of the WAL. */
+void file_sync_folder(struct file *file);
 
 /* Whether the disk is so full that what is left should go to finishing jobs. */
 bool file_is_short_of_room(struct file *file);

@@ -18,10 +18,16 @@ bool holders_find(void *context, const struct queue *queue, const char *unique, 
     return found;
 }
 
-void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *job) {
+void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes) {
     const struct job_flow *flow = job_flow(job);
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
+    if (supersedes) {
+        EXECUTE(store->database,
+                "INSERT OR FAIL INTO superseded SELECT place, ?, unique_for, replaces FROM unique_keys "
+                "WHERE queue = ? AND name = ?",
+                as_integer(place), as_text(job->queue->name), as_text(flow->unique));
+    }
     /* REPLACE would not fire the trigger. */
     EXECUTE(store->database, "DELETE FROM unique_keys WHERE queue = ? AND name = ?", as_text(job->queue->name),
             as_text(flow->unique));
@@ -30,18 +36,78 @@ void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *j
             as_integer(flow->replaces));
 }
 
+static int64_t successor_of(struct sqlite_store *store, int64_t place) {
+    return row_take_integer(
+        SELECT(store->database, "SELECT successor FROM superseded WHERE place = ?", as_integer(place)), 0);
+}
+
+bool holders_is_superseded(struct sqlite_store *store, int64_t place) {
+    return successor_of(store, place) != 0;
+}
+
+static void release_successor(struct sqlite_store *store, int64_t place) {
+    int64_t successor = successor_of(store, place);
+    if (successor != 0) {
+        EXECUTE(store->database, "DELETE FROM superseded WHERE place = ?", as_integer(place));
+        ties_clear_obstacle(store, successor);
+    }
+}
+
+/* Returns whether the job was a successor that has ended before the job from which it took the key. */
+static bool give_key_back(struct sqlite_store *store, int64_t place) {
+    if (!row_take_integer(SELECT(store->database, "SELECT 1 FROM superseded WHERE successor = ?", as_integer(place)),
+                          false)) {
+        return false;
+    }
+    EXECUTE(store->database,
+            "UPDATE unique_keys SET (place, id, unique_for, replaces) = (SELECT place, id, unique_for, replaces "
+            "FROM superseded CROSS JOIN jobs USING (place) WHERE successor = ?1) WHERE place = ?1",
+            as_integer(place));
+    EXECUTE(store->database, "DELETE FROM superseded WHERE successor = ?", as_integer(place));
+    return true;
+}
+
 void holders_note_end(struct sqlite_store *store, int64_t place) {
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT unique_for FROM unique_keys WHERE place = ?", as_integer(place));
     int64_t linger_ns = row_take_integer(row, UNSET);
+    if (!row) {
+        release_successor(store, place);
+        return;
+    }
+    if (give_key_back(store, place)) {
+        return;
+    }
     if (linger_ns > 0) {
         EXECUTE(store->database, "UPDATE unique_keys SET held_until = ? WHERE place = ?",
                 as_integer(time_after(store->now.wall_ns, linger_ns)), as_integer(place));
         EXECUTE(store->database, "REPLACE INTO finished_holders SELECT " RECORD_COLUMNS " FROM jobs WHERE place = ?",
                 as_integer(place));
-    } else if (row) {
+    } else {
         EXECUTE(store->database, "DELETE FROM unique_keys WHERE place = ?", as_integer(place));
     }
+}
+
+/* The holder may have failed since it was vetted, if it came in the same batch. Being a suspect is part of its key in
+ * the list of ready jobs. */
+void holders_replace(struct sqlite_store *store, int64_t place, struct slice payload) {
+    sqlite3_stmt *row =
+        SELECT(store->database, "SELECT suspect AND state = 'ready' FROM jobs WHERE place = ? AND finished_at IS NULL",
+               as_integer(place));
+    if (!row) {
+        return;
+    }
+    bool changes_list = row_take_integer(row, false);
+    if (changes_list) {
+        lists_leave(store, place, MOONQ_STATE_READY);
+    }
+    EXECUTE(store->database, "UPDATE jobs SET " FRESH_ATTEMPTS " WHERE place = ?", as_integer(place));
+    if (changes_list) {
+        lists_enter(store, place, MOONQ_STATE_READY);
+        store->transaction.stirred = true;
+    }
+    row_write_payload(store, place, payload);
+    leftovers_restart(store, place);
 }
 
 bool holders_expects_replacement(struct sqlite_store *store, int64_t place) {

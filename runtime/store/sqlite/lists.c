@@ -40,7 +40,7 @@ void lists_flush(struct sqlite_store *store) {
 
 void lists_enter(struct sqlite_store *store, int64_t place, int state) {
     if (state == MOONQ_STATE_BLOCKED) {
-        EXECUTE(store->database, "INSERT OR FAIL INTO blocked VALUES (?, 1)", as_integer(place));
+        EXECUTE(store->database, "INSERT OR FAIL INTO blocked (place, obstacles) VALUES (?, 1)", as_integer(place));
         return;
     }
     if (list_of(state) == LIST_FINISHED) {
@@ -56,6 +56,7 @@ void lists_leave(struct sqlite_store *store, int64_t place, int state) {
         EXECUTE(store->database, "DELETE FROM blocked WHERE place = ?", as_integer(place));
     } else {
         flush(store, list_of(state));
+        keep_note_leaving(store, place, state);
         EXECUTE(store->database, LEAVE[list_of(state)], as_integer(place));
     }
 }

@@ -4,76 +4,96 @@
 #include "base/platform.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { BYTE_OF_WRITER, BYTE_OF_WAITERS, FIRST_PROCESS, PROCESS_BITS = 52 };
+/* Processes of format 1 lock the byte after the writer's while they wait. */
+enum { BYTE_OF_WRITER = 0, FIRST_PROCESS = 2, PROCESS_BITS = 52 };
+static const int64_t FIRST_REQUEST = INT64_C(1) << 60;
+/* A ticket is this plus the steady time at which it was taken. */
+static const int64_t FIRST_TICKET = INT64_C(1) << 62;
 
 static const int64_t RETRY_PERIOD_NS = 250000;
+/* A process that is frozen while it waits must not stop the others. When the turn has been free for the first of these
+ * times, those who are ahead are passed over for the second. */
+static const int64_t PASSING_AFTER_NS = 25 * MOONQ_MILLISECOND;
+static const int64_t PASSING_FOR_NS = 250 * MOONQ_MILLISECOND;
 
 static void fail(struct database *database, int number) {
     database_fail(database, TROUBLE_PASSING, MOONQ_UNAVAILABLE, "cannot be used without its lock file: %s",
                   strerror(number));
 }
 
-/* Whoever may use the database must be able to use this file, even if root has made it. */
-static int create_like(const char *path, const char *model) {
-    struct stat status;
-    int descriptor = stat(model, &status) == 0 ? open(path, O_RDWR | O_CLOEXEC | O_CREAT | O_EXCL, 0600) : -1;
-    if (descriptor < 0) {
-        return errno == EEXIST ? open(path, O_RDWR | O_CLOEXEC) : -1;
-    }
-    if (fchmod(descriptor, status.st_mode & 0666) != 0 ||
-        (geteuid() == 0 && fchown(descriptor, status.st_uid, status.st_gid) != 0)) {
-        /* Some file systems have neither modes nor owners. */
-        errno = 0;
-    }
-    return descriptor;
-}
-
 void lockfile_open(struct lockfile *lockfile, struct database *database) {
     const char *model = sqlite3_db_filename(database->connection, "main");
-    *lockfile = (struct lockfile){.presence = -1, .turn = -1};
-    if (asprintf(&lockfile->path, "%s-lock", model) < 0) {
-        lockfile->path = NULL;
+    char *path = sqlite3_mprintf("%s-lock", model);
+    if (!path) {
         database_lack_memory(database);
         return;
     }
     uint64_t entropy = 0;
-    lockfile->presence = create_like(lockfile->path, model);
-    int failure = lockfile->presence < 0 ? errno : platform_random(&entropy, sizeof entropy);
+    int failure = ofd_open(&lockfile->locks, path, model);
+    failure = failure ? failure : ofd_open(&lockfile->probe, path, NULL);
+    failure = failure ? failure : platform_random(&entropy, sizeof entropy);
     lockfile->process = FIRST_PROCESS + (int64_t)(entropy >> (64 - PROCESS_BITS));
-    if (!failure) {
-        failure = platform_lock_byte(lockfile->presence, lockfile->process, BYTE_EXCLUSIVE);
-    }
+    failure = failure ? failure : ofd_lock(&lockfile->locks, F_WRLCK, lockfile->process, 1);
+    sqlite3_free(path);
     if (failure) {
         fail(database, failure);
     }
 }
 
-/* The file is opened for each turn, so that a forked child cannot inherit a descriptor that a later turn locks. A
- * newcomer lets those who wait go first, or a busy process would keep the turn for ever. */
-static int join_line(struct lockfile *lockfile) {
-    lockfile->turn = open(lockfile->path, O_RDWR | O_CLOEXEC);
-    if (lockfile->turn < 0) {
-        return errno;
+static bool is_locked(const struct lockfile *lockfile, int64_t start, int64_t length) {
+    return length > 0 && ofd_find_lock(&lockfile->probe, start, length) != F_UNLCK;
+}
+
+/* ---- Turns ---- */
+
+static bool must_give_way(struct lockfile *lockfile, int64_t ticket, int64_t now_ns) {
+    int64_t first = now_ns < lockfile->heeds_all_ns ? lockfile->first_heeded : FIRST_TICKET;
+    if (!is_locked(lockfile, first, ticket - first)) {
+        return false;
     }
-    if (!platform_byte_is_locked(lockfile->turn, BYTE_OF_WAITERS) &&
-        platform_lock_byte(lockfile->turn, BYTE_OF_WRITER, BYTE_EXCLUSIVE) == 0) {
-        return 0;
+    if (is_locked(lockfile, BYTE_OF_WRITER, 1)) {
+        lockfile->free_since_ns = 0;
+    } else if (lockfile->free_since_ns == 0) {
+        lockfile->free_since_ns = now_ns;
+    } else if (now_ns - lockfile->free_since_ns >= PASSING_AFTER_NS) {
+        lockfile->first_heeded = ticket;
+        lockfile->heeds_all_ns = now_ns + PASSING_FOR_NS;
+        return false;
     }
-    int failure = platform_lock_byte(lockfile->turn, BYTE_OF_WAITERS, BYTE_SHARED);
-    return failure ? failure : EAGAIN;
+    return true;
+}
+
+static void drop_ticket(struct lockfile *lockfile) {
+    if (lockfile->ticket != 0) {
+        ofd_lock(&lockfile->locks, F_UNLCK, lockfile->ticket, 1);
+    }
+    lockfile->ticket = 0;
+    lockfile->free_since_ns = 0;
+}
+
+/* Returns 0 with the turn, EAGAIN with a ticket, or another errno. */
+static int try_turn(struct lockfile *lockfile) {
+    int64_t now_ns = clock_real_ns();
+    int64_t ticket = lockfile->ticket != 0 ? lockfile->ticket : FIRST_TICKET + now_ns;
+    int failure =
+        must_give_way(lockfile, ticket, now_ns) ? EAGAIN : ofd_lock(&lockfile->locks, F_WRLCK, BYTE_OF_WRITER, 1);
+    if (failure != EAGAIN) {
+        lockfile->has_turn = !failure;
+        drop_ticket(lockfile);
+    } else if (lockfile->ticket == 0) {
+        failure = ofd_lock(&lockfile->locks, F_RDLCK, ticket, 1);
+        lockfile->ticket = failure ? 0 : ticket;
+        return failure ? failure : EAGAIN;
+    }
+    return failure;
 }
 
 bool lockfile_take_turn(struct lockfile *lockfile, struct database *database, int64_t until_ns) {
-    int failure = lockfile->turn < 0 ? join_line(lockfile) : EAGAIN;
+    int failure = try_turn(lockfile);
     while (failure == EAGAIN && clock_real_ns() < until_ns) {
         platform_sleep(RETRY_PERIOD_NS);
-        failure = platform_lock_byte(lockfile->turn, BYTE_OF_WRITER, BYTE_EXCLUSIVE);
+        failure = try_turn(lockfile);
     }
     if (failure == EAGAIN) {
         database_check(database, SQLITE_BUSY);
@@ -83,28 +103,39 @@ bool lockfile_take_turn(struct lockfile *lockfile, struct database *database, in
     return !failure;
 }
 
-/* Closing alone would not do, if a child has been forked in the meantime. */
 void lockfile_end_turn(struct lockfile *lockfile) {
-    if (lockfile->turn >= 0) {
-        platform_lock_byte(lockfile->turn, BYTE_OF_WAITERS, BYTE_FREE);
-        platform_lock_byte(lockfile->turn, BYTE_OF_WRITER, BYTE_FREE);
-        close(lockfile->turn);
-        lockfile->turn = -1;
+    drop_ticket(lockfile);
+    if (lockfile->has_turn) {
+        ofd_lock(&lockfile->locks, F_UNLCK, BYTE_OF_WRITER, 1);
+        lockfile->has_turn = false;
     }
 }
 
+/* ---- Signs of life ---- */
+
 bool lockfile_shows_alive(const struct lockfile *lockfile, int64_t process) {
-    return process == lockfile->process || platform_byte_is_locked(lockfile->presence, process);
+    return process == lockfile->process || is_locked(lockfile, process, 1);
+}
+
+/* The lock is shared, because the number of a transaction that has failed is given out again. */
+void lockfile_hold(struct lockfile *lockfile, struct database *database, int64_t number) {
+    int failure = ofd_lock(&lockfile->locks, F_RDLCK, FIRST_REQUEST + number, 1);
+    if (failure) {
+        fail(database, failure);
+    }
+}
+
+void lockfile_release(struct lockfile *lockfile, int64_t number) {
+    if (number != 0) {
+        ofd_lock(&lockfile->locks, F_UNLCK, FIRST_REQUEST + number, 1);
+    }
+}
+
+bool lockfile_shows_held(const struct lockfile *lockfile, int64_t number) {
+    return number > 0 && number < FIRST_REQUEST && is_locked(lockfile, FIRST_REQUEST + number, 1);
 }
 
 void lockfile_close(struct lockfile *lockfile) {
-    if (!lockfile->path) {
-        return;
-    }
-    lockfile_end_turn(lockfile);
-    if (lockfile->presence >= 0) {
-        platform_lock_byte(lockfile->presence, lockfile->process, BYTE_FREE);
-        close(lockfile->presence);
-    }
-    free(lockfile->path);
+    ofd_close(&lockfile->locks);
+    ofd_close(&lockfile->probe);
 }

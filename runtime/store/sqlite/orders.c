@@ -1,115 +1,94 @@
-/* Cancelling, retrying, purging and pausing. A filter is worked through in order of arrival, a stride at a time. So the
+/* Cancelling, retrying, purging and pausing. A filter is worked through in order of arrival, a chunk at a time. So the
  * children that a job makes before its cancel come later, and are cancelled too. */
 #include "store/sqlite/state.h"
 
-/* A row of query_select. */
-struct match {
-    int64_t place;
-    struct lane *lane;
-    int state;
-    int64_t holder;
-};
+/* ---- One job ---- */
 
-/* Each returns the bytes that it has had to move. */
-
-static size_t cancel(struct sqlite_store *store, struct match match) {
-    if (!match.holder) {
-        return row_cancel(store, match.place, match.state);
-    }
-    EXECUTE(store->database, "UPDATE held SET cancelling = 1 WHERE place = ?", as_integer(match.place));
-    process_notify(store, match.holder);
-    return 0;
+static void await_holder(struct sqlite_store *store, struct store_query *query, int64_t holder) {
+    process_notify(store, holder);
+    query->start_wait_ns = time_later(query->start_wait_ns, process_start_wait_ns(store, holder));
 }
 
-static size_t retry(struct sqlite_store *store, struct match match) {
-    struct row_facts facts;
-    moonq_job *job = row_find(store, match.place, &facts);
-    if (!job) {
-        return 0;
+static void cancel(struct sqlite_store *store, struct store_query *query, const struct scan *match) {
+    if (match->holder) {
+        EXECUTE(store->database, "UPDATE held SET cancelling = 1 WHERE place = ?", as_integer(match->place));
+        await_holder(store, query, match->holder);
+    } else {
+        row_cancel(store, match->place, match->state);
     }
+    query->count++;
+}
+
+static void revive(struct sqlite_store *store, const struct scan *match, const moonq_job *job) {
     int state = job_flow(job) ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY;
-    lists_leave(store, match.place, match.state);
+    lists_leave(store, match->place, match->state);
     EXECUTE(store->database,
-            "UPDATE jobs SET state = ?, turn = ?, attempts = 0, due_at = ?, started_at = 0, finished_at = NULL, "
-            "deaths = 0, suspect = 0, progress = NULL, note = NULL, error_kind = NULL, error_message = NULL, "
-            "error_traceback = NULL, value = NULL WHERE place = ?",
+            "UPDATE jobs SET state = ?, turn = ?, due_at = ?, finished_at = NULL, " FRESH_ATTEMPTS " WHERE place = ?",
             as_text(STATE_NAMES[state]), as_integer(books_next_serial(store)), as_integer(due_time_on_retry_ns(job)),
-            as_integer(match.place));
-    lists_enter(store, match.place, state);
-    books_move(store, match.lane, match.state, state);
+            as_integer(match->place));
+    lists_enter(store, match->place, state);
+    books_move(store, match->lane, match->state, state);
     if (job_flow(job)) {
-        ties_tie_again(store, match.place, job);
-        /* If it has failed again at once, the next match may need its unique key. */
-        ties_release(store);
+        ties_tie(store, match->place, job, false);
     }
-    size_t size = job->payload_size;
+}
+
+static void retry(struct sqlite_store *store, struct store_query *query, const struct scan *match) {
+    struct row_facts facts;
+    moonq_job *job = row_find(store, match->place, &facts);
+    if (!job) {
+        return;
+    }
+    const char *unique = job_flow(job) ? job_flow(job)->unique : NULL;
+    struct key_holder holder;
+    if (unique && holders_find(store, job->queue, unique, &holder) && holder.standing != HOLDER_HAS_FINISHED) {
+        query->key_conflicts++;
+        query->key_holder = holder.id;
+    } else {
+        revive(store, match, job);
+        query->count++;
+    }
     job_release(job);
-    return size;
-}
-
-static void erase(struct sqlite_store *store, int64_t place, struct lane *lane, int state) {
-    EXECUTE(store->database, "DELETE FROM unique_keys WHERE place = ?", as_integer(place));
-    lists_leave(store, place, state);
-    rows_delete(store, (struct run){place, place});
-    books_move(store, lane, state, ROW_ABSENT);
-}
-
-static void erase_swept(struct sqlite_store *store) {
-    const int64_t *places = (const int64_t *)store->swept.data;
-    for (size_t i = 0; i < store->swept.size / sizeof *places; i++) {
-        sqlite3_stmt *row = SELECT(store->database, "SELECT queue FROM jobs WHERE place = ?", as_integer(places[i]));
-        if (row) {
-            struct lane *lane = lane_named(store, row_text(row, 0));
-            sqlite3_reset(row);
-            erase(store, places[i], lane, MOONQ_STATE_CANCELLED);
-        }
-    }
-    if (store->swept.failed) {
-        database_lack_memory(store->database);
-    }
-    buffer_clear(&store->swept);
 }
 
 /* The process that has prefetched a job finds that it has lost it. */
-static size_t purge(struct sqlite_store *store, struct match match) {
-    bool is_waiting = UNFINISHED_STATES >> match.state & 1;
-    size_t size = is_waiting ? row_cancel(store, match.place, match.state) : 0;
-    if (match.holder) {
-        process_notify(store, match.holder);
+static void purge(struct sqlite_store *store, struct store_query *query, const struct scan *match) {
+    if (match->holder) {
+        await_holder(store, query, match->holder);
     }
-    ties_release(store);
-    outcomes_post(store);
-    erase(store, match.place, match.lane, is_waiting ? MOONQ_STATE_CANCELLED : match.state);
-    erase_swept(store);
-    return size;
+    if (UNFINISHED_STATES >> match->state & 1) {
+        row_purge(store, match->place, match->state);
+    } else {
+        row_erase(store, match->place);
+    }
+    query->count++;
 }
 
 bool order_take_early(struct sqlite_store *store, int64_t place) {
-    struct store_query *order = store->transaction.cancelling;
-    if (!order || !query_matches(store, order->filter, place)) {
+    struct store_query *order = store->transaction.order;
+    if (!order || order->action == STORE_RETRY || !query_matches(store, order->filter, place)) {
         return false;
     }
-    row_cancel(store, place, MOONQ_STATE_BLOCKED);
+    (order->action == STORE_PURGE ? row_purge : row_cancel)(store, place, MOONQ_STATE_BLOCKED);
     order->count++;
-    if (order->action == STORE_PURGE) {
-        buffer_append(&store->swept, &place, sizeof place);
-    }
     return true;
 }
 
-/* A job that has come to the filter's state since the order began, perhaps through the order itself, is no match.
- * `position.minor` is the serial of that moment. */
-static bool is_newcomer(struct sqlite_store *store, const struct store_query *query, int64_t place) {
-    return query->filter->has_state && ties_exist(store) &&
-           row_take_integer(SELECT(store->database, "SELECT turn > ? FROM jobs WHERE place = ?",
-                                   as_integer((int64_t)query->position.minor), as_integer(place)),
-                            false);
-}
+/* ---- Bars ---- */
 
-/* Workers would otherwise run each next stride before the order has reached it. */
+/* Workers would otherwise run each next chunk before the order has reached it. */
 static void bar(struct sqlite_store *store, struct lane *lane) {
     lane->barred_until_ns = store->now.steady_ns + BAR_NS;
     lane->changed = true;
+}
+
+static void renew_bars(struct sqlite_store *store) {
+    for (size_t i = 0; i < store->books.lanes.count; i++) {
+        struct lane *lane = ring_at(&store->books.lanes, i);
+        if (lane_is_barred(lane, store->now.steady_ns)) {
+            bar(store, lane);
+        }
+    }
 }
 
 static void lift_bars(struct sqlite_store *store) {
@@ -121,57 +100,87 @@ static void lift_bars(struct sqlite_store *store) {
     }
 }
 
-static bool work_through(struct sqlite_store *store, struct store_query *query, unsigned states,
-                         size_t (*act)(struct sqlite_store *store, struct match match)) {
-    enum { PLACE, QUEUE, STATE, HOLDER };
-    query->code = query_check_id(store, query->filter);
-    size_t bytes = 0;
-    if (query->position.major == 0) {
-        query->position.minor = (uint64_t)store->books.serial;
-    }
-    store->transaction.cancelling = query->action == STORE_RETRY ? NULL : query;
-    sqlite3_stmt *row = query_select(store, query->filter, states, (int64_t)query->position.major);
-    for (int count = 0; row && count < STRIDE && bytes < STRIDE_BYTES; count++) {
-        struct match match = {sqlite3_column_int64(row, PLACE), lane_named(store, row_text(row, QUEUE)),
-                              row_state_of(row, STATE, sqlite3_column_int64(row, HOLDER) != 0),
-                              sqlite3_column_int64(row, HOLDER)};
-        if (!is_newcomer(store, query, match.place)) {
-            bytes += act(store, match);
-            query->count++;
-            query->met_prefetched |= match.state == STATE_RESERVED;
+/* ---- A filter ---- */
+
+typedef void (*job_action)(struct sqlite_store *store, struct store_query *query, const struct scan *match);
+
+/* Stands for the last place that an order has dealt with, once only its share of the backlog is left. */
+static const int64_t PAST_ALL_PLACES = INT64_MAX;
+
+/* A job that has come to the filter's state since the order began, perhaps through the order itself, is no match.
+ * `position.minor` is the serial of that moment. */
+static bool is_newcomer(struct sqlite_store *store, const struct store_query *query, int64_t place) {
+    return query->filter->has_state && ties_exist(store) &&
+           row_take_integer(SELECT(store->database, "SELECT turn > ? FROM jobs WHERE place = ?",
+                                   as_integer((int64_t)query->position.minor), as_integer(place)),
+                            false);
+}
+
+static enum step act_on_matches(struct sqlite_store *store, struct store_query *query, unsigned states,
+                                job_action act) {
+    struct scan scan = scan_open(store, query->filter, states, &query->errand.looked_at);
+    while (scan_next(store, &scan)) {
+        if (UNFINISHED_STATES >> scan.state & 1) {
+            bar(store, scan.lane);
         }
-        if (UNFINISHED_STATES >> match.state & 1) {
-            bar(store, match.lane);
+        if (query->action != STORE_CANCEL && backlog_needs(store, scan.place)) {
+            return STEP_WAITS;
         }
-        query->position.major = (uint64_t)match.place;
-        row = database_next(store->database, row);
+        if (!is_newcomer(store, query, scan.place)) {
+            act(store, query, &scan);
+            ties_release(store);
+        }
     }
-    bool goes_on = row != NULL;
-    sqlite3_reset(row);
-    ties_release(store);
-    store->transaction.cancelling = NULL;
-    if (!goes_on) {
+    if (scan.step == STEP_FINISHED) {
+        query->errand.looked_at = PAST_ALL_PLACES;
         lift_bars(store);
     }
-    return goes_on;
+    return scan.step;
+}
+
+static bool has_finished_own_backlog(struct sqlite_store *store, const struct store_query *query) {
+    return query->errand.serial == 0 || backlog_run_for(store, query->errand.serial);
+}
+
+/* A cascade that is under way is finished first, so that a retry or purge of failed jobs finds them all. */
+static enum step work_through(struct sqlite_store *store, struct store_query *query, unsigned states, job_action act) {
+    if (!query->errand.is_prepared) {
+        if (query->action != STORE_CANCEL && !query->filter->has_id && backlog_has_unowned(store)) {
+            return STEP_WAITS;
+        }
+        query->errand.is_prepared = true;
+        query->position.minor = (uint64_t)store->books.serial;
+        query->code = query_check_id(store, query->filter);
+    } else if (query->action != STORE_RETRY && query->errand.looked_at != PAST_ALL_PLACES) {
+        renew_bars(store);
+    }
+    store->transaction.order = query;
+    enum step step = has_finished_own_backlog(store, query) ? STEP_FINISHED : STEP_CONTINUES;
+    if (step == STEP_FINISHED && query->errand.looked_at != PAST_ALL_PLACES) {
+        step = act_on_matches(store, query, states, act);
+    }
+    if (step == STEP_FINISHED && !has_finished_own_backlog(store, query)) {
+        step = STEP_CONTINUES;
+    }
+    store->transaction.order = NULL;
+    return step;
 }
 
 static void set_paused(struct sqlite_store *store, struct store_query *query) {
     struct lane *lane = lane_of(store, query->queue);
     lane->paused = query->action == STORE_PAUSE;
     lane->changed = true;
-    query->met_prefetched = lane->paused && lane->jobs[STATE_RESERVED] > 0;
+    query->start_wait_ns = lane->paused ? process_longest_start_wait_ns(store, lane) : 0;
     store->transaction.stirred = !lane->paused;
 }
 
-bool order_carry_out(struct sqlite_store *store, struct store_query *query) {
+enum step order_carry_out(struct sqlite_store *store, struct store_query *query) {
     switch (query->action) {
     case STORE_WRITE_STEP:
-        attempts_answer(store, query);
-        return false;
+        return attempts_answer(store, query);
     case STORE_ENROL_SCHEDULE:
         timetable_enrol(store, query);
-        return false;
+        return STEP_FINISHED;
     case STORE_CANCEL:
         return work_through(store, query, UNFINISHED_STATES, cancel);
     case STORE_RETRY:
@@ -180,6 +189,10 @@ bool order_carry_out(struct sqlite_store *store, struct store_query *query) {
         return work_through(store, query, ANY_STATE & ~(1U << MOONQ_STATE_RUNNING), purge);
     default:
         set_paused(store, query);
-        return false;
+        return STEP_FINISHED;
     }
+}
+
+void order_close(struct sqlite_store *store, const struct store_query *query) {
+    lockfile_release(&store->file.lockfile, query->errand.serial);
 }

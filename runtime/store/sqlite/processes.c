@@ -11,11 +11,30 @@ void process_enrol(struct sqlite_store *store) {
     }
 }
 
-void process_renew_lease(struct sqlite_store *store) {
+void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns) {
     process_enrol(store);
-    EXECUTE(store->database, "UPDATE processes SET leased_until = ? WHERE id = ?",
+    EXECUTE(store->database,
+            "UPDATE processes SET leased_until = ?1, starts_until = iif(?2, max(starts_until, ?3), starts_until), "
+            "start_window = max(start_window, ?2) WHERE id = ?4",
             as_integer(time_after(store->now.steady_ns, store->setup.settings->limits.lease_ns)),
+            as_integer(start_window_ns), as_integer(time_after(store->now.steady_ns, start_window_ns)),
             as_integer(store->process));
+}
+
+#define SELECT_START_WAIT "SELECT max(min(starts_until - ?1, start_window)) FROM processes WHERE "
+
+int64_t process_start_wait_ns(struct sqlite_store *store, int64_t process) {
+    sqlite3_stmt *row =
+        SELECT(store->database, SELECT_START_WAIT "id = ?2", as_integer(store->now.steady_ns), as_integer(process));
+    return time_later(row_take_integer(row, 0), 0);
+}
+
+int64_t process_longest_start_wait_ns(struct sqlite_store *store, const struct lane *lane) {
+    sqlite3_stmt *row =
+        SELECT(store->database,
+               SELECT_START_WAIT "id IN (SELECT holder FROM held CROSS JOIN jobs USING (place) WHERE queue = ?2)",
+               as_integer(store->now.steady_ns), as_text(lane->queue->name));
+    return time_later(row_take_integer(row, 0), 0);
 }
 
 void process_report_workers(struct sqlite_store *store, size_t workers) {
@@ -77,7 +96,7 @@ int64_t process_find_lapsed(struct sqlite_store *store) {
         SELECT(store->database,
                "SELECT id, leased_until < ? AND EXISTS (SELECT * FROM held WHERE holder = processes.id) "
                "FROM processes WHERE id != ?",
-               as_integer(store->now.steady_ns), as_integer(store->process));
+               as_integer(store->transaction.lapsed_before_ns), as_integer(store->process));
     while (row && !sqlite3_column_int(row, 1) &&
            lockfile_shows_alive(&store->file.lockfile, sqlite3_column_int64(row, 0))) {
         row = database_next(store->database, row);
@@ -98,6 +117,19 @@ static void recover_job(struct sqlite_store *store, int64_t place, struct lane *
     books_move(store, lane, state, MOONQ_STATE_READY);
 }
 
+/* Those that a dead process has never read. Returns whether none is left. */
+static bool discard_outcomes(struct sqlite_store *store, int64_t process) {
+    struct database *database = store->database;
+    sqlite3_stmt *row =
+        SELECT(database, "SELECT rowid, " ROW_WEIGHT " FROM outcomes WHERE process = ?", as_integer(process));
+    for (; row && !chunk_is_full(database); row = database_next(database, row)) {
+        database_count_bytes(database, sqlite3_column_int64(row, 1));
+        EXECUTE(database, "DELETE FROM outcomes WHERE rowid = ?", as_integer(sqlite3_column_int64(row, 0)));
+    }
+    sqlite3_reset(row);
+    return !row;
+}
+
 void process_recover(struct sqlite_store *store, int64_t process) {
     enum { PLACE, QUEUE, STATE, CANCELLING };
     struct database *database = store->database;
@@ -108,7 +140,7 @@ void process_recover(struct sqlite_store *store, int64_t process) {
     for (; row; row = database_next(database, row)) {
         int64_t place = sqlite3_column_int64(row, PLACE);
         int state = row_state_of(row, STATE, true) == MOONQ_STATE_RUNNING ? MOONQ_STATE_RUNNING : STATE_RESERVED;
-        if (sqlite3_column_int(row, CANCELLING)) {
+        if (sqlite3_column_int(row, CANCELLING) || holders_is_superseded(store, place)) {
             row_cancel(store, place, state);
         } else {
             recover_job(store, place, lane_named(store, row_text(row, QUEUE)), state, has_died);
@@ -118,8 +150,7 @@ void process_recover(struct sqlite_store *store, int64_t process) {
     EXECUTE(database, "DELETE FROM held WHERE holder = ?", as_integer(process));
     if (!has_died) {
         process_notify(store, process);
-    } else {
+    } else if (discard_outcomes(store, process)) {
         EXECUTE(database, "DELETE FROM processes WHERE id = ?", as_integer(process));
-        EXECUTE(database, "DELETE FROM outcomes WHERE process = ?", as_integer(process));
     }
 }

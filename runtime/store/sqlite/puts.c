@@ -1,25 +1,68 @@
-/* New jobs. A batch's puts are all checked before any is written, so a refusal needs nothing undone. */
-#include "store/sqlite/state.h"
+/* New jobs. A batch's puts are all checked before any is written, so a refusal needs nothing undone. A batch that is
+ * too large for that goes to staging.c. */
+#include "store/sqlite/batches.h"
 
-static bool has_job(void *store, struct job_id id) {
-    if (row_place_of(store, id) != 0) {
-        return true;
+/* ---- Checking ---- */
+
+/* The result of a done job counts as effort, because each dependant is to get a copy. */
+static bool has_job(void *context, struct job_id id) {
+    enum { PLACE, IS_STAGED, RESULT_SIZE };
+    struct sqlite_store *store = context;
+    char text[MOONQ_ID_SIZE];
+    id_format(id, text);
+    sqlite3_stmt *row = SELECT(
+        store->database, "SELECT place, state = '" STAGED "', length(value) FROM jobs WHERE id = ?", as_text(text));
+    if (!row) {
+        moonq_job *holder = holders_recall(store, id);
+        job_release(holder);
+        return holder != NULL;
     }
-    moonq_job *holder = holders_recall(store, id);
-    job_release(holder);
-    return holder != NULL;
+    if (sqlite3_column_int(row, IS_STAGED)) {
+        store->transaction.met_staged = sqlite3_column_int64(row, PLACE);
+    }
+    database_count_bytes(store->database, sqlite3_column_int64(row, RESULT_SIZE));
+    sqlite3_reset(row);
+    return true;
 }
 
-static bool may_have_children(struct sqlite_store *store, uint64_t token) {
+static int64_t digest_of(void *store, struct job_id id) {
+    int64_t place = row_place_of(store, id);
+    moonq_job *job = place != 0 ? row_find(store, place, &(struct row_facts){0}) : holders_recall(store, id);
+    int64_t digest = job_digest(job);
+    job_release(job);
+    return digest;
+}
+
+static const struct lookups LOOKUPS = {has_job, holders_find, timetable_is_due, digest_of};
+
+moonq_code put_vet_existing(struct sqlite_store *store, struct store_put *put, moonq_error *error) {
+    return puts_vet(put, 1, &LOOKUPS, store, error);
+}
+
+static int64_t place_of_claim(const struct sqlite_store *store, uint64_t token) {
     const struct store_claim *claim = claims_find(&store->claims, token);
+    return claim ? claim->place : 0;
+}
+
+int64_t put_parent_place(const struct sqlite_store *store, const struct store_put *put) {
+    return put->child_key ? place_of_claim(store, put->parent) : 0;
+}
+
+moonq_code put_check_sender(struct sqlite_store *store, const struct store_put *put, bool is_late, moonq_error *error) {
+    if (!put->parent) {
+        return is_late ? refuse_when_winding_down(error) : MOONQ_OK;
+    }
     sqlite3_stmt *row = SELECT(store->database, "SELECT NOT cancelling FROM held WHERE place = ? AND token = ?",
-                               as_integer(claim ? claim->place : 0), as_integer((int64_t)token));
-    return row_take_integer(row, false);
+                               as_integer(place_of_claim(store, put->parent)), as_integer((int64_t)put->parent));
+    return row_take_integer(row, false) ? MOONQ_OK : refuse_orphan(error);
 }
 
 /* The children of running jobs are still taken, or those jobs could not finish. */
-static moonq_code check_room(struct sqlite_store *store, moonq_error *error) {
+moonq_code put_check_disk(struct sqlite_store *store, const struct store_put *put, moonq_error *error) {
     struct transaction *transaction = &store->transaction;
+    if (put->parent) {
+        return MOONQ_OK;
+    }
     if (transaction->room == ROOM_UNKNOWN) {
         transaction->room = file_is_short_of_room(&store->file) ? ROOM_SHORT : ROOM_ENOUGH;
     }
@@ -30,49 +73,40 @@ static moonq_code check_room(struct sqlite_store *store, moonq_error *error) {
     return MOONQ_OK;
 }
 
-static moonq_code check(struct sqlite_store *store, struct store_put *put, bool is_late, moonq_error *error) {
-    if (put->parent ? !may_have_children(store, put->parent) : is_late) {
-        return put->parent ? refuse_orphan(error) : refuse_when_winding_down(error);
-    }
-    if (put->existed) {
+moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put *put, int64_t earlier,
+                              moonq_error *error) {
+    const struct lane *lane = lane_of(store, put->job->queue);
+    if (lane->capacity == UNSET) {
         return MOONQ_OK;
     }
-    struct lane *lane = lane_of(store, put->job->queue);
-    if (lane->capacity != UNSET) {
-        uint64_t capacity = (uint64_t)lane->capacity;
-        uint64_t allowed =
-            put->leave_room ? feeder_capacity(capacity, (uint64_t)store->setup.settings->workers) : capacity;
-        if ((uint64_t)(lane_unfinished(lane) + lane->incoming++) >= allowed) {
-            return refuse_when_full(lane->queue, capacity, error);
-        }
+    uint64_t capacity = (uint64_t)lane->capacity;
+    uint64_t allowed = put->leave_room ? feeder_capacity(capacity, (uint64_t)store->setup.settings->workers) : capacity;
+    if ((uint64_t)(lane_unfinished(lane) + lane->staged + earlier) >= allowed) {
+        return refuse_when_full(lane->queue, capacity, error);
     }
-    return put->parent ? MOONQ_OK : check_room(store, error);
+    return MOONQ_OK;
 }
 
-/* Its steps were worked out from the old payload. It may have failed since it was vetted, if it came in this batch. */
-static void replace_payload(struct sqlite_store *store, int64_t place, struct slice payload) {
-    if (!EXECUTE(store->database, "UPDATE jobs SET payload_size = ? WHERE place = ? AND finished_at IS NULL",
-                 as_integer((int64_t)payload.size), as_integer(place))) {
-        return;
+static moonq_code check(struct sqlite_store *store, const struct store_batch *batch, size_t index, moonq_error *error) {
+    const struct store_put *put = &batch->puts[index];
+    bool has_new_sender = index == 0 || put->parent != batch->puts[index - 1].parent;
+    moonq_code code = has_new_sender ? put_check_sender(store, put, batch->errand.is_late, error) : MOONQ_OK;
+    if (code || put->existed) {
+        return code;
     }
-    EXECUTE(store->database, "DELETE FROM payloads WHERE place = ?", as_integer(place));
-    EXECUTE(store->database, "DELETE FROM steps WHERE place = ?", as_integer(place));
-    if (payload.size > 0) {
-        EXECUTE(store->database, "INSERT INTO payloads VALUES (?, ?)", as_integer(place), as_blob(payload));
-    }
+    code = put_check_capacity(store, put, lane_of(store, put->job->queue)->incoming++, error);
+    return code ? code : put_check_disk(store, put, error);
 }
 
-static void merge(struct sqlite_store *store, struct store_put *put) {
-    int64_t place = row_place_of(store, put->id);
-    aliases_note(&store->aliases, put, store->setup.settings);
-    if (put->replaces && place != 0) {
-        replace_payload(store, place, job_payload(put->job));
-    }
-    struct row_facts facts;
+/* ---- Writing ---- */
+
+void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
     if (!put->watched) {
         return;
     }
-    moonq_job *job = place != 0 ? row_find(store, place, &facts) : holders_recall(store, put->id);
+    aliases_note(&store->aliases, put, store->setup.settings);
+    int64_t place = row_place_of(store, put->id);
+    moonq_job *job = place != 0 ? row_find(store, place, &(struct row_facts){0}) : holders_recall(store, put->id);
     if (job && state_is_final(job->state)) {
         put->existing = job;
     } else if (job) {
@@ -85,35 +119,74 @@ static void write_put(struct sqlite_store *store, struct store_put *put) {
     if (put->tick) {
         timetable_record(store, put);
     }
+    if (put->replaces) {
+        holders_replace(store, row_place_of(store, put->id), job_payload(put->job));
+    }
     if (put->existed) {
-        merge(store, put);
+        put_follow_existing(store, put);
         return;
     }
     int64_t place = row_insert(store, put->job);
     if (put->watched) {
         outcomes_watch(store, place);
     }
-    if (job_flow(put->job)) {
-        ties_tie(store, place, put->job, put->outcomes);
+    const struct job_flow *flow = job_flow(put->job);
+    for (size_t i = 0; flow && i < flow->after_count; i++) {
+        dependency_write(store, place, (int64_t)i, flow->after[i], put->outcomes ? put->outcomes[i] : NULL,
+                         (struct run){0});
+    }
+    if (flow) {
+        ties_tie(store, place, put->job, put->supersedes);
     }
 }
 
-void puts_write(struct sqlite_store *store, struct store_batch *batch, moonq_error *error) {
-    static const struct lookups LOOKUPS = {has_job, holders_find, timetable_is_due};
+/* Staging takes several commits and writes each row twice, so a batch may cost more than a chunk before it is worth
+ * that. */
+enum { MOST_EFFORT_UNSTAGED = 2 * CHUNK_EFFORT };
+
+static bool is_large(const struct store_batch *batch) {
+    enum { PER_JOB = 2, PER_FLOW = 8, PER_DEPENDENCY = 4 };
+    size_t effort = 0;
+    for (size_t i = 0; i < batch->put_count && effort <= MOST_EFFORT_UNSTAGED; i++) {
+        const moonq_job *job = batch->puts[i].job;
+        const struct job_flow *flow = job_flow(job);
+        effort += PER_JOB + (flow ? PER_FLOW + flow->after_count * PER_DEPENDENCY : 0);
+        /* A single payload cannot be divided. */
+        effort += batch->put_count > 1 ? job->payload_size / BYTES_PER_STEP : 0;
+    }
+    return effort > MOST_EFFORT_UNSTAGED;
+}
+
+bool puts_write(struct sqlite_store *store, struct store_batch *batch) {
+    if (is_large(batch)) {
+        return false;
+    }
     for (size_t i = 0; i < batch->put_count; i++) {
         aliases_apply(&store->aliases, batch->puts[i].job);
-    }
-    moonq_code code = puts_vet(batch->puts, batch->put_count, &LOOKUPS, store, error);
-    for (size_t i = 0; i < batch->put_count; i++) {
         batch->puts[i].existing = NULL;
         lane_of(store, batch->puts[i].job->queue)->incoming = 0;
     }
-    for (size_t i = 0; i < batch->put_count && !code; i++) {
-        code = check(store, &batch->puts[i], batch->errand.is_late, error);
+    moonq_error refusal;
+    int64_t earlier_effort = store->database->effort;
+    store->transaction.met_staged = 0;
+    moonq_code code = puts_vet(batch->puts, batch->put_count, &LOOKUPS, store, &refusal);
+    if (store->transaction.met_staged || store->database->effort - earlier_effort > MOST_EFFORT_UNSTAGED) {
+        return false;
     }
     for (size_t i = 0; i < batch->put_count && !code; i++) {
+        code = check(store, batch, i, &refusal);
+    }
+    batch->put_code = code;
+    if (code) {
+        batch_keep_refusal(batch, &refusal);
+        return true;
+    }
+    for (size_t i = 0; i < batch->put_count; i++) {
         write_put(store, &batch->puts[i]);
     }
+    if (batch->put_count > 0 && batch->puts[0].child_key) {
+        children_record(store, put_parent_place(store, &batch->puts[0]), batch->puts, batch->put_count, 0);
+    }
     ties_release(store);
-    batch->put_code = code;
+    return true;
 }

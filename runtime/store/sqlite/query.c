@@ -1,69 +1,44 @@
-/* Inspection. An id or a tag has an index; any other filter costs a pass over the jobs. */
-#include "store/sqlite/state.h"
+/* Inspection. An answer that takes several chunks shows each job as it was in its chunk. */
+#include "store/sqlite/batches.h"
 
 #include <stdlib.h>
 
-#define SELECT_MATCHES(source, condition)                                                                              \
-    "SELECT place, queue, state, (SELECT holder FROM held WHERE place = jobs.place) FROM jobs " source                 \
-    " WHERE " condition " AND place > ?3 AND instr(?4, state) "                                                        \
-    "AND (?5 IS NULL OR queue = ?5) AND (?6 IS NULL OR task = ?6) ORDER BY place"
-
-static unsigned states_of(const moonq_filter *filter) {
-    return filter->has_state ? 1U << filter->state : ANY_STATE;
-}
-
-sqlite3_stmt *query_select(struct sqlite_store *store, const moonq_filter *filter, unsigned states, int64_t after) {
-    static const char BY_ID[] = SELECT_MATCHES("", "id = ?1 AND (?2 IS NULL OR tag = ?2)");
-    static const char BY_TAG[] = SELECT_MATCHES("INDEXED BY tagged_jobs", "tag = ?2");
-    static const char BY_PASS[] = SELECT_MATCHES("NOT INDEXED", "true");
-    struct match_arguments *arguments = &store->match_arguments;
-    char *end = arguments->states;
-    *end = '\0';
-    for (int state = 0; state < STATE_COUNT; state++) {
-        if ((states & states_of(filter)) >> state & 1) {
-            end = stpcpy(stpcpy(end, STATE_NAMES[state]), " ");
+/* The array ends with NULL. Its room doubles whenever the count reaches a power of two. */
+static bool add_to_list(struct store_query *query, moonq_job *job) {
+    size_t count = query->count;
+    if ((count & (count - 1)) == 0) {
+        moonq_job **grown = reallocarray(query->jobs, 2 * count + 2, sizeof(moonq_job *));
+        if (!grown) {
+            return false;
         }
+        query->jobs = grown;
     }
-    id_format(filter->id, arguments->id);
-    const char *text = filter->tag[0] ? BY_TAG : BY_PASS;
-    return SELECT(store->database, filter->has_id ? BY_ID : text, as_text(arguments->id), as_name(filter->tag),
-                  as_integer(after), as_text(arguments->states), as_name(filter->queue), as_name(filter->task));
+    query->jobs[query->count++] = job;
+    query->jobs[query->count] = NULL;
+    return true;
 }
 
-bool query_matches(struct sqlite_store *store, const moonq_filter *filter, int64_t place) {
-    struct row_facts facts;
-    moonq_job *job = row_find(store, place, &facts);
-    bool matches = job && filter_matches(filter, job);
-    job_release(job);
-    return matches;
-}
-
-moonq_code query_check_id(struct sqlite_store *store, const moonq_filter *filter) {
-    moonq_filter by_id = {.has_id = true, .id = filter->id};
-    return filter->has_id && !query_select(store, &by_id, ANY_STATE, 0) ? MOONQ_NOT_FOUND : MOONQ_OK;
-}
-
-static void list(struct sqlite_store *store, struct store_query *query) {
-    struct ring jobs = {0};
-    sqlite3_stmt *row = query_select(store, query->filter, ANY_STATE, (int64_t)query->position.major);
-    while (row) {
-        struct row_facts facts = {0};
-        moonq_job *job = row_find(store, sqlite3_column_int64(row, 0), &facts);
-        if (!job || !ring_push(&jobs, job)) {
+static enum step list(struct sqlite_store *store, struct store_query *query) {
+    if (!query->jobs && !(query->jobs = calloc(1, sizeof(moonq_job *)))) {
+        database_lack_memory(store->database);
+        return STEP_FINISHED;
+    }
+    query->errand.looked_at = time_later(query->errand.looked_at, (int64_t)query->position.major);
+    struct scan scan = scan_open(store, query->filter, ANY_STATE, &query->errand.looked_at);
+    while (scan_next(store, &scan)) {
+        moonq_job *job = row_find(store, scan.place, &(struct row_facts){0});
+        if (!job || !add_to_list(query, job)) {
             job_release(job);
             database_lack_memory(store->database);
-        } else {
-            query_weigh(query, job);
+            return STEP_FINISHED;
         }
-        query->position.major = (uint64_t)facts.place;
-        row = query_is_full(query, jobs.count) ? NULL : database_next(store->database, row);
+        query_weigh(query, job);
+        query->position.major = (uint64_t)scan.place;
+        if (query_is_full(query, query->count)) {
+            return STEP_FINISHED;
+        }
     }
-    query->count = jobs.count;
-    if (!ring_push(&jobs, NULL)) {
-        database_lack_memory(store->database);
-    }
-    /* Nothing has been taken out of the ring, so it is a plain array. */
-    query->jobs = (moonq_job **)jobs.items;
+    return scan.step;
 }
 
 static void recall(struct sqlite_store *store, struct store_query *query) {
@@ -74,20 +49,28 @@ static void recall(struct sqlite_store *store, struct store_query *query) {
     }
 }
 
-static size_t count_unfinished(struct sqlite_store *store, const moonq_filter *filter) {
+static size_t count_in_lanes(const struct sqlite_store *store, const moonq_filter *filter) {
     size_t count = 0;
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         const struct lane *lane = ring_at(&store->books.lanes, i);
         count += !filter->queue[0] || strcmp(filter->queue, lane->queue->name) == 0 ? (size_t)lane_unfinished(lane) : 0;
     }
-    if (count == 0 || !(filter->has_id || filter->has_state || filter->task[0] || filter->tag[0])) {
-        return count;
-    }
-    count = 0;
-    for (sqlite3_stmt *row = query_select(store, filter, UNFINISHED_STATES, 0); row; count++) {
-        row = database_next(store->database, row);
-    }
     return count;
+}
+
+/* A count of 0 ends a drain, so it must not leave out the jobs of a committed batch. */
+static enum step count_unfinished(struct sqlite_store *store, struct store_query *query) {
+    const moonq_filter *filter = query->filter;
+    size_t most = count_in_lanes(store, filter);
+    if (most == 0 || !(filter->has_id || filter->has_state || filter->task[0] || filter->tag[0])) {
+        query->count = most;
+        return most == 0 && batches_need_upkeep(store) ? STEP_WAITS : STEP_FINISHED;
+    }
+    struct scan scan = scan_open(store, filter, UNFINISHED_STATES, &query->errand.looked_at);
+    while (scan_next(store, &scan)) {
+        query->count++;
+    }
+    return scan.step;
 }
 
 /* Returns whether the queue has any job. */
@@ -123,19 +106,33 @@ static void fill_tally(struct sqlite_store *store, struct store_tally *tally, bo
     }
 }
 
-void question_answer(struct sqlite_store *store, struct store_query *query) {
-    query->code = query->action == STORE_LIST ? query_check_id(store, query->filter) : MOONQ_OK;
-    if (query->action == STORE_TALLY) {
-        fill_tally(store, query->tally, query->wants_ages);
-    } else if (query->action == STORE_BROWSE) {
-        browse_read_page(store, query);
-    } else if (query->action == STORE_COUNT_UNFINISHED) {
-        query->count = count_unfinished(store, query->filter);
-    } else if (query->action != STORE_LIST) {
-        attempts_answer(store, query);
-    } else if (!query->code) {
-        list(store, query);
-    } else if (query->recalls) {
+/* An id is looked up in a single chunk, but perhaps only after waiting for its batch. */
+static enum step list_or_recall(struct sqlite_store *store, struct store_query *query) {
+    query->code = query_check_id(store, query->filter);
+    if (!query->code) {
+        return list(store, query);
+    }
+    free(query->jobs);
+    query->jobs = NULL;
+    if (query->recalls) {
         recall(store, query);
+    }
+    return STEP_FINISHED;
+}
+
+enum step question_answer(struct sqlite_store *store, struct store_query *query) {
+    switch (query->action) {
+    case STORE_TALLY:
+        fill_tally(store, query->tally, query->wants_ages);
+        return STEP_FINISHED;
+    case STORE_BROWSE:
+        browse_read_page(store, query);
+        return STEP_FINISHED;
+    case STORE_COUNT_UNFINISHED:
+        return count_unfinished(store, query);
+    case STORE_LIST:
+        return list_or_recall(store, query);
+    default:
+        return attempts_answer(store, query);
     }
 }

@@ -18,15 +18,17 @@ static int64_t last_number(struct sqlite_store *store, const struct lane *lane) 
                             0);
 }
 
-/* Deletes the starts that no longer count. Returns how many are left, and the time of the oldest. */
+/* Deletes up to a stride of the starts that no longer count. Returns how many are left, and the time of the oldest. */
 static int64_t forget_old(struct sqlite_store *store, const struct lane *lane, int64_t *oldest_ns) {
     int64_t last = last_number(store, lane);
     int64_t forgotten = 0;
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT number, boot, steady_at, wall_at FROM starts WHERE queue = ? ORDER BY number",
                as_text(lane->queue->name));
-    while (row && (time_of(store, row) <= store->now.steady_ns - lane->rate.period_ns ||
-                   sqlite3_column_int64(row, NUMBER) <= last - lane->rate.count)) {
+    for (int count = 0; row && count < STRIDE &&
+                        (time_of(store, row) <= store->now.steady_ns - lane->rate.period_ns ||
+                         sqlite3_column_int64(row, NUMBER) <= last - lane->rate.count);
+         count++) {
         forgotten = sqlite3_column_int64(row, NUMBER);
         row = database_next(store->database, row);
     }

@@ -81,31 +81,47 @@ moonq_job *row_read(struct sqlite_store *store, sqlite3_stmt *row, struct row_fa
         return NULL;
     }
     job->queue = lane_named(store, row_text(row, QUEUE))->queue;
+    database_count_bytes(store->database, (int64_t)(job_weight(job) + stored.options.size));
     return job;
 }
 
-int64_t row_insert(struct sqlite_store *store, const moonq_job *job) {
+void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn,
+               size_t omitted_ids) {
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
     buffer_clear(&store->scratch);
     options_pack(job, &store->scratch);
     if (store->scratch.failed) {
         database_lack_memory(store->database);
+        return;
     }
-    int64_t place = ++store->books.last_place;
-    int state = job_flow(job) ? MOONQ_STATE_BLOCKED : job->state;
+    struct slice options = {store->scratch.data, store->scratch.size - omitted_ids * ID_BYTES};
     EXECUTE(
         store->database,
         "INSERT OR FAIL INTO jobs (place, turn, id, task, queue, tag, priority, options, payload_size, enqueued_at, "
         "state, due_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        as_integer(place), as_integer(books_next_serial(store)), as_text(id), as_text(job->task->name),
-        as_text(job->queue->name), as_text(job_tag(job)), as_integer(job_priority(job)),
-        as_blob(buffer_slice(&store->scratch)), as_integer(job->payload_size), as_integer(job->enqueued_ns),
-        as_text(STATE_NAMES[state]), as_integer(job->due_ns));
+        as_integer(place), as_integer(turn), as_text(id), as_text(job->task->name), as_text(job->queue->name),
+        as_text(job_tag(job)), as_integer(job_priority(job)), as_blob(options), as_integer(job->payload_size),
+        as_integer(job->enqueued_ns), as_text(state), as_integer(job->due_ns));
     if (job->payload_size > 0) {
         EXECUTE(store->database, "INSERT OR FAIL INTO payloads VALUES (?, ?)", as_integer(place),
                 as_blob(job_payload(job)));
     }
+}
+
+void row_write_payload(struct sqlite_store *store, int64_t place, struct slice payload) {
+    EXECUTE(store->database, "UPDATE jobs SET payload_size = ? WHERE place = ?", as_integer((int64_t)payload.size),
+            as_integer(place));
+    EXECUTE(store->database, "DELETE FROM payloads WHERE place = ?", as_integer(place));
+    if (payload.size > 0) {
+        EXECUTE(store->database, "INSERT INTO payloads VALUES (?, ?)", as_integer(place), as_blob(payload));
+    }
+}
+
+int64_t row_insert(struct sqlite_store *store, const moonq_job *job) {
+    int64_t place = ++store->books.last_place;
+    int state = job_flow(job) ? MOONQ_STATE_BLOCKED : job->state;
+    row_write(store, job, place, STATE_NAMES[state], books_next_serial(store), 0);
     lists_enter(store, place, state);
     books_move(store, lane_of(store, job->queue), ROW_ABSENT, state);
     return place;
@@ -145,9 +161,15 @@ static moonq_job *end_row(struct sqlite_store *store, int64_t place, int from, m
     return job;
 }
 
-size_t row_cancel(struct sqlite_store *store, int64_t place, int state) {
-    const moonq_job *job = end_row(store, place, state, MOONQ_STATE_CANCELLED);
-    return job ? job->payload_size : 0;
+void row_cancel(struct sqlite_store *store, int64_t place, int state) {
+    end_row(store, place, state, MOONQ_STATE_CANCELLED);
+}
+
+void row_purge(struct sqlite_store *store, int64_t place, int state) {
+    if (end_row(store, place, state, MOONQ_STATE_CANCELLED) && !store->ended.failed) {
+        struct ended_job *last = (struct ended_job *)(store->ended.data + store->ended.size) - 1;
+        last->is_purged = true;
+    }
 }
 
 void row_fail(struct sqlite_store *store, int64_t place, struct report *report) {
@@ -169,14 +191,31 @@ void row_fail(struct sqlite_store *store, int64_t place, struct report *report) 
 }
 
 void rows_delete(struct sqlite_store *store, struct run run) {
-    static const char *const STATEMENTS[] = {
-        "DELETE FROM jobs WHERE place BETWEEN ? AND ?",
-        "DELETE FROM payloads WHERE place BETWEEN ? AND ?",
-        "DELETE FROM dependencies WHERE place BETWEEN ? AND ?",
-        "DELETE FROM steps WHERE place BETWEEN ? AND ?",
-    };
-    enum { WITHOUT_BONDS = 2, WITH_BONDS = 4 };
-    for (int i = 0; run.first != 0 && i < (ties_exist(store) ? WITH_BONDS : WITHOUT_BONDS); i++) {
-        EXECUTE(store->database, STATEMENTS[i], as_integer(run.first), as_integer(run.last));
+    if (run.first == 0) {
+        return;
     }
+    EXECUTE(store->database, "DELETE FROM jobs WHERE place BETWEEN ? AND ?", as_integer(run.first),
+            as_integer(run.last));
+    EXECUTE(store->database, "DELETE FROM payloads WHERE place BETWEEN ? AND ?", as_integer(run.first),
+            as_integer(run.last));
+    leftovers_delete(store, run, true);
+}
+
+void row_erase(struct sqlite_store *store, int64_t place) {
+    outcomes_post(store);
+    sqlite3_stmt *row =
+        SELECT(store->database, "SELECT queue, state, " ROW_WEIGHT " FROM jobs WHERE place = ?", as_integer(place));
+    if (!row) {
+        return;
+    }
+    struct lane *lane = lane_named(store, row_text(row, 0));
+    int state = row_state_of(row, 1, false);
+    database_count_bytes(store->database, sqlite3_column_int64(row, 2));
+    sqlite3_reset(row);
+    if (ties_exist(store)) {
+        EXECUTE(store->database, "DELETE FROM unique_keys WHERE place = ?", as_integer(place));
+    }
+    lists_leave(store, place, state);
+    rows_delete(store, (struct run){place, place});
+    books_move(store, lane, state, ROW_ABSENT);
 }

@@ -46,8 +46,13 @@ static void write_settle(struct sqlite_store *store, struct store_settle *settle
         return;
     }
     let_go(store, run_add(held, claim->place));
+    const struct job_flow *flow = job_flow(claim->job);
+    settle->is_superseded = flow && flow->unique && holders_is_superseded(store, claim->place);
     struct fate fate = fate_of(settle, store->now.wall_ns);
     write_fate(store, settle, fate);
+    if (settle->verdict.is_snooze) {
+        children_forget_outside_steps(store, claim->place);
+    }
     settle->refused = false;
     books_move(store, lane_of(store, claim->job->queue), claim->reserved ? STATE_RESERVED : MOONQ_STATE_RUNNING,
                (int)fate.state);
@@ -67,15 +72,23 @@ void settles_write_start(struct sqlite_store *store, const struct store_claim *c
     }
 }
 
-static void write_holdings(struct sqlite_store *store, const struct store_holdings *holdings) {
+static void write_holdings(struct sqlite_store *store, const struct store_batch *batch) {
+    const struct store_holdings *holdings = batch->holdings;
+    bool confirms = false;
     process_report_workers(store, holdings->workers);
-    if (holdings->running_count > 0) {
-        process_renew_lease(store);
-    }
     for (size_t i = 0; i < holdings->running_count; i++) {
-        if (holdings->running[i]->reserved) {
-            settles_write_start(store, holdings->running[i]);
+        struct store_claim *claim = holdings->running[i];
+        if (claim->reserved) {
+            settles_write_start(store, claim);
         }
+        if (claim->needs_confirmation) {
+            const struct lane *lane = lane_of(store, claim->job->queue);
+            claim->is_paused = lane->paused || lane_is_barred(lane, store->now.steady_ns);
+            confirms = true;
+        }
+    }
+    if (holdings->running_count > 0) {
+        process_renew_lease(store, confirms ? batch->start_window_ns : 0);
     }
 }
 
@@ -89,7 +102,7 @@ static void write_progress(struct sqlite_store *store, const struct store_progre
 
 void settles_write(struct sqlite_store *store, struct store_batch *batch) {
     if (batch->holdings) {
-        write_holdings(store, batch->holdings);
+        write_holdings(store, batch);
     }
     for (size_t i = 0; i < batch->progress_count; i++) {
         write_progress(store, &batch->progress[i]);

@@ -12,6 +12,7 @@ static void exchange(struct store *store, struct store_batch *batch) {
 }
 
 static void query(struct store *store, struct store_query *query) {
+    query->jobs = NULL;
     tray_hand_in_query(((struct sqlite_store *)store)->tray, query);
 }
 
@@ -36,7 +37,6 @@ static void close_store(struct store *interface) {
     books_close(store);
     ring_free(&store->finished);
     buffer_free(&store->ended);
-    buffer_free(&store->swept);
     aliases_close(&store->aliases);
     buffer_free(&store->grants);
     buffer_free(&store->scratch);

@@ -26,8 +26,16 @@ enum {
 /* How long each stride of an order keeps its queues from starting jobs. */
 #define BAR_NS MOONQ_SECOND
 
-/* How much one transaction takes on, so that others get their turn. */
+/* How many rows and bytes a piece of work takes on where it cannot stop for a full chunk (database.h). */
 enum { STRIDE = 1000, STRIDE_BYTES = 8 << 20 };
+
+/* Where a request stands after one transaction. */
+enum step {
+    STEP_FINISHED,
+    STEP_CONTINUES,    /* it needs another chunk */
+    STEP_WAITS,        /* it cannot go on before other long work has, which upkeep_run may be able to do */
+    STEP_IS_LOCKED_OUT /* the transaction could not begin */
+};
 
 /* One queue. */
 struct lane {
@@ -42,6 +50,7 @@ struct lane {
     int64_t jobs[ROW_STATE_COUNT];
     bool paused;
     int64_t barred_until_ns;
+    int64_t staged;
     bool changed;
 
     bool exhausted;    /* while claims are granted */
@@ -50,12 +59,23 @@ struct lane {
     int64_t incoming;  /* while puts are checked */
 };
 
+/* The size of the jobs in one final state, as far as they have been measured. */
+struct kept_bytes {
+    int64_t bytes;
+    int64_t measured_turn;
+};
+
+enum { FINAL_STATE_COUNT = STATE_COUNT - MOONQ_STATE_DONE };
+
 /* The file's counters, as of the current transaction. */
 struct books {
     int64_t version; /* SQLite's data_version when they were read, or 0 if they must be read again */
     int64_t last_place;
     int64_t serial;
     struct store_tally totals;
+    int64_t chunks;
+    struct kept_bytes kept[FINAL_STATE_COUNT];
+    bool may_have_backlog;
     bool changed;
     struct ring lanes; /* the catalog's queues in order, and then unlisted ones */
     struct lane spare; /* stands in for one that there was no memory for */
@@ -79,7 +99,11 @@ struct transaction {
     bool ends_prefetching; /* the next job must not be prefetched */
     struct suspect suspect;
     enum { BONDS_UNKNOWN, BONDS_ABSENT, BONDS_PRESENT } bonds; /* whether any job has one */
-    struct store_query *cancelling; /* the order at hand, if its matches are to be cancelled rather than failed */
+    struct store_query *order;                                 /* the cancel, purge or retry at hand */
+    int64_t lapsed_before_ns; /* a lease that ran out later may have a renewal waiting for its turn */
+    uint64_t dropped_count;   /* of failed jobs that trimming has deleted */
+    int64_t met_staged;       /* 0, or the place of a staged job that a lookup has found */
+    bool leaves_work;         /* for upkeep_run */
     bool enrolled;
     bool stirred;     /* it has made work for a claim */
     bool revoked_own; /* it has cancelled a job that this process holds */
@@ -98,15 +122,17 @@ struct sqlite_store {
     struct instant now; /* of the current transaction */
     struct books books;
     struct transaction transaction;
-    struct ring finished; /* of records to announce after the commit */
-    struct buffer ended;  /* of struct ended_job, for ties_release */
-    struct buffer swept;  /* the places of jobs that a purge has yet to delete */
+    struct ring finished;     /* of records to announce after the commit */
+    struct buffer ended;      /* of struct ended_job, for ties_release */
+    struct staging *stagings; /* of the large batches that this process is sending */
+    int64_t asked_turn_ns;    /* the steady time at which it began to wait for the turn to write */
+    int64_t advanced_ns;      /* the real steady time of the last commit that it has made or seen */
     struct aliases aliases;
     struct buffer grants; /* of claims to hand over then. The engine's own may still be in use for a settle. */
     size_t grants_handed_over;
     struct buffer scratch;
     msgpack_zone zone;
-    struct match_arguments { /* of query_select, which SQLite reads at each row */
+    struct match_arguments { /* of a scan, which SQLite reads at each row */
         char id[MOONQ_ID_SIZE];
         char states[128];
     } match_arguments;
@@ -117,6 +143,7 @@ struct sqlite_store {
     int64_t discarded_turn;  /* of the last that has been deleted */
     int64_t reported_due_ns; /* the wall time of the next scheduled job, as the engine knows it */
     bool works;              /* it has been asked for claims */
+    bool wants_upkeep;       /* a transaction has left work for upkeep_run, or a request waits for it */
     bool watches;            /* it has been asked to watch a job */
 
     struct lock lock; /* guards changes to `claims` against wind_down, which only reads its count */
@@ -140,9 +167,16 @@ int64_t books_next_serial(struct sqlite_store *store);
 struct lane *lane_named(struct sqlite_store *store, const char *name);
 struct lane *lane_of(struct sqlite_store *store, const struct queue *queue);
 int64_t lane_unfinished(const struct lane *lane);
+/* Lets those who wait for long work see that it gets on. */
+void books_count_chunk(struct sqlite_store *store);
 /* Counts a row's change of state. ROW_ABSENT stands for no row. */
 enum { ROW_ABSENT = -1 };
 void books_move(struct sqlite_store *store, struct lane *lane, int from, int to);
+
+/* A bar that lies further ahead than any can is from before the machine restarted. */
+static inline bool lane_is_barred(const struct lane *lane, int64_t steady_ns) {
+    return lane->barred_until_ns > steady_ns && lane->barred_until_ns <= steady_ns + BAR_NS;
+}
 
 static inline bool lane_can_start(const struct lane *lane) {
     bool is_saturated =
@@ -153,7 +187,7 @@ static inline bool lane_can_start(const struct lane *lane) {
 /* ---- lists.c ---- */
 
 /* Call these after the job's row has been given that state, and before it loses it. A blocked job enters with one
- * obstacle, which ties_tie clears. */
+ * obstacle, which dependencies_count clears. */
 void lists_enter(struct sqlite_store *store, int64_t place, int state);
 void lists_leave(struct sqlite_store *store, int64_t place, int state);
 /* Must come before a list is read. */
@@ -161,10 +195,26 @@ void lists_flush(struct sqlite_store *store);
 
 /* ---- rows.c ---- */
 
+#define WHOLE_OPTIONS                                                                                                  \
+    "CASE WHEN options NOT NULL AND EXISTS (SELECT * FROM after_parts WHERE place = jobs.place) "                      \
+    "THEN CAST(options || (SELECT group_concat(ids, '') FROM after_parts WHERE place = jobs.place) AS BLOB) "          \
+    "ELSE options END"
+
 #define RECORD_COLUMNS                                                                                                 \
-    "jobs.place, id, task, jobs.queue, tag, priority, options, payload_size, enqueued_at, jobs.state, attempts, "      \
+    "jobs.place, id, task, jobs.queue, tag, priority, " WHOLE_OPTIONS                                                  \
+    ", payload_size, enqueued_at, jobs.state, attempts, "                                                              \
     "due_at, started_at, finished_at, deaths, progress, note, error_kind, error_message, error_traceback, value, "     \
     "CASE WHEN payload_size THEN (SELECT payload FROM payloads WHERE place = jobs.place) END"
+
+/* job_weight() of a row of `jobs`. */
+#define ROW_WEIGHT                                                                                                     \
+    "payload_size + ifnull(length(value), 0) + ifnull(length(CAST(error_message AS BLOB)), 0) + "                      \
+    "ifnull(length(CAST(error_traceback AS BLOB)), 0)"
+
+/* The assignments that make a row of `jobs` forget its attempts. */
+#define FRESH_ATTEMPTS                                                                                                 \
+    "attempts = 0, started_at = 0, deaths = 0, suspect = 0, progress = NULL, note = NULL, error_kind = NULL, "         \
+    "error_message = NULL, error_traceback = NULL, value = NULL"
 
 /* What a row says beyond the job's record. */
 struct row_facts {
@@ -180,36 +230,104 @@ int64_t row_deaths(sqlite3_stmt *row);
 int row_state_of(sqlite3_stmt *row, int column, bool is_held);
 /* Inserts a new job, and returns its place. One that has a flow is blocked, and goes to ties_tie next. */
 int64_t row_insert(struct sqlite_store *store, const moonq_job *job);
+/* Only writes the row and the payload. The last `omitted_ids` of its `after` are left out of the options. */
+void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn,
+               size_t omitted_ids);
+void row_write_payload(struct sqlite_store *store, int64_t place, struct slice payload);
 /* 0 if no job has the id. */
 int64_t row_place_of(struct sqlite_store *store, struct job_id id);
 /* NULL only after a failure. */
 moonq_job *row_find(struct sqlite_store *store, int64_t place, struct row_facts *facts);
 /* Fails a blocked job, takes the report, and enqueues its on_failure job. */
 void row_fail(struct sqlite_store *store, int64_t place, struct report *report);
-/* Ends a job that no live claim holds as cancelled. Returns the size of its payload, which is kept until the commit. */
-size_t row_cancel(struct sqlite_store *store, int64_t place, int state);
+/* Ends a job that no live claim holds as cancelled. */
+void row_cancel(struct sqlite_store *store, int64_t place, int state);
+/* Likewise, and has ties_release delete it when its dependants have been told. */
+void row_purge(struct sqlite_store *store, int64_t place, int state);
+/* Deletes a finished job, and frees its unique key. */
+void row_erase(struct sqlite_store *store, int64_t place);
 /* The jobs must have left their lists, or be about to. */
 void rows_delete(struct sqlite_store *store, struct run run);
 
-/* ---- ties.c: dependencies and keys ---- */
+/* ---- ties.c: what blocks a job, and what follows from its end ---- */
 
 struct ended_job {
     int64_t place;
     int state;
+    bool is_purged;
 };
 
-/* Whether any job of the store has a dependency, a step or either kind of key. */
+/* Whether any job of the store has a dependency, a step, a child or either kind of key. */
 bool ties_exist(struct sqlite_store *store);
-/* For a job that has just been blocked: a new one, with its put's `outcomes`, or one that an operator retries. */
-void ties_tie(struct sqlite_store *store, int64_t place, const moonq_job *job, const moonq_job **outcomes);
-void ties_tie_again(struct sqlite_store *store, int64_t place, const moonq_job *job);
-/* Brings about all that follows from the jobs that have ended, without recursion. */
+/* For a job that has just been blocked and has its dependencies written: takes its keys, and counts its obstacles. */
+void ties_tie(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes);
+/* With none left, the job is ready or scheduled. */
+void ties_set_obstacles(struct sqlite_store *store, int64_t place, int64_t count);
+/* Does nothing to a job that is not blocked. */
+void ties_clear_obstacle(struct sqlite_store *store, int64_t place);
+/* Brings about what follows from the jobs that have ended, without recursion. What does not fit into the chunk goes to
+ * the backlog. */
 void ties_release(struct sqlite_store *store);
+/* The part of that which may be long, for the dependants after the rowid `cursor`. */
+void ties_release_dependants(struct sqlite_store *store, struct ended_job ended, int64_t cursor);
+
+/* ---- dependencies.c ---- */
+
+/* Writes one item of a job's `after`, and returns whether that job was found. `outcome` may be NULL. A staged job
+ * counts only if its place is in `own`, and otherwise sets the transaction's `met_staged`. */
+bool dependency_write(struct sqlite_store *store, int64_t place, int64_t position, struct job_id id,
+                      const moonq_job *outcome, struct run own);
+/* Adds a blocked job's unfinished dependencies from a position on to its `obstacles`, which leaves out the count
+ * itself. It fails the job if one of them can never be done. */
+void dependencies_count(struct sqlite_store *store, int64_t place, int64_t position, int64_t obstacles);
+void dependencies_resume_count(struct sqlite_store *store, int64_t place);
+/* Tells the dependants after the rowid `*cursor`, until the chunk is full. Returns whether all have been told. */
+bool dependants_tell(struct sqlite_store *store, struct ended_job ended, int64_t *cursor);
+
+/* ---- leftovers.c: the rows that a job has in any number ---- */
+
+/* Deletes the jobs' dependencies, steps and child records, and if they `are_deleted`, their long lists of ids. */
+void leftovers_delete(struct sqlite_store *store, struct run run, bool are_deleted);
+/* Deletes the steps and child records of a job that waits. If that is long work, the job is blocked until it is done.
+ */
+void leftovers_restart(struct sqlite_store *store, int64_t place);
+void leftovers_resume_restart(struct sqlite_store *store, int64_t place);
+
+/* ---- backlog.c: work that is left for later transactions ---- */
+
+/* The numbers are stored. */
+enum deferred_kind {
+    DEFERRED_LEFTOVERS = 1, /* leftovers_delete, up to the place `cursor` */
+    DEFERRED_DEPENDANTS,    /* ties_release_dependants */
+    DEFERRED_OBSTACLE,      /* ties_clear_obstacle */
+    DEFERRED_COUNT,         /* dependencies_resume_count */
+    DEFERRED_RESTART        /* leftovers_resume_restart */
+};
+
+struct deferred {
+    enum deferred_kind kind;
+    int64_t place;
+    int64_t cursor;
+    bool deletes;
+};
+
+/* What an order causes is left to that order, which alone knows the jobs that it is to cancel and not to fail. */
+void backlog_add(struct sqlite_store *store, struct deferred work);
+/* Whether work is left that needs this job's row as it is. It must be neither deleted nor retried until then. */
+bool backlog_needs(struct sqlite_store *store, int64_t place);
+bool backlog_has_unowned(struct sqlite_store *store);
+/* Both work until the chunk is full. The first returns whether the order's share is finished. */
+bool backlog_run_for(struct sqlite_store *store, int64_t command);
+void backlog_run_unowned(struct sqlite_store *store);
 
 /* ---- holders.c: unique keys ---- */
 
-void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *job);
+/* If it `supersedes` the holder, the caller gives it an obstacle, which the holder's end clears. */
+void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes);
 void holders_note_end(struct sqlite_store *store, int64_t place);
+bool holders_is_superseded(struct sqlite_store *store, int64_t place);
+/* Gives a waiting holder a new payload and fresh attempts. */
+void holders_replace(struct sqlite_store *store, int64_t place, struct slice payload);
 /* Whether the job came with `replace`, and so can expect its own payload to be replaced. */
 bool holders_expects_replacement(struct sqlite_store *store, int64_t place);
 /* The record of a finished job that still holds its key, whatever `keep` says. NULL if there is none. */
@@ -219,12 +337,20 @@ bool holders_find(void *store, const struct queue *queue, const char *unique, st
 /* ---- orders.c, for ties.c ---- */
 
 /* If the order at hand matches this blocked job, cancels it on the order's behalf, and returns true. An order goes a
- * stride at a time, and would otherwise miss a match whose state it has itself changed. */
+ * chunk at a time, and would otherwise miss a match whose state it has itself changed. */
 bool order_take_early(struct sqlite_store *store, int64_t place);
 
-/* ---- attempts.c: inputs and steps ---- */
+/* ---- attempts.c and children.c: inputs, steps and child records ---- */
 
-void attempts_answer(struct sqlite_store *store, struct store_query *query);
+enum step attempts_answer(struct sqlite_store *store, struct store_query *query);
+
+enum { CHILD_RECORDS_A_ROW = 64 };
+
+/* For puts that have keys and ids. `batch` is the number of a large batch, or 0. */
+void children_record(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
+                     int64_t batch);
+enum step children_read(struct sqlite_store *store, int64_t parent, struct store_query *query);
+void children_forget_outside_steps(struct sqlite_store *store, int64_t parent);
 
 /* ---- timetable.c ---- */
 
@@ -241,7 +367,21 @@ void rate_count_start(struct sqlite_store *store, const struct lane *lane);
 
 /* ---- puts.c, claims.c and settles.c: the two steps of each part of a batch ---- */
 
-void puts_write(struct sqlite_store *store, struct store_batch *batch, moonq_error *error);
+/* Stores the puts or refuses them. Returns false, and changes nothing, if they have to be staged. */
+bool puts_write(struct sqlite_store *store, struct store_batch *batch);
+/* Vets a single put whose id is known to be taken. */
+moonq_code put_vet_existing(struct sqlite_store *store, struct store_put *put, moonq_error *error);
+/* Whether its sender may still enqueue. */
+moonq_code put_check_sender(struct sqlite_store *store, const struct store_put *put, bool is_late, moonq_error *error);
+moonq_code put_check_disk(struct sqlite_store *store, const struct store_put *put, moonq_error *error);
+/* Whether its queue has room for it after `earlier` others of its batch. */
+moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put *put, int64_t earlier,
+                              moonq_error *error);
+/* The place of the job that records it as a child, or 0. */
+int64_t put_parent_place(const struct sqlite_store *store, const struct store_put *put);
+/* For a put that has made no job: has its future follow the job that stands for it. */
+void put_follow_existing(struct sqlite_store *store, struct store_put *put);
+
 void settles_write(struct sqlite_store *store, struct store_batch *batch);
 /* Moves a job that this process holds from reserved to running. */
 void settles_write_start(struct sqlite_store *store, const struct store_claim *claim);
@@ -251,7 +391,11 @@ void claims_conclude(struct sqlite_store *store, struct store_batch *batch, bool
 /* ---- processes.c: leases, recovery, and outcomes for other processes ---- */
 
 void process_enrol(struct sqlite_store *store);
-void process_renew_lease(struct sqlite_store *store);
+/* With a `start_window_ns`, it also notes that this process may start jobs for so long. */
+void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns);
+/* How long a process may still start a job without asking again. The second is for all that hold a job of the lane. */
+int64_t process_start_wait_ns(struct sqlite_store *store, int64_t process);
+int64_t process_longest_start_wait_ns(struct sqlite_store *store, const struct lane *lane);
 void process_report_workers(struct sqlite_store *store, size_t workers);
 /* Has the holder of a running job look at its claims again. */
 void process_notify(struct sqlite_store *store, int64_t holder);
@@ -278,8 +422,15 @@ int64_t upkeep_next_due_ns(struct sqlite_store *store);
 bool upkeep_is_due(struct sqlite_store *store);
 /* Recovers jobs and readies those that are due. */
 void upkeep_before_claims(struct sqlite_store *store);
-/* Returns whether more is left to trim. */
-bool upkeep_trim(struct sqlite_store *store);
+/* Does that, and then a chunk of the long work that is left over. */
+void upkeep_run(struct sqlite_store *store);
+
+/* ---- keep.c: deleting finished jobs and expired keys ---- */
+
+bool keep_is_due(struct sqlite_store *store);
+void keep_trim(struct sqlite_store *store);
+/* Before a job leaves a final state in any other way. */
+void keep_note_leaving(struct sqlite_store *store, int64_t place, int state);
 
 /* ---- query.c and orders.c ---- */
 
@@ -287,16 +438,35 @@ static inline bool query_writes(const struct store_query *query) {
     return query->action >= STORE_WRITE_STEP;
 }
 
-void question_answer(struct sqlite_store *store, struct store_query *query);
-/* The matching rows after a place, in order of arrival: their place, queue, state and holder. `states` has a bit for
- * each state that is wanted. */
-sqlite3_stmt *query_select(struct sqlite_store *store, const moonq_filter *filter, unsigned states, int64_t after);
+/* Both carry out one chunk, and keep their position in the query's errand. */
+enum step question_answer(struct sqlite_store *store, struct store_query *query);
+enum step order_carry_out(struct sqlite_store *store, struct store_query *query);
+/* When it has ended in any way. Its share of the backlog, if any is left, becomes anyone's. */
+void order_close(struct sqlite_store *store, const struct store_query *query);
+
+/* ---- scan.c ---- */
+
+/* A pass over the jobs that match a filter, in order of arrival. It passes over those of uncommitted batches. */
+struct scan {
+    sqlite3_stmt *row;
+    int64_t *last_place; /* that it has dealt with */
+    enum step step;      /* once scan_next has returned false */
+
+    /* The match at hand. */
+    int64_t place;
+    struct lane *lane;
+    int state;
+    int64_t holder; /* a process, or 0 */
+};
+
+/* `states` has a bit for each state that is wanted. */
+struct scan scan_open(struct sqlite_store *store, const moonq_filter *filter, unsigned states, int64_t *last_place);
+/* Counts the match at hand as dealt with, and finds the next, unless the chunk is full. */
+bool scan_next(struct sqlite_store *store, struct scan *scan);
 /* For a blocked job. */
 bool query_matches(struct sqlite_store *store, const moonq_filter *filter, int64_t place);
 /* Gives MOONQ_NOT_FOUND for a filter with an id that no job has. */
 moonq_code query_check_id(struct sqlite_store *store, const moonq_filter *filter);
-/* Carries out up to one stride of an order, and moves its position on. Returns whether more is left. */
-bool order_carry_out(struct sqlite_store *store, struct store_query *query);
 
 /* ---- browse.c and ages.c ---- */
 
@@ -309,9 +479,24 @@ int64_t ages_oldest_ready_ns(struct sqlite_store *store, const struct lane *lane
 /* Waits for the turn until `until_ns`. After a failure there is no transaction. */
 bool transaction_begin_writing(struct sqlite_store *store, int64_t until_ns);
 bool transaction_begin_reading(struct sqlite_store *store);
-/* Both return whether all went well. The first sets `*unfinished` if there is more to trim. */
-bool transaction_commit(struct sqlite_store *store, bool *unfinished);
+/* Both return whether all went well. */
+bool transaction_commit(struct sqlite_store *store);
 bool transaction_end_reading(struct sqlite_store *store);
+
+/* ---- requests.c ---- */
+
+/* Serves the batches at the front of the line in one transaction. With `holds_back`, it stops at one that keeps its
+ * order. It also stops at one that is too large, which it gives as `unfinished`, for request_advance. */
+enum step requests_serve_batches(struct sqlite_store *store, struct line *waiting, bool holds_back,
+                                 struct store_errand **unfinished);
+/* One transaction for a query or such a batch. A request that is finished has been completed. */
+enum step request_advance(struct sqlite_store *store, struct store_errand *errand);
+/* Completes it with the database's failure. */
+void request_fail(struct sqlite_store *store, struct store_errand *errand);
+/* Whether it must not be served before the earlier puts of which this is true. */
+bool request_keeps_order(struct store_errand *errand);
+/* One transaction for upkeep_run. Returns false if it was locked out. */
+bool requests_run_upkeep(struct sqlite_store *store);
 
 /* ---- desk.c: the thread, and the requests that wait for it ---- */
 

@@ -1,4 +1,4 @@
-/* What ties a job to others: the jobs that it follows and that follow it, and its place among the jobs of its key. */
+/* What keeps a job blocked, its place among the jobs of its key, and what follows from its end. */
 #include "store/sqlite/state.h"
 
 bool ties_exist(struct sqlite_store *store) {
@@ -6,7 +6,8 @@ bool ties_exist(struct sqlite_store *store) {
     if (transaction->bonds == BONDS_UNKNOWN) {
         sqlite3_stmt *row =
             SELECT(store->database, "SELECT 1 FROM dependencies UNION ALL SELECT 1 FROM steps UNION ALL "
-                                    "SELECT 1 FROM key_lines UNION ALL SELECT 1 FROM unique_keys");
+                                    "SELECT 1 FROM key_lines UNION ALL SELECT 1 FROM unique_keys UNION ALL "
+                                    "SELECT 1 FROM children UNION ALL SELECT 1 FROM after_parts");
         transaction->bonds = row_take_integer(row, false) ? BONDS_PRESENT : BONDS_ABSENT;
     }
     return transaction->bonds == BONDS_PRESENT;
@@ -26,13 +27,7 @@ static void unblock(struct sqlite_store *store, int64_t place) {
     lists_enter(store, place, state);
 }
 
-/* 0 for a job that is not blocked. */
-static int64_t obstacles_of(struct sqlite_store *store, int64_t place) {
-    return row_take_integer(SELECT(store->database, "SELECT obstacles FROM blocked WHERE place = ?", as_integer(place)),
-                            0);
-}
-
-static void set_obstacles(struct sqlite_store *store, int64_t place, int64_t count) {
+void ties_set_obstacles(struct sqlite_store *store, int64_t place, int64_t count) {
     if (count == 0) {
         unblock(store, place);
     } else {
@@ -41,10 +36,11 @@ static void set_obstacles(struct sqlite_store *store, int64_t place, int64_t cou
     }
 }
 
-static void clear_obstacle(struct sqlite_store *store, int64_t place) {
-    int64_t count = obstacles_of(store, place);
+void ties_clear_obstacle(struct sqlite_store *store, int64_t place) {
+    sqlite3_stmt *row = SELECT(store->database, "SELECT obstacles FROM blocked WHERE place = ?", as_integer(place));
+    int64_t count = row_take_integer(row, 0);
     if (count > 1 || (count == 1 && !order_take_early(store, place))) {
-        set_obstacles(store, place, count - 1);
+        ties_set_obstacles(store, place, count - 1);
     }
 }
 
@@ -71,123 +67,57 @@ static void leave_line(struct sqlite_store *store, int64_t place) {
     if (row) {
         EXECUTE(store->database, "DELETE FROM key_lines WHERE place = ?", as_integer(place));
     }
-    if (next != 0) {
-        EXECUTE(store->database, "UPDATE key_lines SET is_first = true WHERE place = ?", as_integer(next));
-        clear_obstacle(store, next);
+    if (next == 0) {
+        return;
+    }
+    EXECUTE(store->database, "UPDATE key_lines SET is_first = true WHERE place = ?", as_integer(next));
+    /* An order may cancel the next job too, and so go on along the whole line. */
+    if (store->transaction.order && chunk_is_full(store->database)) {
+        backlog_add(store, (struct deferred){DEFERRED_OBSTACLE, next});
+    } else {
+        ties_clear_obstacle(store, next);
     }
 }
 
-/* ---- Dependencies ---- */
+/* ---- Beginning and end ---- */
 
-/* Unblocks or fails the job if its dependencies are settled already. */
-static void take_stock(struct sqlite_store *store, int64_t place, const moonq_job *job) {
-    enum { POSITION, STATE };
-    const struct job_flow *flow = job_flow(job);
-    int64_t obstacles = flow->key && join_line(store, place, job);
-    sqlite3_stmt *row = flow->after_count == 0
-                            ? NULL
-                            : SELECT(store->database,
-                                     "SELECT position, state FROM dependencies LEFT JOIN jobs ON jobs.place = awaited "
-                                     "WHERE dependencies.place = ? AND awaited IS NOT NULL",
-                                     as_integer(place));
-    for (; row; row = database_next(store->database, row), obstacles++) {
-        int state = sqlite3_column_type(row, STATE) == SQLITE_NULL ? ROW_ABSENT : row_state_of(row, STATE, false);
-        if (state == ROW_ABSENT || state_is_final((moonq_state)state)) {
-            char id[MOONQ_ID_SIZE];
-            id_format(flow->after[(size_t)sqlite3_column_int64(row, POSITION) % flow->after_count], id);
-            sqlite3_reset(row);
-            row_fail(store, place, report_dependency(id, state));
-            return;
-        }
-    }
-    set_obstacles(store, place, obstacles);
-}
-
-/* For a dependency that is known by its outcome alone, if at all. */
-static void add_outcome(struct sqlite_store *store, int64_t place, size_t position, const moonq_job *outcome) {
-    bool is_done = outcome && outcome->state == MOONQ_STATE_DONE;
-    EXECUTE(store->database, "INSERT OR FAIL INTO dependencies VALUES (?, ?, ?, ?)", as_integer(place),
-            as_integer((int64_t)position), is_done ? as_null() : as_integer(0),
-            as_blob(is_done && outcome->report ? outcome->report->value : slice_of(NULL)));
-}
-
-static void add_dependency(struct sqlite_store *store, int64_t place, size_t position, struct job_id id,
-                           const moonq_job *outcome) {
-    char text[MOONQ_ID_SIZE];
-    id_format(id, text);
-    if (outcome && outcome->state == MOONQ_STATE_DONE) {
-        add_outcome(store, place, position, outcome);
-    } else if (!EXECUTE(store->database,
-                        "INSERT OR FAIL INTO dependencies SELECT ?, ?, iif(state = 'done', NULL, place), "
-                        "iif(state = 'done', value, NULL) FROM jobs WHERE id = ?",
-                        as_integer(place), as_integer((int64_t)position), as_text(text))) {
-        moonq_job *holder = holders_recall(store, id);
-        add_outcome(store, place, position, holder);
-        job_release(holder);
-    }
-}
-
-void ties_tie(struct sqlite_store *store, int64_t place, const moonq_job *job, const moonq_job **outcomes) {
+void ties_tie(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes) {
     const struct job_flow *flow = job_flow(job);
     store->transaction.bonds = BONDS_PRESENT;
     if (flow->unique) {
-        holders_enter(store, place, job);
+        holders_enter(store, place, job, supersedes);
     }
-    for (size_t i = 0; i < flow->after_count; i++) {
-        add_dependency(store, place, i, flow->after[i], outcomes ? outcomes[i] : NULL);
-    }
-    take_stock(store, place, job);
-}
-
-void ties_tie_again(struct sqlite_store *store, int64_t place, const moonq_job *job) {
-    const char *unique = job_flow(job)->unique;
-    struct key_holder holder;
-    store->transaction.bonds = BONDS_PRESENT;
-    if (unique && (!holders_find(store, job->queue, unique, &holder) || holder.standing == HOLDER_HAS_FINISHED)) {
-        holders_enter(store, place, job);
-    }
-    take_stock(store, place, job);
-}
-
-static void tell_dependants(struct sqlite_store *store, struct ended_job ended) {
-    struct database *database = store->database;
-    sqlite3_stmt *row =
-        SELECT(database, "SELECT place, (SELECT id FROM jobs WHERE place = ?1) FROM dependencies WHERE awaited = ?1",
-               as_integer(ended.place));
-    bool has_dependants = row != NULL;
-    for (; row; row = database_next(database, row)) {
-        int64_t place = sqlite3_column_int64(row, 0);
-        if (ended.state == MOONQ_STATE_DONE) {
-            clear_obstacle(store, place);
-        } else if (obstacles_of(store, place) > 0 && !order_take_early(store, place)) {
-            row_fail(store, place, report_dependency(row_text(row, 1), ended.state));
-        }
-    }
-    if (has_dependants && ended.state == MOONQ_STATE_DONE) {
-        EXECUTE(database,
-                "UPDATE dependencies SET awaited = NULL, input = (SELECT value FROM jobs WHERE place = ?1) WHERE "
-                "awaited = ?1",
-                as_integer(ended.place));
+    int64_t obstacles = supersedes + (flow->key && join_line(store, place, job));
+    if (flow->after_count > 0) {
+        dependencies_count(store, place, 0, obstacles);
+    } else {
+        ties_set_obstacles(store, place, obstacles);
     }
 }
 
-static void release(struct sqlite_store *store, struct ended_job ended) {
-    holders_note_end(store, ended.place);
-    leave_line(store, ended.place);
-    tell_dependants(store, ended);
-    if (ended.state != MOONQ_STATE_FAILED) {
-        EXECUTE(store->database, "DELETE FROM dependencies WHERE place = ?", as_integer(ended.place));
-        EXECUTE(store->database, "DELETE FROM steps WHERE place = ?", as_integer(ended.place));
+void ties_release_dependants(struct sqlite_store *store, struct ended_job ended, int64_t cursor) {
+    if (ties_exist(store) && !dependants_tell(store, ended, &cursor)) {
+        backlog_add(store, (struct deferred){DEFERRED_DEPENDANTS, ended.place, cursor, ended.is_purged});
+    } else if (ended.is_purged) {
+        row_erase(store, ended.place);
+    } else if (ended.state != MOONQ_STATE_FAILED) {
+        leftovers_delete(store, (struct run){ended.place, ended.place}, false);
     }
 }
 
+/* Keys are never left for later, because the next put must find them free. */
 void ties_release(struct sqlite_store *store) {
-    struct buffer *ended = &store->ended;
-    for (size_t offset = 0; offset < ended->size && ties_exist(store); offset += sizeof(struct ended_job)) {
-        release(store, *(const struct ended_job *)(ended->data + offset));
+    struct buffer *list = &store->ended;
+    for (size_t offset = 0; offset < list->size; offset += sizeof(struct ended_job)) {
+        struct ended_job ended = *(const struct ended_job *)(list->data + offset);
+        if (ties_exist(store)) {
+            holders_note_end(store, ended.place);
+            leave_line(store, ended.place);
+        }
+        ties_release_dependants(store, ended, 0);
     }
-    if (ended->failed) {
+    if (list->failed) {
         database_lack_memory(store->database);
     }
-    buffer_clear(ended);
+    buffer_clear(list);
 }

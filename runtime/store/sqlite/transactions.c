@@ -10,17 +10,28 @@ static bool has_new_work(struct sqlite_store *store) {
     return upkeep_next_due_ns(store) < store->reported_due_ns;
 }
 
+static void note_commit(struct sqlite_store *store) {
+    store->advanced_ns = clock_real_ns();
+    store_note_progress(&store->interface);
+}
+
 /* Takes in what other processes have committed. */
 static void catch_up(struct sqlite_store *store) {
     store->now = clock_now(store->setup.clock);
+    bool was_current = store->books.version != 0;
     if (books_refresh(store)) {
+        if (was_current) {
+            note_commit(store);
+        }
         process_check_claims(store);
         outcomes_read(store);
         if (store->works && has_new_work(store)) {
             signal_listener(store, STORE_WORK_ARRIVED);
         }
     }
-    store->transaction = (struct transaction){.posted_turn = store->books.serial, .suspect = store->suspect};
+    store->transaction = (struct transaction){
+        .posted_turn = store->books.serial, .suspect = store->suspect, .lapsed_before_ns = store->now.steady_ns};
+    store->database->effort = 0;
 }
 
 bool transaction_end_reading(struct sqlite_store *store) {
@@ -38,13 +49,19 @@ bool transaction_begin_reading(struct sqlite_store *store) {
     return !store->database->trouble || transaction_end_reading(store);
 }
 
+/* Turns are given in order, so every renewal that was asked for before this turn was has been written by now. */
 bool transaction_begin_writing(struct sqlite_store *store, int64_t until_ns) {
     database_recover(store->database);
+    file_sync_folder(&store->file);
+    if (store->file.lockfile.ticket == 0) {
+        store->asked_turn_ns = clock_now(store->setup.clock).steady_ns;
+    }
     if (store->database->trouble || !lockfile_take_turn(&store->file.lockfile, store->database, until_ns)) {
         return false;
     }
     EXECUTE(store->database, "BEGIN IMMEDIATE");
     catch_up(store);
+    store->transaction.lapsed_before_ns = store->asked_turn_ns;
     if (store->database->trouble) {
         transaction_end_reading(store);
         lockfile_end_turn(&store->file.lockfile);
@@ -62,11 +79,18 @@ static void announce_finished(struct sqlite_store *store, bool committed) {
     }
 }
 
-bool transaction_commit(struct sqlite_store *store, bool *unfinished) {
+static void announce_dropped(const struct sqlite_store *store) {
+    const struct store_listener *listener = &store->setup.listener;
+    if (store->transaction.dropped_count > 0 && listener->dropped) {
+        listener->dropped(listener->context, store->transaction.dropped_count);
+    }
+}
+
+bool transaction_commit(struct sqlite_store *store) {
     ties_release(store);
     outcomes_post(store);
     outcomes_discard_read(store);
-    *unfinished = upkeep_trim(store);
+    keep_trim(store);
     books_write(store);
     bool committed = database_end_transaction(store->database);
     if (store->database->trouble == TROUBLE_PASSING) {
@@ -77,6 +101,9 @@ bool transaction_commit(struct sqlite_store *store, bool *unfinished) {
     announce_finished(store, committed);
     if (committed) {
         store->suspect = store->transaction.suspect;
+        store->wants_upkeep |= store->transaction.leaves_work;
+        note_commit(store);
+        announce_dropped(store);
     }
     if (!committed || store->transaction.revoked_own) {
         store->books.version = 0;

@@ -1,0 +1,78 @@
+-- From format 1 to format 2. Nothing here reads or writes the jobs, so it takes as long for any file.
+
+ALTER TABLE totals ADD dropped INTEGER DEFAULT 0; -- failed jobs that `keep` has deleted
+ALTER TABLE totals ADD chunks INTEGER DEFAULT 0; -- of long work. Those who wait for such work see its progress here.
+
+-- For each final state, the size of the jobs that finished up to a turn. Workers move that turn on.
+ALTER TABLE totals ADD done_bytes INTEGER DEFAULT 0;
+ALTER TABLE totals ADD done_measured INTEGER DEFAULT 0;
+ALTER TABLE totals ADD failed_bytes INTEGER DEFAULT 0;
+ALTER TABLE totals ADD failed_measured INTEGER DEFAULT 0;
+ALTER TABLE totals ADD cancelled_bytes INTEGER DEFAULT 0;
+ALTER TABLE totals ADD cancelled_measured INTEGER DEFAULT 0;
+
+ALTER TABLE queues ADD staged INTEGER DEFAULT 0; -- the capacity that committed batches have yet to fill
+
+-- Until when, on the steady clock, the process may start a job without asking again, and how long that was at first.
+ALTER TABLE processes ADD starts_until INTEGER DEFAULT 0;
+ALTER TABLE processes ADD start_window INTEGER DEFAULT 0;
+
+-- NULL, or the position of the first dependency that `obstacles` does not count yet. The count is then an obstacle too.
+ALTER TABLE blocked ADD counted_until INTEGER;
+
+-- The records of the jobs that a job has enqueued, many in a row. They stay for as long as its steps.
+CREATE TABLE children (
+    place INTEGER NOT NULL, -- of the parent
+    is_in_step INTEGER NOT NULL,
+    batch INTEGER NOT NULL, -- 0, or the number of the large batch that wrote them
+    records BLOB NOT NULL
+);
+CREATE INDEX children_by_parent ON children (place);
+
+-- A held job whose unique key `replace` has given to a successor, which is blocked until that job has ended.
+CREATE TABLE superseded (
+    place INTEGER PRIMARY KEY,
+    successor INTEGER NOT NULL UNIQUE,
+    unique_for INTEGER NOT NULL, -- as they were in `unique_keys`, in case the key comes back
+    replaces INTEGER NOT NULL
+);
+
+-- Work that did not fit into the transaction that caused it.
+CREATE TABLE backlog (
+    id INTEGER PRIMARY KEY,
+    command INTEGER NOT NULL, -- 0, or the cancel, purge or retry that keeps it to itself while it locks this number
+    kind INTEGER NOT NULL, -- enum deferred_kind
+    place INTEGER NOT NULL,
+    cursor INTEGER NOT NULL,
+    deletes INTEGER NOT NULL
+);
+CREATE INDEX backlog_by_command ON backlog (command);
+CREATE INDEX backlog_by_place ON backlog (place);
+
+-- Enqueues that are too large for one transaction. Their jobs are in `jobs` with the state 'staged', in no list and no
+-- count, until they are applied. The sender locks the batch's number until it has its answer.
+CREATE TABLE batches (
+    number INTEGER PRIMARY KEY,
+    first_place INTEGER NOT NULL,
+    last_place INTEGER NOT NULL,
+    parent INTEGER NOT NULL, -- the place of the job that has its child records, or 0
+    phase INTEGER NOT NULL, -- enum batch_phase
+    cursor INTEGER NOT NULL
+);
+
+-- The jobs of those batches whose unique key turned out to have a holder.
+CREATE TABLE duplicates (
+    batch INTEGER,
+    id BLOB,
+    final_id BLOB NOT NULL, -- the holder's, or its own if it has superseded the holder
+    replaces INTEGER NOT NULL,
+    PRIMARY KEY (batch, id)
+) WITHOUT ROWID;
+
+-- The end of a job's `options`, where that is a long `after`, which would make every change to the job's row slow.
+CREATE TABLE after_parts (
+    place INTEGER,
+    part INTEGER,
+    ids BLOB NOT NULL,
+    PRIMARY KEY (place, part)
+);
