@@ -270,7 +270,7 @@ static moonq_code parse_member(struct parser *parser, int depth, msgpack_object_
 
 static moonq_code parse_object(struct parser *parser, int depth, msgpack_object *value) {
     size_t start = parser->pending.size;
-    msgpack_object_kv member;
+    msgpack_object_kv member = {0};
     bool is_quoted = false;
     do {
         moonq_code code = parse_member(parser, depth, &member, &is_quoted);
@@ -300,11 +300,10 @@ static moonq_code parse_nested(struct parser *parser, int depth, msgpack_object 
         return refuse_depth(parser);
     }
     moonq_code code = MOONQ_OK;
+    *value = value_map(NULL);
     if (*parser->next++ == '[') {
         code = parse_array(parser, depth, value);
-    } else if (accept_byte(parser, '}')) {
-        *value = value_map(NULL);
-    } else {
+    } else if (!accept_byte(parser, '}')) {
         code = parse_object(parser, depth, value);
     }
     bool nests = !code && (value->type == MSGPACK_OBJECT_ARRAY || value->type == MSGPACK_OBJECT_MAP);
