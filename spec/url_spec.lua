@@ -251,6 +251,14 @@ describe("--url", function()
     end)
   end)
 
+  it("tells in stats how many failed jobs keep.failed has dropped", function()
+    serve("store: memory\nhttp: {listen: 0}\nkeep: {failed: {count: 1}}")
+    try("enqueue fail --retries 0 --wait")
+    assert.is_nil(command("stats"):find("dropped"))
+    try("enqueue fail --retries 0 --wait")
+    assert_contains("1 failed job dropped by keep.failed", command("stats"))
+  end)
+
   describe("on the memory store", function()
     before_each(function()
       serve("store: memory\n" .. CONFIGURATION)
@@ -410,13 +418,13 @@ describe("run --listen", function()
     assert_contains("is not a port", result.err)
   end)
 
-  it("raises the limit on descriptors only when it listens", function()
+  it("raises the limit on descriptors whether or not it listens", function()
     local folder = new_project("store: memory").folder
-    for address, expected in pairs({ ["0"] = "512", none = "256" }) do
+    for _, address in ipairs({ "0", "none" }) do
       local script = 'ulimit -S -n 256 && ulimit -H -n 512 && exec "$0" run --workers 1 --listen ' .. address
       local worker = process.start({ "sh", "-c", script, process.moonq }, { folder = folder })
       worker:await("err", "running with")
-      assert.equal(expected, process.read("/proc/" .. worker.id .. "/limits"):match("open files +(%d+)"))
+      assert.equal("512", process.read("/proc/" .. worker.id .. "/limits"):match("open files +(%d+)"))
     end
   end)
 end)
