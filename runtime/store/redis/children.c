@@ -63,7 +63,7 @@ static size_t write_some(struct wire *wire, const struct store_batch *batch, siz
     return count;
 }
 
-bool children_record(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded) {
+bool children_record_distant(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded) {
     const struct store_claim *parent = children_find_parent(store, batch);
     bool has_records = batch->puts[0].child_key && *recorded < batch->put_count;
     struct call call = {shard_of(store, parent->job->queue), "attempts.record_children", .is_harmless = true,
@@ -84,7 +84,7 @@ bool children_record(struct redis_store *store, struct store_batch *batch, bool 
     return succeeded;
 }
 
-bool children_confirm(struct redis_store *store, struct store_batch *batch, size_t *confirmed) {
+bool children_confirm_distant(struct redis_store *store, struct store_batch *batch, size_t *confirmed) {
     bool is_needed = !batch->put_code && batch->puts[0].child_key && children_are_distant(store, batch);
-    return is_needed && children_record(store, batch, true, confirmed) && *confirmed < batch->put_count;
+    return is_needed && children_record_distant(store, batch, true, confirmed) && *confirmed < batch->put_count;
 }

@@ -66,7 +66,7 @@ static enum stride stage(struct redis_store *store, struct shard *shard) {
     bool is_recorded = large->recorded == batch->put_count;
     bool asks_parent = !store->is_repeat && (!is_recorded || large->packing.put == batch->put_count);
     if (asks_parent && children_are_distant(store, batch)) {
-        if (!children_record(store, batch, false, &large->recorded)) {
+        if (!children_record_distant(store, batch, false, &large->recorded)) {
             return STRIDE_HAS_FAILED;
         }
         if (batch->put_code || !is_recorded) {
@@ -101,5 +101,5 @@ enum stride large_puts_advance(struct redis_store *store, struct store_batch *ba
     if (large->phase == LARGE_IS_COMMITTED) {
         return await_writing(store, shard);
     }
-    return children_confirm(store, batch, &large->recorded) ? STRIDE_GOES_ON : STRIDE_IS_LAST;
+    return children_confirm_distant(store, batch, &large->recorded) ? STRIDE_GOES_ON : STRIDE_IS_LAST;
 }

@@ -280,7 +280,7 @@ static bool send_together(struct redis_store *store, struct shard *shard) {
 static enum stride send_small(struct redis_store *store, struct store_batch *batch) {
     struct shard *shard = puts_destination(store, batch);
     bool is_distant = children_are_distant(store, batch);
-    if (is_distant && !store->is_repeat && !children_record(store, batch, false, &(size_t){0})) {
+    if (is_distant && !store->is_repeat && !children_record_distant(store, batch, false, &(size_t){0})) {
         return STRIDE_HAS_FAILED;
     }
     if (batch->put_code) {
@@ -290,7 +290,7 @@ static enum stride send_small(struct redis_store *store, struct store_batch *bat
         return STRIDE_HAS_FAILED;
     }
     if (is_distant) {
-        children_confirm(store, batch_of(store->serving.first), &(size_t){0});
+        children_confirm_distant(store, batch_of(store->serving.first), &(size_t){0});
     }
     news_catch_up(store, shard);
     return STRIDE_IS_LAST;

@@ -462,10 +462,10 @@ const struct store_claim *children_find_parent(const struct redis_store *store, 
 bool children_are_distant(struct redis_store *store, const struct store_batch *batch);
 /* Gives such a parent the records of the next puts, if there are any, and counts them. Unless they are stored, it
  * refuses the batch if the parent may make no more children. */
-bool children_record(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded);
+bool children_record_distant(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded);
 /* Tells such a parent, if there is one, that the next puts are stored. Returns whether to go on. A failure only has the
  * engine send those children again under the same ids. */
-bool children_confirm(struct redis_store *store, struct store_batch *batch, size_t *confirmed);
+bool children_confirm_distant(struct redis_store *store, struct store_batch *batch, size_t *confirmed);
 
 /* ---- trips.c ---- */
 
