@@ -11,8 +11,8 @@ static bool append_to_last_row(struct sqlite_store *store, int64_t parent, bool 
         as_integer(CHILD_RECORDS_A_ROW * CHILD_RECORD_SIZE - (int64_t)records.size));
 }
 
-void children_record(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
-                     int64_t batch) {
+void children_write(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
+                    int64_t batch) {
     struct buffer *records = &store->scratch;
     store->transaction.bonds = BONDS_PRESENT;
     for (size_t first = 0; first < count; first += CHILD_RECORDS_A_ROW) {

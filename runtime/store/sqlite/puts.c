@@ -185,7 +185,7 @@ bool puts_write(struct sqlite_store *store, struct store_batch *batch) {
         write_put(store, &batch->puts[i]);
     }
     if (batch->put_count > 0 && batch->puts[0].child_key) {
-        children_record(store, put_parent_place(store, &batch->puts[0]), batch->puts, batch->put_count, 0);
+        children_write(store, put_parent_place(store, &batch->puts[0]), batch->puts, batch->put_count, 0);
     }
     ties_release(store);
     return true;

@@ -236,8 +236,8 @@ static bool stage_child_records(struct sqlite_store *store, struct staging *stag
             return false;
         }
         size_t count = (size_t)time_earlier((int64_t)(batch->put_count - staging->recorded_count), CHILD_RECORDS_A_ROW);
-        children_record(store, staging->stored.parent, batch->puts + staging->recorded_count, count,
-                        staging->stored.number);
+        children_write(store, staging->stored.parent, batch->puts + staging->recorded_count, count,
+                       staging->stored.number);
         staging->recorded_count += count;
     }
     return true;

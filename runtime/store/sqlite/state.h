@@ -347,8 +347,8 @@ enum step attempts_answer(struct sqlite_store *store, struct store_query *query)
 enum { CHILD_RECORDS_A_ROW = 64 };
 
 /* For puts that have keys and ids. `batch` is the number of a large batch, or 0. */
-void children_record(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
-                     int64_t batch);
+void children_write(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
+                    int64_t batch);
 enum step children_read(struct sqlite_store *store, int64_t parent, struct store_query *query);
 void children_forget_outside_steps(struct sqlite_store *store, int64_t parent);
 
