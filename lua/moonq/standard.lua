@@ -4,7 +4,8 @@
 local native = ...
 
 -- A script may replace any global, and moonq must go on working.
-local error, loadstring, package, select, tostring, type = error, loadstring, package, select, tostring, type
+local error, loadstring, package, pcall = error, loadstring, package, pcall
+local select, tostring, type = select, tostring, type
 local concat, format, gmatch, gsub = table.concat, string.format, string.gmatch, string.gsub
 local jit_util = require("jit.util")
 local function_info = jit_util.funcinfo
@@ -68,6 +69,43 @@ end
 package.loaders[2] = function(name)
   return standard.find_module(name, package.path, loadstring)
 end
+
+-- So does a file that a script runs while it loads. For a job, such a file may be data that changes.
+
+---@type fun(): boolean
+local is_in_job
+local load, original_loadfile = load, loadfile
+
+---@param path? string
+---@param mode? string
+---@param environment? table
+---@return function?, string?
+local function load_file(path, mode, environment)
+  if type(path) ~= "string" or is_in_job() then
+    return original_loadfile(path, mode, environment)
+  end
+  local source = native.read_module(path)
+  if not source then
+    return nil, format("cannot open %s: No such file or directory", path)
+  end
+  local chunk, problem = load(source, "@" .. path, mode, environment)
+  if not chunk then
+    native.forget_module(path)
+    return nil, problem
+  end
+  return chunk
+end
+
+rawset(_G, "loadfile", load_file)
+
+---@param path? string
+rawset(_G, "dofile", function(path)
+  local chunk, problem = load_file(path)
+  if not chunk then
+    error(problem, 0)
+  end
+  return chunk()
+end)
 
 -- The watchdog's map of compiled code.
 
@@ -141,6 +179,12 @@ end
 ---@param ctx moonq.Context
 ---@return fun(index: integer, payload: any): any, any
 function standard.new_caller(tasks, ctx)
+  -- The fields of ctx raise outside a job.
+  function is_in_job()
+    return (pcall(function()
+      return ctx.attempt
+    end))
+  end
   local function call(index, payload)
     local task = tasks[index]
     local result, err = task(ctx, payload)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "config/schema.h"
+#include "core/paths.h"
 
 /* What comes along when YAML is copied from a web page or a chat, and makes for a baffling message. */
 static void point_out_pasted_text(struct slice text, moonq_error *error) {
@@ -34,15 +35,15 @@ static moonq_code read_yaml(struct reader *reader, const char *origin, struct sl
 
 /* Scripts can require what lies beside the file. */
 static moonq_code read_file(struct reader *reader, const char *path, msgpack_zone *nodes) {
-    const char *last_slash = strrchr(path, '/');
-    reader->folder = zone_copy(nodes, (struct slice){path, last_slash ? (size_t)(last_slash - path) + 1 : 0});
+    reader->folder = zone_copy(nodes, paths_folder_of(slice_of(path)));
     const struct node *own_folder = node_from_assignment("lua.path", ".", nodes);
     if (!reader->folder || !own_folder) {
         return error_no_memory(reader->error);
     }
     struct buffer text = {0};
-    footprint_note(reader->footprint, path);
-    moonq_code code = buffer_read_file(&text, path, LARGEST_YAML, reader->error);
+    const char *real_path = paths_locate(reader->settings, reader->footprint, path);
+    moonq_code code =
+        real_path ? buffer_read_file(&text, real_path, LARGEST_YAML, reader->error) : error_no_memory(reader->error);
     if (code) {
         error_prefix(reader->error, "%s: ", path);
     } else {
@@ -146,6 +147,18 @@ static void unset_unlimited_capacities(struct settings *settings) {
     }
 }
 
+/* A store reads them again for later connections, when the process may have changed its folder. */
+static moonq_code make_tls_files_absolute(struct settings *settings, moonq_error *error) {
+    struct tls_settings *tls = &settings->store.tls;
+    const char **files[] = {&tls->ca_file, &tls->certificate_file, &tls->key_file};
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
+        if (*files[i] && !(*files[i] = paths_copy(settings, slice_of(*files[i]), paths_absolute))) {
+            return error_no_memory(error);
+        }
+    }
+    return MOONQ_OK;
+}
+
 moonq_code config_resolve(const moonq_config *config, struct footprint *footprint, struct settings **resolved,
                           moonq_error *error) {
     struct settings *settings = settings_new();
@@ -153,7 +166,12 @@ moonq_code config_resolve(const moonq_config *config, struct footprint *footprin
         return error_no_memory(error);
     }
     settings->host = config->host;
-    moonq_code code = read_sources(config, footprint, settings, error);
+    moonq_code code = paths_set_working_folder(settings, config->working_folder)
+                          ? read_sources(config, footprint, settings, error)
+                          : error_no_memory(error);
+    if (!code) {
+        code = make_tls_files_absolute(settings, error);
+    }
     if (!code) {
         unset_unlimited_capacities(settings);
         code = schema_check(settings, error);

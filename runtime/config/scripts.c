@@ -1,13 +1,13 @@
 /* Finds and reads the scripts. They are read once, so every worker, and every replacement, runs the same code. */
 #include "base/text.h"
 #include "config/schema.h"
+#include "core/paths.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* The three texts joined, in the zone, or NULL without memory. */
 static const char *join(msgpack_zone *zone, struct slice first, const char *second, const char *third) {
@@ -60,15 +60,18 @@ static bool is_listed(const struct settings *settings, const char *real_path) {
 }
 
 static moonq_code add_file(struct reader *reader, const struct node *node, const char *path) {
+    const char *location = paths_locate(reader->settings, reader->footprint, path);
+    if (!location) {
+        return error_no_memory(reader->error);
+    }
     char resolved[PATH_MAX];
-    const char *real_path = realpath(path, resolved) ? zone_copy(reader->zone, slice_of(resolved)) : NULL;
+    const char *real_path = realpath(location, resolved) ? zone_copy(reader->zone, slice_of(resolved)) : NULL;
     if (real_path && is_listed(reader->settings, real_path)) {
         return MOONQ_OK;
     }
     struct buffer text = {0};
     moonq_error problem;
-    footprint_note(reader->footprint, path);
-    moonq_code code = buffer_read_file(&text, path, LARGEST_SCRIPT, &problem);
+    moonq_code code = buffer_read_file(&text, location, LARGEST_SCRIPT, &problem);
     if (code == MOONQ_NO_MEMORY || code == MOONQ_UNAVAILABLE) {
         error_describe(reader->error, code, "%s: %s", path, problem.message);
     } else if (code) {
@@ -81,10 +84,9 @@ static moonq_code add_file(struct reader *reader, const struct node *node, const
     return code;
 }
 
-static moonq_code add_folder(struct reader *reader, const struct node *node, const char *folder) {
+static moonq_code add_folder(struct reader *reader, const struct node *node, const char *folder, const char *location) {
     struct dirent **entries;
-    footprint_note(reader->footprint, folder);
-    int count = folder_scan_scripts(folder, &entries);
+    int count = folder_scan_scripts(location, &entries);
     if (count < 0 && errno_is_shortage(errno)) {
         return error_system(reader->error, "read a folder of scripts", errno);
     }
@@ -136,13 +138,28 @@ moonq_code read_script(struct reader *reader, const struct node *node, const str
     if (code) {
         return code;
     }
+    const char *location = paths_locate(reader->settings, reader->footprint, path);
+    if (!location) {
+        return error_no_memory(reader->error);
+    }
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode) ? add_folder(reader, node, path)
-                                                               : add_file(reader, node, path);
+    return stat(location, &status) == 0 && S_ISDIR(status.st_mode) ? add_folder(reader, node, path, location)
+                                                                   : add_file(reader, node, path);
+}
+
+/* Lua modules come by way of the engine, which finds the real path. The dynamic linker is given the real one, since it
+ * would take a path that it has loaded before for the same library. NULL without memory. */
+static const char *resolve_template(struct settings *settings, const char *template, bool is_for_lua) {
+    struct slice folder = paths_folder_of((struct slice){template, strcspn(template, "?")});
+    if (!paths_resolve_folder(settings, folder, is_for_lua)) {
+        return NULL;
+    }
+    return paths_copy(settings, slice_of(template), is_for_lua ? paths_absolute : paths_real);
 }
 
 static bool add_template(struct settings *settings, struct ring *templates, const char *folder, const char *pattern) {
     const char *template = join(&settings->zone, slice_of(folder), separator_after(folder), pattern);
+    template = template ? resolve_template(settings, template, templates == &settings->lua.path) : NULL;
     for (size_t i = 0; template && i < templates->count; i++) {
         if (strcmp(ring_at(templates, i), template) == 0) {
             return true;
@@ -159,17 +176,12 @@ static bool add_module_folder(struct settings *settings, struct ring *templates,
            add_template(settings, templates, folder, "?/init.lua");
 }
 
-/* For a file that is needed later, when the host may have changed its folder. */
-static moonq_code read_absolute_path(struct reader *reader, const struct node *node, const char **path) {
-    char working_folder[PATH_MAX] = "";
+static moonq_code read_real_path(struct reader *reader, const struct node *node, const char **path) {
     moonq_code code = read_path(reader, node, path);
     if (code) {
         return code;
     }
-    if (**path != '/' && !getcwd(working_folder, sizeof working_folder)) {
-        return error_system(reader->error, "find the working directory", errno);
-    }
-    *path = join(reader->zone, slice_of(working_folder), separator_after(working_folder), *path);
+    *path = paths_copy(reader->settings, slice_of(*path), paths_real);
     return *path ? MOONQ_OK : error_no_memory(reader->error);
 }
 
@@ -179,13 +191,13 @@ moonq_code read_executable(struct reader *reader, const struct node *node, const
     if (code) {
         return code;
     }
-    return strchr(text.data, '/') ? read_absolute_path(reader, node, target) : read_name(reader, node, field, target);
+    return strchr(text.data, '/') ? read_real_path(reader, node, target) : read_name(reader, node, field, target);
 }
 
 moonq_code read_module_path(struct reader *reader, const struct node *node, const struct field *field, void *target) {
     (void)field;
     const char *path = "";
-    moonq_code code = read_absolute_path(reader, node, &path);
+    moonq_code code = read_path(reader, node, &path);
     if (code) {
         return code;
     }
@@ -194,15 +206,28 @@ moonq_code read_module_path(struct reader *reader, const struct node *node, cons
     return added ? MOONQ_OK : error_no_memory(reader->error);
 }
 
+/* The folder keeps the name that it was given, so that a reload tries and watches its modules in the next release. If
+ * the script itself is a link, they lie beside its target. NULL without memory. */
+static const char *find_folder_of(struct settings *settings, const struct script_source *script) {
+    const char *location = paths_copy(settings, slice_of(script->name), paths_real);
+    if (!location) {
+        return NULL;
+    }
+    const char *path = strcmp(location, script->real_path) == 0 ? script->name : script->real_path;
+    return zone_copy(&settings->zone, paths_folder_of(slice_of(path)));
+}
+
 moonq_code scripts_add_module_paths(struct settings *settings, moonq_error *error) {
     for (size_t i = 0; i < settings->scripts.count; i++) {
         const struct script_source *script = ring_at(&settings->scripts, i);
         if (!script->real_path) {
             continue;
         }
-        size_t length = (size_t)(strrchr(script->real_path, '/') - script->real_path) + 1;
-        const char *folder = zone_copy(&settings->zone, (struct slice){script->real_path, length});
-        if (!folder || !add_module_folder(settings, &settings->lua.path, folder)) {
+        const char *folder = find_folder_of(settings, script);
+        /* Lua's own path has the working directory, which is taken for the project's if a script is named from it. */
+        bool is_relative = script->name[0] != '/';
+        if (!folder || (is_relative && !paths_resolve_folder(settings, slice_of(""), true)) ||
+            !add_module_folder(settings, &settings->lua.path, folder)) {
             return error_no_memory(error);
         }
     }

@@ -186,8 +186,9 @@ void crew_finish_opening(struct worker *worker) {
 
 void crew_describe_stuck_load(const struct worker *worker, moonq_error *error) {
     const char *subject = atomic_load(&worker->attempt.subject);
-    error_describe(error, MOONQ_INVALID, "%s: loading did not end within limits.load (%s)",
-                   subject ? subject : "a finalizer", duration_format(worker->engine->settings->limits.load_ns).text);
+    moonq_code code = worker->role == ROLE_SERVING ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
+    error_describe(error, code, "%s: loading did not end within limits.load (%s)", subject ? subject : "a finalizer",
+                   duration_format(worker->engine->settings->limits.load_ns).text);
 }
 
 static void fail_opening_as_stuck(struct worker *worker) {

@@ -4,7 +4,6 @@
 #include "engine/executor.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 moonq_code edition_new(struct settings *settings, struct catalog *catalog, struct edition **made, moonq_error *error) {
     struct edition *edition = platform_allocate_aligned(sizeof *edition);
@@ -14,6 +13,9 @@ moonq_code edition_new(struct settings *settings, struct catalog *catalog, struc
     }
     edition->settings = settings;
     edition->references = 1;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    edition->read_at_ns = now.tv_sec * MOONQ_SECOND + now.tv_nsec;
     moonq_code code = rulebook_open(&edition->rulebook, settings, catalog, error);
     if (code) {
         edition_release(edition);
@@ -31,48 +33,12 @@ struct edition *edition_retain(struct edition *edition) {
 void edition_release(struct edition *edition) {
     if (edition && atomic_fetch_sub(&edition->references, 1) == 1) {
         shelf_close(&edition->modules);
+        shelf_close(&edition->required_modules);
         buffer_free(&edition->recalled_modules);
         rulebook_close(&edition->rulebook);
         settings_free(edition->settings);
         free(edition);
     }
-}
-
-static moonq_code shelve_module(struct edition *edition, const char *path, moonq_error *error) {
-    if (access(path, R_OK) != 0) {
-        return MOONQ_NOT_FOUND;
-    }
-    struct buffer text = {0};
-    moonq_code code = buffer_read_file(&text, path, LARGEST_SCRIPT, error);
-    if (code) {
-        error_prefix(error, "%s ", path);
-    } else if (!shelf_put(&edition->modules, path, buffer_slice(&text), SHELF_KEEP_FIRST)) {
-        code = error_no_memory(error);
-    }
-    buffer_free(&text);
-    return code;
-}
-
-moonq_code edition_read_module(struct edition *edition, const char *path, struct buffer *text, moonq_error *error) {
-    struct block *block;
-    while (!(block = shelf_take(&edition->modules, path))) {
-        moonq_code code = shelve_module(edition, path, error);
-        if (code) {
-            return code;
-        }
-    }
-    buffer_append(text, block->bytes, block->size);
-    block_release(block);
-    return text->failed ? error_no_memory(error) : MOONQ_OK;
-}
-
-void edition_forget_module(struct edition *edition, const char *path) {
-    shelf_remove(&edition->modules, path);
-}
-
-moonq_code edition_recall_modules(struct edition *edition, struct edition *previous, moonq_error *error) {
-    shelf_list(&previous->modules, &edition->recalled_modules);
-    return edition->recalled_modules.failed ? error_no_memory(error) : MOONQ_OK;
 }
 
 static bool knows(const struct edition *edition, const struct session *session, const struct task *task) {

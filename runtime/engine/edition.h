@@ -8,14 +8,21 @@
 #include "core/rulebook.h"
 #include "engine/log.h"
 
+struct attempt;
 struct session;
 
 struct edition {
     struct settings *settings;
     struct rulebook rulebook;
-    /* By path, so that a state which is replaced gets the same code whatever the disk holds now. */
+    int64_t read_at_ns; /* on the clock of file systems */
+    /* By real path, so that every job and every state gets the same code whatever the disk holds now. */
     struct shelf modules;
-    struct buffer recalled_modules; /* the terminated paths of those that the edition before had read */
+    struct shelf required_modules;  /* only the paths, as they were asked for */
+    struct buffer recalled_modules; /* the terminated paths of those that the edition before had required */
+    _Atomic bool has_begun_copying;
+    _Atomic bool has_every_module; /* of the folders that hold modules */
+    _Atomic bool has_met_shortage; /* a module could not be read for lack of memory or descriptors */
+    _Atomic bool is_replaced;
     _Atomic size_t references;
 };
 
@@ -32,8 +39,14 @@ static inline const struct policy *edition_policy(const struct edition *edition,
     return rulebook_policy(&edition->rulebook, job->task, job->queue, job_options(job), scratch);
 }
 
-/* Appends the text of a Lua module. MOONQ_NOT_FOUND if the path holds no file. */
+/* Copies the Lua files of the folders that hold modules, up to a limit, or until the attempt is asked to stop. */
+void edition_copy_modules(struct edition *edition, struct footprint *footprint, const struct attempt *attempt);
+/* Appends the text of a Lua module. One that has not been copied is read now, unless it has changed and the edition has
+ * been replaced. MOONQ_NOT_FOUND if the path holds no file. */
 moonq_code edition_read_module(struct edition *edition, const char *path, struct buffer *text, moonq_error *error);
+/* Notes the module's file in the footprint. */
+void edition_watch_module(const struct edition *edition, const char *path, struct footprint *footprint,
+                          bool even_if_absent);
 /* For one that does not compile, so that mending the file is enough. */
 void edition_forget_module(struct edition *edition, const char *path);
 /* A task may require a module only when it runs. With this, a reload can try those too. */

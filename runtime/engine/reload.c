@@ -130,6 +130,7 @@ static moonq_code publish(struct worker *scout, moonq_error *error) {
         return code;
     }
     struct edition *previous = atomic_exchange(&engine->edition, edition_retain(scout->edition));
+    atomic_store(&previous->is_replaced, true);
     edition_enter_tasks(scout->edition, sessions_any(scout), &engine->catalog);
     log_configure(&engine->log, &settings->log);
     bool resizes = settings->workers != previous->settings->workers && !engine->runner;

@@ -77,19 +77,53 @@ moonq_code session_end_chore(struct worker *worker, const char *chore, moonq_cod
     return MOONQ_INVALID;
 }
 
-static moonq_code prepare_session(struct worker *worker, struct session *session, moonq_error *error) {
-    session_begin_chore(worker);
-    moonq_code code = session_end_chore(worker, "loading", session->executor->load(session, error), error);
-    if (!code) {
-        code = edition_check(worker->edition, session, &worker->engine->catalog, error);
+/* While a runtime with workers opens, the code tells its supervisor whether starting it again can help. */
+static moonq_code mark_as_transient(const struct worker *worker, moonq_code code, moonq_error *error) {
+    bool is_opening = worker->role == ROLE_SERVING && !worker->engine->runner;
+    if (code == MOONQ_INVALID && is_opening) {
+        error->code = MOONQ_UNAVAILABLE;
+        return MOONQ_UNAVAILABLE;
     }
+    return code;
+}
+
+/* A load that times out may only have had a busy machine. */
+static moonq_code load_scripts(struct worker *worker, struct session *session, moonq_error *error) {
+    session_begin_chore(worker);
+    moonq_code code = session->executor->load(session, error);
+    bool has_timed_out = attempt_remaining_ns(&worker->attempt) == 0;
+    code = session_end_chore(worker, "loading", code, error);
+    if (has_timed_out || atomic_load(&worker->edition->has_met_shortage)) {
+        code = mark_as_transient(worker, code, error);
+    }
+    return code ? code : edition_check(worker->edition, session, &worker->engine->catalog, error);
+}
+
+/* It comes after on_start, which may write a module. It is watched because a file system can hang, but it cannot fail:
+ * what it leaves out is read when it is required. */
+static void copy_modules(struct worker *worker) {
+    if (!worker->engine->runner && !atomic_exchange(&worker->edition->has_begun_copying, true)) {
+        session_begin_chore(worker);
+        atomic_store(&worker->attempt.subject, "the modules");
+        edition_copy_modules(worker->edition, &worker->engine->footprint, &worker->attempt);
+        disarm_uncounted(worker);
+        atomic_store(&worker->attempt.subject, NULL);
+    }
+}
+
+static moonq_code prepare_session(struct worker *worker, struct session *session, moonq_error *error) {
+    moonq_code code = load_scripts(worker, session, error);
     if (code || worker->loads_only) {
         return code;
     }
     session_begin_chore(worker);
     code = session_end_chore(worker, "on_start", session->executor->start(session, error), error);
     session->started = !code;
-    return code;
+    if (code) {
+        return mark_as_transient(worker, code, error);
+    }
+    copy_modules(worker);
+    return worker->abandoned ? error_set(error, MOONQ_UNAVAILABLE, "the modules could not be read in time") : MOONQ_OK;
 }
 
 static void run_or_warn(struct worker *worker, struct session *session, const char *chore,

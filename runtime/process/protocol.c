@@ -15,6 +15,7 @@ void protocol_put_settings(struct channel *channel, const struct settings *setti
     channel_put_number(channel, settings->lua.jit);
     channel_put_number(channel, settings->lua.sandbox);
     channel_put_bytes(channel, settings->user_settings);
+    channel_put_text(channel, settings->working_folder ? settings->working_folder : "");
     put_texts(channel, &settings->lua.path);
     put_texts(channel, &settings->lua.cpath);
     for (size_t i = 0; i < settings->scripts.count; i++) {
@@ -58,7 +59,9 @@ bool protocol_take_settings(struct message *message, struct settings *settings) 
     settings->lua.jit = message_number(message);
     settings->lua.sandbox = message_number(message);
     settings->user_settings = take_copy(message, settings);
-    bool taken = settings->user_settings.data && take_texts(message, settings, &settings->lua.path) &&
+    settings->working_folder = take_copy(message, settings).data;
+    bool taken = settings->user_settings.data && settings->working_folder &&
+                 take_texts(message, settings, &settings->lua.path) &&
                  take_texts(message, settings, &settings->lua.cpath);
     while (taken && message_has_more(message)) {
         taken = take_script(message, settings);

@@ -51,6 +51,12 @@ static struct channel *begin_reply(struct servant *servant) {
     return reply;
 }
 
+/* The parent's own may be an earlier release's, or one that a task chose. It serves if this one has gone. */
+static void enter_working_folder(const struct settings *settings) {
+    int result = chdir(settings->working_folder);
+    (void)result;
+}
+
 static moonq_code open_session(struct servant *servant, struct message *order, moonq_error *error) {
     struct session_setup *setup = &servant->setup;
     struct settings *settings = settings_new();
@@ -64,6 +70,7 @@ static moonq_code open_session(struct servant *servant, struct message *order, m
         return code;
     }
     channel_shrink(&servant->relay.channel);
+    enter_working_folder(settings);
     struct session *session = NULL;
     code = edition_new(settings, &servant->catalog, &setup->edition, error);
     code = code ? code : servant->executor->open(setup, &session, error);

@@ -1,0 +1,224 @@
+/* An edition's copies of Lua modules. Reading a module when it is first required would give a job that outlasts a
+ * deploy its script from one version and the module from the next. */
+#include "core/paths.h"
+#include "engine/attempt.h"
+#include "engine/edition.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A configuration may lie in any folder, such as one with a million images. The first two are for each folder tree. */
+enum { MOST_FOLDERS = 1000, MOST_ENTRIES = 20000, MOST_FILES = 2000, MOST_BYTES = 16 << 20 };
+
+static bool is_lua_file(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && strcmp(extension, ".lua") == 0;
+}
+
+static bool is_copied(struct edition *edition, const char *real_path) {
+    struct block *block = shelf_take(&edition->modules, real_path);
+    block_release(block);
+    return block != NULL;
+}
+
+static moonq_code copy_file(struct edition *edition, const char *real_path, moonq_error *error) {
+    struct buffer text = {0};
+    moonq_code code = buffer_read_file(&text, real_path, LARGEST_SCRIPT, error);
+    if (code) {
+        error_prefix(error, "%s ", real_path);
+    } else if (!shelf_put(&edition->modules, real_path, buffer_slice(&text), SHELF_KEEP_FIRST)) {
+        code = error_no_memory(error);
+    }
+    buffer_free(&text);
+    return code;
+}
+
+/* ---- Copying ahead ---- */
+
+struct scan {
+    struct edition *edition;
+    struct footprint *footprint;
+    const struct attempt *attempt;
+    size_t files;
+    size_t bytes;
+    bool has_left_out;
+
+    const struct resolved_folder *root;
+    dev_t device;
+    struct buffer folders; /* terminated paths below the root, each empty or ending in a slash */
+    size_t folder_count;
+    size_t entry_count;
+};
+
+static void scan_file(struct scan *scan, const char *folder, const char *name, size_t size) {
+    struct buffer watched = {0};
+    struct buffer real = {0};
+    buffer_format(&watched, "%s%s%s", scan->root->name, folder, name);
+    if (!buffer_text(&watched) || !paths_real(scan->edition->settings, buffer_slice(&watched), &real)) {
+        scan->has_left_out = true;
+    } else if (!is_copied(scan->edition, real.data)) {
+        bool fits = scan->files < MOST_FILES && size <= MOST_BYTES - scan->bytes;
+        if (fits) {
+            scan->files++;
+            scan->bytes += size;
+            footprint_note(scan->footprint, watched.data);
+        }
+        scan->has_left_out |= !fits || copy_file(scan->edition, real.data, NULL);
+    }
+    buffer_free(&watched);
+    buffer_free(&real);
+}
+
+/* No module's name leads into a folder with a dot in its own. Other file systems, such as /proc, are left alone. */
+static void scan_entry(struct scan *scan, DIR *stream, const char *folder, const struct dirent *entry) {
+    const char *name = entry->d_name;
+    bool may_be_module = is_lua_file(name) && name[0] != '.';
+    bool may_be_folder = !strchr(name, '.') && entry->d_type != DT_REG;
+    struct stat status;
+    if (!(may_be_module || may_be_folder) || fstatat(dirfd(stream), name, &status, AT_NO_AUTOMOUNT) != 0) {
+        return;
+    }
+    if (may_be_module && S_ISREG(status.st_mode)) {
+        scan_file(scan, folder, name, (size_t)status.st_size);
+    } else if (may_be_folder && S_ISDIR(status.st_mode)) {
+        bool fits = status.st_dev == scan->device && scan->folder_count < MOST_FOLDERS;
+        if (fits) {
+            scan->folder_count++;
+            buffer_format(&scan->folders, "%s%s/%c", folder, name, '\0');
+        }
+        scan->has_left_out |= !fits;
+    }
+}
+
+static bool may_go_on(struct scan *scan) {
+    bool may = scan->entry_count < MOST_ENTRIES && attempt_watch(scan->attempt).reason == STOP_NONE;
+    scan->has_left_out |= !may;
+    return may;
+}
+
+/* The folder's path is copied, because the list that holds it grows meanwhile. */
+static void scan_folder(struct scan *scan, size_t offset) {
+    struct buffer path = {0};
+    buffer_format(&path, "%s%s", scan->root->real, scan->folders.data + offset);
+    DIR *stream = buffer_text(&path) ? opendir(path.data) : NULL;
+    scan->has_left_out |= !stream;
+    for (const struct dirent *entry; stream && may_go_on(scan) && (entry = readdir(stream));) {
+        scan->entry_count++;
+        scan_entry(scan, stream, path.data + strlen(scan->root->real), entry);
+    }
+    if (stream) {
+        closedir(stream);
+    }
+    buffer_free(&path);
+}
+
+/* Breadth first, so that the limits leave out only what lies deepest. */
+static void scan_tree(struct scan *scan, const struct resolved_folder *root) {
+    struct stat status = {0};
+    scan->has_left_out |= stat(root->real, &status) != 0;
+    scan->root = root;
+    scan->device = status.st_dev;
+    scan->folder_count = 0;
+    scan->entry_count = 0;
+    buffer_append_byte(&scan->folders, '\0');
+    for (size_t offset = 0; offset < scan->folders.size && may_go_on(scan);) {
+        scan_folder(scan, offset);
+        offset += strlen(scan->folders.data + offset) + 1;
+    }
+    scan->has_left_out |= scan->folders.failed;
+    buffer_free(&scan->folders);
+}
+
+void edition_copy_modules(struct edition *edition, struct footprint *footprint, const struct attempt *attempt) {
+    struct scan scan = {.edition = edition, .footprint = footprint, .attempt = attempt};
+    for (const struct resolved_folder *folder = edition->settings->folders; folder; folder = folder->next) {
+        if (folder->holds_modules) {
+            scan_tree(&scan, folder);
+        }
+    }
+    atomic_store(&edition->has_every_module, !scan.has_left_out);
+}
+
+/* ---- Requiring ---- */
+
+static bool would_have_been_copied(const struct edition *edition, const char *real_path) {
+    bool is_within = false;
+    for (const struct resolved_folder *folder = edition->settings->folders; folder; folder = folder->next) {
+        is_within |= folder->holds_modules && paths_is_within(real_path, folder->real);
+    }
+    return is_within && is_lua_file(real_path) && atomic_load(&edition->has_every_module);
+}
+
+static bool belongs_to_later_edition(const struct edition *edition, const struct stat *status) {
+    int64_t changed_ns = status->st_ctim.tv_sec * MOONQ_SECOND + status->st_ctim.tv_nsec;
+    return atomic_load(&edition->is_replaced) && changed_ns > edition->read_at_ns;
+}
+
+static moonq_code copy_late(struct edition *edition, const char *real_path, moonq_error *error) {
+    struct stat status;
+    if (access(real_path, R_OK) != 0 || stat(real_path, &status) != 0) {
+        return MOONQ_NOT_FOUND;
+    }
+    if (!belongs_to_later_edition(edition, &status)) {
+        return copy_file(edition, real_path, error);
+    }
+    if (would_have_been_copied(edition, real_path)) {
+        return MOONQ_NOT_FOUND;
+    }
+    return error_set(error, MOONQ_CONFLICT, "%s has changed, and this job runs the code from before the reload",
+                     real_path);
+}
+
+static moonq_code append_module(struct edition *edition, const char *real_path, struct buffer *text,
+                                moonq_error *error) {
+    struct block *block;
+    while (!(block = shelf_take(&edition->modules, real_path))) {
+        moonq_code code = copy_late(edition, real_path, error);
+        if (code) {
+            return code;
+        }
+    }
+    buffer_append(text, block->bytes, block->size);
+    block_release(block);
+    return text->failed ? error_no_memory(error) : MOONQ_OK;
+}
+
+moonq_code edition_read_module(struct edition *edition, const char *path, struct buffer *text, moonq_error *error) {
+    struct buffer real = {0};
+    moonq_code code = paths_real(edition->settings, slice_of(path), &real)
+                          ? append_module(edition, real.data, text, error)
+                          : error_no_memory(error);
+    buffer_free(&real);
+    if (!code && !shelf_put(&edition->required_modules, path, slice_of(NULL), SHELF_KEEP_FIRST)) {
+        code = error_no_memory(error);
+    }
+    if (code == MOONQ_UNAVAILABLE || code == MOONQ_NO_MEMORY) {
+        atomic_store(&edition->has_met_shortage, true);
+    }
+    return code;
+}
+
+void edition_watch_module(const struct edition *edition, const char *path, struct footprint *footprint,
+                          bool even_if_absent) {
+    struct buffer absolute = {0};
+    if (paths_absolute(edition->settings, slice_of(path), &absolute) &&
+        (even_if_absent || access(absolute.data, F_OK) == 0)) {
+        footprint_note(footprint, absolute.data);
+    }
+    buffer_free(&absolute);
+}
+
+void edition_forget_module(struct edition *edition, const char *path) {
+    struct buffer real = {0};
+    if (paths_real(edition->settings, slice_of(path), &real)) {
+        shelf_remove(&edition->modules, real.data);
+    }
+    shelf_remove(&edition->required_modules, path);
+    buffer_free(&real);
+}
+
+moonq_code edition_recall_modules(struct edition *edition, struct edition *previous, moonq_error *error) {
+    shelf_list(&previous->required_modules, &edition->recalled_modules);
+    return edition->recalled_modules.failed ? error_no_memory(error) : MOONQ_OK;
+}
