@@ -170,7 +170,7 @@ describe("a folder of modules", function()
 
   it("may hold a loop of links, a pipe and a file that does not compile", function()
     local folder = process.folder({
-      ["moonq.yaml"] = "scripts: [tasks.lua]\nworkers: 1",
+      ["moonq.yaml"] = "scripts: [tasks.lua]\nworkers: 1\nlog: {level: error}",
       ["tasks.lua"] = "return { it = function() return require('loop.loop.late') end }",
       ["late.lua"] = "return 'late'",
       ["draft.lua"] = "return )",
@@ -181,6 +181,8 @@ describe("a folder of modules", function()
     local runtime = assert(moonq.open(folder .. "/moonq.yaml"))
     finally(function()
       runtime:close()
+      os.remove(folder .. "/loop")
+      os.remove(folder .. "/other")
     end)
     assert.is_true(support.reload(runtime))
     assert.equal("late", support.run(runtime, "it").result)

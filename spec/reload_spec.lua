@@ -191,7 +191,7 @@ describe("a reload", function()
     assert.is_true(reload(from_table))
     assert.equal(2, run(from_table, "it").result)
     assert.is_true(reload(from_table, { scripts = { { name = "mod.lua", source = "return { other = print }" } } }))
-    assert_refused("invalid", 'did you mean "other"', from_table:enqueue("it"))
+    assert_refused("invalid", 'unknown task "it"', from_table:enqueue("it"))
   end)
 
   it("stops and starts each worker's state, even an idle one's", function()

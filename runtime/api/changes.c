@@ -31,7 +31,13 @@ moonq_code moonq_resize(moonq_runtime *runtime, size_t workers, moonq_error *err
     if (runtime->engine->runner) {
         return error_set(error, MOONQ_UNSUPPORTED, "a runtime without threads cannot be resized");
     }
-    return crew_resize(runtime->engine, workers, error);
+    struct edition *edition = engine_take_edition(runtime->engine);
+    const char *unset = workers > 0 ? edition->settings->unset_variable : NULL;
+    moonq_code code = unset ? error_set(error, MOONQ_INVALID,
+                                        "workers need ${%s}, which the environment lacks; set it and reload", unset)
+                            : MOONQ_OK;
+    edition_release(edition);
+    return code ? code : crew_resize(runtime->engine, workers, error);
 }
 
 size_t moonq_local_workers(moonq_runtime *runtime) {

@@ -1,6 +1,7 @@
 #include "config/resolve.h"
 
 #include "base/text.h"
+#include "config/environment.h"
 #include "config/schema.h"
 #include "core/paths.h"
 
@@ -102,14 +103,19 @@ static moonq_code read_sources(const moonq_config *config, struct footprint *foo
     if (!msgpack_zone_init(&nodes, MSGPACK_ZONE_CHUNK_SIZE)) {
         return error_no_memory(error);
     }
+    struct unset_variables unset = {0};
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < config->sources.count && !code; i++) {
-        struct reader reader = {
-            .folder = "", .zone = &settings->zone, .settings = settings, .footprint = footprint, .error = error};
+        struct reader reader = {.folder = "",
+                                .zone = &settings->zone,
+                                .settings = settings,
+                                .footprint = footprint,
+                                .error = error,
+                                .unset = &unset};
         code = read_source(&reader, ring_at(&config->sources, i), &nodes);
     }
     msgpack_zone_destroy(&nodes);
-    return code;
+    return code ? code : environment_check(&unset, settings, error);
 }
 
 static moonq_code serve_queue(struct settings *settings, const char *name, bool is_first, moonq_error *error) {
