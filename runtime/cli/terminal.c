@@ -1,11 +1,8 @@
 #include "cli/terminal.h"
 
-#include "cli/cli.h"
 #include "cli/stderr_queue.h"
 
-#include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -131,15 +128,4 @@ void terminal_log(void *user, moonq_level level, const char *entry) {
 
 void terminal_stop_blocking(void) {
     stderr_queue_stop_blocking();
-}
-
-int terminal_finish(int status) {
-    if (fflush(stdout) == 0 && !ferror(stdout)) {
-        return status;
-    }
-    if (errno == EPIPE) {
-        return STATUS_SIGNAL + SIGPIPE;
-    }
-    terminal_say("cannot write the output: %s", strerror(errno));
-    return STATUS_FAILED;
 }

@@ -24,7 +24,4 @@ void terminal_write_printable(FILE *stream, const char *text);
 /* Writes `text` as a JSON value. */
 void terminal_write_json_string(FILE *stream, const char *text);
 
-/* Flushes standard output and returns `status`, or the status for a failed write. */
-int terminal_finish(int status);
-
 #endif
