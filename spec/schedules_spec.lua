@@ -63,6 +63,11 @@ describe("a cron rule", function()
     )
   end)
 
+  it("is not moved by a TZ that counts leap seconds", function()
+    local times = next_times("0 0 1 * *", "UTC", "2027-01-15T00:00:00Z", 1, { TZ = "right/UTC" })
+    assert.same({ "2027-02-01T00:00:00Z" }, times)
+  end)
+
   for typed, name in pairs({
     ["europe/berlin"] = "Europe/Berlin",
     ["AMERICA/ARGENTINA/BUENOS_AIRES"] = "America/Argentina/Buenos_Aires",

@@ -4,7 +4,6 @@
 #include "config/environment.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -69,13 +68,9 @@ bool number_parse(const char *text, double *number) {
     if (text[0] == '\0' || text[strspn(text, "0123456789+-.eE")] != '\0') {
         return false;
     }
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    char *end = NULL;
-    if (plain) {
-        *number = strtod_l(text, &end, plain);
-        freelocale(plain);
-    }
-    return end && *end == '\0';
+    char *end;
+    *number = strtod(text, &end);
+    return *end == '\0';
 }
 
 static moonq_code read_double(struct reader *reader, const struct node *node, double *number) {
