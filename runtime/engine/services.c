@@ -4,7 +4,6 @@
 #include "engine/executor.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static void name_subject(const struct session_setup *setup, const char *name) {
     const struct script_source *script = settings_find(&setup->settings->scripts, name);
@@ -14,9 +13,7 @@ static void name_subject(const struct session_setup *setup, const char *name) {
 /* A path that holds nothing is worth watching only while the scripts load. A task could ask for any number of them. */
 static moonq_code read_module(const struct session_setup *setup, const char *path, struct buffer *text,
                               moonq_error *error) {
-    if (!setup->attempt->job || access(path, F_OK) == 0) {
-        footprint_note(setup->footprint, path);
-    }
+    edition_watch_module(setup->edition, path, setup->footprint, !setup->attempt->job);
     return edition_read_module(setup->edition, path, text, error);
 }
 

@@ -240,12 +240,11 @@ struct store_query {
     int64_t fingerprint;  /* of a schedule. A new one has no ticks before now. */
     int64_t wall_ns;
 
-    moonq_code code;     /* out: a filter with an id gives MOONQ_NOT_FOUND if there is no such job */
-    moonq_error *error;  /* out, or NULL */
-    size_t count;        /* out */
-    moonq_job **jobs;    /* out: snapshots and then NULL. The caller releases them and frees the array. */
-    bool is_over;        /* out: a browse has come to its end */
-    bool met_prefetched; /* out: a cancel or a pause concerns a job that some process has reserved */
+    moonq_code code;    /* out: a filter with an id gives MOONQ_NOT_FOUND if there is no such job */
+    moonq_error *error; /* out, or NULL */
+    size_t count;       /* out */
+    moonq_job **jobs;   /* out: snapshots and then NULL. The caller releases them and frees the array. */
+    bool is_over;       /* out: a browse has come to its end */
     /* out: after a cancel, purge or pause, how long a job that it concerns may still be started by a process that has
      * claimed it and not yet heard. 0 if none of them is claimed. */
     int64_t start_wait_ns;
