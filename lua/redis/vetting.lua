@@ -73,7 +73,10 @@ local function stored_digest(id)
     return nil
   end
   local options_and_payload = record[5] or record[1]:match("^%Z+%z%Z+%z%Z*%z%S+ %d+ %d+ (.*)")
-  return cmsgpack.unpack(options_and_payload:sub(1, job.options_size)).digest
+  -- cmsgpack cannot read the options whole, as they may hold binary strings. A digest is 64 bits, of which the first 8
+  -- are zero, and no name has a zero byte.
+  local packed = options_and_payload:sub(1, job.options_size):match("\166digest(\207%z.......)")
+  return packed and cmsgpack.unpack(packed)
 end
 
 ---Only jobs that both came with an idempotency key are compared.
