@@ -143,12 +143,11 @@ static moonq_code publish(struct worker *scout, moonq_error *error) {
 
 static moonq_code try_edition(struct worker *scout, moonq_error *error) {
     moonq_code code = read_edition(scout, error);
-    if (code) {
-        return code;
-    }
     struct engine *engine = scout->engine;
-    scout->loads_only = scout->edition->settings->workers == 0 && crew_census(&engine->crew).serving == 0;
-    code = sessions_open(scout, error);
+    if (!code) {
+        scout->loads_only = scout->edition->settings->workers == 0 && crew_census(&engine->crew).serving == 0;
+        code = sessions_open(scout, error);
+    }
     if (code && atomic_load(&engine->shutdown.begun)) {
         return crew_refuse_change(error);
     }
