@@ -63,7 +63,7 @@ static const char *copy_with_slash(struct settings *settings, const char *folder
     size_t length = strlen(folder);
     char *copy = zone_array(&settings->zone, length + 2, 1);
     if (copy) {
-        memcpy(copy, folder, length);
+        memcpy(copy, folder, length + 1);
         length -= length > 0 && folder[length - 1] == '/';
         memcpy(copy + length, "/", sizeof "/");
     }
