@@ -89,6 +89,38 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       local own = { task = "mark", unique = "mine" }
       id = server:post("/v1/jobs?wait=1m", own, { ["Idempotency-Key"] = "b" }).id
       assert.equal(id, server:post("/v1/jobs", own, { ["Idempotency-Key"] = "b" }).id)
+      own.payload = "other"
+      server:assert_refuses("409 conflict", "payload", "POST", "/v1/jobs", own, { ["Idempotency-Key"] = "b" })
+    end)
+
+    it("knows a repeat by the payload that it first had, after another job has replaced that", function()
+      local server, headers = start(), { ["Idempotency-Key"] = "a" }
+      local entry = { task = "echo", payload = "old", unique = "u", delay = "1h" }
+      local id = server:post("/v1/jobs", entry, headers).id
+      assert.equal(id, server:enqueue({ task = "echo", payload = "new", unique = "u", replace = true }))
+      assert.equal(id, server:post("/v1/jobs", entry, headers).id)
+      assert.equal("new", server:get("/v1/jobs/" .. id).payload)
+    end)
+
+    it("takes one of the requests that come at once with one Idempotency-Key and different payloads", function()
+      local server = start()
+      local other = store == "memory" and server or server:start_another()
+      local ROUNDS, ENTRIES = 10, 20
+      for round = 1, ROUNDS do
+        local connections, statuses = {}, {}
+        for index, each in ipairs({ server, other, server, other }) do
+          -- On the memory store, only large bodies are handled side by side.
+          local entry = ('{"task": "no_op", "delay": "1h", "payload": "%s"}'):format(tostring(index):rep(1000))
+          local body = "[" .. entry:rep(ENTRIES, ",") .. "]"
+          connections[index] = each:connect():request("POST", "/v1/jobs", body, { ["Idempotency-Key"] = round })
+        end
+        for index, connection in ipairs(connections) do
+          statuses[index] = connection:reply()
+        end
+        table.sort(statuses)
+        assert.same({ 201, 409, 409, 409 }, statuses)
+      end
+      assert.equal(ROUNDS * ENTRIES, server:get("/v1/stats").submitted)
     end)
 
     it("pages through the jobs that match, by state or by age", function()

@@ -1,13 +1,19 @@
-/* Requests that may be repeated. The id tells a repeat while its job is kept, and the unique key outlasts that. */
+/* Requests that may be repeated. The id tells a repeat while its job is kept, and the unique key outlasts that. The
+ * digest tells a repeat from other work under the same key. */
 #include "api/api.h"
 #include "engine/inspect.h"
+#include "store/common.h"
 #include "value/json.h"
 
-/* Ids from keys are stored, so this must never change. */
-static struct job_id id_of_key(const char *key) {
+/* Redis's script holds a digest in a double, and finds it among a job's options by its width. So it has this many bits
+ * of hash, and the next bit set. */
+enum { DIGEST_BITS = 52 };
+
+/* Ids and digests are stored, so this must never change. */
+static struct job_id hash_of(const char *text) {
     static const uint64_t MULTIPLIERS[] = {UINT64_C(0x9E3779B97F4A7C15), UINT64_C(0xD6E8FEB86659FD93)};
     uint64_t halves[] = {1, 2};
-    for (const char *next = key; *next; next++) {
+    for (const char *next = text; *next; next++) {
         for (size_t i = 0; i < 2; i++) {
             halves[i] = (halves[i] + (unsigned char)*next) * MULTIPLIERS[i];
             halves[i] ^= halves[i] >> 29;
@@ -16,35 +22,42 @@ static struct job_id id_of_key(const char *key) {
     return (struct job_id){halves[0], halves[1]};
 }
 
-/* As JSON, their keys are in one order. */
-static moonq_code compare_payloads(struct slice one, struct slice other, bool *are_equal, moonq_error *error) {
-    struct buffer texts[2] = {0};
-    moonq_code code = json_from_msgpack(one, &texts[0], error);
-    code = code ? code : json_from_msgpack(other, &texts[1], error);
-    *are_equal = !code && texts[0].size == texts[1].size && memcmp(texts[0].data, texts[1].data, texts[0].size) == 0;
-    buffer_free(&texts[0]);
-    buffer_free(&texts[1]);
+/* As JSON, a payload's keys are in one order. */
+static moonq_code make_digest(struct slice task, struct slice payload, int64_t *digest, moonq_error *error) {
+    struct buffer text = {0};
+    buffer_append(&text, task.data, task.size);
+    buffer_append_byte(&text, '\n');
+    moonq_code code = json_from_msgpack(payload, &text, error);
+    if (!code && !buffer_text(&text)) {
+        code = error_no_memory(error);
+    }
+    if (!code) {
+        *digest = INT64_C(1) << DIGEST_BITS | (int64_t)(hash_of(text.data).origin >> (64 - DIGEST_BITS));
+    }
+    buffer_free(&text);
     return code;
 }
 
-static moonq_code check_repeat(struct engine *engine, const moonq_request *request, struct job_id id,
+/* A job may lack a digest, if it was given its id by hand or stored by 1.0. Then its own task and payload count, but
+ * under a unique key of the caller's another request may have replaced the payload. */
+static moonq_code find_digest(const moonq_job *job, const moonq_request *request, int64_t *digest, moonq_error *error) {
+    *digest = job_digest(job);
+    struct slice payload = request->unique.size > 0 ? buffer_slice(&request->payload) : job_payload(job);
+    return *digest != 0 ? MOONQ_OK : make_digest(slice_of(job->task->name), payload, digest, error);
+}
+
+/* The store compares digests again as it takes the job, which settles a race between two requests. */
+static moonq_code check_repeat(struct engine *engine, const moonq_request *request, struct job_id id, int64_t digest,
                                moonq_error *error) {
     const moonq_job *job = NULL;
     moonq_code code = inspect_recall(engine, id, &job, error);
     if (code) {
         return code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
     }
-    /* Under a unique key of its own, another request may have replaced the payload. */
-    bool is_same = true;
-    if (request->unique.size == 0) {
-        code = compare_payloads(buffer_slice(&request->payload), job_payload(job), &is_same, error);
-    }
-    is_same &= slice_equals(buffer_slice(&request->task), job->task->name);
+    int64_t existing = 0;
+    code = find_digest(job, request, &existing, error);
     job_release(job);
-    if (!code && !is_same) {
-        return error_set(error, MOONQ_CONFLICT, "the idempotency key has been used for another task or payload");
-    }
-    return code;
+    return !code && existing != digest ? refuse_reused_key(error) : code;
 }
 
 moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runtime *runtime, const char *key,
@@ -54,14 +67,18 @@ moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runti
     REQUIRE(key);
     REQUIRE_DURATION(remember_ns);
     struct request_options *options = &request->options;
-    struct job_id id = options->has_id ? options->id : id_of_key(key);
+    struct job_id id = options->has_id ? options->id : hash_of(key);
     moonq_code code = moonq_store_supports(runtime, "id", error);
-    if (code || (code = check_repeat(runtime->engine, request, id, error))) {
+    int64_t digest = 0;
+    code = code ? code : make_digest(buffer_slice(&request->task), buffer_slice(&request->payload), &digest, error);
+    code = code ? code : check_repeat(runtime->engine, request, id, digest, error);
+    if (code) {
         return code;
     }
     options->any = true;
     options->has_id = true;
     options->id = id;
+    options->digest = digest;
     bool speaks_of_unique = request->unique.size > 0 || options->replaces || options->unique_for_ns > 0;
     if (!speaks_of_unique && remember_ns > 0) {
         char text[MOONQ_ID_SIZE];

@@ -26,6 +26,11 @@ function Server:start(workers)
   return self
 end
 
+-- A second process on the same store.
+function Server:start_another()
+  return setmetatable({ project = self.project }, Server):start()
+end
+
 function Server:connect()
   return assert(http.connect(self.port))
 end
