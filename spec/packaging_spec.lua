@@ -284,9 +284,9 @@ describe("the archive of make dist", function()
     assert.matches("\n[1-9]%d* passed, 0 failed", shell(source, "make specs SPECS=spec/command_spec.lua"))
   end)
 
-  it("links into a static program, without libcurl", function()
+  it("links into a static program, without libcurl and libmicrohttpd", function()
     local prefix = process.folder()
-    shell(source, "make WITH_CURL=0 install PREFIX=%s", prefix)
+    shell(source, "make WITH_CURL=0 WITH_SERVER=0 install PREFIX=%s", prefix)
     local output, program = run_program(CC, "host.c", "-static " .. pkg_config(prefix, "--static --cflags --libs"))
     assert.equal("hello C\n", output)
     assert.equal("", linked_libraries(program))
@@ -296,7 +296,7 @@ describe("the archive of make dist", function()
     shell(source, "make WITH_REDIS=0 WITH_ROCKETMQ=0 WITH_SERVER=0 WITH_CURL=0")
     local libraries = linked_libraries(source .. "/build/moonq")
     support.assert_contains("sqlite", libraries)
-    for _, name in ipairs({ "hiredis", "nghttp2", "protobuf", "libevent", "libssl", "libcrypto" }) do
+    for _, name in ipairs({ "hiredis", "nghttp2", "protobuf", "libevent", "libmicrohttpd", "libssl", "libcrypto" }) do
       assert.is_nil(libraries:find(name), libraries)
     end
     assert_refuses_servers(source .. "/build/moonq")
