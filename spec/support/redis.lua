@@ -74,6 +74,14 @@ function Server:try(...)
   return reply
 end
 
+-- Gives a function that runs commands on one connection, and closes that when it is given none.
+function Server:connect()
+  local descriptor = assert(sockets.connect(self.port))
+  return function(...)
+    return ... and exchange(descriptor, { ... }) or unistd.close(descriptor)
+  end
+end
+
 function Server:call(...)
   local reply = self:try(...)
   assert(reply ~= nil, "the server is down")
@@ -205,6 +213,10 @@ end
 function Relay:has_obeyed()
   self.child:read(0)
   return self.child.out ~= ""
+end
+
+function Relay:await_obeyed()
+  self.child:await("out", "done")
 end
 
 -- Its `url` and `port` lead to the server.

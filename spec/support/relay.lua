@@ -2,6 +2,8 @@
 --   drop        the next reply never comes, and its connection closes
 --   silence     the connections that are open stay so, but carry nothing more
 --   lag         from now on, all bytes are held up for LAG_MILLISECONDS
+--   hold TEXT   the next reply that has this text, or whose request had, is kept back, with all that follows it
+--   release     and now passed on
 --   say HEX     these bytes take the place of the next reply
 -- It prints its own port, and then a line for each order that has taken effect. Only replies to the script count.
 package.path = "./?.lua;" .. package.path
@@ -18,7 +20,7 @@ local LAG_MILLISECONDS = 110
 
 local listener, port = sockets.listen()
 local ends = {}
-local order, lags
+local order, lags, held
 
 local function close(descriptor)
   local other = ends[descriptor].other
@@ -52,12 +54,19 @@ end
 
 local function pass_on(descriptor)
   local bytes, side = unistd.read(descriptor, 2 ^ 16), ends[descriptor]
+  local awaited = order and order:match("^hold (%S+)")
   if not bytes or bytes == "" then
     close(descriptor)
-  elseif order and side.runs_script then
+  elseif held and held.side == side then
+    held.bytes = held.bytes .. bytes
+  elseif awaited and side.runs_script and (side.was_asked or bytes:find(awaited, 1, true)) then
+    order, held = nil, { side = side, bytes = bytes }
+    print("done")
+  elseif order and not awaited and side.runs_script then
     spoil(descriptor)
   elseif not side.is_silent then
     ends[side.other].runs_script = ends[side.other].runs_script or bytes:find("^%*7\r\n%$7\r\nEVALSHA") ~= nil
+    ends[side.other].was_asked = ends[side.other].was_asked or awaited and bytes:find(awaited, 1, true)
     if lags then
       poll.rpoll(0, LAG_MILLISECONDS)
     end
@@ -77,6 +86,10 @@ local function take_order()
     print("done")
   elseif order == "lag\n" then
     order, lags = nil, true
+    print("done")
+  elseif order == "release\n" then
+    unistd.write(held.side.other, held.bytes)
+    order, held = nil, nil
     print("done")
   end
 end

@@ -1,0 +1,74 @@
+-- What a pause or a cancel promises when the replies of Redis come late.
+local new_project = require("spec.support.project")
+local redis = require("spec.support.redis")
+local support = require("spec.support")
+
+local YAML = "store: {url: '%s', timeout: 10m}\nlimits: {lease: 10m}\nqueues: {other: {}, limited: {rate: 100/s}}"
+local QUEUES = { other = {}, limited = {} }
+
+local TASKS = [[
+  function tasks.brief(ctx) note("starts", ctx.id) end
+  function tasks.attempt(ctx) return ctx.attempt end]]
+
+local function entries(count, entry)
+  local list = {}
+  for index = 1, count do
+    list[index] = entry
+  end
+  return list
+end
+
+describe("a worker whose replies from Redis come late", function()
+  local relay, project, client
+
+  before_each(function()
+    local server = redis.start()
+    relay = redis.start_relay(server)
+    project = new_project(YAML:format(relay.url), TASKS, server)
+    client = project:open({ queues = QUEUES })
+  end)
+  after_each(support.clean_up)
+
+  local ORDERS = {
+    pause = function()
+      return client:pause("default")
+    end,
+    cancel = function()
+      return client:cancel({ tag = "doomed" })
+    end,
+  }
+
+  for name, give_order in pairs(ORDERS) do
+    it(("starts none of their jobs once a %s has returned"):format(name), function()
+      project:start_worker("--workers 4")
+      -- Short jobs make it prefetch.
+      assert(client:enqueue_many(entries(200, { task = "no_op" })))
+      assert(client:drain(support.patience))
+      -- Only a reply that carries jobs has this.
+      relay:order("hold has_started")
+      assert(client:enqueue_many(entries(200, { task = "brief", tag = "doomed" })))
+      relay:await_obeyed()
+      assert(give_order())
+      local started = #project:notes("starts")
+      relay:order("release")
+      assert.equal(1, support.run(client, "attempt", nil, { queue = "other" }).result)
+      support.await(function()
+        return project.server:call("EXISTS", "moonq:{all}:1:reserved", "moonq:{all}:1:running") == 0
+      end)
+      assert.equal(started, #project:notes("starts"))
+    end)
+  end
+
+  it("still runs jobs, at their first attempt, if all replies do", function()
+    project:start_worker("--workers 4")
+    relay:order("lag")
+    relay:await_obeyed()
+    local futures = {}
+    for index = 1, 8 do
+      futures[index] = assert(client:submit("attempt", nil, { queue = index % 2 == 0 and "limited" or "default" }))
+    end
+    for _, future in ipairs(futures) do
+      assert.equal(1, support.outcome(future).result)
+    end
+  end)
+end)
