@@ -67,7 +67,9 @@ struct moonq_store_host {
 /* A method that fails writes a sentence into `error->message`, and returns one of these:
  *   MOONQ_UNAVAILABLE  nothing more was done, and moonq will try again
  *   MOONQ_UNKNOWN      it may have been done, and moonq will try again
- *   any other code     trying again would not help */
+ *   any other code     trying again would not help
+ * After a failure, moonq tries the messages or claims of the call one at a time. So a method may fail as a whole
+ * because of one of them. */
 typedef struct moonq_store_methods {
     int version; /* MOONQ_STORE_VERSION */
 
@@ -79,7 +81,8 @@ typedef struct moonq_store_methods {
     moonq_code (*put)(void *store, moonq_store_message *const *messages, size_t count, moonq_error *error);
     /* Delivers up to `most` messages that are due, oldest first, without waiting for any to come. No other claim may
      * get one until this has been released, or has run out, or its process has died. For MOONQ_DEAD_LETTERS, it must
-     * deliver one before it returns if there is any. */
+     * deliver one before it returns if there is any. If that takes long to find out, it may give MOONQ_TIMEOUT after a
+     * short wait, and is then asked again. */
     moonq_code (*claim)(void *store, const char *queue, size_t most, moonq_error *error);
     /* Deletes their messages and ends the claims. If it fails, it ends none of the claims and may be called again,
      * though it has deleted some of the messages. */

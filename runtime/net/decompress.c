@@ -1,12 +1,20 @@
 #include "net/decompress.h"
 
+#include "parts.h"
+
 #define ZLIB_CONST
-#include <brotli/decode.h>
 #include <limits.h>
 #include <strings.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
+
+#if WITH_CURL
+#include <brotli/decode.h>
+#endif
+#if WITH_ROCKETMQ
+#include <lz4frame.h>
+#endif
 
 enum { CHUNK_SIZE = 16384, MOST_ENCODINGS = 5 };
 
@@ -58,6 +66,7 @@ static bool decode_deflate(struct slice input, struct buffer *output, size_t lim
     return lacks_header && inflate_stream(&input, RAW_DEFLATE, output, limit) && input.size <= CHECKSUM_SIZE;
 }
 
+#if WITH_CURL
 static bool decode_brotli(struct slice input, struct buffer *output, size_t limit) {
     BrotliDecoderState *state = BrotliDecoderCreateInstance(NULL, NULL, NULL);
     if (!state) {
@@ -79,6 +88,32 @@ static bool decode_brotli(struct slice input, struct buffer *output, size_t limi
     BrotliDecoderDestroyInstance(state);
     return result == BROTLI_DECODER_RESULT_SUCCESS && input.size == 0;
 }
+#endif
+
+#if WITH_ROCKETMQ
+static bool decode_lz4(struct slice input, struct buffer *output, size_t limit) {
+    LZ4F_dctx *context;
+    if (LZ4F_isError(LZ4F_createDecompressionContext(&context, LZ4F_VERSION))) {
+        output->failed = true;
+        return false;
+    }
+    size_t status; /* 0 at the end of a frame */
+    bool goes_on;
+    do {
+        char chunk[CHUNK_SIZE];
+        size_t written = sizeof chunk;
+        size_t taken = input.size;
+        status = LZ4F_decompress(context, chunk, &written, input.data, &taken, NULL);
+        input = (struct slice){input.data + taken, input.size - taken};
+        bool has_more = input.size > 0 || (status != 0 && written == sizeof chunk);
+        goes_on = !LZ4F_isError(status) && append_within(output, chunk, written, limit) && has_more;
+    } while (goes_on);
+    /* The library's error codes are not part of its stable interface. */
+    output->failed |= strstr(LZ4F_getErrorName(status), "allocation_failed") != NULL;
+    LZ4F_freeDecompressionContext(context);
+    return status == 0;
+}
+#endif
 
 static bool decode_zstd(struct slice input, struct buffer *output, size_t limit) {
     ZSTD_DCtx *context = ZSTD_createDCtx();
@@ -102,10 +137,17 @@ static bool decode_zstd(struct slice input, struct buffer *output, size_t limit)
 }
 
 enum decompression decompress(enum compression format, struct slice input, size_t limit, struct buffer *output) {
-    static const decoder DECODERS[] = {[COMPRESSION_GZIP] = decode_gzip,
-                                       [COMPRESSION_DEFLATE] = decode_deflate,
-                                       [COMPRESSION_BROTLI] = decode_brotli,
-                                       [COMPRESSION_ZSTD] = decode_zstd};
+    static const decoder DECODERS[] = {
+        [COMPRESSION_GZIP] = decode_gzip,
+        [COMPRESSION_DEFLATE] = decode_deflate,
+        [COMPRESSION_ZSTD] = decode_zstd,
+#if WITH_CURL
+        [COMPRESSION_BROTLI] = decode_brotli,
+#endif
+#if WITH_ROCKETMQ
+        [COMPRESSION_LZ4] = decode_lz4,
+#endif
+    };
     bool is_whole = input.size > 0 && DECODERS[format](input, output, limit);
     if (output->failed) {
         return DECOMPRESSION_NO_MEMORY;

@@ -4,8 +4,9 @@
 
 #include "base/buffer.h"
 
-/* COMPRESSION_GZIP also reads zlib's format. COMPRESSION_DEFLATE reads both, and a stream without a header. */
-enum compression { COMPRESSION_GZIP, COMPRESSION_DEFLATE, COMPRESSION_BROTLI, COMPRESSION_ZSTD };
+/* COMPRESSION_GZIP also reads zlib's format. COMPRESSION_DEFLATE reads both, and a stream without a header.
+ * COMPRESSION_BROTLI needs a build with libcurl, and COMPRESSION_LZ4, which reads frames, one with RocketMQ. */
+enum compression { COMPRESSION_GZIP, COMPRESSION_DEFLATE, COMPRESSION_BROTLI, COMPRESSION_ZSTD, COMPRESSION_LZ4 };
 
 enum decompression { DECOMPRESSION_OK, DECOMPRESSION_DAMAGED, DECOMPRESSION_TOO_LARGE, DECOMPRESSION_NO_MEMORY };
 

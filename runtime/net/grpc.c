@@ -9,6 +9,9 @@
 
 enum { PREFIX_SIZE = 5, MOST_HEADERS = 24, WINDOW_SIZE = 16 << 20, LARGEST_REPLIES = 256 << 20, NO_STATUS = -1 };
 
+/* A piece of this size shows that a large message is moving, which other calls may be waiting behind. */
+enum { SIGN_OF_A_TRANSFER = 1024 };
+
 struct grpc_channel {
     struct link *link;
     nghttp2_session *session;
@@ -16,7 +19,18 @@ struct grpc_channel {
     bool is_secure;
     bool has_ended_call; /* since it last received */
     char authority[280];
+
+    int64_t patience_ns;
+    int64_t heard_ns;       /* when the server last sent anything */
+    int64_t probed_ns;      /* when it was asked for a sign of life, or 0 if it has given one */
+    int64_t transferred_ns; /* when a large message last moved, either way */
 };
+
+static void note_piece(struct grpc_channel *channel, size_t size) {
+    if (size >= SIGN_OF_A_TRANSFER) {
+        channel->transferred_ns = clock_real_ns();
+    }
+}
 
 /* nghttp2 may go on with the stream, and must not find the call there. */
 static void detach(struct grpc_call *call) {
@@ -38,7 +52,6 @@ static void end(struct grpc_call *call, int status, const char *reason) {
 static ssize_t read_request(nghttp2_session *session, int32_t stream, uint8_t *target, size_t room, uint32_t *flags,
                             nghttp2_data_source *source, void *channel) {
     (void)source;
-    (void)channel;
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (!call) {
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
@@ -46,6 +59,7 @@ static ssize_t read_request(nghttp2_session *session, int32_t stream, uint8_t *t
     size_t size = call->request.size - call->sent < room ? call->request.size - call->sent : room;
     memcpy(target, call->request.data + call->sent, size);
     call->sent += size;
+    note_piece(channel, size);
     if (call->sent == call->request.size) {
         *flags |= NGHTTP2_DATA_FLAG_EOF | (call->stays_open ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
     }
@@ -81,7 +95,7 @@ static int hear_header(nghttp2_session *session, const nghttp2_frame *frame, con
 static int hear_data(nghttp2_session *session, uint8_t flags, int32_t stream, const uint8_t *data, size_t size,
                      void *channel) {
     (void)flags;
-    (void)channel;
+    note_piece(channel, size);
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (!call) {
         return 0;
@@ -153,6 +167,7 @@ struct grpc_channel *grpc_channel_dial(struct loop *loop, const struct address *
         return NULL;
     }
     channel->is_secure = tls != NULL;
+    channel->patience_ns = patience_ns;
     snprintf(channel->authority, sizeof channel->authority, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d",
              address->host, address->port);
     return channel;
@@ -181,14 +196,58 @@ const moonq_error *grpc_channel_failure(const struct grpc_channel *channel) {
     return link_failure(channel->link);
 }
 
-static int64_t find_deadline_ns(const struct grpc_channel *channel) {
-    int64_t deadline_ns = NEVER;
+/* ---- Timeouts ----
+ *
+ * A proxy answers late when a server behind it is frozen. That must end the one call, and leave the others alone. So
+ * the channel breaks only if the proxy itself is silent. */
+
+static int64_t expiry_ns(const struct grpc_channel *channel, const struct grpc_call *call) {
+    int64_t delay_ns = time_later(channel->transferred_ns - call->expected_ns, 0);
+    return time_after(call->deadline_ns, delay_ns);
+}
+
+/* NEVER if the server has been heard since the call's answer was expected. */
+static int64_t probe_time_ns(const struct grpc_channel *channel, const struct grpc_call *call) {
+    int64_t since_ns = time_later(call->expected_ns, channel->transferred_ns);
+    int64_t probe_ns = time_after(since_ns, channel->patience_ns / 2);
+    return channel->heard_ns >= probe_ns ? NEVER : probe_ns;
+}
+
+static int64_t next_timeout_ns(const struct grpc_channel *channel) {
+    if (channel->probed_ns) {
+        return grpc_channel_failure(channel) ? NEVER : time_after(channel->probed_ns, channel->patience_ns / 2);
+    }
+    int64_t next_ns = NEVER;
     const struct grpc_call *call;
     LIST_FOREACH(call, &channel->calls, link) {
-        deadline_ns = time_earlier(deadline_ns, call->deadline_ns);
+        next_ns = time_earlier(next_ns, time_earlier(probe_time_ns(channel, call), expiry_ns(channel, call)));
     }
-    return deadline_ns;
+    return next_ns;
 }
+
+/* A server must acknowledge empty settings. It would take frequent pings for abuse, and hang up. */
+static void probe(struct grpc_channel *channel, int64_t now_ns) {
+    channel->probed_ns = now_ns;
+    nghttp2_submit_settings(channel->session, NGHTTP2_FLAG_NONE, NULL, 0);
+}
+
+static void check_timeouts(struct grpc_channel *channel) {
+    int64_t now_ns = clock_real_ns();
+    if (channel->probed_ns && now_ns >= next_timeout_ns(channel)) {
+        link_break(channel->link, "no answer came in time");
+    }
+    for (struct grpc_call *call = LIST_FIRST(&channel->calls), *next; call && !channel->probed_ns; call = next) {
+        next = LIST_NEXT(call, link);
+        if (now_ns >= probe_time_ns(channel, call)) {
+            probe(channel, now_ns);
+        } else if (now_ns >= expiry_ns(channel, call)) {
+            nghttp2_submit_rst_stream(channel->session, NGHTTP2_FLAG_NONE, call->stream, NGHTTP2_CANCEL);
+            end(call, GRPC_DEADLINE_EXCEEDED, "no answer came in time");
+        }
+    }
+}
+
+/* ---- Sending and receiving ---- */
 
 int64_t grpc_channel_send(struct grpc_channel *channel) {
     const uint8_t *bytes;
@@ -201,10 +260,10 @@ int64_t grpc_channel_send(struct grpc_channel *channel) {
     }
     bool has_news = channel->has_ended_call || (grpc_channel_failure(channel) && !LIST_EMPTY(&channel->calls));
     channel->has_ended_call = false;
-    return has_news ? 0 : find_deadline_ns(channel);
+    return has_news ? 0 : next_timeout_ns(channel);
 }
 
-/* A deadline counts only once all that has come has been read, for this process may have been the one that was slow. */
+/* Timeouts count only once all that has come has been read, for this process may have been the one that was slow. */
 void grpc_channel_receive(struct grpc_channel *channel) {
     bool has_heard = false;
     for (struct slice piece; (piece = link_peek(channel->link)).size > 0; has_heard = true) {
@@ -213,9 +272,13 @@ void grpc_channel_receive(struct grpc_channel *channel) {
         }
         link_consume(channel->link, piece.size);
     }
-    if (!has_heard && find_deadline_ns(channel) <= clock_real_ns()) {
-        link_break(channel->link, "no answer came in time");
-    } else if (link_is_open(channel->link) && !nghttp2_session_want_read(channel->session)) {
+    if (has_heard) {
+        channel->heard_ns = clock_real_ns();
+        channel->probed_ns = 0;
+    } else {
+        check_timeouts(channel);
+    }
+    if (link_is_open(channel->link) && !nghttp2_session_want_read(channel->session)) {
         link_break(channel->link, "it has ended the connection, or does not speak gRPC");
     }
     if (grpc_channel_failure(channel)) {

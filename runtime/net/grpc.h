@@ -10,6 +10,7 @@
 
 enum grpc_status {
     GRPC_OK,
+    GRPC_DEADLINE_EXCEEDED = 4,
     GRPC_PERMISSION_DENIED = 7,
     GRPC_RESOURCE_EXHAUSTED = 8,
     GRPC_UNIMPLEMENTED = 12,
@@ -29,7 +30,9 @@ struct grpc_header {
 struct grpc_call {
     struct buffer request; /* one message, from grpc_reserve_request */
     bool stays_open;       /* it does not tell the server that no more will come */
-    int64_t deadline_ns;   /* real steady time. If that passes, the whole channel counts as dead. */
+    /* These two are real steady time, and may be moved while it is under way. */
+    int64_t expected_ns; /* if the server is silent from then on, the channel asks it for a sign of life */
+    int64_t deadline_ns; /* the call then ends. Time after `expected_ns` counts from the last large transfer. */
 
     bool is_over;
     int status;
@@ -44,7 +47,7 @@ struct grpc_call {
     size_t taken;
 };
 
-/* NULL without memory. */
+/* NULL without memory. It breaks once the server has owed an answer, and sent nothing, for `patience_ns`. */
 struct grpc_channel *grpc_channel_dial(struct loop *loop, const struct address *address, const struct tls *tls,
                                        int64_t patience_ns);
 /* Ends the calls that are under way. Accepts NULL. */

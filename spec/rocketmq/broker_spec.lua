@@ -10,6 +10,7 @@ local assert_contains, assert_refused = support.assert_contains, support.assert_
 
 local JOBS = tonumber(os.getenv("CRASH_JOBS")) or 2000
 local KILLS = tonumber(os.getenv("CRASH_KILLS")) or 6
+local CHILDREN = tonumber(os.getenv("CHILDREN")) or 10000
 
 local TASKS = [[
   function tasks.record(ctx, value)
@@ -18,6 +19,11 @@ local TASKS = [[
   function tasks.flaky(ctx) note("attempts", ctx.attempt) if not exists("open") then error("shut", 0) end end
   function tasks.killer() note("kills", 1) ffi.C.kill(ffi.C.getpid(), 9) while true do end end
   function tasks.wordy(ctx) note("attempts", ctx.attempt) error(("x"):rep(50000), 0) end
+  function tasks.fan_out(ctx, count)
+    local entries = {}
+    for number = 1, count do entries[number] = { task = "number", payload = number, queue = "other" } end
+    note("children", select(2, pcall(function() return #assert(ctx:enqueue_many(entries)) end)))
+  end
   function tasks.spin() while true do end end
   function tasks.slow(ctx, time) note("starts", ctx.attempt) ctx:sleep(time) note("ends", ctx.attempt) end
   function tasks.step(ctx) note("steps", select(2, pcall(ctx.step, ctx, "one", function() end))) end
@@ -38,8 +44,8 @@ describe("RocketMQ", function()
   end
 
   -- Returns a project with topics of its own, a client of it, and the prefix of those.
-  local function open(yaml)
-    local prefix = provision()
+  local function open(yaml, other_queue)
+    local prefix = provision({ "default", other_queue })
     local store = ("store: {url: '%s', prefix: %s}\n"):format(broker.url, prefix)
     local project = new_project(store .. (yaml or ""), TASKS, broker)
     return project, project:open({ store = { prefix = prefix } }), prefix
@@ -149,6 +155,19 @@ limits: {stop_grace: 0}]])
     assert_contains(id, peer("read", broker.address, prefix .. "-dead", prefix .. "-reader", "1"))
   end)
 
+  it("renews its claims while it looks for dead letters", function()
+    local project, _, prefix = open()
+    local runtime = project:open({ store = { prefix = prefix }, workers = 1, limits = { lease = "1s" } })
+    assert(runtime:enqueue("gated"))
+    project:await_notes("starts", 1)
+    assert.same({ 0, 0 }, { runtime:retry({}), runtime:retry({}) })
+    project:write("open")
+    support.await(function()
+      return runtime:stats().succeeded == 1
+    end)
+    assert.equal(1, #project:notes("starts"))
+  end)
+
   it("puts a running job back at SIGTERM, without an attempt or a death", function()
     local project, client = open("limits: {shutdown_grace: 100ms, crashes: 1, lease: 1h}")
     local worker = project:start_worker("--workers 2")
@@ -192,6 +211,35 @@ limits: {stop_grace: 0}]])
     for _, part in ipairs({ "neither JSON", "its task is missing", "only task and payload", "68656c6c6f" }) do
       assert_contains(part, dead)
     end
+  end)
+
+  it("runs the bodies that the classic client compresses, in each of its formats", function()
+    local project, _, prefix = open()
+    local text = ("compressible "):rep(1000)
+    local job = ('{"task": "record", "payload": "%s"}'):format(text)
+    local sent = process.run(broker:classic_producer_command({ prefix .. "_default", job }))
+    assert.equal(0, sent.status, sent.err)
+    project:start_worker()
+    support.await(function()
+      return #project:notes("records") + broker:count(prefix .. "-dead") == 3
+    end)
+    assert.equal(0, broker:count(prefix .. "-dead"))
+    for _, record in ipairs(records(project, 3)) do
+      assert.equal(text, record.value)
+    end
+  end)
+
+  it("stores a task's many children once, and renews the claims beside it", function()
+    local project, client, prefix = open("limits: {lease: 2s}\ndefaults: {timeout: none}\nqueues: {other: {}}", "other")
+    project:start_worker("--workers 2 --queues default")
+    assert(client:enqueue("slow", "1h"))
+    project:await_notes("starts", 1)
+    assert(client:enqueue("fan_out", CHILDREN))
+    assert.same({ tostring(CHILDREN) }, project:await_notes("children", 1))
+    support.await(function()
+      return broker:count(prefix .. "_other") >= CHILDREN
+    end)
+    assert.same({ CHILDREN, { "1" } }, { broker:count(prefix .. "_other"), project:notes("starts") })
   end)
 
   it("leaves a refused message among the dead letters, even once it would be taken", function()

@@ -17,8 +17,12 @@ $(ROCKETMQ)/classes/Peer.class: spec/rocketmq/Peer.java $(ROCKETMQ)/peer/fetched
 	@echo "  JAVAC $<"
 	@javac -proc:none -cp '$(ROCKETMQ)/peer/*' -d $(@D) $<
 
+$(ROCKETMQ)/classes/ClassicProducer.class: spec/rocketmq/ClassicProducer.java $(ROCKETMQ)/broker/fetched
+	@echo "  JAVAC $<"
+	@javac -proc:none -cp '$(ROCKETMQ)/broker/*' -d $(@D) $<
+
 # All that spec/support/rocketmq.lua runs.
-rocketmq-programs: $(ROCKETMQ)/broker/fetched $(ROCKETMQ)/classes/Peer.class
+rocketmq-programs: $(ROCKETMQ)/broker/fetched $(ROCKETMQ)/classes/Peer.class $(ROCKETMQ)/classes/ClassicProducer.class
 
 test-rocketmq:
 	@.ci/packages install build test rocketmq

@@ -9,6 +9,16 @@ local web = require("spec.support.web")
 
 local assert_refused = support.assert_refused
 
+local STRICT = [[
+initPopOffsetByCheckMsgInMem=false
+autoCreateSubscriptionGroup=false
+timerMaxDelaySec=2
+maxMessageSize=100000
+]]
+
+local TASKS = [[
+  function tasks.twice(ctx, name) note(name, os.time()) assert(ctx.attempt > 1, "not yet") end]]
+
 describe("RocketMQ", function()
   after_each(support.clean_up)
 
@@ -27,15 +37,15 @@ describe("RocketMQ", function()
     end
   end)
 
-  describe("that makes no groups, and starts a new one at the end,", function()
+  describe("with a strict broker, which makes no groups and starts a new one at the end,", function()
     local broker
     redis.share(lazy_setup, lazy_teardown, function()
-      broker = rocketmq.start({ broker = "initPopOffsetByCheckMsgInMem=false\nautoCreateSubscriptionGroup=false" })
+      broker = rocketmq.start({ broker = STRICT })
     end)
 
     local function open(prefix, queues)
       local yaml = "store: {url: '%s', prefix: %s}\nqueues: {%s}"
-      return new_project(yaml:format(broker.url, prefix, queues or ""))
+      return new_project(yaml:format(broker.url, prefix, queues or ""), TASKS, broker)
     end
 
     it("still gives every dead letter to the first retry", function()
@@ -49,6 +59,40 @@ describe("RocketMQ", function()
         end)
       end
       assert.equal("retried 12 jobs", project:command("retry --all"))
+    end)
+
+    it("gives a worker that comes late all that moonq has sent before", function()
+      broker:provision("c", { "default" })
+      local project = open("c")
+      project:command("enqueue mark")
+      support.await(function()
+        return broker:has_offsets("c_default")
+      end)
+      project:write("lines", ("1\n"):rep(20))
+      project:command("enqueue --file lines --task mark")
+      project:start_worker()
+      assert.equal(21, #project:await_notes("marks", 21))
+    end)
+
+    it("holds a retry that is past the broker's timer, and runs other jobs meanwhile", function()
+      broker:provision("d", { "default" })
+      local project = open("d")
+      local client = project:open({ store = { prefix = "d" } })
+      project:start_worker("--workers 1")
+      assert(client:enqueue("twice", "far", { retry = { count = 1, delay = "2h" } }))
+      project:await_notes("far", 1)
+      assert(client:enqueue("twice", "near", { retry = { count = 1, delay = "4s" } }))
+      local times = project:await_notes("near", 2)
+      assert.is_true(times[2] - times[1] >= 4)
+      assert.same({ project:command("enqueue mark") }, project:await_notes("marks", 1))
+      assert.same({ 1, 0 }, { #project:notes("far"), broker:count("d-dead") })
+    end)
+
+    it("refuses a message that only the broker finds too large", function()
+      broker:provision("e", { "default" })
+      local client = open("e"):open({ store = { prefix = "e" } })
+      assert_refused("invalid", "make the payload smaller", client:enqueue("echo", ("x"):rep(200000)))
+      assert(client:enqueue("echo"))
     end)
 
     it("is named once for a missing group, which holds up no other queue", function()

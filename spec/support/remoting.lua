@@ -4,6 +4,7 @@ local sockets = require("spec.support.sockets")
 local unistd = require("posix.unistd")
 
 local REQUEST_CODES = {
+  send = 10,
   get_offset = 14,
   set_offset = 15,
   create_topic = 17,

@@ -126,7 +126,7 @@ function Broker:read_log(name)
 end
 
 function Broker:log()
-  return self:read_log("name-server.log") .. self:read_log("broker.log")
+  return self:read_log("name-server.log") .. self:read_log("broker.log") .. self:read_log("proxy.log")
 end
 
 function Broker:await(condition)
@@ -141,10 +141,10 @@ function Broker:await(condition)
   end)
 end
 
--- Gives nothing unless the name server knows the topic.
+-- Gives nothing unless the name server knows that this broker has the topic.
 function Broker:queue_count(topic)
   local route = remoting.try(self.name_server_port, "get_route", { topic = topic })
-  return route and tonumber(route.body:match('"readQueueNums":(%d+)'))
+  return route and tonumber(route.body:match('"brokerName":"' .. self.name .. '"[^{}]-"readQueueNums":(%d+)'))
 end
 
 -- A broker's first try to register usually comes before it has found the name server, and its next one ten seconds
@@ -152,7 +152,7 @@ end
 function Broker:register()
   remoting.call(self.broker_port, "configure", {}, "brokerPermission=" .. READ_AND_WRITE)
   -- Every broker has a topic of its own name.
-  return self:queue_count(BROKER_NAME) ~= nil
+  return self:queue_count(self.name) ~= nil
 end
 
 -- Also after `kill`, with the same ports and files.
@@ -213,6 +213,12 @@ function Broker:set_offsets(group, topic, offset)
   end
 end
 
+-- Whether the topic's own group has a place in its last queue, which a poll gives it.
+function Broker:has_offsets(name)
+  local fields = { consumerGroup = name, topic = name, queueId = self:last_queue(name), setZeroIfNotFound = false }
+  return remoting.try(self.broker_port, "get_offset", fields) ~= nil
+end
+
 -- The messages ever stored. One counts a moment after its send is confirmed, or if it is delayed, after it falls due.
 function Broker:count(topic)
   local count = 0
@@ -257,7 +263,7 @@ local function broker_flags(options)
 end
 
 local function broker_settings(broker, options)
-  return BROKER_SETTINGS:format(BROKER_NAME, broker.broker_port)
+  return BROKER_SETTINGS:format(broker.name, broker.broker_port)
     .. (options.stock and "" or QUICK_BROKER_SETTINGS)
     .. (options.users and USER_BROKER_SETTINGS or "")
     .. (options.broker or "")
@@ -288,7 +294,7 @@ end
 local function new_broker(options)
   local first = first_free_port()
   -- The broker also listens two below its port, and one above.
-  local broker = { name_server_port = first, port = first + 1, broker_port = first + 5 }
+  local broker = { name = BROKER_NAME, name_server_port = first, port = first + 1, broker_port = first + 5 }
   broker.name_server_address, broker.address = "127.0.0.1:" .. first, "127.0.0.1:" .. broker.port
   broker.url = "rocketmq://" .. broker.address
   broker.flags = broker_flags(options)
@@ -298,6 +304,12 @@ local function new_broker(options)
     ["proxy.json"] = proxy_settings(broker, options),
   })
   return setmetatable(broker, Broker)
+end
+
+function Broker:start_name_server()
+  self.name_server = self:launch("name-server.log", concatenate({ "-Xmx128m", NO_TLS }, QUICK_START_FLAGS), {
+    "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "name-server.conf",
+  })
 end
 
 -- Starts a name server, and a broker with a proxy in local mode. Options:
@@ -311,14 +323,63 @@ function rocketmq.start(options)
   assert_isolated()
   options = options or {}
   local broker = new_broker(options)
-  broker.name_server = broker:launch("name-server.log", concatenate({ "-Xmx128m", NO_TLS }, QUICK_START_FLAGS), {
-    "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "name-server.conf",
-  })
+  broker:start_name_server()
   broker:start()
   for name, secret in pairs(options.users or {}) do
     remoting.call(broker.broker_port, "create_user", { username = name }, json.encode({ password = secret }))
   end
   return broker
+end
+
+-- Another broker for the same name server. It has no proxy of its own.
+local function new_second_broker(first, options)
+  local broker = setmetatable(merge(first, { name = "second", broker_port = first.broker_port + 4 }), Broker)
+  broker.folder = process.folder({ ["broker.conf"] = broker_settings(broker, options) })
+  return broker
+end
+
+-- Starts a name server, two brokers and a proxy in cluster mode. It takes the options `broker` and `proxy`, and gives
+-- the first broker, whose `url` is the proxy's, and the second.
+function rocketmq.start_cluster(options)
+  local first = new_broker(merge(options, { proxy = merge({ proxyMode = "cluster" }, options.proxy) }))
+  first:start_name_server()
+  local brokers = { first, new_second_broker(first, options) }
+  for _, broker in ipairs(brokers) do
+    broker.child = broker:launch("broker.log", broker.flags, {
+      "org.apache.rocketmq.broker.BrokerStartup", "-c", "broker.conf", "-n", first.name_server_address,
+    })
+  end
+  for _, broker in ipairs(brokers) do
+    broker:await(function()
+      return broker:read_log("broker.log"):find("boot success", 1, true) and broker:register()
+    end)
+  end
+  first:launch("proxy.log", first.flags, { "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json" })
+  first:await(function()
+    return first:read_log("proxy.log"):find("startup successfully", 1, true)
+  end)
+  return first, brokers[2]
+end
+
+-- Stores a message in this broker, past any proxy.
+function Broker:send(topic, body)
+  remoting.call(self.broker_port, "send", {
+    producerGroup = "fixtures",
+    topic = topic,
+    defaultTopic = "TBW102",
+    defaultTopicQueueNums = 4,
+    queueId = 0,
+    sysFlag = 0,
+    bornTimestamp = 0,
+    flag = 0,
+    properties = ("UNIQ_KEY\1%016X\2"):format(math.random(2 ^ 48)),
+  }, body)
+end
+
+-- The command line of spec/rocketmq/ClassicProducer.java with this list of words, for this broker.
+function Broker:classic_producer_command(words)
+  local start = java(process.folder(), PROGRAMS .. "/classes:" .. PROGRAMS .. "/broker/*")
+  return concatenate(start, QUICK_START_FLAGS, { "ClassicProducer", self.name_server_address }, words)
 end
 
 -- The command line of spec/rocketmq/Peer.java with this list of words, which may be numbers.

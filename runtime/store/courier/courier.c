@@ -61,6 +61,7 @@ static bool open_lanes(struct courier *courier) {
         courier->queue_names[i] = courier->lanes[i].queue->name;
     }
     TAILQ_INIT(&courier->leaving);
+    TAILQ_INIT(&courier->retrying);
     TAILQ_INIT(&courier->dead);
     TAILQ_INIT(&courier->spared);
     return courier->lanes && courier->queue_names;
@@ -98,6 +99,8 @@ moonq_code courier_open(const struct store_setup *setup, const moonq_store_metho
     courier->methods = methods;
     courier->user = user;
     courier->next_poll_ns = NEVER;
+    courier->put_size = chunk_size_start(setup->settings->limits.lease_ns, setup->settings->store.timeout_ns);
+    courier->settle_size = courier->put_size;
     moonq_code code = open_lanes(courier) ? MOONQ_OK : error_no_memory(error);
     courier->host = make_host(courier);
     if (code || (code = courier_start(courier, error))) {

@@ -166,6 +166,7 @@ struct contents {
     struct stored_job job;
     struct slice queue;
     int64_t deaths;
+    struct buffer decompressed;
     struct buffer converted;
     struct buffer payload;
     char id[MOONQ_ID_SIZE];
@@ -243,9 +244,22 @@ static moonq_code read_json(struct courier *courier, struct slice text, msgpack_
     return contents->payload.failed ? error_no_memory(error) : MOONQ_OK;
 }
 
+/* limits.payload counts MessagePack. The same value is longer as JSON, with its escapes and indentation. */
+static size_t largest_body(const struct courier *courier) {
+    enum { GROWTH_AS_JSON = 8, ROOM_FOR_THE_REST = 64 << 10 };
+    return (size_t)courier->setup.settings->limits.payload * GROWTH_AS_JSON + ROOM_FOR_THE_REST;
+}
+
 static moonq_code read_contents(struct courier *courier, const moonq_store_delivery *delivery, msgpack_zone *zone,
                                 struct contents *contents, moonq_error *error) {
     struct slice bytes = {delivery->data, delivery->size};
+    if (body_is_compressed(bytes)) {
+        moonq_code code = body_decompress(bytes, largest_body(courier), &contents->decompressed, error);
+        if (code) {
+            return code;
+        }
+        bytes = buffer_slice(&contents->decompressed);
+    }
     struct slice text = text_without_byte_order_mark(bytes);
     size_t start = 0;
     while (start < text.size && text.data[start] != '\0' && strchr(" \t\r\n", text.data[start])) {
@@ -306,6 +320,7 @@ moonq_code envelope_open(struct courier *courier, const moonq_store_delivery *de
         letter->deaths = (uint32_t)time_earlier(time_after(contents.deaths, lane ? delivery->deaths : 0), INT32_MAX);
     }
     msgpack_zone_clear(&courier->zone);
+    buffer_free(&contents.decompressed);
     buffer_free(&contents.converted);
     buffer_free(&contents.payload);
     return code || letter->job ? code : error_no_memory(error);

@@ -44,7 +44,8 @@ static void grant_suspect(struct courier *courier, struct store_batch *batch) {
     struct lane *lane = &courier->lanes[letter->job->queue->index];
     bool runs_alone = letter->deaths + 1 == courier->setup.settings->limits.crashes;
     letters_return_stale(courier, clock_real_ns() + 1);
-    if (letters_flush(courier) || !wants_to_start(batch) || (runs_alone && courier->claims.count > 0)) {
+    letters_flush(courier);
+    if (!TAILQ_EMPTY(&courier->leaving) || !wants_to_start(batch) || (runs_alone && courier->claims.count > 0)) {
         return;
     }
     courier->next_suspect = NULL;
@@ -59,6 +60,8 @@ static struct letter *find_due(struct courier *courier, struct lane *lane, struc
         struct instant now = letter->job->due_ns > batch->now.wall_ns ? clock_now(courier->setup.clock) : batch->now;
         if (letter->is_lost) {
             letter_move(letter, &lane->arrivals, &courier->leaving);
+        } else if (letter->is_unextended) {
+            letter_send_back(courier, letter, &lane->arrivals);
         } else if (letter->job->due_ns <= now.wall_ns) {
             return letter;
         } else {
@@ -137,7 +140,6 @@ static int64_t poll_period_ns(const struct courier *courier, bool is_hindered) {
     return is_hindered ? time_earlier(period_ns, RETRY_PERIOD_NS) : period_ns;
 }
 
-/* While outcomes cannot be stored, no more jobs are taken. */
 void courier_pick(struct courier *courier, struct store_batch *batch) {
     batch->more_ready = false;
     batch->next_due_ns = NEVER;
@@ -147,7 +149,7 @@ void courier_pick(struct courier *courier, struct store_batch *batch) {
     for (struct lane *lane = courier->lanes; lane < courier->lanes + count_lanes(courier); lane++) {
         lane->is_dry = !lane->is_served;
     }
-    bool is_clogged = courier->failures > 0 && !TAILQ_EMPTY(&courier->leaving);
+    bool is_clogged = letters_are_backed_up(courier);
     bool may_ask = !is_clogged;
     while (batch->claim_count < batch->claims_wanted && !courier->next_suspect && pick_one(courier, batch, &may_ask)) {
     }
@@ -160,7 +162,7 @@ void courier_pick(struct courier *courier, struct store_batch *batch) {
     batch->ran_dry = !batch->more_ready;
     /* One may have come for a lane that had been found dry. */
     courier->has_new_arrival &= !has_met_suspect && !batch->more_ready;
-    bool is_failing = is_clogged || has_failing_lane(courier);
+    bool is_failing = is_clogged || courier->has_unextended || has_failing_lane(courier);
     courier->next_poll_ns = time_after(clock_real_ns(), poll_period_ns(courier, has_met_suspect || is_failing));
     if (!is_failing) {
         courier_report(courier, MOONQ_OK);

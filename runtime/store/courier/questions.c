@@ -15,7 +15,7 @@ static moonq_code fill_tally(struct courier *courier, struct store_tally *tally)
     struct queue_tally *queues = tally->queues;
     *tally = courier->totals;
     tally->queues = queues;
-    tally->is_troubled = courier->told || courier->failures > 0;
+    tally->is_troubled = courier->told || courier->waiting_pause.failures > 0 || courier->has_logged_retrying;
     for (size_t i = 0; i < count_lanes(courier); i++) {
         queues[i] = (struct queue_tally){.queue = courier->lanes[i].queue};
         if (count_lane(courier, &courier->lanes[i], &queues[i].jobs[MOONQ_STATE_READY])) {
@@ -73,10 +73,8 @@ static moonq_code answer(struct courier *courier, struct store_query *query) {
     }
 }
 
-/* A refusal must not take the place of the trouble for which puts are waiting. */
 void courier_serve_query(struct courier *courier) {
     struct store_query *query = query_of(courier->tray.waiting.first);
-    moonq_error earlier = courier->trouble;
     if (query->action != STORE_RETRY) {
         query->code = answer(courier, query);
     } else if (courier_replay(courier, query)) {
@@ -85,7 +83,6 @@ void courier_serve_query(struct courier *courier) {
     if (query->code) {
         error_describe(query->error, query->code, "%s", courier->trouble.message);
     }
-    courier->trouble = query->code == MOONQ_UNSUPPORTED ? earlier : courier->trouble;
     line_pop(&courier->tray.waiting);
     query->done(query);
 }

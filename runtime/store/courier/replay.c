@@ -4,6 +4,12 @@
 
 enum { LETTERS_A_STRIDE = 256 };
 
+/* In the query's `errand.serial`. */
+enum { SEARCHING, SEARCH_OVER };
+
+/* For how long a store may say that it does not yet know whether there are dead letters. */
+static const int64_t LONGEST_CLAIM_NS = 60 * MOONQ_SECOND;
+
 /* A job that fails again during the replay must not be retried for ever. */
 static bool matches(const struct letter *letter, const struct store_query *query) {
     const moonq_job *job = letter->job;
@@ -32,28 +38,34 @@ static void put_back_spared(struct courier *courier) {
     }
 }
 
-/* Dead letters that have yet to be put, such as those that an earlier replay has spared, would be missed. */
-static moonq_code claim_stride(struct courier *courier) {
-    moonq_code code = letters_extend(courier);
-    if (!code && !TAILQ_EMPTY(&courier->leaving)) {
-        code = letters_flush(courier);
+static moonq_code search(struct courier *courier, struct store_query *query) {
+    moonq_code code = letters_claim(courier, MOONQ_DEAD_LETTERS, LETTERS_A_STRIDE);
+    if (code == MOONQ_TIMEOUT && clock_real_ns() < query->errand.arrived_ns + LONGEST_CLAIM_NS) {
+        return MOONQ_OK;
     }
-    return code ? code : letters_claim(courier, MOONQ_DEAD_LETTERS, LETTERS_A_STRIDE);
-}
-
-bool courier_replay(struct courier *courier, struct store_query *query) {
-    moonq_code code = claim_stride(courier);
+    query->errand.arrived_ns = clock_real_ns();
     bool has_found_any = !TAILQ_EMPTY(&courier->dead);
     moonq_code sorting = sort_out(courier, query);
-    code = sorting ? sorting : code;
-    bool goes_on = !code && has_found_any && !(query->filter->has_id && query->count > 0);
-    query->code = code ? code : letters_flush(courier);
-    if (query->code || !goes_on) {
-        put_back_spared(courier);
+    bool is_over = !has_found_any || (query->filter->has_id && query->count > 0);
+    query->errand.serial = is_over ? SEARCH_OVER : SEARCHING;
+    return sorting ? sorting : code;
+}
+
+/* It searches only while nothing is leaving. Dead letters that have yet to be put, such as those that an earlier replay
+ * has spared, would be missed. */
+bool courier_replay(struct courier *courier, struct store_query *query) {
+    letters_extend(courier);
+    bool searches = query->errand.serial == SEARCHING && TAILQ_EMPTY(&courier->leaving);
+    query->code = searches ? search(courier, query) : MOONQ_OK;
+    query->code = query->code ? query->code : letters_flush(courier);
+    tell_listener(courier, STORE_WORK_ARRIVED);
+    if (!query->code && (query->errand.serial == SEARCHING || !TAILQ_EMPTY(&courier->leaving))) {
+        store_note_progress(&courier->interface);
+        return true;
     }
-    if (!query->code && !goes_on && query->filter->has_id && query->count == 0) {
+    put_back_spared(courier);
+    if (!query->code && query->filter->has_id && query->count == 0) {
         query->code = error_set(&courier->trouble, MOONQ_NOT_FOUND, "no dead letter has that id");
     }
-    tell_listener(courier, STORE_WORK_ARRIVED);
-    return goes_on && !query->code;
+    return false;
 }

@@ -1,4 +1,4 @@
-/* A trip of the depot. Once its claims have been extended and its outcomes sealed, nothing can fail it: the outcomes
+/* A trip of the depot. Once its outcomes have been sealed, nothing can fail it: the outcomes
  * become the courier's, which goes on trying to store them. */
 #include "store/courier/state.h"
 
@@ -72,27 +72,17 @@ static void pass_on_losses(struct courier *courier) {
     }
 }
 
-/* A claim that could not be extended has run out once its time has passed, and then needs no more trying. */
-static moonq_code renew(struct courier *courier) {
-    moonq_code code = letters_extend(courier);
-    int64_t now_ns = clock_real_ns();
-    for (struct store_claim *claim = courier->claims.first; code && claim; claim = claim->next) {
-        claim->letter->is_lost |= claim->letter->expires_ns <= now_ns;
+/* The depot stops a job whose claim goes unrenewed for a lease. The others go on. */
+static void renew(struct courier *courier) {
+    letters_extend(courier);
+    for (struct store_claim *claim = courier->claims.first; claim; claim = claim->next) {
+        claim->was_not_renewed = claim->letter->is_unextended;
     }
     pass_on_losses(courier);
-    return code;
-}
-
-static bool has_running_jobs(const struct store_batch *batch) {
-    return batch->holdings && batch->holdings->running_count > 0;
 }
 
 void courier_serve_trip(struct courier *courier, struct store_batch *batch) {
-    moonq_code code = renew(courier);
-    if (code && has_running_jobs(batch)) {
-        errand_fail(&batch->errand, MOONQ_UNAVAILABLE, courier->trouble.message, false);
-        return;
-    }
+    renew(courier);
     bool had_suspect = courier->suspect_token != 0;
     batch->now = clock_now(courier->setup.clock);
     if (!seal_outcomes(batch)) {
@@ -103,9 +93,7 @@ void courier_serve_trip(struct courier *courier, struct store_batch *batch) {
     for (size_t i = 0; i < batch->settle_count; i++) {
         take_settle(courier, &batch->settles[i], batch->now.wall_ns);
     }
-    if (!TAILQ_EMPTY(&courier->leaving) && clock_real_ns() >= courier->next_try_ns) {
-        letters_flush(courier);
-    }
+    letters_flush(courier);
     lock_acquire(&courier->lock);
     fates_conclude(&courier->claims, &courier->setup.listener, batch);
     if (atomic_load(&courier->winding_down) && courier->claims.count == 0) {

@@ -3,10 +3,21 @@
 
 moonq_code courier_put(struct courier *courier, const struct ring *messages) {
     moonq_store_message *const *list = (moonq_store_message *const *)messages->items;
+    int64_t started_ns = clock_real_ns();
     moonq_code code =
         courier_check(courier, courier->methods->put(courier->store, list, messages->count, &courier->trouble));
-    for (size_t i = 0; !code && i < messages->count; i++) {
-        list[i]->is_stored = true;
+    size_t weight = 0;
+    bool has_stored_any = false;
+    for (size_t i = 0; i < messages->count; i++) {
+        list[i]->is_stored |= !code;
+        has_stored_any |= list[i]->is_stored;
+        weight += chunk_weight(list[i]->size);
+    }
+    if (has_stored_any) {
+        store_note_progress(&courier->interface);
+    }
+    if (!code) {
+        chunk_size_adapt(&courier->put_size, weight, clock_real_ns() - started_ns, courier->claims.count > 0);
     }
     return code;
 }
@@ -60,11 +71,13 @@ struct load {
     struct line batches;
     struct ring messages;
     struct ring puts; /* in the same order */
-    size_t bytes;
+    size_t weight;
+    size_t limit; /* of that */
+    bool has_stored_any;
 };
 
 static bool is_full(const struct load *load) {
-    return load->messages.count >= MOST_MESSAGES_A_CALL || load->bytes >= MOST_BYTES_A_CALL;
+    return load->weight >= load->limit;
 }
 
 static bool load_batch(struct load *load, struct store_batch *batch) {
@@ -80,7 +93,7 @@ static bool load_batch(struct load *load, struct store_batch *batch) {
         }
         ring_push(&load->messages, outgoing);
         ring_push(&load->puts, put);
-        load->bytes += outgoing->bytes.size;
+        load->weight += chunk_weight(outgoing->bytes.size);
     }
     return true;
 }
@@ -90,10 +103,10 @@ static bool may_join(const struct load *load, struct store_errand *errand) {
            (!load->batches.first || (!load->batches.first->goes_alone && !errand->goes_alone));
 }
 
-static moonq_code send_load(struct courier *courier, struct load *load) {
+static moonq_code send_load(struct courier *courier, struct line *source, struct load *load) {
     moonq_code code = MOONQ_OK;
-    while (!code && may_join(load, courier->tray.waiting.first)) {
-        struct store_batch *batch = batch_of(line_pop(&courier->tray.waiting));
+    while (!code && may_join(load, source->first)) {
+        struct store_batch *batch = batch_of(line_pop(source));
         line_push(&load->batches, &batch->errand);
         if (!batch->errand.is_prepared) {
             prepare(courier, batch);
@@ -107,6 +120,7 @@ static moonq_code send_load(struct courier *courier, struct load *load) {
         struct outgoing *outgoing = ring_at(&load->messages, i);
         ((struct store_put *)ring_at(&load->puts, i))->is_sent = outgoing->message.is_stored;
         courier->totals.submitted += outgoing->message.is_stored;
+        load->has_stored_any |= outgoing->message.is_stored;
         outgoing_free(outgoing);
     }
     ring_free(&load->messages);
@@ -125,7 +139,6 @@ static bool note_progress(struct store_batch *batch, moonq_code code) {
         errand->may_be_done |= batch->puts[i].is_sent;
     }
     errand->may_be_done |= stored > 0 || code == MOONQ_UNKNOWN;
-    errand->arrived_ns = stored > (size_t)errand->serial ? clock_real_ns() : errand->arrived_ns;
     errand->serial = (int64_t)stored;
     return stored == batch->put_count;
 }
@@ -149,30 +162,79 @@ static void complete(struct courier *courier, struct store_batch *batch) {
     batch->done(batch);
 }
 
-/* After a refusal the batches go one at a time, so that only those that caused it fail. */
-void courier_serve_puts(struct courier *courier) {
-    struct load load = {0};
-    moonq_code code = send_load(courier, &load);
+int64_t courier_timeout_ns(const struct courier *courier, const struct store_errand *errand) {
+    /* One that fails by itself gains nothing from the success of others. */
+    int64_t progressed_ns = errand->goes_alone ? 0 : courier->last_stored_ns;
+    int64_t since_ns = time_later(tray_waits_since_ns(&courier->tray, errand), progressed_ns);
+    return time_after(since_ns, courier->setup.settings->store.timeout_ns);
+}
+
+static void go_alone(const struct courier *courier, struct store_errand *errand) {
+    if (!errand->goes_alone) {
+        errand->arrived_ns = time_later(errand->arrived_ns, courier->last_stored_ns);
+        errand->goes_alone = true;
+    }
+}
+
+/* Returns the batches that are still to be sent. After a refusal they go one at a time, so that only those that caused
+ * it fail. */
+static struct line finish_load(struct courier *courier, struct load *load, moonq_code code) {
     bool is_refused = code && !is_passing(code);
-    bool was_alone = load.batches.first == load.batches.last;
+    bool was_alone = load->batches.first == load->batches.last;
     struct line unfinished = {0};
-    courier_pace(courier, code);
-    while (load.batches.first) {
-        struct store_batch *batch = batch_of(line_pop(&load.batches));
+    while (load->batches.first) {
+        struct store_batch *batch = batch_of(line_pop(&load->batches));
         bool is_over = batch->put_code || note_progress(batch, code);
         if (!is_over && is_refused && was_alone) {
             refuse(courier, batch);
         }
-        batch->errand.goes_alone |= is_refused;
         if (is_over || batch->put_code) {
             complete(courier, batch);
-        } else {
-            line_push(&unfinished, &batch->errand);
+            continue;
         }
+        if (is_refused) {
+            go_alone(courier, &batch->errand);
+        }
+        batch->errand.arrived_ns = load->has_stored_any ? courier->last_stored_ns : batch->errand.arrived_ns;
+        line_push(&unfinished, &batch->errand);
     }
-    line_join(&unfinished, &courier->tray.waiting);
-    courier->tray.waiting = unfinished;
-    if (!code) {
+    return unfinished;
+}
+
+/* When a call stores nothing, its first batch may be the cause. So that goes to the end of `failed_puts`. */
+static void serve_line(struct courier *courier, struct line *source, struct backoff *pause) {
+    enum { QUICK_TRIES = 8 };
+    struct load load = {.limit = courier->put_size.limit};
+    int64_t started_ns = clock_real_ns();
+    moonq_code code = send_load(courier, source, &load);
+    bool is_stuck = is_passing(code) && !load.has_stored_any;
+    if (load.has_stored_any) {
+        courier->last_stored_ns = clock_real_ns();
+        courier->waiting_pause = (struct backoff){0};
         tell_listener(courier, STORE_WORK_ARRIVED);
     }
+    if (code) {
+        courier->put_trouble = courier->trouble;
+    }
+    /* Slow failures that go on must leave the thread time for other jobs. */
+    backoff_note(pause, is_stuck, pause->failures < QUICK_TRIES ? 0 : clock_real_ns() - started_ns);
+    struct line unfinished = finish_load(courier, &load, code);
+    struct store_errand *failed = is_stuck && unfinished.first ? line_pop(&unfinished) : NULL;
+    line_join(&unfinished, source);
+    *source = unfinished;
+    if (failed) {
+        go_alone(courier, failed);
+        line_push(&courier->failed_puts, failed);
+        /* Any that failed before it keep their turn. */
+        courier->failed_puts_pause.until_ns =
+            courier->failed_puts.first == failed ? pause->until_ns : courier->failed_puts_pause.until_ns;
+    }
+}
+
+void courier_serve_puts(struct courier *courier) {
+    serve_line(courier, &courier->tray.waiting, &courier->waiting_pause);
+}
+
+void courier_retry_put(struct courier *courier) {
+    serve_line(courier, &courier->failed_puts, &courier->failed_puts_pause);
 }

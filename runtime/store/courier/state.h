@@ -5,12 +5,11 @@
 
 #include "core/share.h"
 #include "store/courier/courier.h"
+#include "store/courier/pacing.h"
 #include "store/errands.h"
 #include "store/fate.h"
 
 #include <sys/queue.h>
-
-enum { MOST_MESSAGES_A_CALL = 1024, MOST_BYTES_A_CALL = 16 << 20 };
 
 /* A message that is to be put. */
 struct outgoing {
@@ -31,6 +30,10 @@ struct letter {
     int64_t arrived_ns;
     int64_t expires_ns;
     bool is_lost;
+    bool is_unextended;        /* its last extension has failed */
+    int64_t next_extension_ns; /* after that */
+    unsigned failures;         /* of the calls that were to put its successors or settle it */
+    int64_t release_ns;        /* a lost one that is in `retrying` is kept until then */
     /* Once it is leaving, these are put before it is settled. Either may be NULL. */
     struct outgoing *successors[2];
 };
@@ -65,12 +68,24 @@ struct courier {
     moonq_error refusal; /* of that */
 
     moonq_error trouble; /* from the last method that failed */
-    unsigned failures;   /* of puts and settles, in a row */
-    int64_t next_try_ns; /* for those */
     moonq_code told;     /* what the log has said to be wrong, if anything */
     int64_t next_poll_ns;
     bool has_new_arrival;
     uint64_t delivery_count;
+
+    struct chunk_size put_size;
+    struct chunk_size settle_size;
+    /* What has failed is tried again apart from the rest, so that a message which the store never takes holds up no
+     * other. Each of the three has its own pause. */
+    struct backoff waiting_pause; /* of the puts in the tray */
+    struct line failed_puts;
+    struct backoff failed_puts_pause;
+    struct letters retrying; /* those that could not leave */
+    struct backoff retrying_pause;
+    moonq_error put_trouble; /* why new jobs last failed */
+    bool has_logged_retrying;
+    bool has_unextended;    /* after the last renewal */
+    int64_t last_stored_ns; /* when a new job last was */
 
     struct lane *lanes;
     const char **queue_names;
@@ -114,8 +129,6 @@ moonq_code courier_start(struct courier *courier, moonq_error *error);
 void courier_stop(struct courier *courier);
 /* Takes what a method has returned, and makes `trouble` fit to be shown. */
 moonq_code courier_check(struct courier *courier, moonq_code code);
-/* After a put or a settle: decides when the next may be tried. */
-void courier_pace(struct courier *courier, moonq_code code);
 /* After work that no caller waits for: logs when that begins to fail, and when it is over. */
 void courier_report(struct courier *courier, moonq_code code);
 void courier_log(const struct courier *courier, moonq_level level, const char *format, ...) PRINTF_LIKE(3);
@@ -137,7 +150,14 @@ void outgoing_free(struct outgoing *outgoing);
 moonq_code envelope_open(struct courier *courier, const moonq_store_delivery *delivery, const struct lane *lane,
                          struct letter *letter, moonq_error *error);
 
-/* ---- letters.c: from their delivery to their end ---- */
+/* ---- compression.c ---- */
+
+/* Whether the bytes begin as gzip, zlib, an LZ4 frame or zstd do. Neither JSON nor a MessagePack map does. */
+bool body_is_compressed(struct slice body);
+/* For one that is. MOONQ_INVALID says that it is damaged, or holds more than `limit` bytes. */
+moonq_code body_decompress(struct slice body, size_t limit, struct buffer *plain, moonq_error *error);
+
+/* ---- letters.c: from their delivery until they leave ---- */
 
 /* Asks the store for messages. Fails with MOONQ_NO_MEMORY if one could not be read, which is then released. */
 moonq_code letters_claim(struct courier *courier, const char *queue, size_t most);
@@ -149,19 +169,36 @@ void letter_send_back(struct courier *courier, struct letter *letter, struct let
 /* Sends back the arrivals that came before this time. Returns when the first of the rest
  * came, or NEVER. */
 int64_t letters_return_stale(struct courier *courier, int64_t before_ns);
-/* Makes all that it holds last for a whole lease. */
-moonq_code letters_extend(struct courier *courier);
-/* Puts the successors of those that are leaving, and settles them. */
-moonq_code letters_flush(struct courier *courier);
 void letter_drop_successors(struct letter *letter);
 /* Gives one up that is in no list. */
 void letter_release(struct courier *courier, struct letter *letter);
+/* For one that has been settled. */
+void letter_free(struct letter *letter);
+
+/* ---- renewal.c ---- */
+
+/* Makes all that it holds last for a whole lease, and marks those for which that has failed. */
+void letters_extend(struct courier *courier);
+
+/* ---- settling.c ---- */
+
+/* Puts the successors of those that are leaving, and settles them, for about one chunk's time. Those that fail go to
+ * `retrying`. Returns the last failure that may pass. */
+moonq_code letters_flush(struct courier *courier);
+/* Likewise for those, one at a time and up to the first that fails again. */
+void letters_retry(struct courier *courier);
+/* Whether so many outcomes wait that no more jobs should be taken. */
+bool letters_are_backed_up(const struct courier *courier);
 
 /* ---- sending.c, rounds.c, questions.c and replay.c: each serves the first waiting errand ---- */
 
 /* Puts a ring of moonq_store_message, from which nothing has been taken, and leaves `is_stored` right in each. */
 moonq_code courier_put(struct courier *courier, const struct ring *messages);
 void courier_serve_puts(struct courier *courier);
+/* Serves the first of `failed_puts`. */
+void courier_retry_put(struct courier *courier);
+/* The time at which a put, or a count that waits behind puts, has seen no progress for store.timeout. */
+int64_t courier_timeout_ns(const struct courier *courier, const struct store_errand *errand);
 void courier_serve_trip(struct courier *courier, struct store_batch *batch);
 void courier_serve_query(struct courier *courier);
 /* Returns whether it goes on. Otherwise it has set the query's code. */

@@ -5,8 +5,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static const int64_t FIRST_PAUSE_NS = 10 * MOONQ_MILLISECOND;
-static const int64_t LONGEST_PAUSE_NS = MOONQ_SECOND / 2;
 /* A job that no worker has wanted for this long, or that is still not due, goes back. */
 static const int64_t SHELF_LIFE_NS = MOONQ_SECOND;
 
@@ -32,13 +30,6 @@ moonq_code courier_check(struct courier *courier, moonq_code code) {
         error_describe(trouble, trouble->code, "the store has failed, and gives no reason");
     }
     return trouble->code;
-}
-
-void courier_pace(struct courier *courier, moonq_code code) {
-    enum { MOST_DOUBLINGS = 6 };
-    courier->failures = is_passing(code) ? courier->failures + 1 : 0;
-    int64_t pause_ns = FIRST_PAUSE_NS << (courier->failures < MOST_DOUBLINGS ? courier->failures : MOST_DOUBLINGS);
-    courier->next_try_ns = is_passing(code) ? clock_real_ns() + time_earlier(pause_ns, LONGEST_PAUSE_NS) : 0;
 }
 
 void courier_report(struct courier *courier, moonq_code code) {
@@ -79,28 +70,96 @@ static bool is_trip(struct store_errand *errand) {
     return !errand->is_query && batch_of(errand)->put_count == 0;
 }
 
-/* While puts must wait, those whose time is up fail, and whatever is no put goes ahead. Returns when to look again. */
-static int64_t sweep(struct courier *courier) {
+static void time_out(struct courier *courier, struct store_errand *errand) {
+    moonq_code code = errand->may_be_done ? MOONQ_UNKNOWN : MOONQ_UNAVAILABLE;
+    errand_fail(errand, code, courier->put_trouble.message, false);
+}
+
+/* Returns when the next of the rest would time out. */
+static int64_t time_out_failed_puts(struct courier *courier) {
     struct line all = {0};
-    struct line puts = {0};
     int64_t now_ns = clock_real_ns();
-    int64_t next_ns = courier->next_try_ns;
+    int64_t next_ns = NEVER;
+    line_join(&all, &courier->failed_puts);
+    while (all.first) {
+        struct store_errand *errand = line_pop(&all);
+        int64_t due_ns = courier_timeout_ns(courier, errand);
+        if (due_ns <= now_ns) {
+            time_out(courier, errand);
+        } else {
+            line_push(&courier->failed_puts, errand);
+            next_ns = time_earlier(next_ns, due_ns);
+        }
+    }
+    return next_ns;
+}
+
+static bool is_count(struct store_errand *errand) {
+    return errand->is_query && query_of(errand)->action == STORE_COUNT_UNFINISHED;
+}
+
+/* A count must see the jobs that were sent before it. */
+static bool is_behind_failure(const struct courier *courier, struct store_errand *errand) {
+    if (errand->is_query) {
+        return is_count(errand) && courier->failed_puts.first;
+    }
+    return courier->waiting_pause.failures > 0 && !is_trip(errand);
+}
+
+/* Of the requests that a failure holds up, those whose time is up fail. The others go behind those that need not wait.
+ * Returns when to look again, or 0 if the first can be served. */
+static int64_t sweep(struct courier *courier) {
+    if (!courier->tray.waiting.first || !is_behind_failure(courier, courier->tray.waiting.first)) {
+        return courier->tray.waiting.first ? 0 : NEVER;
+    }
+    struct line all = {0};
+    struct line held = {0};
+    int64_t now_ns = clock_real_ns();
+    bool is_paused = now_ns < courier->waiting_pause.until_ns;
+    int64_t next_ns = is_paused ? courier->waiting_pause.until_ns : NEVER;
     line_join(&all, &courier->tray.waiting);
     while (all.first) {
         struct store_errand *errand = line_pop(&all);
-        int64_t due_ns =
-            time_after(tray_waits_since_ns(&courier->tray, errand), courier->setup.settings->store.timeout_ns);
-        bool must_wait = !is_trip(errand) && (!errand->is_query || query_of(errand)->action == STORE_COUNT_UNFINISHED);
-        if (must_wait && due_ns <= now_ns) {
-            errand_fail(errand, errand->may_be_done ? MOONQ_UNKNOWN : MOONQ_UNAVAILABLE, courier->trouble.message,
-                        false);
+        int64_t due_ns = courier_timeout_ns(courier, errand);
+        bool is_held = is_behind_failure(courier, errand) || (held.first && is_count(errand));
+        bool must_wait = is_held && (is_paused || errand->is_query);
+        if (is_held && due_ns <= now_ns) {
+            time_out(courier, errand);
+        } else if (!must_wait) {
+            line_push(&courier->tray.waiting, errand);
+            next_ns = 0;
         } else {
-            line_push(must_wait ? &puts : &courier->tray.waiting, errand);
-            next_ns = time_earlier(next_ns, must_wait ? due_ns : 0);
+            line_push(&held, errand);
+            next_ns = time_earlier(next_ns, due_ns);
         }
     }
-    line_join(&courier->tray.waiting, &puts);
+    line_join(&courier->tray.waiting, &held);
     return next_ns;
+}
+
+/* Returns when it is to be called again. */
+static int64_t attend_to_failed_puts(struct courier *courier) {
+    if (courier->failed_puts.first && clock_real_ns() >= courier->failed_puts_pause.until_ns) {
+        courier_retry_put(courier);
+    }
+    bool is_paused = clock_real_ns() < courier->failed_puts_pause.until_ns;
+    int64_t next_ns = is_paused ? time_out_failed_puts(courier) : NEVER;
+    return courier->failed_puts.first ? time_earlier(next_ns, courier->failed_puts_pause.until_ns) : NEVER;
+}
+
+/* Returns when it is to be called again. */
+static int64_t attend_to_outcomes(struct courier *courier) {
+    if (!TAILQ_EMPTY(&courier->leaving)) {
+        letters_flush(courier);
+        /* The last trip may have taken no jobs because of them. */
+        courier->has_new_arrival |= TAILQ_EMPTY(&courier->leaving);
+    } else if (!TAILQ_EMPTY(&courier->retrying) && clock_real_ns() >= courier->retrying_pause.until_ns) {
+        letters_retry(courier);
+    }
+    if (!TAILQ_EMPTY(&courier->leaving)) {
+        return 0;
+    }
+    return TAILQ_EMPTY(&courier->retrying) ? NEVER : courier->retrying_pause.until_ns;
 }
 
 /* Returns when it is to be called again. */
@@ -111,16 +170,14 @@ static int64_t attend(struct courier *courier) {
     int64_t now_ns = clock_real_ns();
     int64_t first_ns =
         letters_return_stale(courier, atomic_load(&courier->winding_down) ? NEVER : now_ns - SHELF_LIFE_NS);
-    if (!TAILQ_EMPTY(&courier->leaving) && now_ns >= courier->next_try_ns) {
-        letters_flush(courier);
-    }
+    int64_t next_ns = attend_to_outcomes(courier);
+    next_ns = time_earlier(next_ns, attend_to_failed_puts(courier));
     if (courier->has_new_arrival || now_ns >= courier->next_poll_ns) {
         courier->has_new_arrival = false;
         courier->next_poll_ns = NEVER;
         tell_listener(courier, STORE_WORK_ARRIVED);
     }
-    int64_t next_ns = time_earlier(courier->next_poll_ns, time_after(first_ns, SHELF_LIFE_NS));
-    return TAILQ_EMPTY(&courier->leaving) ? next_ns : time_earlier(next_ns, courier->next_try_ns);
+    return time_earlier(next_ns, time_earlier(courier->next_poll_ns, time_after(first_ns, SHELF_LIFE_NS)));
 }
 
 static void serve_first(struct courier *courier) {
@@ -138,12 +195,9 @@ static void work(struct courier *courier) {
     for (bool is_open = true; is_open;) {
         int64_t next_ns = attend(courier);
         atomic_store(&courier->is_idle, true);
-        is_open = tray_collect(&courier->tray);
-        int64_t ready_ns = courier->tray.waiting.first ? 0 : NEVER;
-        if (courier->tray.waiting.first && clock_real_ns() < courier->next_try_ns) {
-            ready_ns = sweep(courier);
-        }
-        if (ready_ns == 0 && courier->tray.waiting.first) {
+        is_open = tray_collect(&courier->tray) || courier->failed_puts.first;
+        int64_t ready_ns = sweep(courier);
+        if (ready_ns == 0) {
             atomic_store(&courier->is_idle, false);
             serve_first(courier);
         } else if (is_open && !atomic_load(&courier->tray.closing)) {
@@ -155,16 +209,28 @@ static void work(struct courier *courier) {
 
 /* ---- Opening and closing ---- */
 
+static void flush_before_closing(struct courier *courier) {
+    int64_t started_ns = clock_real_ns();
+    for (int64_t next_ns = 0; next_ns != NEVER;) {
+        int64_t progressed_ns = time_later(started_ns, atomic_load(&courier->interface.progressed_ns));
+        if (time_later(next_ns, clock_real_ns()) >= time_after(progressed_ns, courier->host.timeout_ns)) {
+            return;
+        }
+        if (next_ns > clock_real_ns()) {
+            rest(courier, next_ns);
+        }
+        next_ns = attend_to_outcomes(courier);
+    }
+}
+
 static void leave(struct courier *courier) {
-    int64_t until_ns = time_after(clock_real_ns(), courier->host.timeout_ns);
     if (courier->methods->finish_claims) {
         courier->methods->finish_claims(courier->store);
     }
     letters_return_stale(courier, NEVER);
-    while (!TAILQ_EMPTY(&courier->leaving) && letters_flush(courier) && courier->next_try_ns < until_ns) {
-        rest(courier, courier->next_try_ns);
-    }
+    flush_before_closing(courier);
     letters_release_unread(courier);
+    TAILQ_CONCAT(&courier->leaving, &courier->retrying, link);
     TAILQ_CONCAT(&courier->leaving, &courier->dead, link);
     TAILQ_CONCAT(&courier->leaving, &courier->spared, link);
     for (struct letter *letter; (letter = TAILQ_FIRST(&courier->leaving));) {

@@ -24,6 +24,12 @@ moonq_code complain(const struct rocketmq *store, moonq_error *error, moonq_code
     return code;
 }
 
+void log_complaint(const struct rocketmq *store, const moonq_error *complaint, const char *consequence) {
+    char line[sizeof complaint->message + 128];
+    snprintf(line, sizeof line, "%s; %s", complaint->message, consequence);
+    store->host->write_log(store->host, MOONQ_LOG_WARN, line);
+}
+
 static moonq_code complain_of_access(const struct rocketmq *store, const struct topic *topic, const char *reason,
                                      moonq_error *error) {
     if (!settings_credentials(store->settings).user) {
@@ -60,25 +66,43 @@ static moonq_code complain_of_transport(const struct rocketmq *store, const stru
                     call->reason[0] ? call->reason : "it gives no reason");
 }
 
-/* A proxy calls these its own faults when it meets them in a receive. */
-static int true_status(int status, const char *reason) {
-    if (status < STATUS_FIRST_FAULT) {
-        return status;
+/* A proxy passes a broker's refusals on as faults of its own, so only their words tell them from an outage. */
+static const struct {
+    const char *words[2];
+    enum status status;
+} REFUSALS[] = {
+    {{"subscription group", "not exist"}, STATUS_NO_GROUP},   {{"topic[", "not exist"}, STATUS_NO_TOPIC},
+    {{"topicConfig is null", ""}, STATUS_NO_TOPIC},           {{"timer message illegal", ""}, STATUS_BAD_DELIVERY_TIME},
+    {{"the message is illegal", "length"}, STATUS_TOO_LARGE}, {{"timerWheelEnable is false", ""}, STATUS_FIRST_REFUSAL},
+};
+
+static const char *reason_of(const void *reply) {
+    const char *reason = status_of(reply) ? ((const Mq__Reply *)reply)->status->message : NULL;
+    return reason ? reason : "it gives no reason";
+}
+
+static int true_status(const void *reply) {
+    int status = status_of(reply);
+    const char *reason = reason_of(reply);
+    if (status == STATUS_WRONG_TYPE && strstr(reason, "expected type is UNSPECIFIED")) {
+        return STATUS_UNKNOWN_TYPE;
     }
-    if (strstr(reason, "subscription group") && strstr(reason, "not exist")) {
-        return STATUS_NO_GROUP;
+    for (size_t i = 0; status >= STATUS_FIRST_FAULT && i < sizeof REFUSALS / sizeof *REFUSALS; i++) {
+        if (strstr(reason, REFUSALS[i].words[0]) && strstr(reason, REFUSALS[i].words[1])) {
+            return (int)REFUSALS[i].status;
+        }
     }
-    bool lacks_topic =
-        strstr(reason, "topicConfig is null") || (strstr(reason, "topic[") && strstr(reason, "not exist"));
-    return lacks_topic ? STATUS_NO_TOPIC : status;
+    return status;
+}
+
+bool is_delay_refused(const void *reply) {
+    return true_status(reply) == STATUS_BAD_DELIVERY_TIME;
 }
 
 moonq_code complain_of_call(const struct rocketmq *store, const struct topic *topic, const struct grpc_call *call,
                             const void *reply, moonq_error *error) {
-    int status = status_of(reply);
-    const char *reason = status ? ((const Mq__Reply *)reply)->status->message : NULL;
-    reason = reason ? reason : "it gives no reason";
-    status = true_status(status, reason);
+    int status = true_status(reply);
+    const char *reason = reason_of(reply);
     switch (status) {
     case 0:
         return complain_of_transport(store, topic, call, error);
@@ -92,6 +116,9 @@ moonq_code complain_of_call(const struct rocketmq *store, const struct topic *to
         return complain(store, error, MOONQ_INVALID,
                         "has the topic %s with another message type; delete it, and create it with " CREATE_TOPIC,
                         topic->name, topic->name);
+    case STATUS_UNKNOWN_TYPE:
+        return complain(store, error, MOONQ_UNAVAILABLE, "cannot get the settings of the topic %s from its brokers",
+                        topic->name);
     case STATUS_NO_GROUP:
         return complain(store, error, MOONQ_INVALID, "has no consumer group %s; create it with " CREATE_GROUP,
                         topic->name, topic->name);
@@ -103,5 +130,5 @@ moonq_code complain_of_call(const struct rocketmq *store, const struct topic *to
     bool is_refusal = status >= STATUS_FIRST_REFUSAL && status < STATUS_FIRST_FAULT && status != STATUS_THROTTLED &&
                       status != STATUS_UNKNOWN_CLIENT;
     return complain(store, error, is_refusal ? MOONQ_INVALID : MOONQ_UNAVAILABLE, "says of %s: %.400s (%d)",
-                    topic->name, reason, status);
+                    topic->name, reason, status_of(reply));
 }

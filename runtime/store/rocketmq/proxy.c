@@ -10,6 +10,7 @@ void proxy_turn(struct rocketmq *store, int64_t until_ns) {
     for (size_t i = 0; i < store->topic_count; i++) {
         until_ns = time_earlier(until_ns, topic_keep_alive(store, &store->topics[i]));
     }
+    until_ns = time_earlier(until_ns, acks_attend(store));
     if (store->channel) {
         until_ns = time_earlier(until_ns, grpc_channel_send(store->channel));
     }
@@ -20,6 +21,8 @@ void proxy_turn(struct rocketmq *store, int64_t until_ns) {
     for (size_t i = 0; i < store->topic_count; i++) {
         polls_attend(store, &store->topics[i]);
     }
+    extensions_attend(store);
+    acks_attend(store);
 }
 
 /* A proxy that has restarted, or another one, knows nothing of this process. */
@@ -30,7 +33,9 @@ static moonq_code dial(struct rocketmq *store, moonq_error *error) {
     for (struct topic *topic = store->topics; topic < store->topics + store->topic_count; topic++) {
         polls_attend(store, topic);
         topic->is_registered = false;
-        topic->trouble.code = MOONQ_OK;
+        for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+            broker->has_failed = false;
+        }
     }
     if (!store->channel) {
         return error_no_memory(error);
@@ -74,10 +79,10 @@ static void sign(struct credentials credentials, struct signature *signature) {
 }
 
 void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_call *call, const char *method,
-                 const void *request, int64_t extra_ns) {
+                 const void *request, int64_t wait_ns) {
     struct credentials credentials = settings_credentials(store->settings);
     struct signature signature = {""};
-    int64_t timeout_ns = time_after(store->host->timeout_ns, extra_ns);
+    int64_t timeout_ns = time_after(store->host->timeout_ns, wait_ns);
     char path[80];
     char timeout[24];
     snprintf(path, sizeof path, "/apache.rocketmq.v2.MessagingService/%s", method);
@@ -88,7 +93,8 @@ void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_
     struct grpc_header headers[8] = {
         {"x-mq-client-id", topic->client}, {"x-mq-language", "CPP"}, {"x-mq-protocol", "v2"}};
     size_t count = 3;
-    if (!call->stays_open) {
+    /* A poll must have one. Any other call would be cut off by it while a large message is still moving. */
+    if (wait_ns > 0) {
         headers[count++] = (struct grpc_header){"grpc-timeout", timeout};
     }
     if (credentials.user) {
@@ -99,7 +105,8 @@ void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_
     if (bytes) {
         protobuf_c_message_pack(request, bytes);
     }
-    call->deadline_ns = time_after(clock_real_ns(), timeout_ns);
+    call->expected_ns = time_after(clock_real_ns(), wait_ns);
+    call->deadline_ns = time_after(call->expected_ns, store->host->timeout_ns);
     grpc_start(store->channel, call, path, headers);
 }
 

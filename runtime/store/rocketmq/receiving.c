@@ -6,28 +6,52 @@
 /* A stock proxy makes a poll wait for at least 5 seconds, whatever it asks for. */
 static const int64_t POLL_NS = MOONQ_SECOND;
 static const int64_t LONGEST_POLL_NS = 20 * MOONQ_SECOND;
+static const int64_t STOCK_POLL_NS = 5 * MOONQ_SECOND;
+static const int64_t PAUSE_AFTER_FAILURE_NS = MOONQ_SECOND;
 static const int64_t STOCK_LEAST_INVISIBILITY_NS = 10 * MOONQ_SECOND;
 /* If the answer came later, a queue with a backlog would look empty and lose its turn. */
 static const int64_t BUSY_WAIT_NS = 25 * MOONQ_MILLISECOND;
 
 /* A broker gives up to 32, but only 8 from the disk. */
-enum { MOST_A_POLL = 32, SIGN_OF_A_BACKLOG = 8 };
+enum { MOST_A_POLL = 32, SIGN_OF_A_BACKLOG = 8, MOST_POLLS_A_BROKER = 8 };
 
-static void deliver(struct rocketmq *store, struct topic *topic, const Mq__Message *message) {
+static void deliver(struct rocketmq *store, struct topic *topic, struct broker *broker, const Mq__Message *message) {
     const Mq__Facts *facts = message->facts;
     if (!facts || !facts->id || !facts->receipt) {
         return;
     }
-    struct receipt *receipt = malloc(sizeof *receipt + strlen(facts->id) + 1);
+    struct receipt *receipt = calloc(1, sizeof *receipt + strlen(facts->id) + 1);
     if (!receipt || !(receipt->handle = strdup(facts->receipt))) {
         free(receipt);
         return;
     }
     receipt->topic = topic;
+    receipt->broker = broker;
+    receipt->hidden_until_ns = clock_real_ns() + store->invisible_ns;
     memcpy(receipt->id, facts->id, strlen(facts->id) + 1);
     uint32_t deaths = facts->deliveries > 1 ? (uint32_t)facts->deliveries - 1 : 0;
     store->host->deliver(store->host, &(moonq_store_delivery){topic->queue, message->body.data, message->body.len,
                                                               receipt, deaths, receipt->id});
+}
+
+static bool has_working_broker(const struct topic *topic) {
+    bool found = false;
+    for (const struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        found |= broker->is_listed && !broker->has_failed;
+    }
+    return found;
+}
+
+/* Claims tell of a failure that all brokers share. That of one shows when another works. */
+static void note_success(const struct rocketmq *store, struct topic *topic, struct broker *broker) {
+    broker->has_failed = false;
+    broker->is_logged = false;
+    for (struct broker *other = topic->brokers; other < topic->brokers + MOST_BROKERS; other++) {
+        if (other->is_listed && other->has_failed && !other->is_logged) {
+            other->is_logged = true;
+            log_complaint(store, &topic->trouble, "one of its brokers is failing, and the jobs of the others go on");
+        }
+    }
 }
 
 /* A proxy that has forgotten this process fails its receives as an internal error. */
@@ -38,8 +62,10 @@ static void note_status(struct rocketmq *store, struct topic *topic, const struc
     } else if (status != STATUS_OK && status != STATUS_NO_MESSAGE) {
         complain_of_call(store, topic, &poll->call, reply, &topic->trouble);
         topic->is_registered = false;
+        poll->broker->has_failed = true;
+        poll->broker->next_poll_ns = clock_real_ns() + PAUSE_AFTER_FAILURE_NS;
     } else {
-        topic->trouble.code = MOONQ_OK;
+        note_success(store, topic, poll->broker);
     }
 }
 
@@ -50,7 +76,7 @@ static void end_poll(struct rocketmq *store, struct topic *topic, struct poll *p
     if (poll->count == 0) {
         store->host->wake(store->host);
     }
-    topic->is_busy = poll->count >= poll->most || poll->count >= SIGN_OF_A_BACKLOG;
+    poll->broker->is_busy = poll->count >= poll->most || poll->count >= SIGN_OF_A_BACKLOG;
     topic->poll_count--;
     topic->ended_polls++;
     grpc_close(&poll->call);
@@ -65,7 +91,7 @@ void polls_attend(struct rocketmq *store, struct topic *topic) {
         }
         for (const Mq__ReceiveReply *reply; (reply = proxy_take(store, &poll->call, &mq__receive_reply__descriptor));) {
             if (reply->message) {
-                deliver(store, topic, reply->message);
+                deliver(store, topic, poll->broker, reply->message);
                 poll->count++;
             } else if (reply->status) {
                 note_status(store, topic, poll, reply);
@@ -82,7 +108,7 @@ static void send_poll(struct rocketmq *store, struct topic *topic, struct poll *
     Mq__ReceiveRequest request = MQ__RECEIVE_REQUEST__INIT;
     Mq__Time invisible = time_of(store->invisible_ns);
     Mq__Time wait = time_of(POLL_NS);
-    source.name = topic->brokers[poll->broker];
+    source.name = poll->broker->name;
     partition.topic = &topic->resource;
     partition.broker = &source;
     filter.has_type = true;
@@ -98,12 +124,14 @@ static void send_poll(struct rocketmq *store, struct topic *topic, struct poll *
     proxy_start(store, topic, &poll->call, "ReceiveMessage", &request, LONGEST_POLL_NS);
 }
 
-static void start_poll(struct rocketmq *store, struct topic *topic, size_t broker, size_t most) {
+static void start_poll(struct rocketmq *store, struct topic *topic, struct broker *broker, size_t most) {
     struct poll *poll = topic->polls;
     while (poll->most > 0) {
         poll++;
     }
-    *poll = (struct poll){.most = most < MOST_A_POLL ? most : MOST_A_POLL, .broker = broker};
+    *poll =
+        (struct poll){.most = most < MOST_A_POLL ? most : MOST_A_POLL, .broker = broker, .started_ns = clock_real_ns()};
+    topic->is_anchored = true;
     topic->poll_count++;
     send_poll(store, topic, poll);
 }
@@ -114,73 +142,137 @@ void topic_anchor(struct rocketmq *store, struct topic *topic) {
     if (topic->is_anchored || topic_register(store, topic, &ignored)) {
         return;
     }
-    for (size_t broker = 0; broker < topic->broker_count; broker++) {
-        topic->anchors[broker].broker = broker;
-        send_poll(store, topic, &topic->anchors[broker]);
-    }
-    topic->is_anchored = true;
-}
-
-/* One poll reads one broker, so each has one. Only a backlog is worth more. */
-static void start_polls(struct rocketmq *store, struct topic *topic, size_t most) {
-    bool is_polled[MOST_BROKERS] = {0};
-    size_t asked = 0;
-    for (const struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
-        is_polled[poll->broker] |= poll->most > 0;
-        asked += poll->most;
-    }
-    for (size_t broker = 0; broker < topic->broker_count && topic->poll_count < MOST_POLLS; broker++) {
-        if (!is_polled[broker]) {
-            start_poll(store, topic, broker, most);
-            asked += most < MOST_A_POLL ? most : MOST_A_POLL;
+    for (size_t i = 0; i < MOST_BROKERS; i++) {
+        topic->anchors[i].broker = &topic->brokers[i];
+        if (topic->brokers[i].is_listed) {
+            send_poll(store, topic, &topic->anchors[i]);
         }
     }
-    for (; topic->is_busy && asked < most && topic->poll_count < MOST_POLLS; asked += MOST_A_POLL) {
-        start_poll(store, topic, topic->next_broker++ % topic->broker_count, most - asked);
+    topic->is_anchored = true;
+    store->anchored_ns = clock_real_ns();
+}
+
+static size_t count_polls(const struct topic *topic, const struct broker *broker) {
+    size_t count = 0;
+    for (const struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
+        count += poll->most > 0 && poll->broker == broker;
+    }
+    return count;
+}
+
+/* What the polls that are under way will soon bring. A broker that keeps one waiting has no backlog, or is frozen. */
+static size_t count_expected(struct topic *topic) {
+    int64_t long_ago_ns = clock_real_ns() - POLL_NS;
+    size_t count = 0;
+    for (const struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
+        if (poll->most > 0 && poll->started_ns < long_ago_ns && count_polls(topic, poll->broker) > 1) {
+            poll->broker->is_busy = false;
+        }
+        count += poll->most > 0 && poll->broker->is_busy ? poll->most : 0;
+    }
+    return count;
+}
+
+static bool has_backlog(const struct topic *topic) {
+    bool found = false;
+    for (const struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        found |= broker->is_listed && broker->is_busy;
+    }
+    return found;
+}
+
+/* One poll reads one broker, so each has one. */
+static void poll_each_broker(struct rocketmq *store, struct topic *topic, size_t most, bool spares_failed) {
+    for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        bool is_resting = spares_failed && broker->has_failed && clock_real_ns() < broker->next_poll_ns;
+        if (broker->is_listed && !is_resting && topic->poll_count < MOST_POLLS && count_polls(topic, broker) == 0) {
+            start_poll(store, topic, broker, most);
+        }
     }
 }
 
-static void await_all_polls(struct rocketmq *store, const struct topic *topic) {
-    while (topic->poll_count > 0) {
-        proxy_turn(store, NEVER);
+/* Only a backlog is worth more. */
+static void poll_busy_brokers(struct rocketmq *store, struct topic *topic, size_t most) {
+    size_t expected = count_expected(topic);
+    size_t passed_over = 0;
+    while (expected < most && passed_over < MOST_BROKERS && topic->poll_count < MOST_POLLS) {
+        struct broker *broker = &topic->brokers[topic->next_broker++ % MOST_BROKERS];
+        if (broker->is_listed && broker->is_busy && count_polls(topic, broker) < MOST_POLLS_A_BROKER) {
+            start_poll(store, topic, broker, most - expected);
+            expected += MOST_A_POLL;
+            passed_over = 0;
+        } else {
+            passed_over++;
+        }
+    }
+}
+
+static void await_all_polls(struct rocketmq *store, const struct topic *topic, int64_t until_ns) {
+    while (topic->poll_count > 0 && clock_real_ns() < until_ns) {
+        proxy_turn(store, until_ns);
     }
 }
 
 static moonq_code tell_trouble(const struct topic *topic, moonq_error *error) {
-    *error = topic->trouble.code ? topic->trouble : *error;
+    *error = topic->trouble;
     return topic->trouble.code;
+}
+
+/* It succeeds once a poll of each broker has ended. The first polls may only find out how short a claim the proxy
+ * allows. */
+static moonq_code claim_dead_letters(struct rocketmq *store, struct topic *topic, size_t most, moonq_error *error) {
+    if (topic->searched_with_ns != store->invisible_ns) {
+        topic->searched_with_ns = store->invisible_ns;
+        poll_each_broker(store, topic, most, false);
+    }
+    await_all_polls(store, topic, clock_real_ns() + BUSY_WAIT_NS);
+    if (topic->poll_count > 0 || topic->searched_with_ns != store->invisible_ns) {
+        return complain(store, error, MOONQ_TIMEOUT, "has not said whether there are dead letters");
+    }
+    topic->searched_with_ns = 0;
+    for (const struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        if (broker->is_listed && broker->has_failed) {
+            return tell_trouble(topic, error);
+        }
+    }
+    return MOONQ_OK;
 }
 
 moonq_code rocketmq_claim(void *opened, const char *queue, size_t most, moonq_error *error) {
     struct rocketmq *store = opened;
     struct topic *topic = topic_of(store, queue);
-    bool is_dead = strcmp(queue, MOONQ_DEAD_LETTERS) == 0;
-    moonq_code code = proxy_connect(store, error);
-    if (code || (code = topic_register(store, topic, error))) {
+    moonq_code code = topic_register(store, topic, error);
+    if (code) {
         return code;
     }
-    topic->is_busy &= !is_dead;
-    int64_t invisible_ns = store->invisible_ns;
+    if (strcmp(queue, MOONQ_DEAD_LETTERS) == 0) {
+        return claim_dead_letters(store, topic, most, error);
+    }
     uint64_t ended_polls = topic->ended_polls;
-    int64_t until_ns = clock_real_ns() + (topic->is_busy ? BUSY_WAIT_NS : 0);
-    start_polls(store, topic, most);
+    poll_each_broker(store, topic, most, has_working_broker(topic));
+    poll_busy_brokers(store, topic, most);
+    int64_t until_ns = clock_real_ns() + (has_backlog(topic) ? BUSY_WAIT_NS : 0);
     do {
         proxy_turn(store, until_ns);
     } while (topic->ended_polls == ended_polls && clock_real_ns() < until_ns);
-    if (is_dead) {
-        await_all_polls(store, topic);
-    }
-    if (is_dead && store->invisible_ns != invisible_ns) {
-        start_polls(store, topic, most);
-        await_all_polls(store, topic);
-    }
-    return tell_trouble(topic, error);
+    return has_working_broker(topic) ? MOONQ_OK : tell_trouble(topic, error);
 }
 
-/* A poll that was abandoned could still take a message, which would then stay hidden and count as a death. */
+void polls_cancel(struct topic *topic) {
+    for (struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
+        grpc_close(&poll->call);
+        poll->most = 0;
+    }
+    topic->poll_count = 0;
+}
+
+/* A poll that was abandoned could still take a message, which would then stay hidden and count as a death. One that
+ * takes much longer than a stock proxy's is with a frozen broker. */
 void rocketmq_finish_claims(void *opened) {
     struct rocketmq *store = opened;
+    int64_t until_ns = time_after(clock_real_ns() + STOCK_POLL_NS, store->host->timeout_ns);
     for (size_t i = 0; i < store->topic_count; i++) {
-        await_all_polls(store, &store->topics[i]);
+        await_all_polls(store, &store->topics[i], until_ns);
+        polls_cancel(&store->topics[i]);
     }
 }

@@ -10,11 +10,18 @@
 /* A stock proxy takes a delay of a day, and hides a message for half of one. */
 static const int64_t LONGEST_HOP_NS = 23 * MOONQ_SECOND * 3600;
 static const int64_t LONGEST_INVISIBILITY_NS = 12 * MOONQ_SECOND * 3600;
+/* No reply says when the poll of topic_anchor has reached its broker. */
+static const int64_t ANCHORING_NS = 250 * MOONQ_MILLISECOND;
 
 static const char NAME_CHARACTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
 
 static void close_store(void *opened) {
     struct rocketmq *store = opened;
+    acks_close(store);
+    /* A proxy refuses the poll of a client that has said goodbye. */
+    while (grpc_channel_is_open(store->channel) && clock_real_ns() < store->anchored_ns + ANCHORING_NS) {
+        proxy_turn(store, store->anchored_ns + ANCHORING_NS);
+    }
     for (size_t i = 0; i < store->topic_count; i++) {
         topic_close(store, &store->topics[i]);
     }
@@ -99,6 +106,7 @@ static moonq_code open_store(void *settings, const moonq_store_host *host, void 
         free(store);
         return error_no_memory(error);
     }
+    TAILQ_INIT(&store->acks);
     store->host = host;
     store->settings = settings;
     store->invisible_ns = host->lease_ns;

@@ -11,17 +11,33 @@ static const int64_t SHORTEST_HOP_NS = MOONQ_SECOND;
 /* Every message of a DELAY topic needs a time. One that is this far in the past skips the broker's timer, even if the
  * clocks differ. */
 static const int64_t LONG_AGO_NS = 3600 * MOONQ_SECOND;
+static const int64_t SUSPICION_NS = 30 * MOONQ_SECOND;
 
 struct send {
     struct grpc_call call;
     moonq_store_message *message; /* NULL while it is free */
     int64_t hop_ns;               /* 0 without a delay */
+    int64_t started_ns;
 };
 
 static int64_t wall_time_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return now.tv_sec * MOONQ_SECOND + now.tv_nsec;
+}
+
+/* A proxy gives sends to its brokers in turn, even to a frozen one. So for a while after one has gone unanswered, a
+ * send gives up soon, and its repeat may reach another broker. */
+static int64_t send_patience_ns(const struct rocketmq *store) {
+    enum { PARTS_OF_THE_TIMEOUT = 8, TIMES_THE_USUAL = 4 };
+    int64_t timeout_ns = store->host->timeout_ns;
+    int64_t short_ns = time_later(timeout_ns / PARTS_OF_THE_TIMEOUT, TIMES_THE_USUAL * store->last_send_ns);
+    return clock_real_ns() < store->suspicious_until_ns ? time_earlier(short_ns, timeout_ns) : timeout_ns;
+}
+
+static void restart_clock(const struct rocketmq *store, struct send *send) {
+    send->call.expected_ns = clock_real_ns();
+    send->call.deadline_ns = time_after(send->call.expected_ns, send_patience_ns(store));
 }
 
 /* A message that comes too early is put again, so a long delay takes several hops. */
@@ -58,6 +74,8 @@ static void start_send(struct rocketmq *store, struct send *send) {
     request.n_messages = 1;
     request.messages = (Mq__Message *[]){&message};
     proxy_start(store, topic, &send->call, "SendMessage", &request, 0);
+    restart_clock(store, send);
+    send->started_ns = send->call.expected_ns;
 }
 
 /* Of two failures, the one that leaves more in doubt counts. */
@@ -68,21 +86,48 @@ static void note_failure(moonq_error *error, moonq_code *code, const moonq_error
     }
 }
 
+/* Whether the proxy's reply leaves it open if a broker has the message. */
+static bool may_be_stored(int status) {
+    return status != STATUS_THROTTLED && status != STATUS_WRONG_TYPE;
+}
+
+/* A delayed message is numbered in the broker's timer instead. */
+static bool is_first_of_partition(const struct send *send, const Mq__SendReply *reply) {
+    return send->hop_ns == 0 && reply->n_results > 0 && reply->results[0]->offset == 0;
+}
+
+static void note_silence(struct rocketmq *store, const struct topic *topic) {
+    size_t broker_count = 0;
+    for (size_t i = 0; i < MOST_BROKERS; i++) {
+        broker_count += topic->brokers[i].is_listed;
+    }
+    if (broker_count > 1 && clock_real_ns() >= store->suspicious_until_ns) {
+        store->suspicious_until_ns = clock_real_ns() + SUSPICION_NS;
+    }
+}
+
 /* Returns false if it has had to be sent again. */
 static bool conclude_send(struct rocketmq *store, struct send *send, moonq_code *code, moonq_error *error) {
-    const Mq__Reply *reply = proxy_take(store, &send->call, &mq__reply__descriptor);
-    int status = status_of(reply);
-    if (status == STATUS_BAD_DELIVERY_TIME && send->hop_ns > SHORTEST_HOP_NS) {
+    const Mq__SendReply *reply = proxy_take(store, &send->call, &mq__send_reply__descriptor);
+    struct topic *topic = topic_of(store, send->message->queue);
+    if (is_delay_refused(reply) && send->hop_ns > SHORTEST_HOP_NS) {
         store->longest_hop_ns = time_earlier(store->longest_hop_ns, time_later(send->hop_ns / 2, SHORTEST_HOP_NS));
         grpc_close(&send->call);
         start_send(store, send);
         return false;
     }
-    send->message->is_stored = status == STATUS_OK;
-    if (status != STATUS_OK) {
+    if (send->call.status == GRPC_DEADLINE_EXCEEDED || status_of(reply) == STATUS_PROXY_TIMEOUT) {
+        note_silence(store, topic);
+    }
+    send->message->is_stored = status_of(reply) == STATUS_OK;
+    if (send->message->is_stored) {
+        store->last_send_ns = clock_real_ns() - send->started_ns;
+        topic->is_new |= is_first_of_partition(send, reply);
+    } else {
         moonq_error failure;
-        complain_of_call(store, topic_of(store, send->message->queue), &send->call, reply, &failure);
-        failure.code = failure.code == MOONQ_UNAVAILABLE && status != STATUS_THROTTLED ? MOONQ_UNKNOWN : failure.code;
+        complain_of_call(store, topic, &send->call, reply, &failure);
+        bool is_in_doubt = failure.code == MOONQ_UNAVAILABLE && may_be_stored(status_of(reply));
+        failure.code = is_in_doubt ? MOONQ_UNKNOWN : failure.code;
         note_failure(error, code, &failure);
     }
     grpc_close(&send->call);
@@ -90,16 +135,28 @@ static bool conclude_send(struct rocketmq *store, struct send *send, moonq_code 
     return true;
 }
 
-moonq_code rocketmq_put(void *opened, moonq_store_message *const *messages, size_t count, moonq_error *error) {
-    struct rocketmq *store = opened;
-    moonq_code code = MOONQ_OK;
-    for (size_t i = 0; !code && i < count; i++) {
-        bool is_checked = i > 0 && messages[i]->queue == messages[i - 1]->queue;
-        code = is_checked ? MOONQ_OK : topic_find_route(store, topic_of(store, messages[i]->queue), error);
-        if (!code && messages[i]->failure) {
-            topic_anchor(store, topic_of(store, MOONQ_DEAD_LETTERS));
+/* Returns how many have ended. The rest may be waiting behind those, so their time starts again. */
+static size_t conclude_sends(struct rocketmq *store, struct send *sends, moonq_code *code, moonq_error *error) {
+    size_t ended = 0;
+    bool has_stored_any = false;
+    for (struct send *send = sends; send < sends + MOST_SENDS; send++) {
+        const moonq_store_message *message = send->message;
+        if (message && send->call.is_over && conclude_send(store, send, code, error)) {
+            has_stored_any |= message->is_stored;
+            ended++;
         }
     }
+    for (struct send *send = sends; has_stored_any && send < sends + MOST_SENDS; send++) {
+        if (send->message) {
+            restart_clock(store, send);
+        }
+    }
+    return ended;
+}
+
+static moonq_code send_all(struct rocketmq *store, moonq_store_message *const *messages, size_t count,
+                           moonq_error *error) {
+    moonq_code code = MOONQ_OK;
     struct send sends[MOST_SENDS] = {0};
     size_t started = 0;
     size_t under_way = 0;
@@ -112,8 +169,27 @@ moonq_code rocketmq_put(void *opened, moonq_store_message *const *messages, size
             }
         }
         proxy_turn(store, NEVER);
-        for (struct send *send = sends; send < sends + MOST_SENDS; send++) {
-            under_way -= send->message && send->call.is_over && conclude_send(store, send, &code, error);
+        under_way -= conclude_sends(store, sends, &code, error);
+    }
+    return code;
+}
+
+moonq_code rocketmq_put(void *opened, moonq_store_message *const *messages, size_t count, moonq_error *error) {
+    struct rocketmq *store = opened;
+    moonq_code code = MOONQ_OK;
+    for (size_t i = 0; !code && i < count; i++) {
+        bool is_checked = i > 0 && messages[i]->queue == messages[i - 1]->queue;
+        code = is_checked ? MOONQ_OK : topic_find_route(store, topic_of(store, messages[i]->queue), error);
+        if (!code && messages[i]->failure) {
+            topic_anchor(store, topic_of(store, MOONQ_DEAD_LETTERS));
+        }
+    }
+    code = code ? code : send_all(store, messages, count, error);
+    /* Such a poll keeps a broker busy if there is a backlog, so only the sender of a topic's first job makes one. */
+    for (struct topic *topic = store->topics; !code && topic < store->topics + store->topic_count; topic++) {
+        if (topic->is_new) {
+            topic->is_new = false;
+            topic_anchor(store, topic);
         }
     }
     return code;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 static const int64_t ROUTE_LIFE_NS = 30 * MOONQ_SECOND;
+static const int64_t STALE_ROUTE_LIFE_NS = 5 * MOONQ_SECOND;
 static const int64_t HEARTBEAT_PERIOD_NS = 10 * MOONQ_SECOND;
 
 struct topic *topic_of(struct rocketmq *store, const char *queue) {
@@ -37,32 +38,66 @@ static Mq__Endpoints *describe_proxy(const struct rocketmq *store, struct access
 
 /* ---- The route ---- */
 
-static void note_broker(struct topic *topic, const char *name) {
-    size_t index = 0;
-    while (index < topic->broker_count && strcmp(topic->brokers[index], name) != 0) {
-        index++;
+static const char *broker_name(const Mq__Partition *partition) {
+    return partition->broker && partition->broker->name ? partition->broker->name : "";
+}
+
+/* NULL if it has had no place. */
+static struct broker *find_broker(struct topic *topic, const char *name) {
+    for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        if (strncmp(broker->name, name, sizeof broker->name - 1) == 0) {
+            return broker;
+        }
     }
-    if (index == topic->broker_count && index < MOST_BROKERS) {
-        snprintf(topic->brokers[topic->broker_count++], sizeof *topic->brokers, "%s", name);
+    return NULL;
+}
+
+static void add_broker(struct topic *topic, const char *name) {
+    for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
+        if (!broker->is_listed) {
+            *broker = (struct broker){.is_listed = true};
+            snprintf(broker->name, sizeof broker->name, "%s", name);
+            return;
+        }
     }
 }
 
-static bool takes_delays(const Mq__Partition *partition) {
-    size_t index = 0;
-    while (index < partition->n_types && partition->types[index] != TYPE_DELAY) {
-        index++;
+static void list_brokers(struct topic *topic, const Mq__RouteReply *reply) {
+    for (size_t i = 0; i < MOST_BROKERS; i++) {
+        topic->brokers[i].is_listed = false;
     }
-    return index < partition->n_types;
-}
-
-static void read_route(struct topic *topic, const Mq__RouteReply *reply) {
-    topic->broker_count = 0;
     for (size_t i = 0; i < reply->n_partitions; i++) {
-        const Mq__Partition *partition = reply->partitions[i];
-        note_broker(topic, partition->broker && partition->broker->name ? partition->broker->name : "");
-        reply->status->code = takes_delays(partition) ? reply->status->code : STATUS_WRONG_TYPE;
+        struct broker *broker = find_broker(topic, broker_name(reply->partitions[i]));
+        if (broker) {
+            broker->is_listed = true;
+        }
     }
-    reply->status->code = topic->broker_count > 0 ? reply->status->code : STATUS_NO_TOPIC;
+    for (size_t i = 0; i < reply->n_partitions; i++) {
+        if (!find_broker(topic, broker_name(reply->partitions[i]))) {
+            add_broker(topic, broker_name(reply->partitions[i]));
+        }
+    }
+}
+
+/* A proxy names no type when the broker that it has asked does not answer. */
+static bool has_other_type(const Mq__Partition *partition) {
+    bool is_known = false;
+    for (size_t i = 0; i < partition->n_types; i++) {
+        if (partition->types[i] == TYPE_DELAY) {
+            return false;
+        }
+        is_known |= partition->types[i] != TYPE_UNSPECIFIED;
+    }
+    return is_known;
+}
+
+static int judge_route(const Mq__RouteReply *reply) {
+    for (size_t i = 0; i < reply->n_partitions; i++) {
+        if (has_other_type(reply->partitions[i])) {
+            return STATUS_WRONG_TYPE;
+        }
+    }
+    return reply->n_partitions > 0 ? STATUS_OK : STATUS_NO_TOPIC;
 }
 
 moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_error *error) {
@@ -78,16 +113,20 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
     proxy_start(store, topic, &call, "QueryRoute", &request, 0);
     const Mq__RouteReply *reply = proxy_await(store, &call, &mq__route_reply__descriptor);
     if (status_of(reply) == STATUS_OK) {
-        read_route(topic, reply);
+        reply->status->code = judge_route(reply);
     }
+    bool had_route = topic->route_expires_ns > 0;
     if (status_of(reply) == STATUS_OK) {
+        list_brokers(topic, reply);
         topic->route_expires_ns = clock_real_ns() + ROUTE_LIFE_NS;
+    } else if (had_route && call.status == GRPC_DEADLINE_EXCEEDED) {
+        topic->route_expires_ns = clock_real_ns() + STALE_ROUTE_LIFE_NS;
     } else {
         code = complain_of_call(store, topic, &call, reply, error);
     }
     grpc_close(&call);
     /* A topic that was there seems to be missing while its broker restarts. */
-    return status_of(reply) == STATUS_NO_TOPIC && topic->route_expires_ns > 0 ? MOONQ_UNAVAILABLE : code;
+    return status_of(reply) == STATUS_NO_TOPIC && had_route ? MOONQ_UNAVAILABLE : code;
 }
 
 /* ---- Registration ---- */
@@ -97,6 +136,7 @@ static void send_settings(struct rocketmq *store, struct topic *topic) {
     Mq__Filter filter = MQ__FILTER__INIT;
     Mq__Interest interest = MQ__INTEREST__INIT;
     Mq__Subscription subscription = MQ__SUBSCRIPTION__INIT;
+    Mq__Backoff backoff = MQ__BACKOFF__INIT;
     Mq__Settings settings = MQ__SETTINGS__INIT;
     Mq__Telemetry telemetry = MQ__TELEMETRY__INIT;
     Mq__Time timeout = time_of(store->host->timeout_ns);
@@ -108,6 +148,11 @@ static void send_settings(struct rocketmq *store, struct topic *topic) {
     subscription.group = &topic->resource;
     subscription.n_interests = 1;
     subscription.interests = (Mq__Interest *[]){&interest};
+    /* The group's own limit replaces this. A proxy that cannot get that from a broker would otherwise take it for 0,
+     * and move every message that it receives to a topic of its own. */
+    backoff.has_most_deliveries = true;
+    backoff.most_deliveries = INT32_MAX;
+    settings.backoff = &backoff;
     settings.has_client_type = true;
     settings.client_type = SIMPLE_CONSUMER;
     settings.endpoints = describe_proxy(store, &point);
@@ -148,6 +193,7 @@ moonq_code topic_register(struct rocketmq *store, struct topic *topic, moonq_err
         return complain_of_call(store, topic, &topic->telemetry, reply, error);
     }
     check_delivery_limit(store, topic, reply->settings);
+    topic->telemetry.expected_ns = NEVER;
     topic->telemetry.deadline_ns = NEVER;
     topic->is_registered = true;
     topic->next_heartbeat_ns = clock_real_ns() + HEARTBEAT_PERIOD_NS;
@@ -183,13 +229,10 @@ int64_t topic_keep_alive(struct rocketmq *store, struct topic *topic) {
 }
 
 void topic_close(struct rocketmq *store, struct topic *topic) {
-    for (size_t i = 0; i < MOST_POLLS; i++) {
-        grpc_close(&topic->polls[i].call);
-    }
+    polls_cancel(topic);
     for (size_t i = 0; i < MOST_BROKERS; i++) {
         grpc_close(&topic->anchors[i].call);
     }
-    topic->poll_count = 0;
     if (topic->is_registered && grpc_channel_is_open(store->channel)) {
         topic->is_registered = false;
         start_greeting(store, topic, "NotifyClientTermination");

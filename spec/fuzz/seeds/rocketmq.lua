@@ -48,6 +48,8 @@ return {
   OPENED .. trailers("8 it exceeds maximum size%21") .. trailers("16 who") .. "\4\1\7" .. reply(status(42900, "slow")),
   reply(route("a") .. route("b")) .. "\1\3\0\0\0" .. "\1" .. counted("\0" .. counted(route("a"))) .. trailers("0"),
   reply(status(50001, "topic[a] does not exist")),
+  OPENED .. reply(status(50001, "timer message illegal")) .. reply(status(50001, "the message is illegal: length")),
+  OPENED .. reply(status(40014, "the expected type is UNSPECIFIED")) .. WELCOME .. NOTHING,
   trailers("12"),
   "\5" .. counted("\0\0\8\7\0\0\0\0\0" .. ("\0"):rep(8)),
 }

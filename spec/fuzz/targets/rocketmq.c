@@ -72,7 +72,11 @@ static void use_store(struct client *client, void *store) {
         succeeds(ROCKETMQ_METHODS.claim(store, QUEUE, 40, &error), &error);
         ROCKETMQ_METHODS.finish_claims(store);
     }
-    succeeds(ROCKETMQ_METHODS.claim(store, MOONQ_DEAD_LETTERS, 1, &error), &error);
+    moonq_code code;
+    do {
+        code = ROCKETMQ_METHODS.claim(store, MOONQ_DEAD_LETTERS, 1, &error);
+    } while (code == MOONQ_TIMEOUT);
+    succeeds(code, &error);
     if (client->claim_count > 0) {
         end_claims(client, store);
     }
