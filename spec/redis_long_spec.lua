@@ -61,7 +61,7 @@ describe("long work on Redis", function()
   local project, client, server
 
   before_each(function()
-    project = new_project(YAML, TASKS, redis.start("slowlog-log-slower-than 10000\nauto-aof-rewrite-percentage 0"))
+    project = new_project(YAML, TASKS, redis.start("slowlog-log-slower-than 5000\nslowlog-max-len 100000"))
     server = project.server
     client = project:open({ queues = QUEUES, limits = { lease = LEASE } })
   end)
@@ -71,7 +71,7 @@ describe("long work on Redis", function()
       for _, entry in ipairs(server:call("SLOWLOG", "GET", -1)) do
         longest = math.max(longest, entry[3])
       end
-      print(("the longest of the last slow calls took %d ms"):format(longest / 1000))
+      print(("the longest call took %.1f ms"):format(longest / 1000))
     end
     support.clean_up()
   end)

@@ -156,6 +156,29 @@ describe("a Redis Cluster with a node that", function()
     end
   end
 
+  it("is silent makes a task's children in another queue once, however many they are", function()
+    local body = [[
+      function tasks.parent(ctx, count)
+        local list = {}
+        for index = 1, count do list[index] = { task = "no_op", queue = "pager", payload = index } end
+        note("attempts", ctx.attempt)
+        while not exists("open") do ctx:sleep("2ms") end
+        assert(ctx:enqueue_many(list))
+        if ctx.attempt == 1 then return nil, "once" end
+      end]]
+    local node, project = cluster:locate("pager"), new_project(nil, body, cluster)
+    local runtime = project:open({ queues = QUEUES, workers = 3, store = { timeout = "none" } })
+    local options = { retry = { count = 1, delay = "1ms" } }
+    local futures = { runtime:submit("parent", 3, options), runtime:submit("parent", 6000, options) }
+    project:await_notes("attempts", 2)
+    node.child:signal("SIGSTOP")
+    project:write("open")
+    assert.equal("there", support.run(runtime, "echo", "there").result)
+    node.child:signal("SIGCONT")
+    assert.same({ 2, 2 }, { outcome(futures[1]).attempts, outcome(futures[2]).attempts })
+    assert.equal(6003, #runtime:jobs({ queue = "pager" }))
+  end)
+
   it("is silent gives its callers an answer in time, and takes each outcome once when it is back", function()
     local node, project = cluster:locate("pager"), new_project("queues: {pager: {}}", nil, cluster)
     local runtime = project:open({ queues = QUEUES, workers = 2, store = { timeout = "1s" } })

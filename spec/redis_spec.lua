@@ -11,6 +11,28 @@ local assert_refused, outcome = support.assert_refused, support.outcome
 local SECRET = "s3cret/@:"
 local ESCAPED_SECRET = "s3cret%2F%40%3A"
 
+local FORMAT_1_AGENDA = [[
+  local keys, first, third, zero = "moonq:{all}:1:", "1000000000001", "1000000000003", ("0"):rep(19)
+  local function batch(serial)
+    local body = ("%026d"):format(serial) .. " i default\0no_op\0\0" .. "0 " .. zero .. " 0 "
+    return { serial = serial, puts = { { index = 0, queue = "default", priority = "0", tag = "", bodies = { body } } } }
+  end
+  redis.call("SET", "moonq:{all}:format", "1")
+  redis.call("DEL", keys .. "ready:0:default")
+  redis.call("HSET", keys .. "status", first, "failed 1 0 " .. zero .. " " .. zero)
+  redis.call("HSET", keys .. "status", third, "running 1 0 " .. zero .. " " .. zero)
+  redis.call("HSET", keys .. "running", third, "gone")
+  redis.call("HSET", keys .. "counters", "context", cmsgpack.pack({ owner = "gone" }))
+  for _, step in ipairs({
+    { kind = "outcomes.post", place = first },
+    { kind = "ties.release", place = first },
+    { kind = "holdings.recover", process = "gone", places = third, left = #third, has_died = true },
+    { kind = "batches.begin", batches = { batch(2), batch(1) } },
+  }) do
+    redis.call("RPUSH", keys .. "agenda", cmsgpack.pack(step))
+  end
+  return 0]]
+
 local function open(store, configuration)
   configuration = configuration or {}
   configuration.store = store
@@ -137,6 +159,32 @@ describe("a Redis server", function()
   it("works though it hides its configuration", function()
     assert_works(redis.start('rename-command CONFIG ""\nrename-command INFO ""').url)
     assert_works(redis.start("user default on nopass ~moonq:* &moonq:* +@all -@dangerous").url)
+  end)
+
+  it("needs no more than the ACL in the manual, also for a store of format 1", function()
+    local folder = process.folder({ ["dump.rdb"] = process.read("spec/releases/1.0.0/redis.rdb") })
+    local server = redis.start("appendonly no\ndir " .. folder)
+    for line in process.read("docs/redis.md"):gmatch("\n(ACL SETUSER[^\n]*)") do
+      server:call(unpack(require("pl.stringx").split(line)))
+    end
+    local body = "function tasks.parent(ctx, list) return #assert(ctx:enqueue_many(list)) end"
+    local runtime = new_project(nil, body, { url = "redis://moonq:secret@" .. server.address }):open({ workers = 1 })
+    assert.equal(100, support.run(runtime, "parent", entries(100, { task = "no_op", key = "k" })).result)
+    assert(runtime:cancel({ task = "no_op" }))
+    assert.is_true(runtime:purge({ task = "no_op" }) > 0)
+  end)
+
+  it("carries out the steps that format 1 has left on its agenda", function()
+    local project = new_project(nil, nil, "redis")
+    local client = project:open()
+    local list = { { name = "a", task = "echo" }, { task = "echo", after = { "a" } }, { task = "mark" } }
+    local ids = assert(client:enqueue_many(list))
+    assert(client:close())
+    -- The first job has failed, the third was running in a process that has died, and two batches are not yet written.
+    project.server:call("EVAL", FORMAT_1_AGENDA, 0)
+    client = project:open()
+    assert.same({ "dependency", "ready" }, { client:job(ids[2]).error.kind, client:job(ids[3]).state })
+    assert.same({ 2, {} }, { #client:jobs({ task = "no_op" }), project.server:keys("*agenda*") })
   end)
 
   it("is refused if it lets its user ring no worker", function()

@@ -204,12 +204,17 @@ function agenda.finish(test)
   return context == nil
 end
 
----Whether it is the caller's own, or its owner seems to have gone.
+---@param context redis.Context
+---@return boolean
+function agenda.is_abandoned(context)
+  local attended = context.attended or times.ZERO
+  return attended < times.before(times.real, ABANDONED_AFTER) or attended > times.real
+end
+
 ---@param context redis.Context
 ---@return boolean
 function agenda.needs_caller(context)
-  local attended = context.attended or times.ZERO
-  return context.owner == own or attended < times.before(times.real, ABANDONED_AFTER) or attended > times.real
+  return context.owner == own or agenda.is_abandoned(context)
 end
 
 ---Works on one of those that need the caller. They take turns, so that a short one does not wait for a long one.

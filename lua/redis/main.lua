@@ -13,7 +13,8 @@ local upkeep = require("redis.upkeep")
 local header = server.header
 local reply = { now = times.now, steady = times.steady }
 
----A query sees all that its process did before it, and finishes what a dead process has left.
+---A query sees all that follows from what its process did before it, and finishes what a dead process has left. One
+---that goes through the jobs also sees each large batch whole.
 ---@param context redis.Context
 ---@return boolean?
 local function must_come_first(context)
@@ -21,9 +22,12 @@ local function must_come_first(context)
     return context.is_exclusive
   elseif context.order and context.owner == header.process then
     return true
+  elseif context.id > reply.barrier then
+    return false
+  elseif context.incoming then
+    return header.awaits == "batches" or agenda.is_abandoned(context)
   end
-  local is_awaited = agenda.needs_caller(context) or header.awaits == "batches" and context.incoming ~= nil
-  return is_awaited and context.id <= reply.barrier
+  return agenda.needs_caller(context)
 end
 
 ---Without a result, the caller must ask again.

@@ -13,7 +13,8 @@ local processes = {
 }
 
 local FORGOTTEN_AFTER = "0000086400000000000"
-local SLOTS = 3
+-- One for each line of store/redis/state.h.
+local SLOTS = 4
 
 local header = server.header
 local has_departed = false

@@ -15,7 +15,7 @@
 ---@field only_reads boolean?
 ---@field is_first boolean? On its connection.
 ---@field request { slot: integer, number: integer }? Names one that must be done only once, whatever comes between.
----@field awaits "own"|"batches"|nil For a query: the agendas that need the caller, or also those of all large batches.
+---@field awaits "own"|"batches"|nil For a query: which agendas come first. See main.lua.
 ---@field barrier integer? The newest agenda that it awaits. Without this, that is the newest that there is.
 ---@field helps boolean? Whether to go on with a stored agenda afterwards.
 
@@ -27,7 +27,7 @@ local server = {
 }
 
 -- A unit is a simple command, and takes a microsecond or two.
-local BUDGET, LONG_CALL = 1500, 15000
+local BUDGET, LONG_CALL = 1000, 15000
 local UNITS_AN_ARGUMENT = 0.2
 local UNITS_A_BYTE = 1 / 1024
 -- Lua's stack has room for 8,000. This is even, so that no pair is split.

@@ -1,4 +1,4 @@
-/* A batch that is too large for one call. See lua/redis/staging.lua. */
+/* A batch that is too large for one call. A process sends a shard one at a time. See lua/redis/staging.lua. */
 #include "store/redis/state.h"
 
 bool large_puts_have_begun(struct redis_store *store, const struct store_batch *batch) {
@@ -67,6 +67,8 @@ static enum stride stage(struct redis_store *store, struct shard *shard) {
     bool asks_parent = !store->is_repeat && (!is_recorded || large->packing.put == batch->put_count);
     if (asks_parent && children_are_distant(store, batch)) {
         if (!children_record_distant(store, batch, false, &large->recorded)) {
+            /* It begins again later, so that other batches need not wait for its parent's shard. */
+            large_puts_forget(store, batch);
             return STRIDE_HAS_FAILED;
         }
         if (batch->put_code || !is_recorded) {
@@ -91,7 +93,10 @@ static enum stride await_writing(struct redis_store *store, struct shard *shard)
 enum stride large_puts_advance(struct redis_store *store, struct store_batch *batch) {
     struct shard *shard = puts_destination(store, batch);
     struct large_batch *large = &shard->large;
-    if (large->batch != batch) {
+    if (large->batch && large->batch != batch) {
+        return STRIDE_GOES_ON;
+    }
+    if (!large->batch) {
         *large = (struct large_batch){batch};
         begin_staging(large);
     }

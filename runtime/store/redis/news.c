@@ -157,7 +157,8 @@ bool news_look(struct redis_store *store, struct shard *shard) {
     shard->next_look_ns = time_after(clock_real_ns(), polls ? POLLING_PERIOD_NS : look_period_ns(store));
     /* A bell can be lost with the process that it was rung for, and so can the watch for a job that comes due. */
     shard->may_have_missed_work |= store->works && (polls || !store->setup.clock->manual);
-    bool succeeded = look(store, (struct call){shard, .is_look = true, .tidies = shard->listens});
+    bool succeeded =
+        look(store, (struct call){shard, .is_look = true, .tidies = shard->listens, .helps = shard->listens});
     shard->next_look_ns = succeeded ? shard->next_look_ns : 0;
     return succeeded;
 }
@@ -214,8 +215,12 @@ static int64_t work_due_ns(const struct shard *shard) {
 
 /* It is one short piece, so that errands go in between. */
 static void work_on(struct redis_store *store, struct shard *shard) {
-    if (look(store, (struct call){shard, .helps = true}) && may_repay(shard)) {
+    if (may_repay(shard) && !shard->has_just_repaid && !shard->is_doubted) {
         debts_repay(store, shard);
+        shard->has_just_repaid = true;
+    } else {
+        look(store, (struct call){shard, .helps = true});
+        shard->has_just_repaid = false;
     }
 }
 
@@ -228,8 +233,7 @@ static int64_t attend(struct redis_store *store, struct shard *shard) {
     int64_t due_ns = time_earlier(look_due_ns(shard), work_due_ns(shard));
     if (now_ns >= look_due_ns(shard)) {
         news_look(store, shard);
-    }
-    if (now_ns >= work_due_ns(shard) && !shard->is_down) {
+    } else if (now_ns >= work_due_ns(shard)) {
         work_on(store, shard);
     }
     return time_earlier(due_ns, shard->bell.link ? shard->next_ping_ns : NEVER);

@@ -36,6 +36,7 @@ struct connection {
 enum line_kind {
     LINE_OF_TRIPS,
     LINE_OF_ATTEMPTS, /* what running jobs ask for, apart from large batches */
+    LINE_OF_LARGE_CHILDREN,
     LINE_OF_OTHERS,
     LINE_COUNT
 };
@@ -102,6 +103,7 @@ struct shard {
     bool is_unfinished; /* an agenda needs this process */
     bool is_doubted;
     bool has_debts;
+    bool has_just_repaid;      /* so it is the turn of its other work */
     int64_t next_repayment_ns; /* after a debt could not be carried to its shard */
 
     bool doubts;       /* a trip has failed, so it may think that this process holds jobs which it does not */

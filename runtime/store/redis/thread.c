@@ -21,7 +21,10 @@ static enum line_kind line_for(struct store_errand *errand) {
     if (batch->put_count == 0) {
         return LINE_OF_TRIPS;
     }
-    return batch->puts[0].parent && !puts_are_large(batch) ? LINE_OF_ATTEMPTS : LINE_OF_OTHERS;
+    if (!batch->puts[0].parent) {
+        return LINE_OF_OTHERS;
+    }
+    return puts_are_large(batch) ? LINE_OF_LARGE_CHILDREN : LINE_OF_ATTEMPTS;
 }
 
 static void sort_into(struct line *lines, struct line *errands) {
@@ -42,12 +45,14 @@ static void put_first(struct line *line, struct line *errands) {
     line_join(line, errands);
 }
 
-/* A large batch that has begun stays first, because no other may be sent to its shard before it has ended. */
+/* A large batch that has begun stays first, because others for its shard wait until it has ended. */
 void thread_resume_postponed(struct redis_store *store, struct shard *shard) {
     struct line lines[LINE_COUNT] = {0};
-    struct line *others = &store->waiting[LINE_OF_OTHERS];
-    if (others->first && !others->first->is_query && large_puts_have_begun(store, batch_of(others->first))) {
-        line_push(&lines[LINE_OF_OTHERS], line_pop(others));
+    for (size_t i = 0; i < LINE_COUNT; i++) {
+        struct store_errand *first = store->waiting[i].first;
+        if (first && !first->is_query && large_puts_have_begun(store, batch_of(first))) {
+            line_push(&lines[i], line_pop(&store->waiting[i]));
+        }
     }
     sort_into(lines, &shard->postponed);
     for (size_t i = 0; i < LINE_COUNT; i++) {
@@ -95,10 +100,16 @@ static bool has_errands(const struct redis_store *store) {
     return has_any;
 }
 
+/* A trip may carry a renewal, so it waits for one stride at most. */
 static void serve_each_line(struct redis_store *store) {
     for (enum line_kind line = 0; line < LINE_COUNT; line++) {
-        if (store->waiting[line].first) {
-            serve_first(store, line);
+        if (!store->waiting[line].first) {
+            continue;
+        }
+        serve_first(store, line);
+        thread_collect(store);
+        if (line != LINE_OF_TRIPS && store->waiting[LINE_OF_TRIPS].first) {
+            serve_first(store, LINE_OF_TRIPS);
         }
     }
 }

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-/* However slow the machine, a trip stays for this many calls with what should come before its claims. */
-enum { CALLS_OF_A_SHORT_TRIP = 8 };
+/* On a slow machine, a trip still makes a few calls for what should come before its claims, if the lease allows. */
+enum { CALLS_OF_A_SHORT_TRIP = 8, TRIPS_A_LEASE = 16 };
 
 bool is_held_in(struct redis_store *store, const struct store_claim *claim, const struct shard *shard) {
     return claim && claim->job && !atomic_load(&claim->lost) && shard_of(store, claim->job->queue) == shard;
@@ -144,8 +144,10 @@ static void restage(const struct store_batch *batch, enum stage from, enum stage
 }
 
 /* The next renewal waits for this trip, so it does not see a long cascade through. */
-static bool is_overdue(const struct trip *trip) {
-    return trip->call_count >= CALLS_OF_A_SHORT_TRIP && clock_real_ns() - trip->began_ns > LONGEST_STAY_NS;
+static bool is_overdue(const struct redis_store *store, const struct trip *trip) {
+    int64_t took_ns = clock_real_ns() - trip->began_ns;
+    return took_ns > store->setup.settings->limits.lease_ns / TRIPS_A_LEASE ||
+           (took_ns > LONGEST_STAY_NS && trip->call_count >= CALLS_OF_A_SHORT_TRIP);
 }
 
 /* Returns whether any settles are left for another call. */
@@ -162,7 +164,7 @@ static bool write_call(struct redis_store *store, const struct trip *trip, struc
     bool has_more = settles_pack(store, call, batch);
     trips_write_holdings(store, call);
     if (wish && !has_more) {
-        claims_write_wish(store, call, wish, is_overdue(trip));
+        claims_write_wish(store, call, wish, is_overdue(store, trip));
     }
     wire_end(&call->argument);
     return has_more;
@@ -185,7 +187,7 @@ static void note_unanswered(struct shard *shard, const struct store_batch *batch
 }
 
 static void see_agenda_through(struct redis_store *store, struct trip *trip, struct shard *shard, int64_t id) {
-    while (!is_overdue(trip) && !news_await_agenda(store, shard, id, false) && store->is_deferred) {
+    while (!is_overdue(store, trip) && !news_await_agenda(store, shard, id, false) && store->is_deferred) {
         trip->call_count++;
     }
 }
