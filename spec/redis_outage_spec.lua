@@ -23,7 +23,7 @@ describe("a Redis that refuses subscriptions", function()
     end)
     assert.equal("heard", support.run(client, "echo", "heard").result)
     worker:signal("SIGTERM")
-    assert.equal(1, select(2, worker:finish().err:gsub("polling until it allows a subscription", "")))
+    assert.equal(1, select(2, worker:finish().err:gsub("polling until a subscription is allowed", "")))
   end)
 end)
 

@@ -118,8 +118,9 @@ bool shard_await(struct redis_store *store, struct shard *shard) {
 static void begin_polling(struct redis_store *store, struct shard *shard, const redisReply *refusal) {
     if (shard->polls_until_ns == 0) {
         connection_blame_reply(store, &shard->bell, refusal);
-        error_suffix(&store->trouble, "; polling until it allows a subscription");
-        write_to_log(store, MOONQ_LOG_WARN, store->trouble.message);
+        moonq_error line;
+        error_describe(&line, MOONQ_UNAVAILABLE, "polling until a subscription is allowed: %s", store->trouble.message);
+        write_to_log(store, MOONQ_LOG_WARN, line.message);
         store->trouble.code = MOONQ_OK;
     }
     connection_close(&shard->bell);
