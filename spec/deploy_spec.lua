@@ -126,6 +126,16 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.equal("new new new shared new", versions())
     end)
 
+    it("changes nothing if a module that only running tasks require is broken in the next release", function()
+      start()
+      assert.equal(all("old"), versions())
+      process.write(root .. "/two/parts/late.lua", "return )")
+      link("two")
+      worker:signal("SIGHUP")
+      support.assert_contains("late.lua:1:", await("[^\n]*reload[^\n]*\n"))
+      assert.equal(all("old"), versions())
+    end)
+
     it("is not broken by a task that has changed the folder", function()
       start()
       enqueue("wander")

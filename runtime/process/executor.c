@@ -129,6 +129,7 @@ static moonq_code load(struct session *session, moonq_error *error) {
     child_start_metering(child);
     channel_begin(&child->channel, ORDER_LOAD);
     channel_put_number(&child->channel, child->setup.seed);
+    channel_put_bytes(&child->channel, buffer_slice(&child->setup.edition->recalled_modules));
     protocol_put_settings(&child->channel, child->setup.settings);
     return blame_child(child, run_chore(child, take_tasks, error, error), error);
 }

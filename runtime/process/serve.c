@@ -62,10 +62,14 @@ static moonq_code open_session(struct servant *servant, struct message *order, m
     struct settings *settings = settings_new();
     setup->seed = (uint32_t)message_number(order);
     setup->settings = settings;
-    moonq_code code = settings && protocol_take_settings(order, settings)
+    struct slice paths = message_bytes(order);
+    struct buffer recalled_modules = {0};
+    buffer_append(&recalled_modules, paths.data, paths.size);
+    moonq_code code = settings && !recalled_modules.failed && protocol_take_settings(order, settings)
                           ? catalog_open(&servant->catalog, settings, error)
                           : error_no_memory(error);
     if (code) {
+        buffer_free(&recalled_modules);
         settings_free(settings);
         return code;
     }
@@ -73,7 +77,12 @@ static moonq_code open_session(struct servant *servant, struct message *order, m
     enter_working_folder(settings);
     struct session *session = NULL;
     code = edition_new(settings, &servant->catalog, &setup->edition, error);
-    code = code ? code : servant->executor->open(setup, &session, error);
+    if (code) {
+        buffer_free(&recalled_modules);
+        return code;
+    }
+    setup->edition->recalled_modules = recalled_modules;
+    code = servant->executor->open(setup, &session, error);
     servant->session = session;
     return code;
 }
