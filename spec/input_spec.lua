@@ -106,6 +106,14 @@ describe("a file of jobs", function()
     assert.equal("1=1 2=rejected 3=3", outcomes("--task echo", "  1\n  oops\n  3\n"))
   end)
 
+  it("has a bad value rejected whole when the good one before it is indented deeper", function()
+    assert.equal("1=1 2=rejected 6=8", outcomes("--task echo", "    1\n[\n  2\n  3\n]\n8\n"))
+  end)
+
+  it("does not blame the next line for one that is cut short", function()
+    assert_contains("at column 8: a value is expected", message_of("--task echo", '{"ids":\n{"ids": 1}\n2\n'))
+  end)
+
   it("passes over the rest of an array whose structure is broken", function()
     local broken = '{"task": "echo", "payload": [1]], ' .. job(2) .. "}"
     assert.equal("1=0 1=rejected 2=4", outcomes("", ("[%s, %s, %s]\n%s"):format(job(0), broken, job(3), job(4))))

@@ -119,6 +119,8 @@ static void begin_value(struct lines *lines, char first) {
     splitter->syntax = (struct syntax){0};
     splitter->newlines_before = splitter->newlines;
     splitter->first_indentation = splitter->indentation;
+    /* Lines that are indented deeper than a value's first belong to it, however deep the last good value was. */
+    splitter->margin = splitter->indentation < splitter->margin ? splitter->indentation : splitter->margin;
     if (first == '[' && lines->format == LINES_OF_JOBS) {
         splitter->phase = BETWEEN_JOBS;
         read_syntax(lines, 1, 0);

@@ -1,7 +1,7 @@
 /* Splits JSON text into its values, however they are laid out, and an array of jobs into those jobs.
  *
  * A value must end its last line. One that is bad is given out like any other, for the parser to say why, and the next
- * is looked for on an unindented line. Unindented means no deeper than the last good value. */
+ * is looked for on an unindented line. Unindented means no deeper than it, nor than the last good value. */
 #ifndef MOONQ_CLI_SPLITTER_H
 #define MOONQ_CLI_SPLITTER_H
 
@@ -32,7 +32,7 @@ struct splitter {
     uint64_t newlines;  /* that have been read */
     size_t indentation; /* of the current line */
     bool is_past_indentation;
-    size_t margin; /* the indentation of the last good value */
+    size_t margin; /* the least indentation of the last good value and of those begun since */
 
     /* Of the outermost value: */
     uint64_t newlines_before;

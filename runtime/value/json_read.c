@@ -46,13 +46,21 @@ static moonq_code refuse(const struct parser *parser, const char *problem) {
     return error_set(parser->error, MOONQ_INVALID, "invalid JSON at column %zu: %s", column, problem);
 }
 
-static moonq_code refuse_token(const struct parser *parser, const char *expected) {
+static bool is_space(char byte) {
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+/* Text that ends too soon is blamed after its last token, because the next line may hold another value. */
+static moonq_code refuse_token(struct parser *parser, const char *expected) {
+    struct slice rest = rest_of(parser);
+    while (rest.size == 0 && parser->next > parser->start && is_space(parser->next[-1])) {
+        parser->next--;
+    }
     refuse(parser, expected);
-    if (parser->next == parser->end) {
+    if (rest.size == 0) {
         error_suffix(parser->error, " is expected, but the text ends");
     } else {
-        error_suffix(parser->error, " is expected before %s",
-                     text_quote(text_truncate(rest_of(parser), LONGEST_EXCERPT)).text);
+        error_suffix(parser->error, " is expected before %s", text_quote(text_truncate(rest, LONGEST_EXCERPT)).text);
     }
     return MOONQ_INVALID;
 }
@@ -66,9 +74,8 @@ static moonq_code refuse_depth(const struct parser *parser) {
 /* Passes over white space, and gives the byte after it. The end gives NUL, which begins no token. */
 static char peek(struct parser *parser) {
     for (; parser->next < parser->end; parser->next++) {
-        char byte = *parser->next;
-        if (byte != ' ' && byte != '\n' && byte != '\t' && byte != '\r') {
-            return byte;
+        if (!is_space(*parser->next)) {
+            return *parser->next;
         }
     }
     return '\0';
