@@ -28,20 +28,13 @@ bool backlog_needs(struct sqlite_store *store, int64_t place) {
 
 /* The first command whose work is anyone's, or UNSET. */
 static int64_t find_unowned(struct sqlite_store *store) {
-    int64_t command = -1;
-    while (store->books.may_have_backlog) {
-        sqlite3_stmt *row = SELECT(store->database, "SELECT command FROM backlog WHERE command > ? ORDER BY command",
-                                   as_integer(command));
-        if (!row) {
-            store->books.may_have_backlog = command >= 0 || store->database->trouble;
-            break;
-        }
-        command = row_take_integer(row, 0);
-        if (!lockfile_shows_held(&store->file.lockfile, command)) {
-            return command;
-        }
+    static const char NEXT[] = "SELECT command FROM backlog WHERE command > ? ORDER BY command";
+    int64_t command = row_take_integer(SELECT(store->database, NEXT, as_integer(UNSET)), UNSET);
+    store->books.may_have_backlog = command != UNSET;
+    while (lockfile_shows_held(&store->file.lockfile, command)) {
+        command = row_take_integer(SELECT(store->database, NEXT, as_integer(command)), UNSET);
     }
-    return UNSET;
+    return command;
 }
 
 bool backlog_has_unowned(struct sqlite_store *store) {

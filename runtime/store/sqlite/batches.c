@@ -55,7 +55,7 @@ static bool is_known(void *store, struct job_id id) {
 static bool apply_with_flow(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
                             bool replaces) {
     static const struct lookups LOOKUPS = {is_known, holders_find};
-    struct store_put put = {row_find(store, place, &(struct row_facts){0})};
+    struct store_put put = {row_find_abridged(store, place)};
     if (!put.job) {
         return false;
     }

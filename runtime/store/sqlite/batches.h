@@ -23,9 +23,6 @@ enum {
     STAGED_IS_COUNTED = 4 /* in its queue's `staged`, since it was not expected to be a duplicate */
 };
 
-/* A longer `after` is kept in parts of this many ids. */
-enum { IDS_A_PART = 200 };
-
 /* The numbers are stored. */
 enum batch_phase {
     BATCH_STAGING = 1,

@@ -84,7 +84,7 @@ static void read_list(struct sqlite_store *store, struct page *page, const char 
             break;
         }
         if (matches) {
-            page_add(page, row_find(store, sqlite3_column_int64(row, PLACE), &(struct row_facts){0}));
+            page_add(page, row_find(store, sqlite3_column_int64(row, PLACE)));
         }
     }
     sqlite3_reset(row);

@@ -1,8 +1,12 @@
 #include "store/sqlite/database.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+static const int64_t CHUNK_NS = 20 * MOONQ_MILLISECOND;
 
 void database_fail(struct database *database, enum trouble trouble, moonq_code code, const char *format, ...) {
     if (database->trouble) {
@@ -92,9 +96,24 @@ static int bind(sqlite3_stmt *statement, int number, const struct argument *argu
     }
 }
 
+void database_begin_chunk(struct database *database) {
+    database->effort = 0;
+    database->chunk_ends_ns = clock_real_ns() + CHUNK_NS;
+}
+
+/* On a slow or busy machine a chunk is smaller, though never so small that everyday work is divided. */
+static void count_step(struct database *database) {
+    enum { LEAST_CHUNK_EFFORT = CHUNK_EFFORT / 3, STEPS_A_LOOK = 32 };
+    int64_t effort = ++database->effort;
+    if (effort % STEPS_A_LOOK == 0 && effort >= LEAST_CHUNK_EFFORT && effort < CHUNK_EFFORT &&
+        clock_real_ns() >= database->chunk_ends_ns) {
+        database->effort = CHUNK_EFFORT;
+    }
+}
+
 sqlite3_stmt *database_next(struct database *database, sqlite3_stmt *row) {
     int status = database->trouble ? SQLITE_DONE : sqlite3_step(row);
-    database->effort++;
+    count_step(database);
     if (status == SQLITE_ROW) {
         return row;
     }

@@ -27,7 +27,8 @@ struct database {
     const char *name; /* for messages */
     enum trouble trouble;
     moonq_error failure;
-    int64_t effort; /* of the current transaction */
+    int64_t effort;        /* of the current transaction */
+    int64_t chunk_ends_ns; /* the real steady time after which less than a chunk's effort counts as one */
     struct {
         const char *text;
         sqlite3_stmt *statement;
@@ -94,6 +95,9 @@ int64_t row_take_integer(sqlite3_stmt *row, int64_t otherwise);
 struct slice row_bytes(sqlite3_stmt *row, int column);
 /* Terminated, and empty for NULL. */
 const char *row_text(sqlite3_stmt *row, int column);
+
+/* At the beginning of a transaction. */
+void database_begin_chunk(struct database *database);
 
 /* Counts bytes that a statement reads, copies or deletes. Those of its arguments are counted already. */
 static inline void database_count_bytes(struct database *database, int64_t bytes) {

@@ -33,25 +33,6 @@ bool duplicates_exist(struct sqlite_store *store, const struct stored_batch *bat
 
 /* ---- Dependants ---- */
 
-/* The blob with the id ?1 in place of the 16 bytes at an offset. */
-#define WITH_ID(blob, offset) "CAST(substr(" blob ", 1, " offset ") || ?1 || substr(" blob ", " offset " + 17) AS BLOB)"
-
-/* A short `after` is the end of the job's options. */
-static void correct_after(struct sqlite_store *store, int64_t place, int64_t position, struct job_id holder) {
-    char bytes[ID_BYTES];
-    id_to_bytes(holder, bytes);
-    struct argument id = as_blob((struct slice){bytes, ID_BYTES});
-    if (!EXECUTE(store->database,
-                 "UPDATE after_parts SET ids = " WITH_ID("ids", "?2") " WHERE place = ?3 AND part = ?4", id,
-                 as_integer(position % IDS_A_PART * ID_BYTES), as_integer(place), as_integer(position / IDS_A_PART))) {
-        sqlite3_stmt *row =
-            SELECT(store->database, "SELECT max(position) + 1 FROM dependencies WHERE place = ?", as_integer(place));
-        EXECUTE(store->database,
-                "UPDATE jobs SET options = " WITH_ID("options", "length(options) - ?2") " WHERE place = ?3", id,
-                as_integer((row_take_integer(row, 0) - position) * ID_BYTES), as_integer(place));
-    }
-}
-
 bool duplicate_merge(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
                      const struct store_put *put) {
     static const char NEXT_DEPENDANT[] = "SELECT place, position FROM dependencies WHERE awaited = ?";
@@ -60,7 +41,7 @@ bool duplicate_merge(struct sqlite_store *store, const struct stored_batch *batc
         int64_t position = sqlite3_column_int64(row, 1);
         int64_t dependant = row_take_integer(row, 0);
         dependency_write(store, dependant, position, put->id, NULL, (struct run){0});
-        correct_after(store, dependant, position, put->id);
+        after_list_correct(store, dependant, position, put->id);
         if (chunk_is_full(database)) {
             return false;
         }

@@ -92,8 +92,10 @@ static void open_connection(struct file *file) {
     }
     sqlite3_free(path);
     if ((result & 0xFF) == SQLITE_CANTOPEN) {
-        database_fail(database, TROUBLE_LASTING, MOONQ_INVALID, "cannot be opened: %s",
-                      strerror(sqlite3_system_errno(database->connection)));
+        int number = sqlite3_system_errno(database->connection);
+        bool may_pass = errno_is_shortage(number) || number == ENOSPC || number == EDQUOT || number == EIO;
+        database_fail(database, TROUBLE_LASTING, may_pass ? MOONQ_UNAVAILABLE : MOONQ_INVALID, "cannot be opened: %s",
+                      strerror(number));
     }
     struct stat status;
     if (database_check(database, result) && stat(database->name, &status) == 0) {

@@ -69,10 +69,19 @@ CREATE TABLE duplicates (
     PRIMARY KEY (batch, id)
 ) WITHOUT ROWID;
 
--- The end of a job's `options`, where that is a long `after`, which would make every change to the job's row slow.
+-- The rest of an `after` whose first part is in the job's `options`. The copies of a finished job share it, so it stays
+-- until the last of those is gone too.
 CREATE TABLE after_parts (
     place INTEGER,
     part INTEGER,
     ids BLOB NOT NULL,
     PRIMARY KEY (place, part)
 );
+CREATE TRIGGER outcome_discarded AFTER DELETE ON outcomes
+WHEN EXISTS (SELECT * FROM after_parts WHERE place = OLD.place) AND OLD.place NOT IN (SELECT place FROM jobs) BEGIN
+    INSERT INTO backlog VALUES (NULL, 0, 1, OLD.place, OLD.place, true);
+END;
+CREATE TRIGGER holder_discarded AFTER DELETE ON finished_holders
+WHEN EXISTS (SELECT * FROM after_parts WHERE place = OLD.place) AND OLD.place NOT IN (SELECT place FROM jobs) BEGIN
+    INSERT INTO backlog VALUES (NULL, 0, 1, OLD.place, OLD.place, true);
+END;

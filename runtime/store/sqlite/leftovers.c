@@ -7,7 +7,9 @@
     "SELECT " #index ", rowid, length(" column ") FROM " table " WHERE place BETWEEN ?1 AND ?2"
 #define STEPS_AND_CHILDREN ROWS_OF(0, "steps", "value") " UNION ALL " ROWS_OF(1, "children", "records")
 #define OF_A_FINISHED_JOB STEPS_AND_CHILDREN " UNION ALL " ROWS_OF(2, "dependencies", "input")
-#define OF_A_DELETED_JOB OF_A_FINISHED_JOB " UNION ALL " ROWS_OF(3, "after_parts", "ids")
+#define WITHOUT_COPIES                                                                                                 \
+    " AND place NOT IN (SELECT place FROM finished_holders) AND place NOT IN (SELECT place FROM outcomes)"
+#define OF_A_DELETED_JOB OF_A_FINISHED_JOB " UNION ALL " ROWS_OF(3, "after_parts", "ids") WITHOUT_COPIES
 
 static const char *const DELETIONS[] = {
     "DELETE FROM steps WHERE rowid = ?",

@@ -34,8 +34,7 @@ static void revive(struct sqlite_store *store, const struct scan *match, const m
 }
 
 static void retry(struct sqlite_store *store, struct store_query *query, const struct scan *match) {
-    struct row_facts facts;
-    moonq_job *job = row_find(store, match->place, &facts);
+    moonq_job *job = row_find_abridged(store, match->place);
     if (!job) {
         return;
     }

@@ -27,7 +27,7 @@ static bool has_job(void *context, struct job_id id) {
 
 static int64_t digest_of(void *store, struct job_id id) {
     int64_t place = row_place_of(store, id);
-    moonq_job *job = place != 0 ? row_find(store, place, &(struct row_facts){0}) : holders_recall(store, id);
+    moonq_job *job = place != 0 ? row_find(store, place) : holders_recall(store, id);
     int64_t digest = job_digest(job);
     job_release(job);
     return digest;
@@ -106,7 +106,7 @@ void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
     }
     aliases_note(&store->aliases, put, store->setup.settings);
     int64_t place = row_place_of(store, put->id);
-    moonq_job *job = place != 0 ? row_find(store, place, &(struct row_facts){0}) : holders_recall(store, put->id);
+    moonq_job *job = place != 0 ? row_find(store, place) : holders_recall(store, put->id);
     if (job && state_is_final(job->state)) {
         put->existing = job;
     } else if (job) {

@@ -26,7 +26,7 @@ static enum step list(struct sqlite_store *store, struct store_query *query) {
     query->errand.looked_at = time_later(query->errand.looked_at, (int64_t)query->position.major);
     struct scan scan = scan_open(store, query->filter, ANY_STATE, &query->errand.looked_at);
     while (scan_next(store, &scan)) {
-        moonq_job *job = row_find(store, scan.place, &(struct row_facts){0});
+        moonq_job *job = row_find(store, scan.place);
         if (!job || !add_to_list(query, job)) {
             job_release(job);
             database_lack_memory(store->database);

@@ -69,7 +69,7 @@ static struct stored_job read_columns(sqlite3_stmt *row) {
     };
 }
 
-moonq_job *row_read(struct sqlite_store *store, sqlite3_stmt *row, struct row_facts *facts) {
+static moonq_job *read_abridged(struct sqlite_store *store, sqlite3_stmt *row, struct row_facts *facts) {
     *facts = (struct row_facts){
         .place = sqlite3_column_int64(row, PLACE),
         .deaths = (uint32_t)row_deaths(row),
@@ -85,8 +85,12 @@ moonq_job *row_read(struct sqlite_store *store, sqlite3_stmt *row, struct row_fa
     return job;
 }
 
-void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn,
-               size_t omitted_ids) {
+moonq_job *row_read(struct sqlite_store *store, sqlite3_stmt *row, struct row_facts *facts) {
+    moonq_job *job = read_abridged(store, row, facts);
+    return after_list_complete(store, facts->place, job);
+}
+
+void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn) {
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
     buffer_clear(&store->scratch);
@@ -95,14 +99,13 @@ void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, 
         database_lack_memory(store->database);
         return;
     }
-    struct slice options = {store->scratch.data, store->scratch.size - omitted_ids * ID_BYTES};
     EXECUTE(
         store->database,
         "INSERT OR FAIL INTO jobs (place, turn, id, task, queue, tag, priority, options, payload_size, enqueued_at, "
         "state, due_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         as_integer(place), as_integer(turn), as_text(id), as_text(job->task->name), as_text(job->queue->name),
-        as_text(job_tag(job)), as_integer(job_priority(job)), as_blob(options), as_integer(job->payload_size),
-        as_integer(job->enqueued_ns), as_text(state), as_integer(job->due_ns));
+        as_text(job_tag(job)), as_integer(job_priority(job)), as_blob(buffer_slice(&store->scratch)),
+        as_integer(job->payload_size), as_integer(job->enqueued_ns), as_text(state), as_integer(job->due_ns));
     if (job->payload_size > 0) {
         EXECUTE(store->database, "INSERT OR FAIL INTO payloads VALUES (?, ?)", as_integer(place),
                 as_blob(job_payload(job)));
@@ -121,7 +124,7 @@ void row_write_payload(struct sqlite_store *store, int64_t place, struct slice p
 int64_t row_insert(struct sqlite_store *store, const moonq_job *job) {
     int64_t place = ++store->books.last_place;
     int state = job_flow(job) ? MOONQ_STATE_BLOCKED : job->state;
-    row_write(store, job, place, STATE_NAMES[state], books_next_serial(store), 0);
+    row_write(store, job, place, STATE_NAMES[state], books_next_serial(store));
     lists_enter(store, place, state);
     books_move(store, lane_of(store, job->queue), ROW_ABSENT, state);
     return place;
@@ -133,18 +136,21 @@ int64_t row_place_of(struct sqlite_store *store, struct job_id id) {
     return row_take_integer(SELECT(store->database, "SELECT place FROM jobs WHERE id = ?", as_text(text)), 0);
 }
 
-moonq_job *row_find(struct sqlite_store *store, int64_t place, struct row_facts *facts) {
+moonq_job *row_find_abridged(struct sqlite_store *store, int64_t place) {
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT " RECORD_COLUMNS " FROM jobs WHERE place = ?", as_integer(place));
-    moonq_job *job = row ? row_read(store, row, facts) : NULL;
+    moonq_job *job = row ? read_abridged(store, row, &(struct row_facts){0}) : NULL;
     sqlite3_reset(row);
     return job;
 }
 
+moonq_job *row_find(struct sqlite_store *store, int64_t place) {
+    return after_list_complete(store, place, row_find_abridged(store, place));
+}
+
 /* Returns its record, which lasts until the commit, or NULL after a failure. */
 static moonq_job *end_row(struct sqlite_store *store, int64_t place, int from, moonq_state to) {
-    struct row_facts facts;
-    moonq_job *job = row_find(store, place, &facts);
+    moonq_job *job = row_find(store, place);
     if (!job || !ring_push(&store->finished, job)) {
         job_release(job);
         database_lack_memory(store->database);

@@ -70,8 +70,7 @@ bool scan_next(struct sqlite_store *store, struct scan *scan) {
 }
 
 bool query_matches(struct sqlite_store *store, const moonq_filter *filter, int64_t place) {
-    struct row_facts facts;
-    moonq_job *job = row_find(store, place, &facts);
+    moonq_job *job = row_find_abridged(store, place);
     bool matches = job && filter_matches(filter, job);
     job_release(job);
     return matches;

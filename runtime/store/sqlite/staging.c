@@ -67,9 +67,19 @@ static bool note_repeat(struct staging *staging, const struct store_put *put) {
     return true;
 }
 
+static bool would_supersede(struct sqlite_store *store, const moonq_job *job) {
+    const struct job_flow *flow = job_flow(job);
+    struct key_holder holder;
+    return flow->replaces && holders_find(store, job->queue, flow->unique, &holder) && holder.standing == HOLDER_RUNS;
+}
+
 /* This cannot wait until the put is applied, because the earlier job might have finished by then. */
 static void merge_repeated_key(struct sqlite_store *store, struct staging *staging, struct store_put *put) {
-    struct store_put *const *first = tsearch(put, &staging->keys, compare_keys);
+    struct store_put **first = tsearch(put, &staging->keys, compare_keys);
+    if (first && *first != put && !job_flow((*first)->job)->replaces && would_supersede(store, put->job)) {
+        /* The earlier put is going to join the running holder, and this one is not. */
+        *first = put;
+    }
     if (first && *first != put) {
         put->existed = true;
         put->replaces = job_flow(put->job)->replaces;
@@ -139,7 +149,7 @@ static bool is_likely_duplicate(struct sqlite_store *store, const moonq_job *job
     const struct job_flow *flow = job_flow(job);
     struct key_holder holder;
     return flow && flow->unique && holders_find(store, job->queue, flow->unique, &holder) &&
-           !(flow->replaces && holder.standing == HOLDER_RUNS);
+           !would_supersede(store, job);
 }
 
 static moonq_code vet(struct sqlite_store *store, struct staging *staging, struct store_put *put, moonq_error *error) {
@@ -165,17 +175,6 @@ static moonq_code vet(struct sqlite_store *store, struct staging *staging, struc
     return code ? code : put_check_disk(store, put, error);
 }
 
-/* Writes the part that ends with the id at `last`. */
-static void write_after_part(struct sqlite_store *store, int64_t place, const struct job_flow *flow, size_t last) {
-    char ids[IDS_A_PART][ID_BYTES];
-    size_t count = last % IDS_A_PART + 1;
-    for (size_t i = 0; i < count; i++) {
-        id_to_bytes(flow->after[last + 1 - count + i], ids[i]);
-    }
-    EXECUTE(store->database, "INSERT OR FAIL INTO after_parts VALUES (?, ?, ?)", as_integer(place),
-            as_integer((int64_t)(last / IDS_A_PART)), as_blob((struct slice){(const char *)ids, count * ID_BYTES}));
-}
-
 /* A duplicate makes no job, so it does not matter what it was to follow. */
 static moonq_code stage_dependencies(struct sqlite_store *store, struct staging *staging, const struct store_put *put,
                                      moonq_error *error) {
@@ -193,11 +192,24 @@ static moonq_code stage_dependencies(struct sqlite_store *store, struct staging 
         if (!exists && staging->bits & STAGED_IS_COUNTED) {
             return refuse_missing_dependency(flow->after[i], error);
         }
-        if (flow->after_count > IDS_A_PART && ((i + 1) % IDS_A_PART == 0 || i + 1 == flow->after_count)) {
-            write_after_part(store, place, flow, i);
-        }
+        after_list_write_part(store, place, flow, i);
     }
     return MOONQ_OK;
+}
+
+static void stage_row(struct sqlite_store *store, const struct staging *staging, const struct store_put *put) {
+    struct job_flow *flow = job_flow(put->job);
+    size_t after_count = flow ? flow->after_count : 0;
+    if (after_count > IDS_A_PART) {
+        flow->after_count = IDS_A_PART;
+    }
+    row_write(store, put->job, place_of(staging, put), STAGED, staging->bits);
+    if (after_count > IDS_A_PART) {
+        flow->after_count = after_count;
+    }
+    if (put->watched) {
+        outcomes_watch(store, place_of(staging, put));
+    }
 }
 
 /* Stages the next put, or as much of it as fits. */
@@ -214,11 +226,7 @@ static moonq_code stage_next(struct sqlite_store *store, struct staging *staging
         return code;
     }
     if (!put->existed) {
-        row_write(store, put->job, place_of(staging, put), STAGED, staging->bits,
-                  after_count > IDS_A_PART ? after_count : 0);
-    }
-    if (!put->existed && put->watched) {
-        outcomes_watch(store, place_of(staging, put));
+        stage_row(store, staging, put);
     }
     /* A repeat takes no statement, but it does take time. */
     store->database->effort++;

@@ -195,14 +195,8 @@ void lists_flush(struct sqlite_store *store);
 
 /* ---- rows.c ---- */
 
-#define WHOLE_OPTIONS                                                                                                  \
-    "CASE WHEN options NOT NULL AND EXISTS (SELECT * FROM after_parts WHERE place = jobs.place) "                      \
-    "THEN CAST(options || (SELECT group_concat(ids, '') FROM after_parts WHERE place = jobs.place) AS BLOB) "          \
-    "ELSE options END"
-
 #define RECORD_COLUMNS                                                                                                 \
-    "jobs.place, id, task, jobs.queue, tag, priority, " WHOLE_OPTIONS                                                  \
-    ", payload_size, enqueued_at, jobs.state, attempts, "                                                              \
+    "jobs.place, id, task, jobs.queue, tag, priority, options, payload_size, enqueued_at, jobs.state, attempts, "      \
     "due_at, started_at, finished_at, deaths, progress, note, error_kind, error_message, error_traceback, value, "     \
     "CASE WHEN payload_size THEN (SELECT payload FROM payloads WHERE place = jobs.place) END"
 
@@ -230,14 +224,15 @@ int64_t row_deaths(sqlite3_stmt *row);
 int row_state_of(sqlite3_stmt *row, int column, bool is_held);
 /* Inserts a new job, and returns its place. One that has a flow is blocked, and goes to ties_tie next. */
 int64_t row_insert(struct sqlite_store *store, const moonq_job *job);
-/* Only writes the row and the payload. The last `omitted_ids` of its `after` are left out of the options. */
-void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn,
-               size_t omitted_ids);
+/* Only writes the row and the payload. */
+void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, const char *state, int64_t turn);
 void row_write_payload(struct sqlite_store *store, int64_t place, struct slice payload);
 /* 0 if no job has the id. */
 int64_t row_place_of(struct sqlite_store *store, struct job_id id);
 /* NULL only after a failure. */
-moonq_job *row_find(struct sqlite_store *store, int64_t place, struct row_facts *facts);
+moonq_job *row_find(struct sqlite_store *store, int64_t place);
+/* Likewise, but with no more than the first part of a long `after`. */
+moonq_job *row_find_abridged(struct sqlite_store *store, int64_t place);
 /* Fails a blocked job, takes the report, and enqueues its on_failure job. */
 void row_fail(struct sqlite_store *store, int64_t place, struct report *report);
 /* Ends a job that no live claim holds as cancelled. */
@@ -283,6 +278,18 @@ void dependencies_count(struct sqlite_store *store, int64_t place, int64_t posit
 void dependencies_resume_count(struct sqlite_store *store, int64_t place);
 /* Tells the dependants after the rowid `*cursor`, until the chunk is full. Returns whether all have been told. */
 bool dependants_tell(struct sqlite_store *store, struct ended_job ended, int64_t *cursor);
+
+/* ---- after_lists.c ---- */
+
+/* The `after` of a staged job is kept in parts of this many ids. */
+enum { IDS_A_PART = 200 };
+
+/* If the id at `last` ends a part that does not go into the job's row, writes that part. */
+void after_list_write_part(struct sqlite_store *store, int64_t place, const struct job_flow *flow, size_t last);
+/* For a job that is staged. */
+void after_list_correct(struct sqlite_store *store, int64_t place, int64_t position, struct job_id new_id);
+/* Takes the record that was made of a row, or NULL, and returns one with the whole list. NULL only after a failure. */
+moonq_job *after_list_complete(struct sqlite_store *store, int64_t place, moonq_job *job);
 
 /* ---- leftovers.c: the rows that a job has in any number ---- */
 

@@ -31,7 +31,7 @@ static void catch_up(struct sqlite_store *store) {
     }
     store->transaction = (struct transaction){
         .posted_turn = store->books.serial, .suspect = store->suspect, .lapsed_before_ns = store->now.steady_ns};
-    store->database->effort = 0;
+    database_begin_chunk(store->database);
 }
 
 bool transaction_end_reading(struct sqlite_store *store) {
