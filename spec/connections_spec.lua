@@ -101,6 +101,13 @@ describe("a request", function()
     assert_refused("400 invalid", server:connect():request("GET", "/healthz?" .. ("a&"):rep(5000)))
     assert.is_true(server:connect():send(head_of("POST /v1/jobs", "Transfer-Encoding: gzip")):reply() >= 400)
   end)
+
+  it("is refused if it has both a length and chunks", function()
+    local chunks = ("%x\r\n%s\r\n0\r\n\r\n"):format(#JOB, JOB)
+    local connection = api.start():connect():send(head_of_post(3, "Transfer-Encoding: chunked") .. chunks)
+    assert.equal(400, (connection:reply()))
+    assert.is_true(connection:has_ended())
+  end)
 end)
 
 describe("a connection", function()
@@ -115,6 +122,18 @@ describe("a connection", function()
     assert.is_true(connection:has_ended())
     assert.is_true(server:connect():send("GET /healthz HT"):finish_sending():has_ended())
   end)
+
+  for _, store in ipairs({ "memory", "sqlite" }) do
+    it("gets its reply though its client has finished sending, on " .. store, function()
+      local server = api.start({ store = store })
+      -- libmicrohttpd attends to its oldest connection in another order than to the rest.
+      assert.equal(200, (server:connect():send(HEALTH):reply()))
+      assert.equal(201, (server:connect():post("/v1/jobs", JOB):finish_sending():reply()))
+      assert.equal(200, (server:connect():request("GET", "/v1/jobs"):finish_sending():reply()))
+      local waiting = server:connect():post("/v1/jobs?wait=10m", '{"task": "echo", "delay": "1h"}')
+      assert.equal(201, (waiting:finish_sending():reply()))
+    end)
+  end
 
   it("is not read from while its client takes no replies", function()
     local server = api.start({ http = "token: t" })

@@ -87,6 +87,16 @@ static moonq_code read_header(struct call *call, enum header header) {
     return MOONQ_OK;
 }
 
+/* With both a length and chunks, a proxy could see the body end elsewhere than the server does. */
+static bool has_readable_body(const struct call *call) {
+    const char *encoding = call->headers[HEADER_ENCODING];
+    if (!encoding) {
+        return true;
+    }
+    bool is_chunked = strcasecmp(encoding, "chunked") == 0 && !call->trimmed_headers[HEADER_ENCODING];
+    return is_chunked && !call->headers[HEADER_LENGTH];
+}
+
 static moonq_code read_headers(struct call *call) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(call->connection->http, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
@@ -94,9 +104,7 @@ static moonq_code read_headers(struct call *call) {
     for (enum header header = 0; header < HEADER_COUNT && !code; header++) {
         code = read_header(call, header);
     }
-    bool is_readable = !call->headers[HEADER_ENCODING] || (strcasecmp(call->headers[HEADER_ENCODING], "chunked") == 0 &&
-                                                           !call->trimmed_headers[HEADER_ENCODING]);
-    return code || is_readable ? code : refuse_as_malformed(call);
+    return code || has_readable_body(call) ? code : refuse_as_malformed(call);
 }
 
 static moonq_code check_body_limit(struct call *call, uint64_t size) {
@@ -162,9 +170,20 @@ static enum MHD_Result receive_piece(struct call *call, const char *piece, size_
     return MHD_YES;
 }
 
+/* libmicrohttpd calls again in the next turn, and by then has stopped reading. If the connection were suspended here,
+ * it could read once more on resuming, and an end of input would close the connection without the reply. */
 static enum MHD_Result receive_end(struct call *call) {
     finish_reading(call);
-    if (call->error.code || routes_dispatch(call)) {
+    if (call->error.code || routes_handle_at_once(call)) {
+        return reply_send(call);
+    }
+    call->needs_suspending = true;
+    return MHD_YES;
+}
+
+static enum MHD_Result dispatch(struct call *call) {
+    call->needs_suspending = false;
+    if (routes_dispatch(call)) {
         return reply_send(call);
     }
     connection_set_state(call->connection, CONNECTION_SUSPENDED);
@@ -197,7 +216,7 @@ enum MHD_Result request_receive(void *server, struct MHD_Connection *http, const
     case CALL_READING_BODY:
         return piece ? receive_piece(call, piece, size) : receive_end(call);
     default:
-        return reply_send(call);
+        return call->needs_suspending ? dispatch(call) : reply_send(call);
     }
 }
 

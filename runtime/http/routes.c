@@ -191,13 +191,20 @@ void call_conclude(struct call *call) {
     }
 }
 
-bool routes_dispatch(struct call *call) {
-    struct server *server = call->server;
+bool routes_handle_at_once(struct call *call) {
     if (read_body(call)) {
         return true;
     }
-    if (is_quick(call)) {
-        call_handle(call);
+    if (!is_quick(call)) {
+        return false;
+    }
+    call_handle(call);
+    return !call->future || call->error.code;
+}
+
+bool routes_dispatch(struct call *call) {
+    struct server *server = call->server;
+    if (call->future) {
         return !begins_to_wait(call);
     }
     /* Of the routes that go to a clerk, only the health check takes no token. */

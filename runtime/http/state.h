@@ -72,6 +72,7 @@ struct call {
     moonq_runtime *runtime;
     struct connection *connection; /* for the loop alone */
     enum { CALL_READING_HEADERS, CALL_READING_BODY, CALL_RECEIVED } phase;
+    bool needs_suspending; /* from the end of its body until libmicrohttpd's next call */
     enum method method;
     bool is_head;
     const char *headers[HEADER_COUNT];   /* NULL where one is absent */
@@ -169,7 +170,9 @@ void routes_read_method(struct call *call, const char *method);
 moonq_code routes_match(struct call *call);
 /* Refuses a body of this size if the route takes none. */
 moonq_code routes_check_body_size(struct call *call, uint64_t size);
-/* For a call with its whole body. Returns true if the reply is ready, and otherwise leads to request_resume later. */
+/* For a call with its whole body: does what cannot block, and returns whether the reply is ready. */
+bool routes_handle_at_once(struct call *call);
+/* For a call whose reply was not ready. Returns true if it is by now, and otherwise leads to request_resume later. */
 bool routes_dispatch(struct call *call);
 /* On any thread. */
 void call_handle(struct call *call);
