@@ -39,6 +39,8 @@ describe("the server's address", function()
   end)
 
   it("is a host's while it has a runtime with workers, and is given back", function()
+    -- ThreadSanitizer starts a thread of its own together with the process's first, and keeps it.
+    support.open(""):close()
     local before, kibibytes = support.resources()
     local port = sockets.free_port()
     assert.is_nil(support.open("", { workers = 0, http = { listen = port } }):url())
