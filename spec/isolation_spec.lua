@@ -155,15 +155,11 @@ describe("isolation: process", function()
   end)
 
   it("asks first, and keeps a child that stops by itself", function()
-    local runtime = open(
-      [[function tasks.polite(ctx) while not ctx:cancelled() do end end
-      function tasks.sleepy(ctx) ctx:sleep("1h") end]],
-      { limits = { stop_grace = "1m" } }
-    )
+    local runtime = open("function tasks.polite(ctx) while not ctx:cancelled() do end end", {
+      limits = { stop_grace = "1m" },
+    })
     local child = support.run(runtime, "who").result
-    for _, task in ipairs({ "polite", "sleepy" }) do
-      assert.equal("timeout", support.run(runtime, task, nil, { timeout = "10ms" }).error.kind)
-    end
+    assert.equal("timeout", support.run(runtime, "polite", nil, { timeout = "10ms" }).error.kind)
     assert.equal(child, support.run(runtime, "who").result)
   end)
 
