@@ -131,7 +131,7 @@ end
 
 function Broker:await(condition)
   support.await(function()
-    for _, child in ipairs({ self.name_server, self.child }) do
+    for _, child in ipairs({ self.name_server, self.child, self.proxy }) do
       child:read(5)
       if not next(child.streams) then
         error("the server has ended: " .. self:log())
@@ -354,7 +354,11 @@ function rocketmq.start_cluster(options)
       return broker:read_log("broker.log"):find("boot success", 1, true) and broker:register()
     end)
   end
-  first:launch("proxy.log", first.flags, { "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json" })
+  -- The proxy would make this itself, and exit unless the name server knew of it at once.
+  first:create_topic("DefaultHeartBeatSyncerTopic", { type = "NORMAL", queues = 1 })
+  first.proxy = first:launch("proxy.log", first.flags, {
+    "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json",
+  })
   first:await(function()
     return first:read_log("proxy.log"):find("startup successfully", 1, true)
   end)

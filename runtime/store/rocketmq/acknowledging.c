@@ -218,7 +218,8 @@ void acks_close(struct rocketmq *store) {
         store->host->write_log(store->host, MOONQ_LOG_ERROR,
                                "RocketMQ has not acknowledged some finished jobs, which will run again");
     }
-    while (!TAILQ_EMPTY(&store->acks)) {
-        ack_free(store, TAILQ_FIRST(&store->acks));
+    for (struct ack *ack = TAILQ_FIRST(&store->acks), *next; ack; ack = next) {
+        next = TAILQ_NEXT(ack, link);
+        ack_free(store, ack);
     }
 }
