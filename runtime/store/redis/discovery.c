@@ -184,7 +184,7 @@ bool discovery_has_switched(struct redis_store *store, struct shard *shard) {
     if (!store->settings->url.master || !has_word_from_sentinel(store)) {
         return false;
     }
-    struct node master;
+    struct node master = {0};
     store->next_sentinel_ns = clock_real_ns() + SENTINEL_RETRY_NS;
     return discovery_locate(store, shard, &master) && !is_same_node(&master, &shard->commands.node);
 }

@@ -61,6 +61,7 @@ void thread_resume_postponed(struct redis_store *store, struct shard *shard) {
 }
 
 void thread_set_aside(struct redis_store *store, enum stride stride) {
+    bool takes_turns = store->line == LINE_OF_ATTEMPTS && store->serving.first->is_query;
     for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
         errand->may_be_done = store->may_have_written;
     }
@@ -68,7 +69,7 @@ void thread_set_aside(struct redis_store *store, enum stride stride) {
         line_join(&store->awaited_shard->postponed, &store->serving);
     } else if (stride == STRIDE_HAS_FAILED && !store->is_deferred) {
         patience_give_up(store);
-    } else if (store->line == LINE_OF_ATTEMPTS && store->serving.first->is_query) {
+    } else if (takes_turns) {
         line_join(&store->waiting[store->line], &store->serving);
     } else {
         put_first(&store->waiting[store->line], &store->serving);
