@@ -188,6 +188,15 @@ describe("long work on a SQLite file", function()
       assert.same({ 3, 2000 }, { client:job(ids[2001]).result, client:job(ids[2002]).result })
     end)
 
+    it("needs no capacity for the jobs that are there already", function()
+      local entries = entries_of(3000, function(i)
+        return { queue = "narrow", unique = "key " .. i }
+      end)
+      local ids = assert(client:enqueue_many(entries))
+      assert.same(ids, client:enqueue_many(entries))
+      assert.equal(3000, client:stats().submitted)
+    end)
+
     it("keeps the results that its jobs follow, whatever keep says", function()
       project:open({ workers = 1, keep = { done = { count = 0 } } })
       local names = {}
@@ -288,7 +297,8 @@ describe("long work on a SQLite file", function()
         for i = 1, 3000 do
           entries[i] = { task = "echo", payload = i, queue = "narrow", key = "one", id = ("%026d"):format(i) }
         end
-        assert(require("moonq").open({ store = "sqlite:jobs.db", workers = 0, queues = { narrow = {} } })):enqueue_many(entries)]])
+        local configuration = { store = "sqlite:jobs.db", workers = 0, queues = { narrow = {} } }
+        assert(require("moonq").open(configuration)):enqueue_many(entries)]])
       function project.start(_, words)
         return process.start({ process.interpreter, words }, { folder = project.folder })
       end

@@ -8,11 +8,13 @@ static struct kept_bytes *kept_bytes_of(struct sqlite_store *store, int state) {
 }
 
 /* The jobs of a final state that finished after a turn, from the oldest. */
+#define FINISHED_AFTER                                                                                                 \
+    "FROM finished CROSS JOIN jobs ON jobs.place = finished.place WHERE finished.state = ? AND finished.turn > ? "     \
+    "ORDER BY finished.turn"
+
 static sqlite3_stmt *select_finished(struct sqlite_store *store, moonq_state state, int64_t turn) {
     return SELECT(store->database,
-                  "SELECT finished.place, queue, finished_at, " ROW_WEIGHT ", finished.turn FROM finished "
-                  "CROSS JOIN jobs ON jobs.place = finished.place WHERE finished.state = ? AND finished.turn > ? "
-                  "ORDER BY finished.turn",
+                  "SELECT finished.place, queue, finished_at, " ROW_WEIGHT ", finished.turn " FINISHED_AFTER,
                   as_text(STATE_NAMES[state]), as_integer(turn));
 }
 
@@ -32,22 +34,28 @@ static size_t most_at_once(const struct sqlite_store *store) {
 
 /* ---- Sizes ---- */
 
-static sqlite3_stmt *select_unmeasured(struct sqlite_store *store, moonq_state state) {
-    bool matters =
-        count_trimmable(store, state) > 0 && settings_keep(store->setup.settings, state).bytes < KEEP_ANY_BYTES;
-    return matters ? select_finished(store, state, kept_bytes_of(store, (int)state)->measured_turn) : NULL;
+static bool size_matters(const struct sqlite_store *store, moonq_state state) {
+    return count_trimmable(store, state) > 0 && settings_keep(store->setup.settings, state).bytes < KEEP_ANY_BYTES;
+}
+
+static bool has_unmeasured(struct sqlite_store *store, moonq_state state) {
+    return size_matters(store, state) && select_finished(store, state, kept_bytes_of(store, (int)state)->measured_turn);
 }
 
 static void measure(struct sqlite_store *store, moonq_state state) {
+    enum { COUNT, BYTES, LAST_TURN };
     struct kept_bytes *kept = kept_bytes_of(store, (int)state);
-    sqlite3_stmt *row = select_unmeasured(store, state);
-    for (size_t count = 0; row && count < most_at_once(store); count++) {
-        kept->bytes += sqlite3_column_int64(row, WEIGHT);
-        kept->measured_turn = sqlite3_column_int64(row, TURN);
+    int64_t most = (int64_t)most_at_once(store);
+    sqlite3_stmt *row = SELECT(store->database,
+                               "SELECT count(*), sum(weight), max(turn) FROM (SELECT " ROW_WEIGHT
+                               " AS weight, finished.turn " FINISHED_AFTER " LIMIT ?)",
+                               as_text(STATE_NAMES[state]), as_integer(kept->measured_turn), as_integer(most));
+    if (row && sqlite3_column_int64(row, COUNT) > 0) {
+        kept->bytes += sqlite3_column_int64(row, BYTES);
+        kept->measured_turn = sqlite3_column_int64(row, LAST_TURN);
         store->books.changed = true;
-        row = database_next(store->database, row);
+        store->transaction.leaves_work |= sqlite3_column_int64(row, COUNT) == most;
     }
-    store->transaction.leaves_work |= row != NULL;
     sqlite3_reset(row);
 }
 
@@ -153,7 +161,9 @@ static void free_expired_keys(struct sqlite_store *store) {
 void keep_trim(struct sqlite_store *store) {
     free_expired_keys(store);
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT; state++) {
-        measure(store, (moonq_state)state);
+        if (size_matters(store, (moonq_state)state)) {
+            measure(store, (moonq_state)state);
+        }
         trim(store, (moonq_state)state);
     }
 }
@@ -162,7 +172,7 @@ bool keep_is_due(struct sqlite_store *store) {
     bool is_due = select_expired_keys(store);
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT && !is_due; state++) {
         struct surplus surplus = find_surplus(store, (moonq_state)state);
-        is_due = has_surplus(store, &surplus) || select_unmeasured(store, (moonq_state)state);
+        is_due = has_surplus(store, &surplus) || has_unmeasured(store, (moonq_state)state);
     }
     return is_due;
 }

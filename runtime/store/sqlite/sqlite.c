@@ -12,7 +12,11 @@ static void exchange(struct store *store, struct store_batch *batch) {
 }
 
 static void query(struct store *store, struct store_query *query) {
+    /* These are freed if the query fails at any point. */
     query->jobs = NULL;
+    if (query->action == STORE_TALLY) {
+        query->tally->unlisted = NULL;
+    }
     tray_hand_in_query(((struct sqlite_store *)store)->tray, query);
 }
 
