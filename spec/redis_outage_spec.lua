@@ -27,6 +27,24 @@ describe("a Redis that refuses subscriptions", function()
   end)
 end)
 
+describe("a Redis whose clock leaps forward", function()
+  after_each(support.clean_up)
+
+  it("costs no running job its lease", function()
+    local project = new_project(nil, nil, "redis")
+    local step_clock = project.server:restart_with_false_clock()
+    local client = project:open()
+    project:start_worker()
+    local gated = assert(client:submit("gated"))
+    support.await_progress(client, gated.id)
+    step_clock("+1h")
+    assert.is_true(project.server:call("TIME")[1] - os.time() > 3000)
+    assert.same({ 1, "running" }, { client:stats().queues.default.running, client:job(gated.id).state })
+    project:write("open")
+    assert.same({ "done", 1 }, { outcome(gated).state, #project:notes("starts") })
+  end)
+end)
+
 describe("a future on Redis", function()
   local project, client
 

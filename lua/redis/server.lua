@@ -10,7 +10,7 @@
 ---@field steady string?
 ---@field keep table<string, redis.Keep>? By state, from a process that has workers.
 ---@field crashes integer
----@field recovers boolean? Whether it has been connected for long enough to judge other processes.
+---@field recovers_until string? Until when it may judge other processes, if it has been connected for long enough.
 ---@field tidies boolean? Whether what is overdue is to be done first.
 ---@field only_reads boolean?
 ---@field is_first boolean? On its connection.

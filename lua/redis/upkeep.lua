@@ -2,6 +2,7 @@
 local agenda = require("redis.agenda")
 local books = require("redis.books")
 local server = require("redis.server")
+local times = require("redis.times")
 
 local upkeep = {
   ---Whether this call has had to leave some of it.
@@ -25,7 +26,8 @@ end
 ---Recovers jobs, and readies those that are due.
 ---@return boolean is_done Whether no recovery is left, nor anything that it has set in motion.
 function upkeep.prepare_claims()
-  local has_lapsed = server.header.recovers and require("redis.holdings").recover_lapsed()
+  local may_judge = times.steady < (server.header.recovers_until or times.ZERO)
+  local has_lapsed = may_judge and require("redis.holdings").recover_lapsed()
   local is_done = agenda.work() and not has_lapsed
   upkeep.is_behind = require("redis.scheduled").promote() or has_lapsed or upkeep.is_behind
   if server.has("lingering") then

@@ -103,13 +103,31 @@ end
 
 -- Also after `kill`, with the same port and files.
 function Server:start()
-  self.child = process.start(self.command, { folder = self.folder })
+  self.child = process.start(self.command, { folder = self.folder, env = self.env })
   support.await(function()
     self.child:read(0)
     assert(next(self.child.streams), "the server has not started: " .. self.child.err .. self:log())
     return self:try("PING") == "PONG"
   end)
   return self
+end
+
+-- Starts it again with a clock that the result can step, as with "+1h". Naming libc keeps jemalloc from faketime.
+function Server:restart_with_false_clock()
+  local function step(offset)
+    process.write(self.folder .. "/next-clock", offset)
+    assert(os.rename(self.folder .. "/next-clock", self.folder .. "/clock"))
+  end
+  self.env = {
+    LD_PRELOAD = require("posix.glob").glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[1] .. " libc.so.6",
+    FAKETIME_TIMESTAMP_FILE = self.folder .. "/clock",
+    FAKETIME_NO_CACHE = "1",
+    FAKETIME_DONT_FAKE_MONOTONIC = "1",
+  }
+  step("+0")
+  self:kill()
+  self:start()
+  return step
 end
 
 function Server:log()

@@ -31,6 +31,14 @@ static void write_keep(struct wire *wire, const struct settings *settings) {
     wire_end(wire);
 }
 
+/* A server whose clock is past this has been stepped forward or has stalled, which is no fault of those with leases. */
+static int64_t latest_expected_ns(const struct redis_store *store, const struct shard *shard, int64_t sent_ns) {
+    if (shard->clock_lead_ns == 0 || store->setup.clock->manual) {
+        return NEVER;
+    }
+    return time_after(sent_ns + shard->clock_lead_ns, store->setup.settings->limits.lease_ns / 2);
+}
+
 static void write_request(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
     wire_begin_map(wire_key(wire, "request"));
     wire_integer(wire_key(wire, "slot"), store->line);
@@ -71,7 +79,9 @@ static void write_header(const struct redis_store *store, const struct call *cal
         write_awaited(store, call, wire);
     }
     wire_flag(wire, "helps", call->helps);
-    wire_flag(wire, "recovers", clock_real_ns() >= shard->recovers_from_ns);
+    if (clock_real_ns() >= shard->recovers_from_ns) {
+        wire_time(wire_key(wire, "recovers_until"), latest_expected_ns(store, shard, clock_real_ns()));
+    }
     wire_flag(wire, "tidies", call->tidies);
     wire_flag(wire, "only_reads", call->only_reads);
     wire_flag(wire, "is_first", shard->is_new_connection);
@@ -191,6 +201,15 @@ static enum outcome_of_try await_replicas(struct redis_store *store, struct shar
     return outcome;
 }
 
+/* After a leap, the other processes get time to renew their leases. */
+static void follow_clock(struct redis_store *store, const struct call *call, int64_t sent_ns) {
+    struct shard *shard = call->shard;
+    if (call->now.steady_ns > latest_expected_ns(store, shard, sent_ns)) {
+        shard->recovers_from_ns = time_after(clock_real_ns(), store->setup.settings->limits.lease_ns / 2);
+    }
+    shard->clock_lead_ns = call->now.steady_ns - sent_ns;
+}
+
 static void note_recovery(struct redis_store *store, struct shard *shard) {
     if (shard->is_out) {
         write_to_log(store, MOONQ_LOG_INFO, "the store is back");
@@ -237,10 +256,12 @@ static enum outcome_of_try try_once(struct redis_store *store, struct call *call
     if (!shard_connect(store, shard)) {
         return TRY_HAS_FAILED;
     }
+    int64_t sent_ns = clock_real_ns();
     int64_t before_ns = clock_now(store->setup.clock).wall_ns;
     if (!run_script(store, call) || !read_reply(store, call)) {
         return TRY_HAS_FAILED;
     }
+    follow_clock(store, call, sent_ns);
     if (shard == home_shard(store) || home_shard(store)->seen == 0) {
         clock_follow(store->setup.clock, before_ns, call->now.wall_ns, clock_now(store->setup.clock).wall_ns);
     }

@@ -74,6 +74,7 @@ struct shard {
     unsigned failures;      /* since the last reply */
     int64_t next_dial_ns;
     int64_t recovers_from_ns;
+    int64_t clock_lead_ns; /* how far its clock is ahead of the real steady time at most, or 0 before its first reply */
     int64_t doubts_replicas_until_ns;
     bool is_new_connection;
     bool may_have_missed_work;
