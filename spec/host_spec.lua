@@ -248,6 +248,7 @@ describe("a Lua host", function()
       failed = 0,
       cancelled = 1,
       retried = 1,
+      dropped = 0,
     }, stats)
   end)
 
