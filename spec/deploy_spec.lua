@@ -198,3 +198,14 @@ describe("a folder of modules", function()
     assert.equal("late", support.run(runtime, "it").result)
   end)
 end)
+
+describe("loadfile in a script that is loading", function()
+  after_each(support.clean_up)
+
+  it("returns the failure if the file cannot be read", function()
+    local runtime = support.open([[
+      local _, problem = loadfile("/")
+      function tasks.problem() return problem end]])
+    support.assert_contains("Is a directory", support.run(runtime, "problem").result)
+  end)
+end)

@@ -84,8 +84,11 @@ local function load_file(path, mode, environment)
   if type(path) ~= "string" or is_in_job() then
     return original_loadfile(path, mode, environment)
   end
-  local source = native.read_module(path)
-  if not source then
+  local is_readable, source = pcall(native.read_module, path)
+  if not is_readable then
+    -- Lua's own has no limit of size, and returns its failures.
+    return original_loadfile(path, mode, environment)
+  elseif not source then
     return nil, format("cannot open %s: No such file or directory", path)
   end
   local chunk, problem = load(source, "@" .. path, mode, environment)
