@@ -10,6 +10,11 @@ local TASKS = [[
     note("printed", count)
   end
   function tasks.babble() while true do print(("x"):rep(1000)) end end
+  function tasks.scribble(_, stream)
+    for i = 1, 1000 do io[stream]:write("line " .. i .. " " .. ("x"):rep(1000) .. "\n") end
+  end
+  function tasks.scrawl(_, stream) while true do io[stream]:write(("x"):rep(1000), "\n") end end
+  function tasks.pipe() return io.popen("echo piped"):read("*l") end
   function tasks.spin() while true do end end
   function tasks.crash() print("last words") ffi.C.kill(ffi.C.getpid(), 9) end]]
 
@@ -51,6 +56,24 @@ describe("a log that nobody reads", function()
       connection:close()
       worker:signal("SIGTERM")
       assert.equal(0, await_exit(worker).status)
+    end)
+  end
+
+  for _, stream in ipairs({ "stderr", "stdout" }) do
+    it("holds up no task that writes to io." .. stream .. ", nor others, and keeps what was written", function()
+      local project = new_project("", TASKS)
+      local worker = process.start(
+        { "sh", "-c", 'exec "$0" run --workers 2 >&2', process.moonq },
+        { folder = project.folder }
+      )
+      worker:await("err", "running with")
+      local client = project:open()
+      assert.equal("done", support.run(client, "scribble", stream).state)
+      assert.equal("timeout", support.run(client, "scrawl", stream, { timeout = "100ms" }).error.kind)
+      assert.equal("piped", support.run(client, "pipe").result)
+      worker:signal("SIGTERM")
+      assert_lines_in_order(1000, worker:finish().err)
+      assert.is_nil(worker.err:find("stuck"))
     end)
   end
 
@@ -98,6 +121,26 @@ end)
 
 describe("the log", function()
   after_each(support.clean_up)
+
+  it("has every line of a host's tasks whole, though they are longer than a pipe takes at once", function()
+    local folder = process.folder({
+      ["host.lua"] = [[
+        local source = "return { it = function(_, c) for _ = 1, 10 do print('<' .. c:rep(100000) .. '>') end end }"
+        local scripts = { { name = "it.lua", source = source } }
+        local runtime = assert(require("moonq").open({ workers = 3, scripts = scripts }))
+        for _, letter in ipairs({ "a", "b", "c" }) do runtime:enqueue("it", letter) end
+        assert(runtime:drain())
+        assert(runtime:close())]],
+    })
+    local result = process.start({ process.interpreter, "host.lua" }, { folder = folder }):finish()
+    local counts = {}
+    for line in result.err:gmatch("<(%a*)> ") do
+      local letter = line:sub(1, 1)
+      assert.is_true(line == letter:rep(100000))
+      counts[letter] = (counts[letter] or 0) + 1
+    end
+    assert.same({ a = 10, b = 10, c = 10 }, counts)
+  end)
 
   it("has what a task printed just before its process died", function()
     local result = new_project("", TASKS):try("batch", { input = '{"task": "crash"}\n' })

@@ -20,8 +20,10 @@ static const int64_t CHECK_PERIOD_NS = 10 * MOONQ_MILLISECOND;
 /* How long the reader may take nothing before the command goes on without it, and before it gives up on it. */
 static const int64_t STALLED_AFTER_NS = MOONQ_SECOND;
 static const int64_t GIVE_UP_AFTER_NS = 5 * MOONQ_SECOND;
+/* A task waits with the lock of its stream, so this must be well below the time after which others count as stuck. */
+static const int64_t TASK_GOES_ON_AFTER_NS = 250 * MOONQ_MILLISECOND;
 
-enum { FULL_BYTES = 4 << 20 };
+enum { FULL_BYTES = 4 << 20, MOST_BYTES = 2 * FULL_BYTES, LARGEST_TASK_MESSAGE = 64 << 10 };
 
 struct message {
     struct message *next;
@@ -167,8 +169,7 @@ static size_t write_without_waiting(const struct iovec *parts, int count) {
     return written > 0 ? (size_t)written : 0;
 }
 
-void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped) {
-    pthread_mutex_lock(&queue.lock);
+static void push(const struct iovec *parts, int count, bool may_be_dropped) {
     bool was_idle = !queue.first;
     size_t written = was_idle ? write_without_waiting(parts, count) : 0;
     if (may_be_dropped && queue.bytes >= FULL_BYTES) {
@@ -182,7 +183,23 @@ void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped
     if (was_idle && queue.first) {
         start_writing();
     }
+}
+
+void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped) {
+    pthread_mutex_lock(&queue.lock);
+    push(parts, count, may_be_dropped);
     pthread_mutex_unlock(&queue.lock);
+}
+
+bool stderr_queue_try_push(const struct iovec *parts, int count) {
+    pthread_mutex_lock(&queue.lock);
+    size_t written = queue.first ? 0 : write_without_waiting(parts, count);
+    if (written > 0 && written < size_of(parts, count)) {
+        queue.dropped += !append(parts, count, written);
+        start_writing();
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return written > 0;
 }
 
 bool stderr_queue_is_empty(void) {
@@ -234,6 +251,75 @@ void stderr_queue_stop_blocking(void) {
     pthread_mutex_unlock(&queue.lock);
 }
 
+/* ---- Tasks ---- */
+
+static bool is_reader_gone(void) {
+    return stalled_for_ns() >= (signals_count() > 0 ? STALLED_AFTER_NS : GIVE_UP_AFTER_NS);
+}
+
+static bool should_task_wait(uint64_t own) {
+    return queue.finished < own &&
+           (queue.bytes >= FULL_BYTES ? !is_reader_gone() : stalled_for_ns() < TASK_GOES_ON_AFTER_NS);
+}
+
+/* Returns false at a signal, which is how a task is stopped. Only a sleep shows that one has come. */
+static bool wait_as_task(void) {
+    uint64_t own = queue.pushed;
+    bool is_undisturbed = true;
+    if (should_task_wait(own)) {
+        wait_a_little();
+    }
+    while (is_undisturbed && should_task_wait(own)) {
+        pthread_mutex_unlock(&queue.lock);
+        is_undisturbed = nanosleep(&(struct timespec){.tv_nsec = CHECK_PERIOD_NS}, NULL) == 0;
+        pthread_mutex_lock(&queue.lock);
+    }
+    return is_undisturbed;
+}
+
+static ssize_t write_as_task(void *unused, const char *text, size_t size) {
+    (void)unused;
+    bool may_wait = true;
+    pthread_mutex_lock(&queue.lock);
+    for (size_t done = 0; done < size; done += LARGEST_TASK_MESSAGE) {
+        size_t rest = size - done;
+        struct iovec part = {(char *)text + done, rest < LARGEST_TASK_MESSAGE ? rest : LARGEST_TASK_MESSAGE};
+        push(&part, 1, queue.bytes >= MOST_BYTES || is_reader_gone());
+        may_wait = may_wait && wait_as_task();
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return (ssize_t)size;
+}
+
+static bool has_stdout_same_reader(void) {
+    struct stat output;
+    struct stat errors;
+    return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 && output.st_dev == errors.st_dev &&
+           output.st_ino == errors.st_ino;
+}
+
+static FILE *replacement_for(FILE *original) {
+    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_as_task});
+    if (!stream) {
+        return original;
+    }
+    /* A C module may ask the stream for its descriptor, and glibc has no call to set it. */
+    stream->_fileno = fileno(original);
+    setvbuf(stream, NULL, _IOLBF, BUFSIZ);
+    return stream;
+}
+
+void stderr_queue_capture_streams(void) {
+    struct stat status;
+    if (fstat(STDERR_FILENO, &status) != 0 || !(S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
+        return;
+    }
+    stderr = replacement_for(stderr);
+    if (has_stdout_same_reader()) {
+        stdout = replacement_for(stdout);
+    }
+}
+
 /* ---- Flushing ---- */
 
 /* The time that has passed since a signal counts against `longest_ns`. */
@@ -257,11 +343,7 @@ static void drop_all_but_first(void) {
 
 /* What tasks have left in the buffer of standard output would otherwise hold up the exit in the same way. */
 static void discard_output_to_same_reader(void) {
-    struct stat output;
-    struct stat errors;
-    bool is_same = fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
-                   output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
-    int nowhere = is_same ? open("/dev/null", O_WRONLY | O_CLOEXEC) : -1;
+    int nowhere = has_stdout_same_reader() ? open("/dev/null", O_WRONLY | O_CLOEXEC) : -1;
     if (nowhere >= 0) {
         dup2(nowhere, STDOUT_FILENO);
         close(nowhere);

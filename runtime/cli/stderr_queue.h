@@ -10,6 +10,15 @@
  * instead, and the count is written in its place. */
 void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped);
 
+/* Like a push, but only if nothing is queued and the reader takes at least the start at once. Returns whether it has.
+ */
+bool stderr_queue_try_push(const struct iovec *parts, int count);
+
+/* If standard error is a pipe or a socket, makes `stderr` write through the queue, and `stdout` too if it has the same
+ * reader. A task that blocked in a stream would hold its lock, for which other tasks wait beyond any timeout. Call it
+ * once, before any thread starts. Without memory the streams stay as they are. */
+void stderr_queue_capture_streams(void);
+
 bool stderr_queue_is_empty(void);
 
 /* Waits for what has been pushed, for a second at most, or longer if the queue is full. It hardly waits for a reader

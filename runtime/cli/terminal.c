@@ -126,6 +126,15 @@ void terminal_log(void *user, moonq_level level, const char *entry) {
     stderr_queue_block();
 }
 
+bool terminal_try_log(void *user, moonq_level level, const char *entry) {
+    (void)user;
+    (void)level;
+    pthread_mutex_lock(&status_lock);
+    bool is_taken = !status_shown && stderr_queue_try_push((struct iovec[]){part(entry), part("\n")}, 2);
+    pthread_mutex_unlock(&status_lock);
+    return is_taken;
+}
+
 void terminal_stop_blocking(void) {
     stderr_queue_stop_blocking();
 }

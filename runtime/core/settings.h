@@ -168,6 +168,7 @@ struct outside_store {
 /* What a host sets by call, because no file could say it. */
 struct host_settings {
     moonq_logger logger; /* NULL: standard error */
+    moonq_nonblocking_logger nonblocking_logger;
     void *logger_user;
     void (*set_up_state)(void *user, struct lua_State *state);
     void *set_up_user;

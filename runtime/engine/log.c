@@ -115,7 +115,7 @@ static void describe_drops(void *log, uint64_t count, struct buffer *line) {
 
 moonq_code log_open(struct log *log, const struct host_settings *host, struct clock *clock, moonq_error *error) {
     *log = (struct log){.logger = host->logger, .user = host->logger_user, .clock = clock};
-    struct log_queue_setup setup = {host->logger, host->logger_user, describe_drops, log};
+    struct log_queue_setup setup = {host->logger, host->nonblocking_logger, host->logger_user, describe_drops, log};
     return host->threadless ? MOONQ_OK : log_queue_open(&setup, &log->queue, error);
 }
 

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* How long the reader may take nothing before writers go on without it, before closing gives up on it, and before a
@@ -34,7 +35,8 @@ struct entry {
     uint64_t dropped_before;
     moonq_level level;
     size_t size;
-    char text[]; /* with room for a newline or a terminator */
+    size_t written; /* to standard error, by a write that could not take it all */
+    char text[];    /* with room for a newline or a terminator */
 };
 
 struct log_queue {
@@ -52,7 +54,8 @@ struct log_queue {
     struct backlog without_waiter;
     uint64_t pushed;
     uint64_t delivered;
-    uint64_t dropped; /* since the last entry that was queued */
+    uint64_t dropped;  /* since the last entry that was queued */
+    bool needs_thread; /* while this is false, each queued entry has a writer that is waiting to deliver it */
     bool is_delivering;
     bool is_closing;
     bool is_closed;
@@ -82,11 +85,48 @@ static struct entry *take_first(struct log_queue *queue) {
     return entry;
 }
 
+static void put_first(struct log_queue *queue, struct entry *entry) {
+    entry->next = queue->first;
+    queue->first = entry;
+    if (!entry->next) {
+        queue->end = &entry->next;
+    }
+    entry->backlog->count++;
+    entry->backlog->bytes += cost_of(entry);
+}
+
+static void drop_all(struct log_queue *queue) {
+    while (queue->first) {
+        struct entry *entry = take_first(queue);
+        queue->dropped += entry->dropped_before + 1;
+        free(entry);
+    }
+}
+
+static void wake_thread(struct log_queue *queue) {
+    queue->needs_thread = true;
+    condition_broadcast(&queue->has_work);
+}
+
+/* The lock is released between these two. */
+static void begin_delivery(struct log_queue *queue) {
+    queue->is_delivering = true;
+    lock_release(&queue->lock);
+    atomic_store(&queue->blocked_since_ns, clock_real_ns());
+}
+
+static void end_delivery(struct log_queue *queue) {
+    atomic_store(&queue->blocked_since_ns, NEVER);
+    lock_acquire(&queue->lock);
+    queue->is_delivering = false;
+}
+
 /* The caller holds the lock, which this releases. */
 static void release(struct log_queue *queue) {
     bool is_last = --queue->owners == 0;
     lock_release(&queue->lock);
     if (is_last) {
+        drop_all(queue);
         free(queue);
     }
 }
@@ -113,9 +153,7 @@ static void write_to_stderr(struct log_queue *queue, const char *text, size_t si
 
 /* `text` has room for one more byte. The lock is released meanwhile. */
 static void deliver(struct log_queue *queue, moonq_level level, char *text, size_t size) {
-    queue->is_delivering = true;
-    lock_release(&queue->lock);
-    atomic_store(&queue->blocked_since_ns, clock_real_ns());
+    begin_delivery(queue);
     if (queue->setup.logger) {
         text[size] = '\0';
         queue->setup.logger(queue->setup.user, level, text);
@@ -123,9 +161,7 @@ static void deliver(struct log_queue *queue, moonq_level level, char *text, size
         text[size] = '\n';
         write_to_stderr(queue, text, size + 1);
     }
-    atomic_store(&queue->blocked_since_ns, NEVER);
-    lock_acquire(&queue->lock);
-    queue->is_delivering = false;
+    end_delivery(queue);
 }
 
 static void report_drops(struct log_queue *queue, uint64_t *count) {
@@ -145,7 +181,7 @@ static void deliver_next(struct log_queue *queue) {
         return;
     }
     struct entry *entry = take_first(queue);
-    deliver(queue, entry->level, entry->text, entry->size);
+    deliver(queue, entry->level, entry->text + entry->written, entry->size - entry->written);
     queue->delivered++;
     free(entry);
 }
@@ -155,11 +191,13 @@ static void *run(void *argument) {
     platform_name_thread("moonq-log");
     lock_acquire(&queue->lock);
     while (!queue->is_closed) {
-        if (queue->first || queue->dropped > 0) {
+        if (!queue->needs_thread || queue->is_delivering) {
+            condition_wait(&queue->has_work, &queue->lock, NEVER);
+        } else if (is_empty(queue)) {
+            queue->needs_thread = false;
+        } else {
             deliver_next(queue);
             condition_broadcast(&queue->has_moved);
-        } else {
-            condition_wait(&queue->has_work, &queue->lock, NEVER);
         }
     }
     release(queue);
@@ -183,6 +221,40 @@ moonq_code log_queue_open(const struct log_queue_setup *setup, struct log_queue 
 
 /* ---- Writers ---- */
 
+/* Returns whether all of it was taken. A file has no reader to wait for, and a terminal refuses RWF_NOWAIT. */
+static bool offer(const struct log_queue_setup *setup, struct entry *entry) {
+    if (setup->logger) {
+        entry->text[entry->size] = '\0';
+        return setup->nonblocking_logger && setup->nonblocking_logger(setup->user, entry->level, entry->text);
+    }
+    entry->text[entry->size] = '\n';
+    struct stat status;
+    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+    struct iovec line = {entry->text, entry->size + 1};
+    ssize_t written = pwritev2(STDERR_FILENO, &line, 1, -1, is_file ? 0 : RWF_NOWAIT);
+    entry->written = written > 0 ? (size_t)written : 0;
+    return entry->written == line.iov_len;
+}
+
+/* Waking the thread and waiting for it would cost several times as much as the write. The lock is released meanwhile.
+ */
+static void try_to_deliver_first(struct log_queue *queue) {
+    struct entry *entry = take_first(queue);
+    begin_delivery(queue);
+    bool is_delivered = offer(&queue->setup, entry);
+    end_delivery(queue);
+    if (is_delivered) {
+        queue->delivered++;
+        free(entry);
+        condition_broadcast(&queue->has_moved);
+    } else {
+        put_first(queue, entry);
+    }
+    if (!is_delivered || queue->needs_thread) {
+        wake_thread(queue);
+    }
+}
+
 static void wait_a_little(struct log_queue *queue, int64_t longest_ns) {
     condition_wait(&queue->has_moved, &queue->lock, clock_real_ns() + time_earlier(longest_ns, CHECK_PERIOD_NS));
 }
@@ -205,9 +277,14 @@ static void wait_for_delivery(struct log_queue *queue, const struct log_waiter *
     uint64_t own = queue->pushed;
     int64_t began_ns = clock_real_ns();
     while (queue->delivered < own && !queue->is_closing) {
+        if (!queue->needs_thread && !queue->is_delivering) {
+            try_to_deliver_first(queue);
+            continue;
+        }
         int64_t allowed_ns = time_earlier(STALLED_AFTER_NS, waiter->remaining_ns(waiter->context) / 4);
         int64_t used_ns = time_later(clock_real_ns() - began_ns, stalled_for_ns(queue));
         if (used_ns >= allowed_ns) {
+            wake_thread(queue);
             return;
         }
         wait_a_little(queue, allowed_ns - used_ns);
@@ -251,9 +328,10 @@ void log_queue_push(struct log_queue *queue, moonq_level level, const struct buf
         queue->dropped += !queue->is_closing;
         free(entry);
     }
-    condition_broadcast(&queue->has_work);
     if (is_taken && waiter) {
         wait_for_delivery(queue, waiter);
+    } else {
+        wake_thread(queue);
     }
     lock_release(&queue->lock);
 }
@@ -297,14 +375,6 @@ void log_queue_flush(struct log_queue *queue) {
     lock_release(&queue->lock);
 }
 
-static void drop_all(struct log_queue *queue) {
-    while (queue->first) {
-        struct entry *entry = take_first(queue);
-        queue->dropped += entry->dropped_before + 1;
-        free(entry);
-    }
-}
-
 bool log_queue_close(struct log_queue *queue, int64_t grace_ns) {
     lock_acquire(&queue->lock);
     if (queue->is_closing) {
@@ -312,6 +382,7 @@ bool log_queue_close(struct log_queue *queue, int64_t grace_ns) {
         return true;
     }
     queue->is_closing = true;
+    wake_thread(queue);
     int64_t awake_ns = clock_real_ns() + WAKING_NS;
     while (!is_empty(queue) && clock_real_ns() < awake_ns) {
         wait_a_little(queue, NEVER);

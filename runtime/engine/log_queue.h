@@ -1,6 +1,7 @@
-/* Entries on their way to the host's logger or to standard error. One thread delivers them in order, and no other ever
- * blocks on the reader. A slow reader slows those who can afford to wait. Entries are dropped only when the queue is
- * full and their writer can wait no longer. Times are real steady time. */
+/* Entries on their way to the host's logger or to standard error. They are delivered in order: by their writers if the
+ * reader takes them at once, and otherwise by the only thread that ever blocks on it. A slow reader slows those who can
+ * afford to wait. Entries are dropped only when the queue is full and their writer can wait no longer. Times are real
+ * steady time. */
 #ifndef MOONQ_ENGINE_LOG_QUEUE_H
 #define MOONQ_ENGINE_LOG_QUEUE_H
 
@@ -9,7 +10,8 @@
 struct log_queue;
 
 struct log_queue_setup {
-    moonq_logger logger; /* NULL: standard error */
+    moonq_logger logger;                         /* NULL: standard error */
+    moonq_nonblocking_logger nonblocking_logger; /* may be NULL */
     void *user;
     /* Writes the entry that reports dropped ones. It is called under the queue's lock, and never after closing. */
     void (*describe_drops)(void *context, uint64_t count, struct buffer *entry);

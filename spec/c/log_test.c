@@ -17,6 +17,8 @@ struct reader {
     atomic_long lines;
     atomic_long failures;
     atomic_long dropped;
+    int offers;
+    int offers_taken;
 };
 
 static void pause_for(int64_t duration_ns) {
@@ -43,6 +45,16 @@ static void read_entry(void *user, moonq_level level, const char *entry) {
     reader->calls_ended++;
 }
 
+static bool read_most_entries(void *user, moonq_level level, const char *entry) {
+    struct reader *reader = user;
+    if (++reader->offers % 3 == 0) {
+        return false;
+    }
+    reader->offers_taken++;
+    read_entry(user, level, entry);
+    return true;
+}
+
 static void flood(void *user, moonq_context *context) {
     (void)user;
     char *line = malloc(LINE_SIZE);
@@ -59,14 +71,18 @@ static void give_up(void *user, moonq_context *context) {
     moonq_context_fatal(context, "on purpose");
 }
 
-static moonq_runtime *open_with(struct reader *reader) {
+static moonq_config *config_with(struct reader *reader) {
     static const char SCRIPT[] = "return { babble = function(ctx) while true do ctx:log('error', 'more') end end }";
     moonq_config *config = host_config("");
     CHECK_OK(moonq_config_add_task(config, "flood", flood, NULL, &failure));
     CHECK_OK(moonq_config_add_task(config, "give_up", give_up, NULL, &failure));
     CHECK_OK(moonq_config_add_script_source(config, "babble.lua", SCRIPT, sizeof SCRIPT - 1, &failure));
     moonq_config_set_logger(config, read_entry, reader);
-    return host_open(config);
+    return config;
+}
+
+static moonq_runtime *open_with(struct reader *reader) {
+    return host_open(config_with(reader));
 }
 
 static moonq_kind run(moonq_runtime *runtime, const char *entry) {
@@ -90,6 +106,18 @@ TEST(gives_a_slow_logger_every_entry_in_order) {
     CHECK_EQUAL(FLOOD_LINES, reader.lines);
     CHECK_EQUAL(200, reader.failures);
     CHECK_EQUAL(0, reader.dropped);
+    moonq_free(runtime);
+}
+
+TEST(gives_the_logger_what_the_nonblocking_logger_refuses) {
+    struct reader reader = {0};
+    moonq_config *config = config_with(&reader);
+    moonq_config_set_nonblocking_logger(config, read_most_entries);
+    moonq_runtime *runtime = host_open(config);
+    CHECK_EQUAL(MOONQ_KIND_NONE, run(runtime, "{'task': 'flood'}"));
+    CHECK_OK(moonq_close(runtime, PATIENCE, &failure));
+    CHECK(reader.offers_taken > 0 && reader.offers_taken < reader.offers);
+    CHECK_EQUAL(FLOOD_LINES, reader.lines);
     moonq_free(runtime);
 }
 
