@@ -14,6 +14,7 @@ local TASKS = [[
     for i = 1, 1000 do io[stream]:write("line " .. i .. " " .. ("x"):rep(1000) .. "\n") end
   end
   function tasks.scrawl(_, stream) while true do io[stream]:write(("x"):rep(1000), "\n") end end
+  jit.off(tasks.scrawl) -- a compiled loop that is nearly always in C can be stuck whoever reads
   function tasks.pipe() return io.popen("echo piped"):read("*l") end
   function tasks.spin() while true do end end
   function tasks.crash() print("last words") ffi.C.kill(ffi.C.getpid(), 9) end]]
@@ -71,6 +72,7 @@ describe("a log that nobody reads", function()
       assert.equal("done", support.run(client, "scribble", stream).state)
       assert.equal("timeout", support.run(client, "scrawl", stream, { timeout = "100ms" }).error.kind)
       assert.equal("piped", support.run(client, "pipe").result)
+      worker:await("err", "line 1000 x")
       worker:signal("SIGTERM")
       assert_lines_in_order(1000, worker:finish().err)
       assert.is_nil(worker.err:find("stuck"))
@@ -81,6 +83,7 @@ describe("a log that nobody reads", function()
     local project = new_project("", TASKS)
     local worker = project:start_worker()
     assert.equal("done", support.run(project:open(), "chatter", 1000).state)
+    worker:await("err", "line 1000 x")
     worker:signal("SIGTERM")
     assert_lines_in_order(1000, worker:finish().err)
     support.assert_contains("stopped; in all, 1 done", worker.err)

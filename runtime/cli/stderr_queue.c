@@ -22,8 +22,9 @@ static const int64_t STALLED_AFTER_NS = MOONQ_SECOND;
 static const int64_t GIVE_UP_AFTER_NS = 5 * MOONQ_SECOND;
 /* A task waits with the lock of its stream, so this must be well below the time after which others count as stuck. */
 static const int64_t TASK_GOES_ON_AFTER_NS = 250 * MOONQ_MILLISECOND;
+static const int64_t SHORTEST_PAUSE_NS = 20000;
 
-enum { FULL_BYTES = 4 << 20, MOST_BYTES = 2 * FULL_BYTES, LARGEST_TASK_MESSAGE = 64 << 10 };
+enum { FULL_BYTES = 4 << 20, LARGEST_TASK_MESSAGE = 64 << 10 };
 
 struct message {
     struct message *next;
@@ -253,6 +254,8 @@ void stderr_queue_stop_blocking(void) {
 
 /* ---- Tasks ---- */
 
+static _Thread_local int64_t stopping_until_ns;
+
 static bool is_reader_gone(void) {
     return stalled_for_ns() >= (signals_count() > 0 ? STALLED_AFTER_NS : GIVE_UP_AFTER_NS);
 }
@@ -262,30 +265,33 @@ static bool should_task_wait(uint64_t own) {
            (queue.bytes >= FULL_BYTES ? !is_reader_gone() : stalled_for_ns() < TASK_GOES_ON_AFTER_NS);
 }
 
-/* Returns false at a signal, which is how a task is stopped. Only a sleep shows that one has come. */
-static bool wait_as_task(void) {
+/* Signals stop a task, and stop a compiled loop only if one arrives outside C. So after one it must not wait again. */
+static bool is_being_stopped(void) {
+    return now_ns() < stopping_until_ns;
+}
+
+/* It sleeps because a wait for a condition would hide the signal. */
+static void wait_as_task(void) {
     uint64_t own = queue.pushed;
-    bool is_undisturbed = true;
-    if (should_task_wait(own)) {
-        wait_a_little();
-    }
-    while (is_undisturbed && should_task_wait(own)) {
+    struct timespec pause = {.tv_nsec = SHORTEST_PAUSE_NS};
+    while (should_task_wait(own) && !is_being_stopped()) {
         pthread_mutex_unlock(&queue.lock);
-        is_undisturbed = nanosleep(&(struct timespec){.tv_nsec = CHECK_PERIOD_NS}, NULL) == 0;
+        if (nanosleep(&pause, NULL) != 0) {
+            stopping_until_ns = now_ns() + TASK_GOES_ON_AFTER_NS;
+        }
+        pause.tv_nsec *= pause.tv_nsec < CHECK_PERIOD_NS ? 2 : 1;
         pthread_mutex_lock(&queue.lock);
     }
-    return is_undisturbed;
 }
 
 static ssize_t write_as_task(void *unused, const char *text, size_t size) {
     (void)unused;
-    bool may_wait = true;
     pthread_mutex_lock(&queue.lock);
     for (size_t done = 0; done < size; done += LARGEST_TASK_MESSAGE) {
         size_t rest = size - done;
         struct iovec part = {(char *)text + done, rest < LARGEST_TASK_MESSAGE ? rest : LARGEST_TASK_MESSAGE};
-        push(&part, 1, queue.bytes >= MOST_BYTES || is_reader_gone());
-        may_wait = may_wait && wait_as_task();
+        push(&part, 1, is_being_stopped() || is_reader_gone());
+        wait_as_task();
     }
     pthread_mutex_unlock(&queue.lock);
     return (ssize_t)size;
