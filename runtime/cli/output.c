@@ -36,6 +36,9 @@ bool output_open(const struct arguments *arguments) {
         terminal_say("cannot write the output: %s", strerror(errno));
         return false;
     }
+    if (arguments->command == COMMAND_BATCH || arguments->command == COMMAND_RUN) {
+        stderr_queue_capture_streams();
+    }
     if (arguments->command == COMMAND_ENQUEUE) {
         /* Whoever reads the ids gets each whole and at once, even if this process is killed. */
         setvbuf(output_stream(), NULL, _IOLBF, BUFSIZ);

@@ -59,6 +59,7 @@ static moonq_code open_runtime(const struct arguments *arguments, moonq_runtime 
     const char *path = setup_config_path(arguments);
     moonq_config *config = moonq_config_new();
     moonq_config_set_logger(config, terminal_log, NULL);
+    moonq_config_set_nonblocking_logger(config, terminal_try_log);
     if (arguments->command == COMMAND_BATCH) {
         /* No other process can ever take a job from this one's memory. */
         moonq_config_require_local_tasks(config);
