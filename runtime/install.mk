@@ -95,7 +95,7 @@ uninstall: absolute-folders
 	@$(refresh_loader_cache)
 
 # The files are named here, not asked of git, so that an unpacked archive can make the next one.
-DIST_FILES := $(wildcard Makefile README.md LICENSE *.rockspec runtime lua config spec examples docs bench \
+DIST_FILES := $(wildcard Makefile README.md CHANGELOG.md LICENSE *.rockspec runtime lua config spec examples docs bench \
 	.ci .clang-format .clang-tidy .eslintrc.json .gitignore .luacheckrc .luarc.json)
 ARCHIVE := $(BUILD)/moonq-$(VERSION).tar.gz
 

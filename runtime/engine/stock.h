@@ -68,7 +68,7 @@ struct depot {
     int64_t news_due_ns;      /* when starts and progress are to be told, or NEVER */
     int64_t next_try_ns;      /* after a failure */
     int64_t next_resend_ns;   /* when to try a server again that the last trip did not reach */
-    int64_t trip_times_ns[2]; /* of the last two */
+    int64_t trip_times_ns[2]; /* of the last two that brought or confirmed jobs */
     size_t workers_told;
     bool away;
     bool failing;

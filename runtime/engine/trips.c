@@ -254,7 +254,9 @@ static size_t unload_settles(struct depot *depot, int64_t now_ns) {
 
 static void unload(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
+    bool has_confirmed = false;
     for (size_t i = 0; i < trip->holdings.running_count; i++) {
+        has_confirmed |= trip->running[i]->needs_confirmation;
         if (trip->running[i]->was_not_renewed) {
             depot->next_resend_ns = now_ns + resend_wait_ns(depot);
         } else {
@@ -265,8 +267,10 @@ static void unload(struct depot *depot, int64_t now_ns) {
         shelve_claims(depot);
     }
     depot->workers_told = trip->holdings.workers;
-    depot->trip_times_ns[0] = depot->trip_times_ns[1];
-    depot->trip_times_ns[1] = trip->back_ns - trip->left_ns;
+    if (trip->batch.claim_count > 0 || has_confirmed) {
+        depot->trip_times_ns[0] = depot->trip_times_ns[1];
+        depot->trip_times_ns[1] = trip->back_ns - trip->left_ns;
+    }
 }
 
 static void note_failure(struct depot *depot, int64_t now_ns) {
