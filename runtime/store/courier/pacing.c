@@ -5,7 +5,7 @@
 enum { FIRST_LIMIT = 8, HIGHEST_LIMIT = 1024, BYTES_A_WEIGHT = 16 << 10, MOST_DOUBLINGS = 6 };
 
 static const int64_t USUAL_AIM_NS = 100 * MOONQ_MILLISECOND;
-static const int64_t AIM_WITHOUT_CLAIMS_NS = MOONQ_SECOND;
+static const int64_t RELAXED_AIM_NS = MOONQ_SECOND;
 static const int64_t FIRST_PAUSE_NS = 10 * MOONQ_MILLISECOND;
 static const int64_t LONGEST_PAUSE_NS = MOONQ_SECOND / 2;
 
@@ -19,8 +19,8 @@ size_t chunk_weight(size_t bytes) {
 }
 
 /* A distant store is slow even with one message. Smaller calls would not help there, so the aim rises with that. */
-void chunk_size_adapt(struct chunk_size *size, size_t weight, int64_t duration_ns, bool has_claims) {
-    int64_t usual_ns = has_claims ? USUAL_AIM_NS : AIM_WITHOUT_CLAIMS_NS;
+void chunk_size_adapt(struct chunk_size *size, size_t weight, int64_t duration_ns, bool must_be_short) {
+    int64_t usual_ns = must_be_short ? USUAL_AIM_NS : RELAXED_AIM_NS;
     size->quickest_call_ns = time_earlier(size->quickest_call_ns, duration_ns);
     size->aim_ns = time_earlier(time_later(usual_ns, 2 * size->quickest_call_ns), size->longest_aim_ns);
     double fitting = (double)weight * (double)size->aim_ns / (double)(duration_ns + 1);

@@ -18,8 +18,8 @@ struct chunk_size {
 struct chunk_size chunk_size_start(int64_t lease_ns, int64_t timeout_ns);
 /* 1 for a small message. */
 size_t chunk_weight(size_t bytes);
-/* After a call that has succeeded. Calls may be longer while no job is claimed. */
-void chunk_size_adapt(struct chunk_size *size, size_t weight, int64_t duration_ns, bool has_claims);
+/* After a call that has succeeded. Unless they must be short, calls may take up to a second. */
+void chunk_size_adapt(struct chunk_size *size, size_t weight, int64_t duration_ns, bool must_be_short);
 
 /* A zeroed one has seen no failure. */
 struct backoff {

@@ -26,7 +26,8 @@ static moonq_code settle(struct courier *courier, struct letters *list, const st
     if (code) {
         return courier_check(courier, code);
     }
-    chunk_size_adapt(&courier->settle_size, claims->count, clock_real_ns() - started_ns, true);
+    /* No jobs are taken until these have gone, so shorter calls would only add round trips. */
+    chunk_size_adapt(&courier->settle_size, claims->count, clock_real_ns() - started_ns, false);
     store_note_progress(&courier->interface);
     if (!courier->failed_puts.first) {
         courier->waiting_pause = (struct backoff){0};
