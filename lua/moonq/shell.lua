@@ -34,9 +34,12 @@ rawset(io, "popen", function(command, mode)
   mode = mode == nil and "r" or mode
   check_string(1, command)
   check_string(2, mode)
+  ---@cast mode string
+  ---@type any The C library also knows "e", for close-on-exec.
+  local null_mode = find(mode, "w") and "we" or "re"
   -- Finalizers run from the newest object to the oldest, and the pipe must close before the wait for its command.
   local process = new_process()
-  local file, message, number = open("/dev/null", find(mode, "w") and "we" or "re")
+  local file, message, number = open("/dev/null", null_mode)
   if not file then
     return nil, message, number
   end
