@@ -16,6 +16,20 @@ local TASKS = [[
   function tasks.nest(ctx)
     ctx:step("walk", function() return ctx:step("walk", function() return 1 end) end)
   end
+  function tasks.charge_in_steps(ctx)
+    for _, customer in ipairs({ "a", "b" }) do
+      ctx:step("serve " .. customer, function() return ctx:step("charge", function() return customer end) end)
+      fail_once(ctx)
+    end
+  end
+  function tasks.resume_in_step(ctx)
+    return ctx:step("outer", function()
+      local results = { ctx:step("inner", function() return ctx.attempt end) }
+      results[2] = ctx:step("empty", function() note("empty", "ran") end) == nil
+      fail_once(ctx)
+      return results
+    end)
+  end
   function tasks.raise_in_step(ctx)
     local function deep_inside() error("broken") end
     ctx:step("outer", function() ctx:step("inner", function() deep_inside() end) end)
@@ -134,6 +148,14 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
         end
         assert.same({ "a", "a" }, project:notes("charged"))
         support.assert_contains("deep_inside", support.run(runtime, "raise_in_step").error.traceback)
+      end)
+
+      it("knows the names inside a step that it skips, and resumes inside one that has failed", function()
+        local job = support.run(runtime, "charge_in_steps")
+        assert.same({ "failed", "fatal", 2 }, { job.state, job.error and job.error.kind, job.attempts })
+        support.assert_contains("put the item in the name", job.error.message)
+        assert.same({ 1, true }, support.run(runtime, "resume_in_step").result)
+        assert.same({ "ran" }, project:notes("empty"))
       end)
 
       it("makes each child once, and gets the same ids", function()

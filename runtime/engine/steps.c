@@ -6,6 +6,13 @@
 #include "engine/engine.h"
 #include "engine/replay.h"
 
+#include <string.h>
+
+/* The stored result of a step that ran inside another begins with a byte that MessagePack never uses, and the hash of
+ * the outer step's name. */
+static const char NESTED_MARK = '\xc1';
+enum { NESTED_HEADER_SIZE = 1 + ID_BYTES };
+
 static moonq_code check_stored(struct slice value, moonq_error *error) {
     moonq_code code = value_check(value, error);
     return code == MOONQ_INVALID ? error_set(error, code, "what the store has kept for this job is damaged") : code;
@@ -35,10 +42,23 @@ static moonq_code check_name(const char *name, moonq_error *error) {
 static moonq_code refuse_reuse(struct replay *replay, const char *name, moonq_error *error) {
     moonq_error problem;
     error_describe(&problem, MOONQ_CONFLICT,
-                   "step %s is used twice in one attempt, and would get the first one's result; put the item in the "
-                   "name, as in ctx:step(\"charge \" .. customer.id, ...)",
+                   "step %s is used twice, and would get the first one's result; put the item in the name, "
+                   "as in ctx:step(\"charge \" .. customer.id, ...)",
                    quote(name).text);
     return replay_fail(replay, &problem, error);
+}
+
+/* Removes the header, if there is one. An attempt that skips a finished step does not meet the steps inside it, so only
+ * the header can show that a different step is using one of their names again. */
+static moonq_code check_outer_step(struct replay *replay, const char *name, struct buffer *value, moonq_error *error) {
+    if (value->size < NESTED_HEADER_SIZE || value->data[0] != NESTED_MARK) {
+        return MOONQ_OK;
+    }
+    const struct step *outer = (const struct step *)id_table_find(&replay->steps, id_from_bytes(value->data + 1));
+    value->size -= NESTED_HEADER_SIZE;
+    memmove(value->data, value->data + NESTED_HEADER_SIZE, value->size);
+    bool has_outer_run = outer && outer->tries > 0;
+    return replay->innermost && !has_outer_run ? refuse_reuse(replay, name, error) : MOONQ_OK;
 }
 
 moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
@@ -63,6 +83,7 @@ moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct b
         return error_set(error, code, "step %s has not been finished", quote(name).text);
     }
     step->is_finished = !code;
+    code = code ? code : check_outer_step(replay, name, value, error);
     return code ? code : check_stored(buffer_slice(value), error);
 }
 
@@ -85,6 +106,22 @@ void attempt_leave_step(struct attempt *attempt, const char *name) {
     close_step(attempt->replay, name);
 }
 
+static moonq_code write_result(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
+    return replay_ask(attempt, (struct store_query){STORE_WRITE_STEP, .name = name, .value = value}, error);
+}
+
+static moonq_code write_nested_result(struct attempt *attempt, const char *name, const struct step *outer,
+                                      struct slice result, moonq_error *error) {
+    char header[NESTED_HEADER_SIZE] = {NESTED_MARK};
+    id_to_bytes(outer->entry.id, header + 1);
+    struct buffer stored = {0};
+    buffer_append(&stored, header, sizeof header);
+    buffer_append(&stored, result.data, result.size);
+    moonq_code code = stored.failed ? error_no_memory(error) : write_result(attempt, name, &stored, error);
+    buffer_free(&stored);
+    return code;
+}
+
 moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
     struct step *step = close_step(attempt->replay, name);
     int64_t limit = attempt->engine->settings->limits.payload;
@@ -94,7 +131,8 @@ moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct 
     }
     moonq_code code = check_name(name, error);
     if (!code) {
-        code = replay_ask(attempt, (struct store_query){STORE_WRITE_STEP, .name = name, .value = value}, error);
+        code = step && step->outer ? write_nested_result(attempt, name, step->outer, buffer_slice(value), error)
+                                   : write_result(attempt, name, value, error);
     }
     if (!code && step) {
         step->is_finished = true;
