@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
@@ -179,17 +178,6 @@ void platform_flag_raise(int descriptor) {
 void platform_flag_clear(int descriptor) {
     eventfd_t count;
     (void)eventfd_read(descriptor, &count);
-}
-
-int platform_lock_byte(int descriptor, int64_t offset, enum byte_lock lock) {
-    static const short TYPES[] = {[BYTE_FREE] = F_UNLCK, [BYTE_SHARED] = F_RDLCK, [BYTE_EXCLUSIVE] = F_WRLCK};
-    struct flock range = {.l_type = TYPES[lock], .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
-    return fcntl(descriptor, F_OFD_SETLK, &range) == 0 ? 0 : errno;
-}
-
-bool platform_byte_is_locked(int descriptor, int64_t offset) {
-    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
-    return fcntl(descriptor, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
 }
 
 const volatile char *platform_fork_witness_new(void) {

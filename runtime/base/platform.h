@@ -66,13 +66,6 @@ int platform_flag_open(void);
 void platform_flag_raise(int descriptor);
 void platform_flag_clear(int descriptor);
 
-/* Locks on single bytes of a file. They belong to the open file rather than the process, and end with it. Setting one
- * never waits, and returns 0, EAGAIN if it is taken, or another errno. */
-enum byte_lock { BYTE_FREE, BYTE_SHARED, BYTE_EXCLUSIVE };
-int platform_lock_byte(int descriptor, int64_t offset, enum byte_lock lock);
-/* Whether any other open file has a lock there. It says yes if it cannot tell. */
-bool platform_byte_is_locked(int descriptor, int64_t offset);
-
 /* A byte that reads 1 in this process and 0 in any forked child. Gives NULL and errno on failure. */
 const volatile char *platform_fork_witness_new(void);
 void platform_fork_witness_free(const volatile char *witness);
