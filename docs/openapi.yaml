@@ -396,7 +396,12 @@ components:
     TextOrNull: {anyOf: [$ref: "#/components/schemas/Text", type: "null"]}
     State: {enum: [scheduled, blocked, ready, running, done, failed, cancelled]}
     Kind: {enum: [error, panic, timeout, memory, fatal, deadline, crash, dependency]}
-    Stored: {type: object, required: [id], properties: {id: {type: string}}}
+    Stored:
+      type: object
+      required: [id]
+      properties:
+        id: {type: string}
+        kept: {type: boolean, description: "Only with `wait`, and then false: the store has dropped the job, so its outcome is gone."}
 
     Entry:
       type: object

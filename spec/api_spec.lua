@@ -70,7 +70,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       end
       local first = send("a", "/v1/jobs?wait=1m", { task = "mark" })
       assert.equal(first.id, send("a", "/v1/jobs", { task = "mark" }).id)
-      assert.same(first, send("a", "/v1/jobs?wait=1m", { task = "mark" }))
+      assert.same({ id = first.id, kept = false }, send("a", "/v1/jobs?wait=10m", { task = "mark" }))
       assert.equal(first.id, send("a", "/v1/jobs", { { task = "mark" } })[1].id)
       local other = { task = "mark", payload = 1 }
       server:assert_refuses("409 conflict", "payload", "POST", "/v1/jobs", other, { ["Idempotency-Key"] = "a" })
@@ -88,7 +88,8 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       server:assert_refuses("400 invalid", "unique", "POST", "/v1/jobs", invalid, { ["Idempotency-Key"] = "c" })
       local own = { task = "mark", unique = "mine" }
       id = server:post("/v1/jobs?wait=1m", own, { ["Idempotency-Key"] = "b" }).id
-      assert.equal(id, server:post("/v1/jobs", own, { ["Idempotency-Key"] = "b" }).id)
+      local again = server:post("/v1/jobs?wait=1m", own, { ["Idempotency-Key"] = "b" })
+      assert.same({ id, "done" }, { again.id, again.state })
       own.payload = "other"
       server:assert_refuses("409 conflict", "payload", "POST", "/v1/jobs", own, { ["Idempotency-Key"] = "b" })
     end)
@@ -100,6 +101,18 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(id, server:enqueue({ task = "echo", payload = "new", unique = "u", replace = true }))
       assert.equal(id, server:post("/v1/jobs", entry, headers).id)
       assert.equal("new", server:get("/v1/jobs/" .. id).payload)
+    end)
+
+    it("remembers the key of a request that has joined a unique job", function()
+      local server, headers = start(), { ["Idempotency-Key"] = "a" }
+      local id = server:enqueue({ task = "echo", unique = "u", delay = "1h" })
+      local entry = { task = "echo", payload = 1, unique = "u" }
+      assert.equal(id, server:post("/v1/jobs", entry, headers).id)
+      server:post("/v1/jobs/" .. id .. "/cancel")
+      assert.equal(id, server:post("/v1/jobs", entry, headers).id)
+      entry.payload = 2
+      server:assert_refuses("409 conflict", "payload", "POST", "/v1/jobs", entry, headers)
+      assert.equal(1, server:get("/v1/stats").submitted)
     end)
 
     it("takes one of the requests that come at once with one Idempotency-Key and different payloads", function()

@@ -24,6 +24,7 @@ local vetting = require("redis.vetting")
 ---@field due string
 ---@field may_exist boolean?
 ---@field digest integer? Of its task and payload, if it has an idempotency key.
+---@field remember string? How long that key outlasts the job's end.
 ---@field tick redis.Tick?
 ---@field bond redis.Bond?
 ---@field after string The id of a dependency.
@@ -114,6 +115,7 @@ local function merge(put, stand_in)
     require("redis.outcomes").watch(job.place, agenda.context.owner)
   elseif put.is_watched then
     verdict.existing = job and jobs.read_record(job.place) or require("redis.holders").recall(verdict.id)
+    verdict.is_gone = not verdict.existing
   end
   return verdict
 end
@@ -136,6 +138,17 @@ local function find_stand_in(put, notes)
   return stand_in
 end
 
+---A key whose id is taken by a job that came without one is not recorded.
+---@param put redis.Put
+---@param final_id string
+---@param job redis.Job? If the put has made one.
+local function record_key(put, final_id, job)
+  local idempotency, id = require("redis.idempotency"), put.body:sub(1, jobs.ID_SIZE)
+  if job or final_id ~= id and not idempotency.find(id) then
+    idempotency.record(id, put, final_id, job and job.place)
+  end
+end
+
 ---@param put redis.Put
 ---@param step redis.Step
 ---@param stand_in string?
@@ -144,12 +157,13 @@ local function write_job(put, step, stand_in)
   if put.tick then
     require("redis.timetable").record(put.tick, not stand_in and id or nil)
   end
-  step.tying = nil
+  local job = not stand_in and puts.insert(put, put.is_watched and agenda.context.owner or nil) or nil
+  step.tying = job and put.bond and { job = job, bond = put.bond, linked = 0 }
   if stand_in then
     puts.report(step, merge(put, stand_in))
-  else
-    local job = puts.insert(put, put.is_watched and agenda.context.owner or nil)
-    step.tying = put.bond and { job = job, bond = put.bond, linked = 0 }
+  end
+  if put.digest then
+    record_key(put, id, job)
   end
   if step.tying and put.bond.predecessor then
     puts.report(step, { index = put.index, supersedes = true })

@@ -55,9 +55,11 @@ end
 ---@return table
 ---@return redis.Record[]?
 function questions.list(request)
+  local key = request.recalls and require("redis.idempotency").find(request.filter.id)
+  local digest = key and key.digest or nil
   if search.names_no_job(request) then
     local record = request.recalls and require("redis.holders").recall(request.filter.id) or nil
-    return { is_missing = not record, is_over = true }, { record }
+    return { is_missing = not record, is_over = true, digest = digest }, { record }
   end
   local records, bytes = {}, 0
   local is_over = search.scan(request, search.ANY, function(job)
@@ -65,7 +67,7 @@ function questions.list(request)
     bytes = bytes + jobs.weigh(records[#records])
     return #records ~= request.limit and bytes < jobs.MOST_BYTES_A_CALL
   end)
-  return { cursor = request.cursor, is_over = is_over }, records
+  return { cursor = request.cursor, is_over = is_over, digest = digest }, records
 end
 
 ---@param request redis.Search

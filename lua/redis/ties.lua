@@ -214,6 +214,7 @@ function ties.release(job, bond)
   if bond.unique then
     holders.note_end(job, bond)
   end
+  require("redis.idempotency").note_end(job.id)
   if bond.key then
     leave_line(job, bond)
   end

@@ -33,6 +33,9 @@ function upkeep.prepare_claims()
   if server.has("lingering") then
     upkeep.is_behind = require("redis.holders").expire() or upkeep.is_behind
   end
+  if server.has("idempotency") then
+    upkeep.is_behind = require("redis.idempotency").trim() or upkeep.is_behind
+  end
   return is_done
 end
 

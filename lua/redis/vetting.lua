@@ -43,6 +43,10 @@ end
 local function find_stand_in(put, id, notes)
   if put.may_exist and notes["id " .. id] then
     return notes["id " .. id]
+  end
+  local record = put.digest and require("redis.idempotency").find(id)
+  if record then
+    return record.job
   elseif put.may_exist and is_stored(id) or put.tick and not require("redis.timetable").is_due(put.tick) then
     return id
   end
@@ -63,22 +67,6 @@ function vetting.decide(put, notes)
   return stand_in
 end
 
----@param id string
----@return integer?
-local function stored_digest(id)
-  local place = server.call("HGET", "ids", id)
-  local record = place and jobs.read_record(place) or require("redis.holders").recall(id)
-  local job = record and jobs.parse("", record[1])
-  if not (record and job) or job.options_size == 0 then
-    return nil
-  end
-  local options_and_payload = record[5] or record[1]:match("^%Z+%z%Z+%z%Z*%z%S+ %d+ %d+ (.*)")
-  -- cmsgpack cannot read the options whole, as they may hold binary strings. A digest is 64 bits, of which the first 8
-  -- are zero, and no name has a zero byte.
-  local packed = options_and_payload:sub(1, job.options_size):match("\166digest(\207%z.......)")
-  return packed and cmsgpack.unpack(packed)
-end
-
 ---Only jobs that both came with an idempotency key are compared.
 ---@param put redis.Put
 ---@param notes table<string, string>
@@ -88,7 +76,7 @@ function vetting.reuses_key(put, notes)
     return false
   end
   local id = put.body:sub(1, jobs.ID_SIZE)
-  local existing = tonumber(notes["digest " .. id]) or stored_digest(id) or put.digest
+  local existing = tonumber(notes["digest " .. id]) or (require("redis.idempotency").find(id) or put).digest
   notes["digest " .. id] = ("%.0f"):format(existing)
   return existing ~= put.digest
 end

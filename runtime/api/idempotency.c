@@ -1,12 +1,12 @@
-/* Requests that may be repeated. The id tells a repeat while its job is kept, and the unique key outlasts that. The
+/* Requests that may be repeated. The key becomes the job's id, under which the store remembers it (store/store.h). The
  * digest tells a repeat from other work under the same key. */
 #include "api/api.h"
 #include "engine/inspect.h"
 #include "store/common.h"
 #include "value/json.h"
 
-/* Redis's script holds a digest in a double, and finds it among a job's options by its width. So it has this many bits
- * of hash, and the next bit set. */
+/* Redis's script holds a digest in a double. So it has this many bits of hash, and the next is set to tell it from 0.
+ */
 enum { DIGEST_BITS = 52 };
 
 /* Ids and digests are stored, so this must never change. */
@@ -38,26 +38,26 @@ static moonq_code make_digest(struct slice task, struct slice payload, int64_t *
     return code;
 }
 
-/* A job may lack a digest, if it was given its id by hand or stored by 1.0. Then its own task and payload count, but
- * under a unique key of the caller's another request may have replaced the payload. */
-static moonq_code find_digest(const moonq_job *job, const moonq_request *request, int64_t *digest, moonq_error *error) {
-    *digest = job_digest(job);
+/* A job has no record of a key if it was given its id by hand or stored by 1.0. Then its own task and payload count,
+ * but under a unique key of the caller's another request may have replaced the payload. */
+static moonq_code make_digest_of_job(const moonq_job *job, const moonq_request *request, int64_t *digest,
+                                     moonq_error *error) {
     struct slice payload = request->unique.size > 0 ? buffer_slice(&request->payload) : job_payload(job);
-    return *digest != 0 ? MOONQ_OK : make_digest(slice_of(job->task->name), payload, digest, error);
+    return make_digest(slice_of(job->task->name), payload, digest, error);
 }
 
 /* The store compares digests again as it takes the job, which settles a race between two requests. */
 static moonq_code check_repeat(struct engine *engine, const moonq_request *request, struct job_id id, int64_t digest,
                                moonq_error *error) {
     const moonq_job *job = NULL;
-    moonq_code code = inspect_recall(engine, id, &job, error);
-    if (code) {
-        return code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
-    }
     int64_t existing = 0;
-    code = find_digest(job, request, &existing, error);
+    moonq_code code = inspect_recall(engine, id, &job, &existing, error);
+    code = code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
+    if (job && existing == 0) {
+        code = make_digest_of_job(job, request, &existing, error);
+    }
     job_release(job);
-    return !code && existing != digest ? refuse_reused_key(error) : code;
+    return !code && existing != 0 && existing != digest ? refuse_reused_key(error) : code;
 }
 
 moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runtime *runtime, const char *key,
@@ -79,12 +79,6 @@ moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runti
     options->has_id = true;
     options->id = id;
     options->digest = digest;
-    bool speaks_of_unique = request->unique.size > 0 || options->replaces || options->unique_for_ns > 0;
-    if (!speaks_of_unique && remember_ns > 0) {
-        char text[MOONQ_ID_SIZE];
-        id_format(id, text);
-        buffer_format(&request->unique, "idempotency:%s", text);
-        options->unique_for_ns = remember_ns;
-    }
-    return request->unique.size == 0 || buffer_text(&request->unique) ? MOONQ_OK : error_no_memory(error);
+    options->remember_ns = remember_ns;
+    return MOONQ_OK;
 }

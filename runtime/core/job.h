@@ -24,7 +24,8 @@ struct job_options {
     struct policy policy; /* `on_failure` points into the catalog */
     int64_t scheduled_ns; /* when it was first due */
     uint64_t line;
-    int64_t digest; /* 0, or a hash of the task and payload that came with its idempotency key */
+    int64_t digest;      /* 0, or a hash of the task and payload that came with its idempotency key */
+    int64_t remember_ns; /* how long that key outlasts the job's end */
     int32_t priority;
     bool is_child : 1;
     bool at_wall_time : 1;

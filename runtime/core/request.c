@@ -61,6 +61,7 @@ static moonq_code resolve_options(const struct request_options *asked, const str
         .scheduled_ns = asked->at_ns != UNSET ? asked->at_ns : time_after(wall_ns, asked->delay_ns),
         .line = asked->line,
         .digest = asked->digest,
+        .remember_ns = asked->remember_ns,
         .priority = asked->has_priority ? asked->priority : task->priority,
         .is_child = asked->is_child,
         .at_wall_time = asked->at_ns != UNSET,

@@ -40,7 +40,8 @@ struct moonq_request {
         bool has_id;
         struct job_id id;
         uint64_t line;
-        int64_t digest; /* as in job_options */
+        int64_t digest; /* these two as in job_options */
+        int64_t remember_ns;
         bool is_child;
         struct attempt *parent;            /* that asks, or NULL */
         const struct child_key *child_key; /* NULL, or how the parent knows this child */

@@ -198,12 +198,18 @@ static moonq_code follow_by_id(const struct admission *admission, struct store_p
     struct engine *engine = admission->engine;
     put->watched = true;
     tracker_follow_id(&engine->tracker, future);
+    moonq_job *sent = job_retain(put->job);
     moonq_code code = hand_over(admission, put, 1, NULL, error);
     if (code) {
         tracker_unfollow_id(&engine->tracker, future);
+    } else if (put->is_gone) {
+        future->sent = job_retain(sent);
+        tracker_redirect(&engine->tracker, future, put->id);
+        tracker_end_dropped(&engine->tracker, future);
     } else if (put->existed) {
         follow_existing(engine, future, put->existing);
     }
+    job_release(sent);
     return code;
 }
 

@@ -46,24 +46,29 @@ moonq_code inspect_ask(struct engine *engine, struct store_query *query, moonq_e
     return code ? code : send_query(engine, query, error);
 }
 
-static moonq_code find_record(struct engine *engine, struct job_id id, bool recalls, const moonq_job **job,
+/* With `digest`, it recalls. */
+static moonq_code find_record(struct engine *engine, struct job_id id, const moonq_job **job, int64_t *digest,
                               moonq_error *error) {
     moonq_filter filter = {.has_id = true, .id = id};
-    struct store_query query = {.action = STORE_LIST, .filter = &filter, .recalls = recalls};
+    struct store_query query = {.action = STORE_LIST, .filter = &filter, .recalls = digest != NULL};
     moonq_code code = inspect_ask(engine, &query, error);
     if (!code) {
         *job = query.jobs[0];
         free(query.jobs);
     }
+    if (digest) {
+        *digest = query.digest;
+    }
     return code;
 }
 
 moonq_code inspect_find(struct engine *engine, struct job_id id, const moonq_job **job, moonq_error *error) {
-    return find_record(engine, id, false, job, error);
+    return find_record(engine, id, job, NULL, error);
 }
 
-moonq_code inspect_recall(struct engine *engine, struct job_id id, const moonq_job **job, moonq_error *error) {
-    return find_record(engine, id, true, job, error);
+moonq_code inspect_recall(struct engine *engine, struct job_id id, const moonq_job **job, int64_t *digest,
+                          moonq_error *error) {
+    return find_record(engine, id, job, digest, error);
 }
 
 static moonq_code explain_timeout(size_t unfinished, moonq_error *error) {

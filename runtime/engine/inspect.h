@@ -8,8 +8,10 @@
 moonq_code inspect_ask(struct engine *engine, struct store_query *query, moonq_error *error);
 
 moonq_code inspect_find(struct engine *engine, struct job_id id, const moonq_job **job, moonq_error *error);
-/* Also finds a record that `keep` has dropped, while it is held for its `unique_for`. */
-moonq_code inspect_recall(struct engine *engine, struct job_id id, const moonq_job **job, moonq_error *error);
+/* Also finds a record that `keep` has dropped, while it is held for its `unique_for`. Even with MOONQ_NOT_FOUND, it
+ * sets `digest` to that of the idempotency key with this id, or to 0. */
+moonq_code inspect_recall(struct engine *engine, struct job_id id, const moonq_job **job, int64_t *digest,
+                          moonq_error *error);
 
 /* Waits until the matching jobs have finished and no stuck worker runs one of them. */
 moonq_code inspect_drain(struct engine *engine, const moonq_filter *filter, int64_t timeout_ns, moonq_error *error);

@@ -40,6 +40,8 @@ static void tell_future(struct parcel *parcel, const moonq_error *outcome) {
     } else if (put->existing) {
         tracker_resolve_id(tracker, put->existing);
         job_release(put->existing);
+    } else if (put->is_gone) {
+        tracker_end_dropped(tracker, parcel->future);
     }
     parcel->future->parcel = NULL;
     future_end_sending(parcel->future);

@@ -112,6 +112,7 @@ static void resolve_by_id(struct tracker *tracker, const moonq_job *job) {
 static void resolve_without_store(struct tracker *tracker, moonq_future *future, moonq_state state,
                                   const moonq_error *reason) {
     moonq_job *job = future->sent;
+    job->entry.id = future->entry.id;
     job->state = (uint8_t)state;
     job->finished_ns = 0;
     job->report = report_format(MOONQ_KIND_ERROR, NULL, "%s", reason->message);
@@ -131,6 +132,11 @@ void tracker_end_unheard(struct tracker *tracker, moonq_future *future, moonq_st
         resolve_without_store(tracker, future, state, reason);
     }
     lock_release(&tracker->lock);
+}
+
+void tracker_end_dropped(struct tracker *tracker, moonq_future *future) {
+    static const moonq_error DROPPED = {MOONQ_NOT_FOUND, "the job has ended, and its record is not kept"};
+    tracker_end_unheard(tracker, future, MOONQ_STATE_CLOSED, &DROPPED);
 }
 
 void tracker_end_unfinished(struct tracker *tracker, const moonq_error *reason) {

@@ -83,6 +83,8 @@ bool tracker_unfollow_id(struct tracker *tracker, moonq_future *future);
 void tracker_redirect(struct tracker *tracker, moonq_future *future, struct job_id id);
 /* Resolves such a future, which was sent to a shared store and will hear no more, as rejected or closed. */
 void tracker_end_unheard(struct tracker *tracker, moonq_future *future, moonq_state state, const moonq_error *reason);
+/* Resolves such a future as closed, because it repeats a request whose job `keep` has dropped. It must have `sent`. */
+void tracker_end_dropped(struct tracker *tracker, moonq_future *future);
 /* Resolves all that are left of those as closed. */
 void tracker_end_unfinished(struct tracker *tracker, const moonq_error *reason);
 /* Appends the struct job_id of each such future whose job the store has taken. */

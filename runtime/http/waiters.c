@@ -57,7 +57,8 @@ void waiters_hear_hang_up(struct call *call) {
 void waiter_write_answer(struct call *call) {
     const moonq_job *job;
     char *record = NULL;
-    if (moonq_future_wait(call->future, 0, &job, NULL) == MOONQ_OK && moonq_job_json(job, &record, NULL) == MOONQ_OK) {
+    moonq_code code = moonq_future_wait(call->future, 0, &job, NULL);
+    if (code == MOONQ_OK && moonq_job_json(job, &record, NULL) == MOONQ_OK) {
         bytes_format(&call->output, "%s", record);
         free(record);
     }
@@ -67,5 +68,5 @@ void waiter_write_answer(struct call *call) {
     bytes_clear(&call->output);
     char id[MOONQ_ID_SIZE];
     moonq_future_id(call->future, id);
-    bytes_format(&call->output, "{\"id\":\"%s\"}", id);
+    bytes_format(&call->output, "{\"id\":\"%s\"%s}", id, code == MOONQ_NOT_FOUND ? ",\"kept\":false" : "");
 }

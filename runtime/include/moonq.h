@@ -279,9 +279,10 @@ MOONQ_API void moonq_request_leave_room(moonq_request *request);
 MOONQ_API void moonq_request_reject_when_unavailable(moonq_request *request);
 
 /* Makes it harmless to enqueue the finished request again under this key, for as long as its job is kept and for
- * `remember_ns` after that has ended. It sets `id` and `unique`, except where the request has its own. MOONQ_CONFLICT
- * if the key is remembered with another task or payload. If another request takes the key after this call, it is the
- * enqueue that gives MOONQ_CONFLICT. Blocks on a store that does I/O. */
+ * `remember_ns` after that has ended. It sets `id`, unless the request has its own. MOONQ_CONFLICT if the key is
+ * remembered with another task or payload. If another request takes the key after this call, it is the enqueue that
+ * gives MOONQ_CONFLICT. The future of a repeat ends as closed if `keep` has dropped the job. Blocks on a store that
+ * does I/O. */
 MOONQ_API moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runtime *runtime, const char *key,
                                                        int64_t remember_ns, moonq_error *error);
 

@@ -52,6 +52,12 @@ static inline int64_t ready_since_ns(const moonq_job *job) {
     return time_later(job->due_ns, job->enqueued_ns);
 }
 
+/* When to look again at the record of an idempotency key that still counts. Past its own time, it counts because of its
+ * job, which may stay for long. */
+static inline int64_t idempotency_next_check_ns(int64_t held_until_ns, int64_t now_ns) {
+    return held_until_ns > now_ns ? held_until_ns : time_after(now_ns, 3600 * MOONQ_SECOND);
+}
+
 /* How many priorities of a queue are searched for its longest waiting job. */
 enum { AGED_PRIORITIES = 64 };
 

@@ -16,7 +16,7 @@ static const struct number {
     {"retry.jitter", offsetof(struct job_options, policy.retry.jitter)},
 };
 
-enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 10 };
+enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 11 };
 
 /* The ids are one string. */
 static void put_flow(msgpack_object *map, const struct job_flow *flow, struct buffer *ids) {
@@ -64,6 +64,7 @@ void options_pack(const moonq_job *job, struct buffer *output) {
     }
     if (options->digest != 0) {
         value_put(&map, "digest", value_integer(options->digest));
+        value_put(&map, "remember", value_integer(options->remember_ns));
     }
     if (options->is_child) {
         value_put(&map, "child", value_boolean(true));
@@ -140,11 +141,12 @@ bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *z
         return false;
     }
     int64_t line = 0;
-    bool valid = read_number(&map, "scheduled_at", &options->scheduled_ns) && read_number(&map, "line", &line) &&
-                 read_number(&map, "digest", &options->digest) && read_factor(&map, &options->policy.retry.factor) &&
-                 read_handler(&map, catalog, &options->policy.on_failure) && read_key(&map, "key", zone, &flow->key) &&
-                 read_key(&map, "unique", zone, &flow->unique) &&
-                 read_number(&map, "unique_for", &flow->unique_for_ns) && read_after(&map, zone, flow);
+    bool valid =
+        read_number(&map, "scheduled_at", &options->scheduled_ns) && read_number(&map, "line", &line) &&
+        read_number(&map, "digest", &options->digest) && read_number(&map, "remember", &options->remember_ns) &&
+        read_factor(&map, &options->policy.retry.factor) && read_handler(&map, catalog, &options->policy.on_failure) &&
+        read_key(&map, "key", zone, &flow->key) && read_key(&map, "unique", zone, &flow->unique) &&
+        read_number(&map, "unique_for", &flow->unique_for_ns) && read_after(&map, zone, flow);
     for (size_t i = 0; i < NUMBER_COUNT && valid; i++) {
         valid = read_number(&map, NUMBERS[i].key, (int64_t *)((char *)options + NUMBERS[i].offset));
     }

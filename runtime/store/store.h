@@ -47,6 +47,12 @@ struct store_tick {
     bool overlaps; /* otherwise it is passed over while the last tick's job is unfinished */
 };
 
+/* A job with a digest has an idempotency key, which is known by the job's own id. In the same step as the put, the
+ * store records the digest and the put's final `id` for it. The record counts for as long as the job with that `id` is
+ * stored, and until `remember_ns` after both the put and that job's end.
+ *
+ * Any number of keys may lead to one job, so its end updates only the record under its own id. If it has none when a
+ * put joins it, it gets one with a digest of 0. Records that do not count are deleted a few at a time. */
 struct store_put {
     moonq_job *job; /* the store's if the puts succeed. A shared store only releases it. */
     /* 0, or the token of the attempt that makes it. Such a job is accepted even while the store winds down, but not
@@ -67,6 +73,8 @@ struct store_put {
     /* out: it has taken the key from a holder that is running or reserved, and is blocked until that has ended. Should
      * it end first, the key goes back. */
     bool supersedes;
+    bool has_new_key;    /* out: it has an idempotency key that is yet to be recorded */
+    bool is_gone;        /* out, if it is watched: its key is remembered, but `keep` has dropped the job */
     struct job_id id;    /* out: its own, or that job's */
     moonq_job *existing; /* out, if it is watched: that job, to release. A shared store gives only a finished one. */
     const moonq_job **outcomes; /* NULL, or for each dependency its finished record where the caller has that */
@@ -244,6 +252,7 @@ struct store_query {
     moonq_error *error; /* out, or NULL */
     size_t count;       /* out */
     moonq_job **jobs;   /* out: snapshots and then NULL. The caller releases them and frees the array. */
+    int64_t digest;     /* out, if it `recalls`: 0, or that of the idempotency key with this id, whatever `code` is */
     bool is_over;       /* out: a browse has come to its end */
     /* out: after a cancel, purge or pause, how long a job that it concerns may still be started by a process that has
      * claimed it and not yet heard. 0 if none of them is claimed. */

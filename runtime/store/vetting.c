@@ -61,15 +61,13 @@ static void vet_unique(struct vetting *vetting, struct store_put *put) {
     }
 }
 
-/* Only jobs that both came with an idempotency key are compared. */
-static bool differs_from_existing(const struct vetting *vetting, const struct store_put *put,
-                                  const struct store_put *twin) {
-    int64_t digest = job_digest(put->job);
-    if (digest == 0) {
-        return false;
-    }
-    int64_t existing = twin ? job_digest(twin->job) : vetting->lookups->digest_of(vetting->store, put->id);
-    return existing != 0 && existing != digest;
+/* A key whose id is taken by a job that came without one is neither compared nor recorded. */
+static moonq_code vet_key(const struct vetting *vetting, struct store_put *put, const struct store_put *twin,
+                          moonq_error *error) {
+    int64_t existing = twin ? job_digest(twin->job) : vetting->lookups->find_key(vetting->store, put->id, &put->id);
+    put->existed |= existing != 0;
+    put->has_new_key = !put->existed;
+    return existing != 0 && existing != job_digest(put->job) ? refuse_reused_key(error) : MOONQ_OK;
 }
 
 static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_error *error) {
@@ -78,10 +76,12 @@ static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_erro
     put->id = twin ? twin->id : put->job->entry.id;
     put->replaces = false;
     put->supersedes = false;
+    put->has_new_key = false;
     put->existed = twin || (put->may_exist && vetting->lookups->has_job(vetting->store, put->id)) ||
                    (put->tick && !vetting->lookups->is_due(vetting->store, put->tick));
-    if (put->existed && differs_from_existing(vetting, put, twin)) {
-        return refuse_reused_key(error);
+    moonq_code code = put->may_exist && job_digest(put->job) != 0 ? vet_key(vetting, put, twin, error) : MOONQ_OK;
+    if (code) {
+        return code;
     }
     if (!put->existed && flow && flow->unique) {
         vet_unique(vetting, put);

@@ -51,7 +51,7 @@ function facts(job) {
     Tag: filterLink("tag", job.tag),
     Priority: job.priority && jsonLine(job.priority),
     Key: textOf(job.key),
-    Unique: !textOf(job.unique).startsWith("idempotency:") && textOf(job.unique),
+    Unique: textOf(job.unique),
     Attempts: formatCount(job.attempts),
     Enqueued: moment(job.enqueued_at),
     Due: moment(job.due_at),

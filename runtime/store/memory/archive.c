@@ -86,6 +86,9 @@ void archive_finish(struct memory_store *store, moonq_job *job, moonq_state stat
     if (store->bonds.count > 0) {
         bonds_note_end(store, job);
     }
+    if (store->idempotency_keys.count > 0) {
+        idempotency_note_end(store, job);
+    }
 
     struct archive *archive = archive_of(store, job);
     archive->living++;

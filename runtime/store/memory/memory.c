@@ -35,11 +35,6 @@ static bool has_job(void *store, struct job_id id) {
     return index_find(store, id) || unique_recall(store, id);
 }
 
-static int64_t digest_of(void *store, struct job_id id) {
-    const moonq_job *job = index_find(store, id);
-    return job_digest(job ? job : unique_recall(store, id));
-}
-
 /* Without memory the holder keeps its payload, as if the put had come a moment after its start. */
 static void start_afresh(struct memory_store *store, moonq_job *holder, struct slice payload) {
     job_replace_payload(holder, payload);
@@ -57,12 +52,16 @@ static void merge(struct memory_store *store, struct store_put *put) {
         start_afresh(store, existing, job_payload(put->job));
     }
     put->existing = put->watched && existing ? job_retain(existing) : NULL;
+    put->is_gone = !existing;
     job_release(put->job);
 }
 
 static void admit(struct memory_store *store, struct store_put *put) {
     if (put->tick) {
         ticks_record(store, put);
+    }
+    if (put->has_new_key) {
+        idempotency_record(store, put);
     }
     if (put->existed) {
         merge(store, put);
@@ -86,17 +85,27 @@ static void take_break(void *store) {
     break_if_due(store);
 }
 
+static bool reserve_keys(struct memory_store *store, const struct store_batch *batch) {
+    for (size_t i = 0; i < batch->put_count; i++) {
+        if (batch->puts[i].has_new_key && !idempotency_reserve(store, &batch->puts[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static moonq_code put_vetted(struct memory_store *store, struct store_batch *batch) {
-    struct lookups lookups = {has_job, unique_find_holder, ticks_is_due, digest_of};
+    struct lookups lookups = {has_job, unique_find_holder, ticks_is_due, idempotency_find};
     lookups.between_puts = may_take_breaks(batch) ? take_break : NULL;
     waiting_catch_up(store);
     index_build(store);
     unique_expire(store);
+    idempotency_trim(store, batch->put_count);
     /* Nothing is trimmed meanwhile, or a job could lose sight of one that it was vetted against. */
     store->holds_archive = true;
     moonq_code code = puts_vet(batch->puts, batch->put_count, &lookups, store, batch->error);
     if (!code) {
-        code = waiting_reserve_timers(store, batch->put_count)
+        code = reserve_keys(store, batch) && waiting_reserve_timers(store, batch->put_count)
                    ? inbox_let_through(&store->inbox, batch->puts, batch->put_count, batch->error)
                    : error_no_memory(batch->error);
     }
@@ -252,6 +261,10 @@ static void query(struct store *interface, struct store_query *query) {
     archive_trim(store);
     if (!store->is_on_break) {
         unique_expire(store);
+        idempotency_trim(store, 0);
+    }
+    if (query->recalls) {
+        query->digest = idempotency_find(store, query->filter->id, &(struct job_id){0});
     }
     query->code = query_answer(store, query);
     if (query->action == STORE_RETRY || query->action == STORE_RESUME) {
@@ -280,6 +293,7 @@ static void close_store(struct store *interface) {
     index_build(store);
     bonds_close(store);
     unique_close(store);
+    idempotency_close(store);
     ticks_close(store);
     waiting_close(store);
     archive_close(store);
@@ -324,8 +338,8 @@ moonq_code memory_store_open(const struct store_setup *setup, struct store **ope
         .pool = setup->pool,
     };
     if (!inbox_open(&store->inbox, settings) || !id_table_open(&store->index) || !id_table_open(&store->bonds) ||
-        !id_table_open(&store->finished_holders) || !open_lanes(store, &settings->queues) ||
-        !archive_open(store, settings)) {
+        !id_table_open(&store->finished_holders) || !id_table_open(&store->idempotency_keys) ||
+        !open_lanes(store, &settings->queues) || !archive_open(store, settings)) {
         close_store(&store->interface);
         return error_no_memory(error);
     }

@@ -78,6 +78,8 @@ struct memory_store {
     void *unique_keys; /* likewise */
     struct heap key_expiries;
     struct id_table finished_holders; /* of unique keys that linger */
+    struct id_table idempotency_keys;
+    struct heap idempotency_checks; /* each of those, by the steady time at which to see whether it can go */
     struct ring schedules;
     bool winding_down;
     struct instant last_start; /* while winding down */
@@ -186,6 +188,17 @@ void unique_let_go(struct memory_store *store, const moonq_job *job);
 moonq_job *unique_recall(const struct memory_store *store, struct job_id id);
 void unique_expire(struct memory_store *store);
 void unique_close(struct memory_store *store);
+
+/* ---- idempotency.c ---- */
+
+int64_t idempotency_find(void *store, struct job_id id, struct job_id *job);
+/* These two are for a put that `has_new_key`. The first fails only without memory, and then the second cannot. */
+bool idempotency_reserve(struct memory_store *store, const struct store_put *put);
+void idempotency_record(struct memory_store *store, const struct store_put *put);
+void idempotency_note_end(struct memory_store *store, const moonq_job *job);
+/* Looks at enough keys to keep up with `put_count` new ones, and to gain on any backlog. */
+void idempotency_trim(struct memory_store *store, size_t put_count);
+void idempotency_close(struct memory_store *store);
 
 /* ---- ticks.c ---- */
 

@@ -123,6 +123,7 @@ static void write_special(struct redis_store *store, struct wire *wire, const st
     wire_flag(wire, "may_exist", put->may_exist);
     if (job_digest(put->job) != 0) {
         wire_integer(wire_key(wire, "digest"), job_digest(put->job));
+        wire_time(wire_key(wire, "remember"), job_options(put->job)->remember_ns);
     }
     if (put->tick) {
         wire_begin_map(wire_key(wire, "tick"));

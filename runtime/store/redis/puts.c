@@ -64,6 +64,7 @@ static void hear_refusal(struct redis_store *store, struct store_batch *batch, c
 static bool hear_of_stand_in(struct redis_store *store, struct store_put *put, const msgpack_object *verdict) {
     put->existed = true;
     put->replaces = has(verdict, "replaces");
+    put->is_gone = has(verdict, "is_gone");
     id_parse(text_of(member(verdict, "id")), &put->id);
     if (has(verdict, "existing") && !put->existing &&
         !(put->existing = record_read_job(store, member(verdict, "existing")))) {

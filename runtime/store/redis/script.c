@@ -8,10 +8,10 @@
 #define MODULES(EACH) \
     EACH(agenda) EACH(ages) EACH(attempts) EACH(batches) EACH(bells) EACH(bonds) EACH(books) EACH(browse) \
     EACH(children) EACH(claims) EACH(debts) EACH(endings) EACH(finished) EACH(grants) EACH(guard) EACH(holders) \
-    EACH(holdings) EACH(jobs) EACH(lineup) EACH(mail) EACH(migration) EACH(orders) EACH(outcomes) EACH(page) \
-    EACH(processes) EACH(puts) EACH(questions) EACH(rates) EACH(ready) EACH(replacing) EACH(scheduled) EACH(search) \
-    EACH(server) EACH(staging) EACH(ties) EACH(times) EACH(timetable) EACH(trips) EACH(upkeep) EACH(vetting) \
-    EACH(windows)
+    EACH(holdings) EACH(idempotency) EACH(jobs) EACH(lineup) EACH(mail) EACH(migration) EACH(orders) EACH(outcomes) \
+    EACH(page) EACH(processes) EACH(puts) EACH(questions) EACH(rates) EACH(ready) EACH(replacing) EACH(scheduled) \
+    EACH(search) EACH(server) EACH(staging) EACH(ties) EACH(times) EACH(timetable) EACH(trips) EACH(upkeep) \
+    EACH(vetting) EACH(windows)
 /* clang-format on */
 
 #define DECLARE(name) extern const char embedded_lua_redis_##name##_lua[];

@@ -126,6 +126,9 @@ static void take_counts(struct store_query *query, const msgpack_object *result)
     query->count += size_of(member(result, "count"));
     query->key_conflicts += size_of(member(result, "key_conflicts"));
     query->start_wait_ns = time_later(query->start_wait_ns, digits_of(text_of(member(result, "start_wait"))));
+    if (has(result, "digest")) {
+        query->digest = integer_of(member(result, "digest"));
+    }
     if (has(result, "key_holder")) {
         id_parse(text_of(member(result, "key_holder")), &query->key_holder);
     }

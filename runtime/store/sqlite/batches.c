@@ -78,6 +78,34 @@ static bool apply_with_flow(struct sqlite_store *store, const struct stored_batc
     return is_applied;
 }
 
+/* A duplicate may stand for an earlier job of its batch, which has turned out to be a duplicate itself. */
+static void record_key(struct sqlite_store *store, const struct stored_batch *batch, const moonq_job *job) {
+    struct duplicate duplicate = {job->entry.id};
+    if (duplicate_find(store, batch, duplicate.final_id, &duplicate)) {
+        duplicate_find(store, batch, duplicate.final_id, &duplicate);
+    }
+    key_record_write(store, job, duplicate.final_id);
+}
+
+/* Returns false if it needs another chunk. */
+static bool apply_job(struct sqlite_store *store, const struct stored_batch *batch, int64_t place, struct lane *lane,
+                      int bits, bool is_due) {
+    moonq_job *keyed = bits & STAGED_HAS_KEY ? row_find_abridged(store, place) : NULL;
+    bool is_applied = true;
+    if (bits & STAGED_IS_DUPLICATE) {
+        rows_delete(store, (struct run){place, place});
+    } else if (bits & STAGED_HAS_FLOW) {
+        is_applied = apply_with_flow(store, batch, place, bits & STAGED_REPLACES);
+    } else {
+        make_visible(store, place, lane, is_due ? MOONQ_STATE_READY : MOONQ_STATE_SCHEDULED);
+    }
+    if (keyed && is_applied) {
+        record_key(store, batch, keyed);
+    }
+    job_release(keyed);
+    return is_applied;
+}
+
 /* Returns whether none is left. */
 static bool apply_jobs(struct sqlite_store *store, struct stored_batch *batch) {
     enum { PLACE, QUEUE, BITS, DUE_AT };
@@ -89,10 +117,7 @@ static bool apply_jobs(struct sqlite_store *store, struct stored_batch *batch) {
         int64_t place = sqlite3_column_int64(row, PLACE);
         struct lane *lane = lane_named(store, row_text(row, QUEUE));
         int bits = sqlite3_column_int(row, BITS);
-        if (!(bits & STAGED_HAS_FLOW)) {
-            bool is_due = sqlite3_column_int64(row, DUE_AT) <= store->now.wall_ns;
-            make_visible(store, place, lane, is_due ? MOONQ_STATE_READY : MOONQ_STATE_SCHEDULED);
-        } else if (!apply_with_flow(store, batch, place, bits & STAGED_REPLACES)) {
+        if (!apply_job(store, batch, place, lane, bits, sqlite3_column_int64(row, DUE_AT) <= store->now.wall_ns)) {
             break;
         }
         lane->staged -= (bits & STAGED_IS_COUNTED) && lane->staged > 0;
@@ -144,9 +169,9 @@ static bool delete_child_records(struct sqlite_store *store, const struct stored
 }
 
 bool batch_delete(struct sqlite_store *store, struct stored_batch *batch) {
-    bool is_empty = batch->phase == BATCH_STAGING
-                        ? delete_staged_jobs(store, batch) && delete_child_records(store, batch)
-                        : duplicates_delete(store, batch);
+    bool is_empty =
+        batch->phase != BATCH_STAGING || (delete_staged_jobs(store, batch) && delete_child_records(store, batch));
+    is_empty = is_empty && duplicates_delete(store, batch);
     if (is_empty) {
         EXECUTE(store->database, "DELETE FROM batches WHERE number = ?", as_integer(batch->number));
     }

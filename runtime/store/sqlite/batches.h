@@ -20,7 +20,9 @@
 enum {
     STAGED_HAS_FLOW = 1,
     STAGED_REPLACES = 2,
-    STAGED_IS_COUNTED = 4 /* in its queue's `staged`, since it was not expected to be a duplicate */
+    STAGED_IS_COUNTED = 4,   /* in its queue's `staged`, since it was not expected to be a duplicate */
+    STAGED_HAS_KEY = 8,      /* for idempotency */
+    STAGED_IS_DUPLICATE = 16 /* already, and has a row only so that its key is recorded */
 };
 
 /* The numbers are stored. */

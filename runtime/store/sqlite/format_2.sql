@@ -37,6 +37,17 @@ CREATE TABLE superseded (
     replaces INTEGER NOT NULL
 );
 
+-- The records of idempotency keys, as store/store.h describes them.
+CREATE TABLE idempotency_keys (
+    id TEXT PRIMARY KEY,
+    job TEXT NOT NULL, -- the id of the job that answered it, which may be gone
+    digest INTEGER NOT NULL,
+    remember INTEGER NOT NULL,
+    held_until INTEGER NOT NULL,
+    check_at INTEGER NOT NULL -- when to see whether it can go
+) WITHOUT ROWID;
+CREATE INDEX idempotency_checks ON idempotency_keys (check_at);
+
 -- Work that did not fit into the transaction that caused it.
 CREATE TABLE backlog (
     id INTEGER PRIMARY KEY,

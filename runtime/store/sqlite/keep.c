@@ -160,6 +160,7 @@ static void free_expired_keys(struct sqlite_store *store) {
 
 void keep_trim(struct sqlite_store *store) {
     free_expired_keys(store);
+    key_records_trim(store);
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT; state++) {
         if (size_matters(store, (moonq_state)state)) {
             measure(store, (moonq_state)state);
@@ -169,7 +170,7 @@ void keep_trim(struct sqlite_store *store) {
 }
 
 bool keep_is_due(struct sqlite_store *store) {
-    bool is_due = select_expired_keys(store);
+    bool is_due = select_expired_keys(store) || key_records_need_trimming(store);
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT && !is_due; state++) {
         struct surplus surplus = find_surplus(store, (moonq_state)state);
         is_due = has_surplus(store, &surplus) || has_unmeasured(store, (moonq_state)state);

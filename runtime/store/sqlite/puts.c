@@ -25,15 +25,19 @@ static bool has_job(void *context, struct job_id id) {
     return true;
 }
 
-static int64_t digest_of(void *store, struct job_id id) {
-    int64_t place = row_place_of(store, id);
-    moonq_job *job = place != 0 ? row_find(store, place) : holders_recall(store, id);
-    int64_t digest = job_digest(job);
-    job_release(job);
+/* The key of a staged job is not recorded yet. */
+static int64_t find_key(void *store, struct job_id id, struct job_id *job) {
+    int64_t digest = key_record_find(store, id, job);
+    int64_t place = digest == 0 ? row_place_of(store, id) : 0;
+    if (place != 0) {
+        moonq_job *staged = row_find_abridged(store, place);
+        digest = job_digest(staged);
+        job_release(staged);
+    }
     return digest;
 }
 
-static const struct lookups LOOKUPS = {has_job, holders_find, timetable_is_due, digest_of};
+static const struct lookups LOOKUPS = {has_job, holders_find, timetable_is_due, find_key};
 
 moonq_code put_vet_existing(struct sqlite_store *store, struct store_put *put, moonq_error *error) {
     return puts_vet(put, 1, &LOOKUPS, store, error);
@@ -107,6 +111,7 @@ void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
     aliases_note(&store->aliases, put, store->setup.settings);
     int64_t place = row_place_of(store, put->id);
     moonq_job *job = place != 0 ? row_find(store, place) : holders_recall(store, put->id);
+    put->is_gone = !job;
     if (job && state_is_final(job->state)) {
         put->existing = job;
     } else if (job) {
@@ -118,6 +123,9 @@ void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
 static void write_put(struct sqlite_store *store, struct store_put *put) {
     if (put->tick) {
         timetable_record(store, put);
+    }
+    if (put->has_new_key) {
+        key_record_write(store, put->job, put->id);
     }
     if (put->replaces) {
         holders_replace(store, row_place_of(store, put->id), job_payload(put->job));
@@ -164,6 +172,7 @@ bool puts_write(struct sqlite_store *store, struct store_batch *batch) {
     for (size_t i = 0; i < batch->put_count; i++) {
         aliases_apply(&store->aliases, batch->puts[i].job);
         batch->puts[i].existing = NULL;
+        batch->puts[i].is_gone = false;
         lane_of(store, batch->puts[i].job->queue)->incoming = 0;
     }
     moonq_error refusal;

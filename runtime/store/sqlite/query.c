@@ -108,6 +108,9 @@ static void fill_tally(struct sqlite_store *store, struct store_tally *tally, bo
 
 /* An id is looked up in a single chunk, but perhaps only after waiting for its batch. */
 static enum step list_or_recall(struct sqlite_store *store, struct store_query *query) {
+    if (query->recalls) {
+        query->digest = key_record_find(store, query->filter->id, &(struct job_id){0});
+    }
     query->code = query_check_id(store, query->filter);
     if (!query->code) {
         return list(store, query);

@@ -106,7 +106,7 @@ moonq_code staged_puts_reserve_capacity(struct sqlite_store *store, const struct
 
 /* ---- One put ---- */
 
-static moonq_code vet_id(struct sqlite_store *store, const struct staging *staging, struct store_put *put,
+static moonq_code vet_id(struct sqlite_store *store, struct staging *staging, struct store_put *put,
                          moonq_error *error) {
     put->id = resolve_repeat(staging, put->id);
     put->existed = !id_equals(put->id, put->job->entry.id);
@@ -115,10 +115,14 @@ static moonq_code vet_id(struct sqlite_store *store, const struct staging *stagi
     }
     moonq_job *recalled = holders_recall(store, put->id);
     job_release(recalled);
-    if (!recalled && row_place_of(store, put->id) == 0) {
+    bool is_remembered = job_digest(put->job) != 0 && key_record_find(store, put->id, &(struct job_id){0}) != 0;
+    if (!recalled && !is_remembered && row_place_of(store, put->id) == 0) {
         return MOONQ_OK;
     }
     moonq_code code = put_vet_existing(store, put, error);
+    if (!id_equals(put->id, put->job->entry.id) && !note_repeat(staging, put)) {
+        database_lack_memory(store->database);
+    }
     int64_t *met = &store->transaction.met_staged;
     *met = *met >= staging->stored.places.first && *met <= staging->stored.places.last ? 0 : *met;
     return *met ? MOONQ_OK : code;
@@ -150,6 +154,7 @@ static moonq_code vet(struct sqlite_store *store, struct staging *staging, struc
     put->replaces = false;
     put->supersedes = false;
     moonq_code code = put->may_exist ? vet_id(store, staging, put, error) : MOONQ_OK;
+    put->has_new_key = !put->existed && job_digest(put->job) != 0;
     if (!put->existed && flow && flow->unique) {
         join_holder(store, staging, put);
     }
@@ -197,11 +202,14 @@ static void stage_row(struct sqlite_store *store, const struct staging *staging,
     if (after_count > IDS_A_PART) {
         flow->after_count = IDS_A_PART;
     }
-    row_write(store, put->job, place_of(staging, put), STAGED, staging->bits);
+    int bits = put->existed ? STAGED_IS_DUPLICATE : staging->bits;
+    row_write(store, put->job, place_of(staging, put), STAGED, bits | (put->has_new_key ? STAGED_HAS_KEY : 0));
     if (after_count > IDS_A_PART) {
         flow->after_count = after_count;
     }
-    if (put->watched) {
+    if (put->existed) {
+        duplicate_note(store, &staging->stored, put);
+    } else if (put->watched) {
         outcomes_watch(store, place_of(staging, put));
     }
 }
@@ -218,7 +226,7 @@ moonq_code staged_puts_write_next(struct sqlite_store *store, struct staging *st
     if (code || staging->written_after < after_count) {
         return code;
     }
-    if (!put->existed) {
+    if (!put->existed || put->has_new_key) {
         stage_row(store, staging, put);
     }
     /* A repeat takes no statement, but it does take time. */

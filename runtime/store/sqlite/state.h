@@ -341,6 +341,16 @@ bool holders_expects_replacement(struct sqlite_store *store, int64_t place);
 moonq_job *holders_recall(struct sqlite_store *store, struct job_id id);
 bool holders_find(void *store, const struct queue *queue, const char *unique, struct key_holder *holder);
 
+/* ---- idempotency.c: the records of idempotency keys ---- */
+
+/* The digest of the key with this id, or 0 if it is not remembered. If it is, sets `job`. */
+int64_t key_record_find(struct sqlite_store *store, struct job_id id, struct job_id *job);
+/* For a job with a key that is not remembered. `final_id` is its own, or that of the job that it has joined. */
+void key_record_write(struct sqlite_store *store, const moonq_job *job, struct job_id final_id);
+void key_record_note_end(struct sqlite_store *store, int64_t place);
+bool key_records_need_trimming(struct sqlite_store *store);
+void key_records_trim(struct sqlite_store *store);
+
 /* ---- orders.c, for ties.c ---- */
 
 /* If the order at hand matches this blocked job, cancels it on the order's behalf, and returns true. An order goes a

@@ -7,7 +7,8 @@ bool ties_exist(struct sqlite_store *store) {
         sqlite3_stmt *row =
             SELECT(store->database, "SELECT 1 FROM dependencies UNION ALL SELECT 1 FROM steps UNION ALL "
                                     "SELECT 1 FROM key_lines UNION ALL SELECT 1 FROM unique_keys UNION ALL "
-                                    "SELECT 1 FROM children UNION ALL SELECT 1 FROM after_parts");
+                                    "SELECT 1 FROM children UNION ALL SELECT 1 FROM after_parts UNION ALL "
+                                    "SELECT 1 FROM idempotency_keys");
         transaction->bonds = row_take_integer(row, false) ? BONDS_PRESENT : BONDS_ABSENT;
     }
     return transaction->bonds == BONDS_PRESENT;
@@ -112,6 +113,7 @@ void ties_release(struct sqlite_store *store) {
         struct ended_job ended = *(const struct ended_job *)(list->data + offset);
         if (ties_exist(store)) {
             holders_note_end(store, ended.place);
+            key_record_note_end(store, ended.place);
             leave_line(store, ended.place);
         }
         ties_release_dependants(store, ended, 0);

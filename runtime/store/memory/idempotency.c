@@ -1,0 +1,95 @@
+/* The records of idempotency keys, as store/store.h describes them. Their times are steady. */
+#include "store/memory/state.h"
+
+#include <stdlib.h>
+
+enum { TRIMMED_AHEAD = 1000 };
+
+struct key_record {
+    struct id_entry entry;
+    struct job_id job;
+    int64_t digest;
+    int64_t remember_ns;
+    int64_t held_until_ns;
+};
+
+static struct key_record *find(const struct memory_store *store, struct job_id id) {
+    return (struct key_record *)id_table_find(&store->idempotency_keys, id);
+}
+
+static bool is_held(const struct memory_store *store, const struct key_record *record) {
+    return record && record->held_until_ns > store->now.steady_ns;
+}
+
+static bool still_counts(const struct memory_store *store, const struct key_record *record) {
+    return is_held(store, record) || index_find(store, record->job) || is_held(store, find(store, record->job));
+}
+
+int64_t idempotency_find(void *store, struct job_id id, struct job_id *job) {
+    const struct key_record *record = find(store, id);
+    if (!record || record->digest == 0 || !still_counts(store, record)) {
+        return 0;
+    }
+    *job = record->job;
+    return record->digest;
+}
+
+static bool ensure_record(struct memory_store *store, struct job_id id, int64_t check_ns) {
+    if (find(store, id)) {
+        return true;
+    }
+    struct key_record *record = malloc(sizeof *record);
+    if (!record || !heap_push(&store->idempotency_checks, check_ns, record)) {
+        free(record);
+        return false;
+    }
+    *record = (struct key_record){{id}, id};
+    id_table_add(&store->idempotency_keys, &record->entry);
+    return true;
+}
+
+bool idempotency_reserve(struct memory_store *store, const struct store_put *put) {
+    int64_t check_ns = time_after(store->now.steady_ns, job_options(put->job)->remember_ns);
+    return ensure_record(store, put->job->entry.id, check_ns) && ensure_record(store, put->id, check_ns);
+}
+
+void idempotency_record(struct memory_store *store, const struct store_put *put) {
+    struct key_record *record = find(store, put->job->entry.id);
+    record->job = put->id;
+    record->digest = job_digest(put->job);
+    record->remember_ns = job_options(put->job)->remember_ns;
+    record->held_until_ns = time_after(store->now.steady_ns, record->remember_ns);
+    struct key_record *joined = find(store, put->id);
+    joined->remember_ns = time_later(joined->remember_ns, record->remember_ns);
+}
+
+void idempotency_note_end(struct memory_store *store, const moonq_job *job) {
+    struct key_record *record = find(store, job->entry.id);
+    if (record) {
+        record->held_until_ns = time_after(store->now.steady_ns, record->remember_ns);
+    }
+}
+
+/* A push that follows a pop has room. */
+void idempotency_trim(struct memory_store *store, size_t put_count) {
+    struct heap *checks = &store->idempotency_checks;
+    int64_t now_ns = store->now.steady_ns;
+    for (size_t left = TRIMMED_AHEAD + 2 * put_count; left > 0 && checks->count > 0 && checks->entries[0].key <= now_ns;
+         left--) {
+        struct key_record *record = heap_pop(checks);
+        if (still_counts(store, record)) {
+            heap_push(checks, idempotency_next_check_ns(record->held_until_ns, now_ns), record);
+        } else {
+            id_table_remove(&store->idempotency_keys, &record->entry);
+            free(record);
+        }
+    }
+}
+
+void idempotency_close(struct memory_store *store) {
+    for (size_t i = 0; i < store->idempotency_checks.count; i++) {
+        free(store->idempotency_checks.entries[i].item);
+    }
+    heap_free(&store->idempotency_checks);
+    id_table_close(&store->idempotency_keys);
+}
