@@ -132,7 +132,7 @@ end
 
 ---For a caller that is doubted.
 ---@param believed string The places of its claims, joined.
----@return { lost: string[], cancelled: string[], superseded: string[] }
+---@return { lost: string[], cancelled: string[], superseded: string[], last_settled: integer? }
 function holdings.reconcile(believed)
   local places, is_believed, lost, cancelled, superseded = {}, {}, {}, {}, {}
   for place in believed:gmatch(ONE_PLACE) do

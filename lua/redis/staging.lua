@@ -34,7 +34,7 @@ local function commit(batch)
   server.call("RENAME", "staged:" .. context.owner, server.prefix .. "committed:" .. id)
   server.call("ZREM", "stagers", context.owner)
   context.incoming, context.parent, context.is_in_step = {}, batch.parent, batch.is_in_step
-  require("redis.batches").begin({ batch = batch })
+  require("redis.batches").begin({ kind = "batches.begin", batch = batch })
   return id
 end
 
