@@ -59,6 +59,33 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
         end
         assert.same({ 16, 4 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
       end)
+
+      it("counts the steps and inputs that failed jobs hold for a retry", function()
+        local tasks = [[
+          function tasks.large() return ("x"):rep(1e5) end
+          function tasks.fail_after_step(ctx) ctx:step("it", tasks.large) return moonq.fatal("no") end]]
+        local runtime = new_project(nil, tasks, store):open({ workers = 1, keep = { failed = { bytes = 1050000 } } })
+        assert(runtime:on_finish(function() end))
+        local function count_failed(list)
+          assert(runtime:purge({ state = "failed" }))
+          assert(runtime:enqueue_many(list))
+          assert(runtime:drain())
+          return runtime:stats().queues.default.failed
+        end
+        assert.equal(10, count_failed(entries(30, "fail_after_step")))
+        assert.equal(10, runtime:retry({ state = "failed" }))
+        assert(runtime:drain())
+        assert.equal(10, runtime:stats().queues.default.failed)
+
+        local chains, fan = {}, { { task = "large", name = "shared" } }
+        for i = 1, 100 do
+          table.insert(chains, { task = "large", name = "input " .. i })
+          table.insert(chains, { task = "fail", after = "input " .. i })
+          table.insert(fan, { task = "fail", after = "shared" })
+        end
+        assert.is_true(count_failed(chains) < 50)
+        assert.equal(100, count_failed(fan))
+      end)
       return
     end
 

@@ -1,5 +1,5 @@
 /* Finished jobs, kept for as long as `keep` says. Old ones go when the store is next used, never on a timer. */
-#include "store/memory/state.h"
+#include "store/memory/bonds.h"
 
 enum { TOMBSTONES_TOLERATED = 64, MOST_RESERVED = 16384 };
 
@@ -11,6 +11,9 @@ static struct archive *archive_of(struct memory_store *store, const moonq_job *j
 static void drop(struct memory_store *store, moonq_job *job) {
     if (store->indexed) {
         id_table_remove(&store->index, &job->entry);
+    }
+    if (job->state == MOONQ_STATE_FAILED) {
+        archive_of(store, job)->bytes -= bonds_refund_failed(store, job);
     }
     if (store->bonds.count > 0) {
         bonds_forget(store, job);
@@ -93,6 +96,9 @@ void archive_finish(struct memory_store *store, moonq_job *job, moonq_state stat
     struct archive *archive = archive_of(store, job);
     archive->living++;
     archive->bytes += job_weight(job);
+    if (state == MOONQ_STATE_FAILED) {
+        archive->bytes += bonds_charge_failed(store, job);
+    }
     if (!ring_push(&archive->jobs, job)) {
         drop_unkept(store, job);
     }

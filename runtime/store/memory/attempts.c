@@ -22,7 +22,11 @@ static moonq_code read_step(struct bond *bond, struct store_query *query) {
 
 static moonq_code write_step(struct bond *bond, const struct store_query *query) {
     bool written = bond && shelf_put(&bond->steps, query->name, buffer_slice(query->value), SHELF_REPLACE);
-    return written ? MOONQ_OK : error_no_memory(query->error);
+    if (!written) {
+        return error_no_memory(query->error);
+    }
+    bond->step_bytes += query->value->size;
+    return MOONQ_OK;
 }
 
 static moonq_code read_children(const struct bond *bond, struct store_query *query) {
@@ -69,4 +73,23 @@ moonq_code bonds_answer(struct memory_store *store, struct store_query *query) {
         return read_children(bond, query);
     }
     return (query->action == STORE_READ_STEP ? read_step : read_inputs)(bond, query);
+}
+
+/* An input counts only by its share, or one large result would push all of its failed dependants out. */
+uint64_t bonds_charge_failed(struct memory_store *store, const moonq_job *job) {
+    struct bond *bond = bond_find(store, job->entry.id);
+    if (!bond) {
+        return 0;
+    }
+    bond->archived_bytes = bond->step_bytes + bond->children_in_steps.size + bond->plain_children.size;
+    for (size_t i = 0; i < bond->input_count; i++) {
+        const moonq_job *input = bond->inputs[i];
+        bond->archived_bytes += input ? job_weight(input) / atomic_load(&input->references) : 0;
+    }
+    return bond->archived_bytes;
+}
+
+uint64_t bonds_refund_failed(struct memory_store *store, const moonq_job *job) {
+    const struct bond *bond = bond_find(store, job->entry.id);
+    return bond ? bond->archived_bytes : 0;
 }

@@ -28,6 +28,7 @@ struct bond *bond_of(struct memory_store *store, moonq_job *job) {
 static void drop_steps(struct bond *bond) {
     shelf_close(&bond->steps);
     bond->steps = (struct shelf){0};
+    bond->step_bytes = 0;
     buffer_free(&bond->children_in_steps);
     buffer_free(&bond->plain_children);
 }

@@ -18,6 +18,8 @@ struct bond {
     uint64_t blocked_turn; /* 0 unless it is in the store's list of blocked jobs */
     struct bond *previous_blocked, *next_blocked;
     struct shelf steps;
+    uint64_t step_bytes;
+    uint64_t archived_bytes;         /* what it adds to the weight of its job, while that is failed */
     struct buffer children_in_steps; /* child records */
     struct buffer plain_children;    /* likewise, of those outside steps */
     bool has_ended;                  /* it waits for bonds_release, and holds a reference to its job */
@@ -27,6 +29,11 @@ struct bond {
 };
 
 /* NULL if the job has none. */
+/* A failed job keeps its steps, child records and inputs for a retry, so those count against keep.failed.bytes. The
+ * first gives their weight when the job has failed, and the second gives the same figure when it is dropped. */
+uint64_t bonds_charge_failed(struct memory_store *store, const moonq_job *job);
+uint64_t bonds_refund_failed(struct memory_store *store, const moonq_job *job);
+
 struct bond *bond_find(const struct memory_store *store, struct job_id id);
 /* Makes one if need be. NULL without memory. */
 struct bond *bond_of(struct memory_store *store, moonq_job *job);
