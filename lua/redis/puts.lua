@@ -124,6 +124,7 @@ end
 ---@param notes table<string, string>
 ---@return string? stand_in
 local function find_stand_in(put, notes)
+  ---@type string?
   local stand_in = notes["existed " .. put.index]
   if not stand_in then
     vetting.count_incoming(put, -1)

@@ -89,6 +89,7 @@ end
 ---@param notes table<string, string>
 function ties.link(place, position, id, outcome, notes)
   local awaited = type(outcome) ~= "string" and jobs.find(id) or nil
+  ---@type string|false|nil
   local input = type(outcome) == "string" and outcome
   if awaited and awaited.state == "done" and server.is_overspent() then
     tell_dependants(awaited)
