@@ -332,7 +332,7 @@ describe("the archive of make dist", function()
       local symbols = shell(source, "nm --dynamic --defined-only %s", library)
       local present = symbols:find("moonq_sample_part") ~= nil
       assert.equal(present, symbols:find("moonq_sample_caller") ~= nil)
-      assert.equal(present, linked_libraries(library):find("libz.so", 1, true) ~= nil)
+      assert.equal(present, linked_libraries(library):find("libbrotlienc.so", 1, true) ~= nil)
       return present
     end
 
@@ -342,16 +342,16 @@ describe("the archive of make dist", function()
     end
 
     setup(function()
-      local declaration = "SAMPLE_FILES := runtime/api/sample_part.c\nSAMPLE_LIBRARIES := zlib\nPARTS := SAMPLE"
+      local declaration = "SAMPLE_FILES := runtime/api/sample_part.c\nSAMPLE_LIBRARIES := libbrotlienc\nPARTS := SAMPLE"
       local makefile = process.read(source .. "/Makefile"):gsub("\nPARTS :=", "\n" .. declaration)
       process.write(source .. "/Makefile", makefile)
       process.write(
         source .. "/runtime/api/sample_part.c",
         [[
           #include "moonq.h"
-          #include <zlib.h>
-          MOONQ_API const char *moonq_sample_part(void);
-          const char *moonq_sample_part(void) { return zlibVersion(); }
+          #include <brotli/encode.h>
+          MOONQ_API uint32_t moonq_sample_part(void);
+          uint32_t moonq_sample_part(void) { return BrotliEncoderVersion(); }
         ]] .. "\n"
       )
       process.write(
@@ -381,7 +381,7 @@ describe("the archive of make dist", function()
       assert.is_false((builds_part("minimal")))
       shell(source, "make install PREFIX=%s", prefix)
       assert.is_false(has_part(prefix .. "/lib/libmoonq.so"))
-      assert.is_nil(pkg_config(prefix, "--static --libs"):find("-lz", 1, true))
+      assert.is_nil(pkg_config(prefix, "--static --libs"):find("-lbrotlienc", 1, true))
     end)
 
     it("refuses a flag that is neither 0 nor 1", function()

@@ -117,11 +117,16 @@ static void stress(moonq_runtime *runtime, uint64_t seed) {
     CHECK_OK(moonq_drain(runtime, NULL, PATIENCE, &failure));
     uint64_t finished = check_balance(runtime);
     CHECK_OK(moonq_close(runtime, 0, &failure));
-    CHECK(finished > JOBS_EACH / 2);
     CHECK_EQUAL(finished, observed);
+    uint64_t accepted = 0;
     for (size_t i = 0; i < (size_t)PRODUCER_COUNT * JOBS_EACH; i++) {
+        accepted += producers[i / JOBS_EACH].accepted[i % JOBS_EACH];
         CHECK_EQUAL(producers[i / JOBS_EACH].accepted[i % JOBS_EACH], producers[i / JOBS_EACH].reports[i % JOBS_EACH]);
     }
+    /* One producer may reach the shutdown alone, half way through its jobs, and find the small queue full throughout.
+     */
+    CHECK(accepted > JOBS_EACH / 3);
+    CHECK(finished >= accepted);
     free(producers);
     moonq_free(runtime);
 }
