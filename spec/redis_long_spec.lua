@@ -177,6 +177,25 @@ describe("long work on Redis", function()
     assert.same({ 0, 0 }, { client:stats().submitted, project:count_job_data() })
   end)
 
+  it("reads a large job of a batch once to check it and once to write it, whatever comes with it", function()
+    local list = entries(41, function(index)
+      return { task = "no_op", key = tostring(index), payload = index == 21 and ("x"):rep(2 ^ 21) or nil }
+    end)
+    local producer = project:open({ workers = 0, limits = { payload = "4MiB" } })
+    server:call("CONFIG", "SET", "slowlog-log-slower-than", 0)
+    assert(producer:enqueue_many(list))
+    local reads = {}
+    for _, entry in ipairs(server:call("SLOWLOG", "GET", -1)) do
+      local command, key, chunk = unpack(entry[4])
+      if command == "LINDEX" and key:find("committed") then
+        reads[chunk] = (reads[chunk] or 0) + 1
+      end
+    end
+    -- The second chunk has the large job.
+    assert.equal(2, reads["1"])
+    assert.equal(41, client:stats().submitted)
+  end)
+
   it("does not time out a request that waits behind the process's own", function()
     local relay = redis.start_relay(server)
     local distant = project:open({ store = { url = relay.url, timeout = "2s" } })

@@ -88,12 +88,16 @@ function staging.take_put(step)
     local bytes = server.call("LINDEX", "committed:" .. id, step.chunk)
     loaded_id, loaded_chunk, loaded_puts = id, step.chunk, bytes and cmsgpack.unpack(bytes)
   end
-  step.taken = step.taken + 1
-  if loaded_puts and not loaded_puts[step.taken] then
-    step.chunk, step.taken = step.chunk + 1, 0
-    return staging.take_put(step)
+  if not loaded_puts then
+    return nil
   end
-  return loaded_puts and loaded_puts[step.taken] or nil
+  step.taken = step.taken + 1
+  local put = loaded_puts[step.taken]
+  -- Moving on at once saves the next call from reading this chunk again.
+  if step.taken >= #loaded_puts then
+    step.chunk, step.taken = step.chunk + 1, 0
+  end
+  return put or staging.take_put(step)
 end
 
 ---For the batch at hand, once it is written or refused.

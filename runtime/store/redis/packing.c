@@ -29,7 +29,7 @@ static const moonq_job *outcome_at(const struct store_put *put, size_t position)
 /* ---- Weighing ---- */
 
 size_t put_weigh(const struct store_put *put, const struct store_put *previous) {
-    size_t weight = 1 + put->job->payload_size / BYTES_A_WEIGHT;
+    size_t weight = 1 + (put->job->payload_size + count_dependencies(put) * ID_BYTES) / BYTES_A_WEIGHT;
     if (!put_is_plain(put)) {
         return weight + WEIGHT_OF_A_SPECIAL_JOB;
     }
@@ -168,15 +168,18 @@ static void pack_run(struct redis_store *store, struct wire *wire, const struct 
     wire_end(wire);
 }
 
+static size_t weigh_part(const struct store_put *put, size_t part) {
+    return part == 0 ? put_weigh(put, NULL) : weigh_dependency(put, part - 1);
+}
+
 static void pack_part(struct redis_store *store, struct wire *wire, const struct store_put *put,
                       struct packing *packing) {
     if (packing->part == 0) {
         write_special(store, wire, put, packing);
-        packing->weight += put_weigh(put, NULL);
     } else {
         write_dependency(wire, put, packing->part - 1);
-        packing->weight += weigh_dependency(put, packing->part - 1);
     }
+    packing->weight += weigh_part(put, packing->part);
     packing->part++;
     if (packing->part > count_dependencies(put)) {
         packing->put++;
@@ -200,8 +203,10 @@ void puts_pack(struct redis_store *store, struct wire *wire, const struct store_
         const struct store_put *put = &batch->puts[packing->put];
         if (put_is_plain(put)) {
             pack_run(store, wire, batch, packing);
-        } else {
+        } else if (packing->weight == 0 || packing->weight + weigh_part(put, packing->part) <= MOST_WEIGHT) {
             pack_part(store, wire, put, packing);
+        } else {
+            break;
         }
     }
     wire_end(wire);

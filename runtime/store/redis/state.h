@@ -421,7 +421,8 @@ size_t puts_weigh(const struct store_batch *batch);
 /* Whether they must go in chunks. */
 bool puts_are_large(const struct store_batch *batch);
 struct packing puts_begin_packing(const struct store_batch *batch);
-/* Writes a list of the next of them, until all are there or it has passed MOST_WEIGHT. */
+/* Writes a list of the next of them, until all are there or it has about MOST_WEIGHT. One that is heavier than that
+ * goes alone, because the script reads the whole list in every call that takes anything from it. */
 void puts_pack(struct redis_store *store, struct wire *wire, const struct store_batch *batch, struct packing *packing);
 /* Whether two plain puts can be in one run. */
 bool puts_are_alike(const struct store_put *one, const struct store_put *other);
