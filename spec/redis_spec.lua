@@ -260,6 +260,30 @@ describe("a Redis server", function()
     assert.same({ 3002, 1 }, { client:stats().succeeded, #project:notes("marks") })
   end)
 
+  for what, entry in pairs({ many = { count = 15000 }, large = { count = 100, payload = ("x"):rep(50000) } }) do
+    it(("takes new jobs again once the %s jobs that filled it are done"):format(what), function()
+      local project = new_project(nil, nil, "redis")
+      local client = project:open()
+      assert(client:enqueue_many(entries(entry.count, { task = "echo", payload = entry.payload })))
+      local used = project.server:call("INFO", "memory"):match("used_memory:(%d+)")
+      project.server:call("CONFIG", "SET", "maxmemory", used - 100000)
+      project:command("run --until-idle")
+      support.await(function()
+        return client:enqueue("echo")
+      end)
+      assert.is_true(client:stats().queues.default.done > 0)
+    end)
+  end
+
+  it("keeps as many done jobs as it is told to, whatever its maxmemory", function()
+    local project = new_project("keep: {done: {count: 5000, bytes: 1MiB}}", nil, "redis")
+    local client = project:open()
+    assert(client:enqueue_many(entries(1500, { task = "echo", payload = "text" })))
+    project.server:call("CONFIG", "SET", "maxmemory", 1)
+    project:command("run --until-idle")
+    assert.equal(1500, client:stats().queues.default.done)
+  end)
+
   it("has no job data left once its jobs are drained and purged", function()
     local body = "function tasks.step(ctx) ctx:progress(0.5) return ctx:step('one', function() return 1 end) end"
     local project = new_project("queues: {other: {}}", body, "redis")

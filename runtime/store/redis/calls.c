@@ -7,6 +7,9 @@
 /* One failure is often a connection that had gone stale, and is not worth a line in the log. */
 enum { FAILURES_OF_A_SHARD_DOWN = 2, FAILURES_OF_AN_OUTAGE = 3 };
 
+/* For the default of keep.done on a server with a maxmemory. A job's bytes are those besides its payload and result. */
+enum { KEPT_PART_OF_MAXMEMORY = 8, BYTES_A_KEPT_JOB = 512, FEWEST_KEPT_JOBS = 1000 };
+
 static const int64_t BRIEF_WAIT_NS = 100 * MOONQ_MILLISECOND;
 
 enum outcome_of_try {
@@ -18,10 +21,28 @@ enum outcome_of_try {
 
 /* ---- Sending ---- */
 
-static void write_keep(struct wire *wire, const struct settings *settings) {
+/* By default, the jobs that are done must not fill a small server, which would then refuse new ones. */
+static struct keep keep_for(const struct redis_store *store, const struct shard *shard, moonq_state state) {
+    const struct settings *settings = store->setup.settings;
+    struct keep keep = settings_keep(settings, state);
+    if (state == MOONQ_STATE_FAILED || shard->commands.maxmemory <= 0) {
+        return keep;
+    }
+    int64_t room = shard->commands.maxmemory / KEPT_PART_OF_MAXMEMORY / (int64_t)store->shards.count;
+    int64_t count = room / BYTES_A_KEPT_JOB > FEWEST_KEPT_JOBS ? room / BYTES_A_KEPT_JOB : FEWEST_KEPT_JOBS;
+    if (settings->keep_done.count == UNSET && count < keep.count) {
+        keep.count = count;
+    }
+    if (settings->keep_done.bytes == UNSET && room < keep.bytes) {
+        keep.bytes = room;
+    }
+    return keep;
+}
+
+static void write_keep(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
     wire_begin_map(wire_key(wire, "keep"));
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT; state++) {
-        struct keep keep = settings_keep(settings, (moonq_state)state);
+        struct keep keep = keep_for(store, shard, (moonq_state)state);
         wire_begin_map(wire_key(wire, STATE_NAMES[state]));
         wire_integer(wire_key(wire, "count"), keep.count);
         wire_time(wire_key(wire, "age"), keep.age_ns);
@@ -70,7 +91,7 @@ static void write_header(const struct redis_store *store, const struct call *cal
         wire_time(wire_key(wire, "steady"), now.steady_ns);
     }
     if (store->works) {
-        write_keep(wire, store->setup.settings);
+        write_keep(store, shard, wire);
     }
     if (call->is_once) {
         write_request(store, shard, wire);

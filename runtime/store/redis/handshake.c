@@ -117,7 +117,9 @@ bool handshake_inspect(struct redis_store *store, struct connection *connection)
     connection_say(connection, (const char *[]){"INFO", NULL});
     redisReply *reply = connection_await(store, connection);
     bool is_fit = reply != NULL;
+    connection->maxmemory = 0;
     if (reply && reply->type == REDIS_REPLY_STRING) {
+        connection->maxmemory = strtoll(find_fact(reply->str, "maxmemory").text, NULL, 10);
         is_fit = judge(store, connection, reply->str);
     } else if (reply && !reply_is_error(reply, "NOPERM") && !reply_is_error(reply, "ERR unknown")) {
         is_fit = connection_blame_reply(store, connection, reply);

@@ -30,6 +30,7 @@ struct connection {
     struct link *link;
     redisReader *reader;
     struct node node;
+    int64_t maxmemory; /* in bytes, as its INFO gave it, or 0 for none */
 };
 
 /* Errands keep their order only within a line. */
