@@ -59,6 +59,15 @@ describe("a worker whose replies from Redis come late", function()
     end)
   end
 
+  it("still runs a job whose reply always takes longer than the silence that makes it reconnect", function()
+    -- That silence is a quarter of the lease.
+    local worker = project:open({ store = { url = relay.url }, limits = { lease = "1s" }, workers = 1 })
+    relay:order("slow has_started")
+    relay:await_obeyed()
+    assert.equal("done", support.run(client, "no_op").state)
+    assert(worker:close())
+  end)
+
   it("still runs jobs, at their first attempt, if all replies do", function()
     project:start_worker("--workers 4")
     relay:order("lag")

@@ -2,6 +2,7 @@
 --   drop        the next reply never comes, and its connection closes
 --   silence     the connections that are open stay so, but carry nothing more
 --   lag         from now on, all bytes are held up for LAG_MILLISECONDS
+--   slow TEXT   from now on, each reply that has this text is held up for SLOW_MILLISECONDS
 --   hold TEXT   the next reply that has this text, or whose request had, is kept back, with all that follows it
 --   release     and now passed on
 --   say HEX     these bytes take the place of the next reply
@@ -16,11 +17,11 @@ local unistd = require("posix.unistd")
 signal.signal(signal.SIGPIPE, signal.SIG_IGN)
 io.stdout:setvbuf("line")
 
-local LAG_MILLISECONDS = 110
+local LAG_MILLISECONDS, SLOW_MILLISECONDS = 110, 300
 
 local listener, port = sockets.listen()
 local ends = {}
-local order, lags, held
+local order, lags, held, slow_text
 
 local function close(descriptor)
   local other = ends[descriptor].other
@@ -69,6 +70,8 @@ local function pass_on(descriptor)
     ends[side.other].was_asked = ends[side.other].was_asked or awaited and bytes:find(awaited, 1, true)
     if lags then
       poll.rpoll(0, LAG_MILLISECONDS)
+    elseif slow_text and side.runs_script and bytes:find(slow_text, 1, true) then
+      poll.rpoll(0, SLOW_MILLISECONDS)
     end
     unistd.write(side.other, bytes)
   end
@@ -86,6 +89,9 @@ local function take_order()
     print("done")
   elseif order == "lag\n" then
     order, lags = nil, true
+    print("done")
+  elseif order:find("^slow ") then
+    order, slow_text = nil, order:match("^slow (%S+)")
     print("done")
   elseif order == "release\n" then
     unistd.write(held.side.other, held.bytes)

@@ -161,7 +161,7 @@ static bool run_script(struct redis_store *store, struct call *call) {
             return false;
         }
         store->may_have_written |= !call->only_reads && !call->is_harmless;
-        call->reply = connection_await(store, &call->shard->commands);
+        call->reply = connection_await_script(store, &call->shard->commands);
         if (call->reply && call->reply->type == REDIS_REPLY_ERROR && !reply_is_error(call->reply, "FAILED ")) {
             store->may_have_written = may_have_written;
         }

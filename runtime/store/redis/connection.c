@@ -7,6 +7,8 @@
 
 enum { MOST_WORDS = 8, LONGEST_QUOTATION = 400 };
 
+static const int64_t LONGER_SILENCE_LASTS_NS = 10 * MOONQ_SECOND;
+
 bool connection_blame(struct redis_store *store, const struct connection *connection, moonq_code code,
                       const char *format, ...) {
     const struct node *node = &connection->node;
@@ -160,6 +162,18 @@ static redisReply *await_within(struct redis_store *store, struct connection *co
 
 redisReply *connection_await(struct redis_store *store, struct connection *connection) {
     return await_within(store, connection, probes_silence_ns(store));
+}
+
+redisReply *connection_await_script(struct redis_store *store, struct connection *connection) {
+    bool waits_longer = clock_real_ns() < connection->longer_silence_until_ns;
+    int64_t silence_ns = time_later(probes_silence_ns(store), waits_longer ? connection->longer_silence_ns : 0);
+    redisReply *reply = await_within(store, connection, silence_ns);
+    if (!reply && link_was_silent(connection->link)) {
+        connection->longer_silence_ns =
+            time_earlier(time_after(silence_ns, silence_ns), store->settings->timeout_ns / 2);
+        connection->longer_silence_until_ns = time_after(clock_real_ns(), LONGER_SILENCE_LASTS_NS);
+    }
+    return reply;
 }
 
 redisReply *connection_await_patiently(struct redis_store *store, struct connection *connection) {

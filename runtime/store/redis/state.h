@@ -31,6 +31,9 @@ struct connection {
     redisReader *reader;
     struct node node;
     int64_t maxmemory; /* in bytes, as its INFO gave it, or 0 for none */
+    /* After a call that got no answer in time, calls wait at least this long, for a while. Both outlast the link. */
+    int64_t longer_silence_ns;
+    int64_t longer_silence_until_ns;
 };
 
 /* Errands keep their order only within a line. */
@@ -320,6 +323,9 @@ void connection_say(struct connection *connection, const char *const *words);
 redisReply *connection_take(struct connection *connection);
 /* Waits for it. */
 redisReply *connection_await(struct redis_store *store, struct connection *connection);
+/* The same, for a call of the script. One may be slow every time, as for a very large job, so the wait doubles with
+ * each that goes unanswered. */
+redisReply *connection_await_script(struct redis_store *store, struct connection *connection);
 /* The same, for a reply that is slow by nature. */
 redisReply *connection_await_patiently(struct redis_store *store, struct connection *connection);
 /* Sets `trouble` to a sentence about the server, and returns false. */
