@@ -164,7 +164,7 @@ static void outlast_jobs(struct clients clients) {
         keyed(runtime, "joins keyed", "{'task': 'echo', 'unique': 'own', 'payload': 1}"),
         keyed(runtime, "joins", "{'task': 'echo', 'unique': 'held', 'replace': true}"),
     };
-    enum { COUNT = sizeof requests / sizeof *requests };
+    enum { COUNT = sizeof requests / sizeof(moonq_request *) };
     char ids[COUNT][MOONQ_ID_SIZE];
     for (size_t i = 0; i < COUNT; i++) {
         CHECK_OK(moonq_enqueue(runtime, requests[i], ids[i], &failure));
