@@ -83,9 +83,12 @@ describe("the locks on a SQLite file", function()
       while not io.open("starts") do
         runtime:drain("2ms")
       end
+      local parent_is_gone, while_parent_lives = unistd.pipe()
       if unistd.fork() ~= 0 then
         require("posix.signal").kill(unistd.getpid(), 9)
       end
+      unistd.close(while_parent_lives)
+      unistd.read(parent_is_gone, 1)
       print("forked")
       io.stdout:flush()
       io.read()

@@ -11,7 +11,9 @@ describe("with a locale set", function()
   local env, give_back
 
   lazy_setup(function()
-    env = { LOCPATH = process.folder() }
+    env = { LOCPATH = process.folder({ suppressions = "leak:__argz_add_sep\n" }) }
+    -- glibc's newlocale leaks its copy of LOCPATH.
+    env.LSAN_OPTIONS = ("suppressions=%s/suppressions:print_suppressions=0"):format(env.LOCPATH)
     local built = process.run({ "localedef", "-i", "tr_TR", "-f", "ISO-8859-9", env.LOCPATH .. "/" .. LOCALE })
     assert.equal(0, built.status, built.err)
     give_back = process.set_aside()
