@@ -52,9 +52,10 @@ local function frames()
   end
 end
 
+---Both counts are past the 100,000 done jobs that are kept.
 local function sqlite()
-  local large, small = run(in_c("steady-size", 5e5)), run(in_c("steady-size", 5e4))
-  compare("file and WAL, 500,000 jobs passed / 50,000", "%.1fMiB", large / 2 ^ 20, small / 2 ^ 20, "<=", 1.5)
+  local large, small = run(in_c("steady-size", 1e6)), run(in_c("steady-size", 2e5))
+  compare("file and WAL, 1,000,000 jobs passed / 200,000", "%.1fMiB", large / 2 ^ 20, small / 2 ^ 20, "<=", 1.5)
 end
 
 local function sqlite_backlog()

@@ -214,18 +214,21 @@ describe("a host on a file", function()
     end)
   end)
 
-  it("is refused in a child that was forked while the file was open", function()
-    local host = process.run_lua([[
-      local unistd, configuration = require("posix.unistd"), { store = "sqlite:jobs.db", workers = 0 }
-      local runtime = assert(require("moonq").open(configuration))
-      local child = unistd.fork()
-      if child == 0 then
-        print(select(3, runtime:enqueue("echo")), (select(2, require("moonq").open(configuration))))
-        io.stdout:flush()
-        unistd._exit(0)
-      end
-      require("posix.sys.wait").wait(child)
-      assert(runtime:enqueue("echo"))]])
-    assert.matches("^closed\tjobs.db was open when this process was forked", host.out)
-  end)
+  -- Opening starts the log's thread, and ThreadSanitizer cannot follow a thread that is started after a fork.
+  if not support.sanitized then
+    it("is refused in a child that was forked while the file was open", function()
+      local host = process.run_lua([[
+        local unistd, configuration = require("posix.unistd"), { store = "sqlite:jobs.db", workers = 0 }
+        local runtime = assert(require("moonq").open(configuration))
+        local child = unistd.fork()
+        if child == 0 then
+          print(select(3, runtime:enqueue("echo")), (select(2, require("moonq").open(configuration))))
+          io.stdout:flush()
+          unistd._exit(0)
+        end
+        require("posix.sys.wait").wait(child)
+        assert(runtime:enqueue("echo"))]])
+      assert.matches("^closed\tjobs.db was open when this process was forked", host.out)
+    end)
+  end
 end)

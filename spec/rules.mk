@@ -70,7 +70,7 @@ sanitize-address:
 	@$(call sanitized,address,address -fsanitize=undefined)
 
 # These files would show ThreadSanitizer no thread that the others do not. Naming one in SPECS still runs it.
-WITHOUT_THREADS := config fuzz refusals testing url
+WITHOUT_THREADS := config environment fuzz input json locale refusals testing url
 sanitize-thread: export SPECS ?= $(WITHOUT_THREADS:%=--exclude-pattern=^%_spec)
 sanitize-thread:
 	@TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 $(call sanitized,thread,thread) LDFLAGS=spec/support/thread_sanitizer.c
