@@ -85,6 +85,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       runtime:submit("gated", nil, { unique = "one" })
       local duplicate = runtime:submit("echo", nil, { unique = "one" })
       local follower = runtime:submit("gather", nil, { after = { duplicate.id } })
+      assert(support.stored(runtime, follower))
       project:write("open")
       assert.same({ support.outcome(duplicate).result }, support.outcome(follower).result)
     end)

@@ -268,7 +268,8 @@ describe("a worker that is stuck", function()
       stick(runtime, "gated")
       print((select(3, runtime:close())))
       io.open("gate", "w"):close()
-      await_threads(at_rest - 2)]], { ["gated.lua"] = GATED })
+      -- The worker's, the watchdog's and the log's.
+      await_threads(at_rest - 3)]], { ["gated.lua"] = GATED })
     assert.equal("1\ntimeout\ttrue\ntrue\t0\ntimeout\n", host.out)
   end)
 
