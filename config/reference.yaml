@@ -1,12 +1,12 @@
-# Every key, at its default unless it is marked as an example. docs/configuration.md explains them,
-# and docs/limits.md has their ranges.
+# Every key, at its default unless it is marked as an example. docs/reference/configuration.md explains them,
+# and docs/reference/limits.md has their ranges.
 
 store: # or the URL alone
   url: memory # or sqlite:jobs.db, redis://localhost:6379 or rocketmq://localhost:8081
   timeout: 5s # for a store that is unavailable
   outbox: 50000 # submitted jobs that may wait for the store
   sync: full # on SQLite; or normal, which a power cut can cost the last commits
-  # These four are for Redis and RocketMQ. docs/redis.md and docs/rocketmq.md explain them, and the URLs.
+  # These four are for Redis and RocketMQ. docs/reference/redis.md and docs/reference/rocketmq.md explain them, and the URLs.
   user: "" # these two take the place of the URL's; on RocketMQ, the access key and its secret
   password: ""
   tls: false # or true, or a map with any of ca_file, certificate_file, key_file and server_name

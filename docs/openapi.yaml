@@ -409,7 +409,7 @@ components:
       additionalProperties: false
       properties:
         task: {$ref: "#/components/schemas/Name"}
-        payload: {description: 'Any JSON, nested up to 32 deep. What JSON lacks is marked, such as {"$number": "NaN"} or {"$base64": "/w=="}; see docs/tasks.md.'}
+        payload: {description: 'Any JSON, nested up to 32 deep. What JSON lacks is marked, such as {"$number": "NaN"} or {"$base64": "/w=="}; see docs/reference/tasks.md.'}
         queue: {$ref: "#/components/schemas/Name"}
         priority: {type: integer}
         delay: {$ref: "#/components/schemas/Duration"}

@@ -99,16 +99,16 @@ describe("the examples and the manual", function()
 
   for _, page in ipairs({
     "README.md",
-    "docs/tasks.md",
-    "docs/outside.md",
-    "docs/flow-control.md",
-    "docs/schedules.md",
-    "docs/workflows.md",
-    "docs/testing.md",
-    "docs/lua.md",
-    "docs/c.md",
-    "docs/sandbox.md",
-    "docs/sqlite.md",
+    "docs/reference/tasks.md",
+    "docs/reference/io.md",
+    "docs/reference/flow-control.md",
+    "docs/reference/schedules.md",
+    "docs/reference/workflows.md",
+    "docs/reference/testing.md",
+    "docs/reference/lua.md",
+    "docs/reference/c.md",
+    "docs/reference/sandbox.md",
+    "docs/reference/sqlite.md",
   }) do
     it("have code in " .. page .. " that does what the page says", function()
       local blocks = code_blocks(page)
@@ -117,11 +117,11 @@ describe("the examples and the manual", function()
   end
 end)
 
-describe("docs/http.md", function()
+describe("docs/reference/http.md", function()
   after_each(support.clean_up)
 
   it("has requests that do what the page says", function()
-    local blocks = code_blocks("docs/http.md")
+    local blocks = code_blocks("docs/reference/http.md")
     local folder = folder_of(blocks)
     local server = support.start_command("run", nil, { folder = folder, env = { PORT = "0" } })
     server:await("err", "running with")
@@ -129,8 +129,8 @@ describe("docs/http.md", function()
   end)
 end)
 
-describe("docs/redis.md", function()
-  local PAGE = "docs/redis.md"
+describe("docs/reference/redis.md", function()
+  local PAGE = "docs/reference/redis.md"
 
   after_each(support.clean_up)
 

@@ -138,7 +138,7 @@ describe("the metrics", function()
 
   it("are all in the manual, and have all that the sample alerts use", function()
     promtool("", "check", "rules", "config/alerts.yaml")
-    local text, manual = support.open(""):metrics(), process.read("docs/monitoring.md")
+    local text, manual = support.open(""):metrics(), process.read("docs/reference/monitoring.md")
     for name in text:gmatch("# TYPE (%S+)") do
       support.assert_contains("`" .. name .. "`", manual)
     end

@@ -164,7 +164,7 @@ describe("a Redis server", function()
   it("needs no more than the ACL in the manual, also for a store of format 1", function()
     local folder = process.folder({ ["dump.rdb"] = process.read("spec/releases/1.0.0/redis.rdb") })
     local server = redis.start("appendonly no\ndir " .. folder)
-    for line in process.read("docs/redis.md"):gmatch("\n(ACL SETUSER[^\n]*)") do
+    for line in process.read("docs/reference/redis.md"):gmatch("\n(ACL SETUSER[^\n]*)") do
       server:call(unpack(require("pl.stringx").split(line)))
     end
     local body = "function tasks.parent(ctx, list) return #assert(ctx:enqueue_many(list)) end"

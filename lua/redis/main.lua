@@ -1,5 +1,5 @@
 -- The script that moonq runs inside Redis. ARGV[1] is a header that names an operation, and ARGV[2] is its argument.
--- Both are MessagePack, as is the reply. docs/redis.md describes the keys.
+-- Both are MessagePack, as is the reply. docs/reference/redis.md describes the keys.
 local agenda = require("redis.agenda")
 local bells = require("redis.bells")
 local books = require("redis.books")

@@ -1,4 +1,4 @@
-/* The metrics, in Prometheus's text format. docs/monitoring.md lists them. */
+/* The metrics, in Prometheus's text format. docs/reference/monitoring.md lists them. */
 #include "api/api.h"
 #include "base/text.h"
 #include "base/units.h"

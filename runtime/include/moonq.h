@@ -115,7 +115,7 @@ MOONQ_API const char *moonq_format_time(int64_t time_ns, char text[MOONQ_TIME_SI
 typedef enum moonq_level { MOONQ_LOG_DEBUG, MOONQ_LOG_INFO, MOONQ_LOG_WARN, MOONQ_LOG_ERROR } moonq_level;
 
 /* Receives one entry, written as `log.format` asks, without a final newline. It is called in order, on a thread of
- * the runtime's own, and must not call into the runtime. It may block: see docs/c.md. */
+ * the runtime's own, and must not call into the runtime. It may block: see docs/reference/c.md. */
 typedef void (*moonq_logger)(void *user, moonq_level level, const char *entry);
 /* Takes an entry as the logger does, but only if it can without waiting, and returns whether it has. It is called on a
  * task's thread, in order, and never while the logger runs. What it refuses goes to the logger. */
@@ -225,7 +225,8 @@ MOONQ_API moonq_code moonq_advance(moonq_runtime *runtime, int64_t duration_ns, 
 
 /* Whether the store outlives this process and can be used by others. */
 MOONQ_API bool moonq_store_is_shared(const moonq_runtime *runtime);
-/* MOONQ_UNSUPPORTED, with the reason, if the store lacks a feature such as "unique". docs/stores.md has their names. */
+/* MOONQ_UNSUPPORTED, with the reason, if the store lacks a feature such as "unique". docs/reference/stores.md has their
+ * names. */
 MOONQ_API moonq_code moonq_store_supports(const moonq_runtime *runtime, const char *feature, moonq_error *error);
 
 /* Writes an entry to the runtime's log, unless that is closed. */

@@ -27,7 +27,7 @@ end
 
 -- The table must name every feature, and its column must say "no" for just those that the runtime lacks.
 function conformance.assert_features_documented(heading, runtime)
-  local page = process.read("docs/stores.md")
+  local page = process.read("docs/reference/stores.md")
   local column = assert(require("pl.tablex").find(cells_of(page:match("\n(| Feature [^\n]*)")), heading))
   local names = process.read("runtime/store/features.c"):match("FEATURE_NAMES%b[] = (%b{})")
   for name in names:gmatch('"([%a_]+)"') do

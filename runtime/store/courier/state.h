@@ -133,7 +133,7 @@ moonq_code courier_check(struct courier *courier, moonq_code code);
 void courier_report(struct courier *courier, moonq_code code);
 void courier_log(const struct courier *courier, moonq_level level, const char *format, ...) PRINTF_LIKE(3);
 
-/* ---- envelope.c: jobs as the messages of docs/rocketmq.md ---- */
+/* ---- envelope.c: jobs as the messages of docs/reference/rocketmq.md ---- */
 
 /* All three give NULL without memory. A job that has failed becomes a dead letter, with its report as the reason. */
 struct outgoing *envelope_seal(const moonq_job *job, struct fate fate, uint32_t deaths, const struct report *report);
