@@ -283,7 +283,7 @@ describe("a process on Redis", function()
     local client = new_project(nil, nil, relay):open({ workers = 1, store = { timeout = "400ms" } })
     local now = "\163now\179" .. ("1"):rep(19)
     local replies = { "+OK\r\n", ":7\r\n", "$-1\r\n", "*1\r\n*0\r\n", "HTTP/1.1 400\r\n", "-\r\n", "$9\r\ncut" }
-    local odd_runs = "\165cargo\129\164runs\145\130\165queue\167default\166places\145\1"
+    local odd_runs = "\164data\129\166groups\145\130\165queue\167default\166places\145\1"
     for _, packed in ipairs({
       "\193",
       "\221\0\1\0\0",

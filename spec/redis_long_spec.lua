@@ -169,7 +169,7 @@ describe("long work on Redis", function()
   end)
 
   it("is cleared by others if its process is killed before that", function()
-    local producer = stall_producer(fan_in(COUNT), "staging.add")
+    local producer = stall_producer(fan_in(COUNT), "stage_chunk")
     producer:signal("SIGKILL")
     producer:finish()
     -- As if a long time had passed.

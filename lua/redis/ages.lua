@@ -1,7 +1,7 @@
 -- How long ready jobs have been waiting.
 local jobs = require("redis.jobs")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local ages = {}

@@ -3,8 +3,8 @@
 --
 --   children:PLACE       those from outside steps
 --   step_children:PLACE  those from inside
-local agenda = require("redis.agenda")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local server = require("redis.shard")
 
 local children = {}
 

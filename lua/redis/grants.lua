@@ -1,8 +1,8 @@
 -- Handing the jobs at the front of a ready list to the calling process.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local grants = {

@@ -2,8 +2,8 @@
 --
 --   idempotency         id -> record
 --   idempotency_checks  those ids, by the millisecond at which to see whether they can go
-local bonds = require("redis.bonds")
-local server = require("redis.server")
+local bonds = require("redis.dependencies")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.KeyRecord

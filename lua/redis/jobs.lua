@@ -5,7 +5,7 @@
 --   status    "STATE ATTEMPTS DEATHS STARTED TIME", with the time when it is due or has ended; absent at first
 --   reports   its result or last error, as { kind, message, traceback, value }
 --   progress  { fraction, note }
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.Job

@@ -1,9 +1,9 @@
 -- Browsing the ready jobs. Of each queue, those that are prefetched come first, then its suspects, then each priority.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local page = require("redis.page")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local lineup = {}
 
@@ -20,7 +20,7 @@ local function find_queues(request)
   end
   for _, lane in ipairs(request.filter.queue and { books.read(request.filter.queue) } or books.read_all()) do
     local number = numbers[lane.name] or FIRST_STRANGE_NUMBER + tonumber(redis.sha1hex(lane.name):sub(1, 12), 16)
-    if number >= request.bookmark.queue and lane.jobs.ready + lane.jobs.reserved > 0 then
+    if number >= request.cursor.queue and lane.jobs.ready + lane.jobs.reserved > 0 then
       queues[#queues + 1] = { number = number, lane = lane }
     end
   end
@@ -108,7 +108,7 @@ end
 
 ---@param request redis.Browse
 function lineup.read(request)
-  local from = request.bookmark
+  local from = request.cursor
   for _, queue in ipairs(find_queues(request)) do
     if page.is_closed then
       return

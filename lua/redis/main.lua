@@ -1,17 +1,18 @@
 -- The script that moonq runs inside Redis. ARGV[1] is a header that names an operation, and ARGV[2] is its argument.
 -- Both are MessagePack, as is the reply. docs/reference/redis.md describes the keys.
-local agenda = require("redis.agenda")
-local bells = require("redis.bells")
-local books = require("redis.books")
-local guard = require("redis.guard")
-local mail = require("redis.mail")
+local agenda = require("redis.continuations")
+local bells = require("redis.notify")
+local books = require("redis.counters")
+local dispatch = require("redis.dispatch")
+local guard = require("redis.precheck")
+local mail = require("redis.events")
 local processes = require("redis.processes")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
-local upkeep = require("redis.upkeep")
+local upkeep = require("redis.maintenance")
 
 local header = server.header
-local reply = { now = times.now, steady = times.steady }
+local reply = { now = times.now, mono = times.steady }
 
 ---A query sees all that follows from what its process did before it, and finishes what a dead process has left. One
 ---that goes through the jobs also sees each large batch whole.
@@ -39,14 +40,14 @@ local function operate()
     local newest = agenda.stored[#agenda.stored]
     reply.barrier = header.barrier or newest and newest.id or 0
   end
-  if agenda.finish(must_come_first) and (not header.tidies or upkeep.run()) then
-    reply.result, reply.cargo = agenda.perform(header.operation, cmsgpack.unpack(ARGV[2]))
+  if agenda.finish(must_come_first) and (not header.runs_maintenance or upkeep.run()) then
+    reply.result, reply.data = dispatch.call(dispatch.OPERATIONS[header.operation], cmsgpack.unpack(ARGV[2]))
     agenda.work()
     upkeep.trim()
     agenda.work()
   end
-  reply.agenda = agenda.close()
-  if header.helps then
+  reply.continuation = agenda.close()
+  if header.resumes_continuation then
     agenda.help()
   end
 end
@@ -70,16 +71,16 @@ if not reply.result then
   books.close()
   bells.ring_for_work(books.stirred)
 end
-reply.mail, reply.has_mail = mail.collect()
-processes.leave(reply.result, #reply.mail)
+reply.events, reply.has_more_events = mail.collect()
+processes.leave(reply.result, #reply.events)
 if not succeeded then
   return redis.error_reply("FAILED " .. tostring(problem))
 end
 
-reply.is_stirred = books.has_stirred
-reply.is_untidy = upkeep.is_behind
-reply.is_unfinished = agenda.find(agenda.needs_caller) ~= nil
-reply.is_doubted = processes.is_doubted()
+reply.has_new_work = books.has_stirred
+reply.needs_maintenance = upkeep.is_behind
+reply.has_continuation = agenda.find(agenda.needs_caller) ~= nil
+reply.needs_resync = processes.is_doubted()
 reply.has_gap = processes.has_gap
-reply.has_debts = server.has("debts:" .. header.process)
+reply.has_failure_jobs = server.has("debts:" .. header.process)
 return cmsgpack.pack(reply)

@@ -1,9 +1,9 @@
 -- From format 1 to format 2. The keys keep their names and their values keep their meanings, but for two things: what
 -- was left on the one agenda becomes an agenda of its own, and the finished jobs are given their weights.
-local agenda = require("redis.agenda")
-local finished = require("redis.finished")
+local agenda = require("redis.continuations")
+local finished = require("redis.retention")
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local migration = {}
 
@@ -57,33 +57,26 @@ end
 
 ---@param step redis.Step
 function migration.release(step)
-  local job, bond = jobs.load(step.place), require("redis.bonds").load(step.place)
+  local job, bond = jobs.load(step.place), require("redis.dependencies").load(step.place)
   if job and bond then
-    require("redis.ties").release(job, bond)
+    require("redis.unblock").release(job, bond)
   end
 end
 
 ---@param step redis.Step
 function migration.post(step)
-  require("redis.outcomes").post(step.place)
+  require("redis.watchers").post(step.place)
 end
 
 ---@param step redis.Step
 function migration.recover(step)
-  require("redis.holdings").put_all_back(step.process, step.places:sub(1, step.left), step.has_died)
+  require("redis.leases").put_all_back(step.process, step.places:sub(1, step.left), step.has_died)
 end
-
-local KINDS = {
-  ["ties.release"] = "migration.release",
-  ["outcomes.post"] = "migration.post",
-  ["holdings.recover"] = "migration.recover",
-}
 
 ---A step of format 1 had a list of batches, in reverse order.
 ---@param step redis.Step
 ---@return redis.Step
 function migration.convert(step)
-  step.kind = KINDS[step.kind] or step.kind
   if step.batches then
     step.batch = table.remove(step.batches)
     for index = #step.batches, 1, -1 do

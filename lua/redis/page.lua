@@ -1,7 +1,7 @@
 -- What one call of a browse has found so far. It is shown the jobs in order, for as long as it takes them.
 local jobs = require("redis.jobs")
-local search = require("redis.search")
-local server = require("redis.server")
+local search = require("redis.list")
+local server = require("redis.shard")
 
 ---@class redis.Bookmark
 ---@field queue integer Among ready jobs, the number of a queue.
@@ -49,8 +49,8 @@ function page.offer(request, places, bookmark_after)
   for index, place in ipairs(places) do
     local job = jobs.parse(place, bodies[index], statuses[index])
     local matches = job ~= nil and search.matches(request.filter, job)
-    page.is_full = matches and #page.records >= request.room
-    local is_spent = page.looked_at >= math.min(request.reach, MOST_LOOKED_AT) or bytes >= jobs.MOST_BYTES_A_CALL
+    page.is_full = matches and #page.records >= request.limit
+    local is_spent = page.looked_at >= math.min(request.scan_limit, MOST_LOOKED_AT) or bytes >= jobs.MOST_BYTES_A_CALL
     page.is_closed = page.is_full or is_spent
     if page.is_closed then
       break
@@ -60,7 +60,7 @@ function page.offer(request, places, bookmark_after)
     passed, page.looked_at = index, page.looked_at + 1
   end
   if passed > 0 then
-    request.bookmark = bookmark_after(passed)
+    request.cursor = bookmark_after(passed)
   end
 end
 

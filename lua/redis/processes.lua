@@ -1,10 +1,10 @@
 -- The processes that use this shard. Each has one call at a time under way, and the result of its last is kept as a
 -- receipt, so that sending a call again never does it twice. A request may be sent again after other calls, so the last
 -- one in each slot has a receipt of its own. The hash `processes` has those under "PROCESS SLOT".
-local agenda = require("redis.agenda")
-local bells = require("redis.bells")
-local mail = require("redis.mail")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local bells = require("redis.notify")
+local mail = require("redis.events")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local processes = {
@@ -41,7 +41,7 @@ function processes.enter()
   if header.number < own.number then
     return false
   end
-  processes.has_gap = header.seen ~= own.number
+  processes.has_gap = header.last_answered ~= own.number
   if processes.has_gap then
     processes.doubt(header.process)
   else

@@ -3,9 +3,9 @@
 --
 -- A job's turn is its index in its list, plus the list's field in `counters`. So it stays the same while others come
 -- and go at the front, and a bookmark can name it.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
+local server = require("redis.shard")
 
 local ready = { SUSPECTS = "suspects" }
 
@@ -44,7 +44,7 @@ end
 ---@param deaths integer
 ---@return string
 function ready.rank_of(priority, deaths)
-  local is_suspect = deaths > 0 and deaths >= math.min(DEATHS_OF_A_SUSPECT, server.header.crashes - 1)
+  local is_suspect = deaths > 0 and deaths >= math.min(DEATHS_OF_A_SUSPECT, server.header.crash_limit - 1)
   return is_suspect and ready.SUSPECTS or priority
 end
 

@@ -1,13 +1,13 @@
 -- What `replace` does to the job that holds the unique key. One that waits gets the new payload. One that a process
 -- holds gets a successor, which takes the key and is blocked until that has ended. The hash `successors` has the
 -- successor's place under the old job's.
-local books = require("redis.books")
-local holders = require("redis.holders")
-local holdings = require("redis.holdings")
+local books = require("redis.counters")
+local holders = require("redis.unique")
+local holdings = require("redis.leases")
 local jobs = require("redis.jobs")
 local processes = require("redis.processes")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local replacing = {}

@@ -1,8 +1,8 @@
 -- The jobs that wait for a time, in one sorted set of "DUE PLACE PRIORITY\0QUEUE" without the spaces.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local scheduled = {}

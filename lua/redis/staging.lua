@@ -4,9 +4,9 @@
 --   staged:PROCESS  the chunks so far; `stagers` has the time of the last
 --   committed:ID    the chunks of that agenda
 --   notes:ID        what its vetting has found
-local agenda = require("redis.agenda")
-local guard = require("redis.guard")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local guard = require("redis.precheck")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local staging = {}
@@ -34,7 +34,7 @@ local function commit(batch)
   server.call("RENAME", "staged:" .. context.owner, server.prefix .. "committed:" .. id)
   server.call("ZREM", "stagers", context.owner)
   context.incoming, context.parent, context.is_in_step = {}, batch.parent, batch.is_in_step
-  require("redis.batches").begin({ kind = "batches.begin", batch = batch })
+  require("redis.enqueue").begin({ kind = "batches.begin", batch = batch })
   return id
 end
 

@@ -1,5 +1,5 @@
 -- Times and durations are nanoseconds, which no Lua number can hold. As strings of 19 digits they compare in order.
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local times = { ZERO = "0000000000000000000", NEVER = "9223372036854775807" }
 
@@ -70,6 +70,6 @@ local clock = redis.call("TIME")
 times.real = compose(clock[1], clock[2] * 1000)
 times.now = server.header.now or times.real
 -- For leases, rates and bars. Only a test has a second clock.
-times.steady = server.header.steady or times.now
+times.steady = server.header.mono or times.now
 
 return times

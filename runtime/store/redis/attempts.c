@@ -38,8 +38,8 @@ static void take_inputs(struct redis_store *store, struct store_query *query, co
 static enum stride read_inputs(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
     int64_t count = job_flow(claim->job) ? (int64_t)job_flow(claim->job)->after_count : 0;
     int64_t *read = &query->errand.looked_at;
-    struct call call = begin_call(store, claim, "attempts.read_inputs");
-    wire_integer(wire_key(&call.argument, "read"), *read);
+    struct call call = begin_call(store, claim, "read_inputs");
+    wire_integer(wire_key(&call.argument, "offset"), *read);
     wire_integer(wire_key(&call.argument, "count"), count);
     bool succeeded = make(store, &call, query);
     if (succeeded && !query->code && count > 0) {
@@ -52,9 +52,9 @@ static enum stride read_inputs(struct redis_store *store, const struct store_cla
 
 static enum stride read_children(struct redis_store *store, const struct store_claim *claim,
                                  struct store_query *query) {
-    struct call call = begin_call(store, claim, "attempts.read_children");
+    struct call call = begin_call(store, claim, "read_children");
     call.may_defer = true;
-    wire_integer(wire_key(&call.argument, "read"), query->errand.looked_at);
+    wire_integer(wire_key(&call.argument, "offset"), query->errand.looked_at);
     bool succeeded = make(store, &call, query);
     size_t count = succeeded ? count_of(call.cargo) : 0;
     for (size_t i = 0; i < count; i++) {
@@ -66,7 +66,7 @@ static enum stride read_children(struct redis_store *store, const struct store_c
 }
 
 static bool read_step(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
-    struct call call = begin_call(store, claim, "attempts.read_step");
+    struct call call = begin_call(store, claim, "read_step");
     wire_text(wire_key(&call.argument, "name"), query->name);
     bool succeeded = make(store, &call, query);
     if (succeeded && !query->code) {
@@ -79,7 +79,7 @@ static bool read_step(struct redis_store *store, const struct store_claim *claim
 }
 
 static bool write_step(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
-    struct call call = begin_call(store, claim, "attempts.write_step");
+    struct call call = begin_call(store, claim, "write_step");
     call.only_reads = false;
     call.awaits_replicas = true;
     wire_text(wire_key(&call.argument, "name"), query->name);

@@ -80,15 +80,15 @@ static void write_header(const struct redis_store *store, const struct call *cal
     wire_text(wire_key(wire, "operation"), call->operation);
     wire_text(wire_key(wire, "process"), store->process);
     wire_integer(wire_key(wire, "number"), shard->number);
-    wire_integer(wire_key(wire, "seen"), shard->seen);
-    wire_integer(wire_key(wire, "crashes"), store->setup.settings->limits.crashes);
+    wire_integer(wire_key(wire, "last_answered"), shard->seen);
+    wire_integer(wire_key(wire, "crash_limit"), store->setup.settings->limits.crashes);
     if (shard->queue) {
         wire_text(wire_key(wire, "queue"), shard->queue->name);
     }
     if (store->setup.clock->manual) {
         struct instant now = clock_now(store->setup.clock);
         wire_time(wire_key(wire, "now"), now.wall_ns);
-        wire_time(wire_key(wire, "steady"), now.steady_ns);
+        wire_time(wire_key(wire, "mono"), now.steady_ns);
     }
     if (store->works) {
         write_keep(store, shard, wire);
@@ -99,13 +99,13 @@ static void write_header(const struct redis_store *store, const struct call *cal
     if (call->awaits) {
         write_awaited(store, call, wire);
     }
-    wire_flag(wire, "helps", call->helps);
+    wire_flag(wire, "resumes_continuation", call->helps);
     if (clock_real_ns() >= shard->recovers_from_ns) {
         wire_time(wire_key(wire, "recovers_until"), latest_expected_ns(store, shard, clock_real_ns()));
     }
-    wire_flag(wire, "tidies", call->tidies);
+    wire_flag(wire, "runs_maintenance", call->tidies);
     wire_flag(wire, "only_reads", call->only_reads);
-    wire_flag(wire, "is_first", shard->is_new_connection);
+    wire_flag(wire, "is_new_connection", shard->is_new_connection);
     wire_end(wire);
 }
 
@@ -185,10 +185,10 @@ static bool read_reply(struct redis_store *store, struct call *call) {
         return connection_blame_reply(store, &call->shard->commands, reply);
     }
     call->result = member(&call->tree, "result");
-    call->cargo = member(&call->tree, "cargo");
-    call->agenda = integer_of(member(&call->tree, "agenda"));
+    call->cargo = member(&call->tree, "data");
+    call->agenda = integer_of(member(&call->tree, "continuation"));
     call->now.wall_ns = digits_of(text_of(member(&call->tree, "now")));
-    call->now.steady_ns = digits_of(text_of(member(&call->tree, "steady")));
+    call->now.steady_ns = digits_of(text_of(member(&call->tree, "mono")));
     return true;
 }
 
@@ -251,20 +251,20 @@ static void take_news(struct redis_store *store, const struct call *call) {
     struct shard *shard = call->shard;
     const msgpack_object *reply = &call->tree;
     shard->seen = shard->number;
-    shard->has_mail = has(reply, "has_mail");
-    shard->is_unfinished = has(reply, "is_unfinished");
-    shard->is_doubted = has(reply, "is_doubted");
-    shard->has_debts = has(reply, "has_debts");
+    shard->has_mail = has(reply, "has_more_events");
+    shard->is_unfinished = has(reply, "has_continuation");
+    shard->is_doubted = has(reply, "needs_resync");
+    shard->has_debts = has(reply, "has_failure_jobs");
     store->watches.is_due |= has(reply, "has_gap");
     if (call->awaits && has(reply, "barrier")) {
         shard->barrier_serial = store->serving.first->serial;
         shard->barrier = integer_of(member(has(call->result, "barrier") ? call->result : reply, "barrier"));
     }
-    if (has(reply, "is_untidy") && store->works) {
+    if (has(reply, "needs_maintenance") && store->works) {
         shard->next_look_ns = 0;
     }
     news_announce_endings(store);
-    if (has(reply, "is_stirred") || shard->may_have_missed_work) {
+    if (has(reply, "has_new_work") || shard->may_have_missed_work) {
         signal_listener(store, STORE_WORK_ARRIVED);
     }
     shard->may_have_missed_work = false;

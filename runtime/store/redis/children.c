@@ -1,4 +1,4 @@
-/* The records of a job's children, as lua/redis/children.lua keeps them. */
+/* The records of a job's children, as lua/redis/steps.lua keeps them. */
 #include "store/redis/state.h"
 
 /* The script knows ids only as text, so a stored record has that in place of the id's bytes. */
@@ -66,7 +66,7 @@ static size_t write_some(struct wire *wire, const struct store_batch *batch, siz
 bool children_record_distant(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded) {
     const struct store_claim *parent = children_find_parent(store, batch);
     bool has_records = batch->puts[0].child_key && *recorded < batch->put_count;
-    struct call call = {shard_of(store, parent->job->queue), "attempts.record_children", .is_harmless = true,
+    struct call call = {shard_of(store, parent->job->queue), "record_children", .is_harmless = true,
                         .awaits_replicas = has_records};
     wire_begin_map(&call.argument);
     wire_place(wire_key(&call.argument, "place"), parent->place);

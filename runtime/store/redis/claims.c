@@ -39,11 +39,11 @@ static bool holds_jobs(const struct redis_store *store) {
 
 void claims_write_wish(struct redis_store *store, struct call *call, const struct wish *wish, bool is_urgent) {
     struct wire *wire = &call->argument;
-    wire_begin_map(wire_key(wire, "wish"));
+    wire_begin_map(wire_key(wire, "claim"));
     wire_integer(wire_key(wire, "starts"), (int64_t)wish->starts);
     wire_integer(wire_key(wire, "prefetch"), (int64_t)wish->prefetch);
     wire_integer(wire_key(wire, "idle"), (int64_t)wish->idle);
-    wire_flag(wire, "takes_suspect", wish->takes_suspect);
+    wire_flag(wire, "accepts_candidate", wish->takes_suspect);
     wire_flag(wire, "is_urgent", is_urgent);
     wire_flag(wire, "holds_jobs", holds_jobs(store));
     wire_begin_list(wire_key(wire, "queues"));
@@ -110,15 +110,15 @@ static size_t take_allowances(struct redis_store *store, const struct call *call
 
 static void note_suspects(struct redis_store *store, struct trip *trip, const struct call *call, uint64_t first_token) {
     const msgpack_object *cargo = call->cargo;
-    if (has(cargo, "has_suspect")) {
-        store->suspect = (struct suspect){first_token, has(cargo, "suspect_runs_alone")};
+    if (has(cargo, "has_candidate")) {
+        store->suspect = (struct suspect){first_token, has(cargo, "candidate_runs_alone")};
     }
-    trip->is_held_back = has(cargo, "suspect_waits") || has(cargo, "suspect_runs_alone");
-    trip->has_suspect = has(cargo, "suspect_waits") && !trip->has_suspect ? call->shard : trip->has_suspect;
+    trip->is_held_back = has(cargo, "candidate_waits") || has(cargo, "candidate_runs_alone");
+    trip->has_suspect = has(cargo, "candidate_waits") && !trip->has_suspect ? call->shard : trip->has_suspect;
 }
 
 bool claims_take_cargo(struct redis_store *store, struct trip *trip, const struct call *call, const struct wish *wish) {
-    const msgpack_object *runs = member(call->cargo, "runs");
+    const msgpack_object *runs = member(call->cargo, "groups");
     trip->has_cargo = is_present(call->cargo);
     if (!trip->has_cargo) {
         return true;
@@ -151,7 +151,7 @@ static struct lane *draw(struct redis_store *store) {
     return (struct lane *)round_finish(&round);
 }
 
-/* As in lua/redis/claims.lua. */
+/* As in lua/redis/claim.lua. */
 static bool may_prefetch(const struct redis_store *store) {
     for (const struct lane *lane = store->lanes; lane < store->lanes + count_lanes(store); lane++) {
         if (lane->starts < lane->allowance && (lane->settings->concurrency > 0 || lane->settings->rate.count > 0)) {

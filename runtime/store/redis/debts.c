@@ -1,4 +1,4 @@
-/* Making and carrying the on_failure jobs that a shard owes. See lua/redis/debts.lua. */
+/* Making and carrying the on_failure jobs that a shard owes. See lua/redis/failure_jobs.lua. */
 #include "store/redis/state.h"
 
 static const int64_t CARRYING_AGAIN_NS = 200 * MOONQ_MILLISECOND;
@@ -6,7 +6,7 @@ static const int64_t CARRYING_AGAIN_NS = 200 * MOONQ_MILLISECOND;
 /* Its id is fixed, so the other shard takes it once however often it is carried. */
 static bool carry(struct redis_store *store, const msgpack_object *debt) {
     const struct queue *queue = queue_named(store, text_of(member(debt, "queue")));
-    struct call call = {queue ? shard_of(store, queue) : NULL, "debts.receive", .awaits_replicas = true};
+    struct call call = {queue ? shard_of(store, queue) : NULL, "receive_failure_job", .awaits_replicas = true};
     struct slice put = text_of(member(debt, "put"));
     buffer_append(&call.argument.bytes, put.data, put.size);
     bool succeeded = call.shard && (store->is_in_directory || shards_try_directory(store)) && call_make(store, &call);
@@ -19,7 +19,7 @@ static bool write_follow_up(struct redis_store *store, struct wire *wire, const 
     moonq_job *failed = record_read_job(store, record);
     moonq_job *handler = failed && listener->follow_up ? listener->follow_up(listener->context, failed) : NULL;
     if (handler) {
-        follow_up_pack(store, wire_key(wire, "follow_up"), handler);
+        follow_up_pack(store, wire_key(wire, "failure_job"), handler);
     }
     job_release(handler);
     job_release(failed);
@@ -58,8 +58,8 @@ static bool write_repayments(struct redis_store *store, struct wire *wire, const
 }
 
 bool debts_repay(struct redis_store *store, struct shard *shard) {
-    struct call list = {shard, "debts.list", .only_reads = true};
-    struct call repayment = {shard, "debts.repay", .is_harmless = true};
+    struct call list = {shard, "list_failure_jobs", .only_reads = true};
+    struct call repayment = {shard, "complete_failure_jobs", .is_harmless = true};
     wire_boolean(&list.argument, true);
     bool succeeded =
         call_make(store, &list) && write_repayments(store, &repayment.argument, &list) && call_make(store, &repayment);

@@ -36,7 +36,7 @@ static enum stride send_next(struct redis_store *store, struct shard *shard) {
     struct large_batch *large = &shard->large;
     struct packing packing = large->packing;
     bool commits = packing.put == large->batch->put_count;
-    struct call call = {shard, "staging.add", .is_harmless = !commits, .is_once = commits};
+    struct call call = {shard, "stage_chunk", .is_harmless = !commits, .is_once = commits};
     struct wire *wire = &call.argument;
     wire_begin_map(wire);
     wire_integer(wire_key(wire, "number"), large->chunks);

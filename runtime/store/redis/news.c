@@ -59,7 +59,7 @@ static bool read_message(struct redis_store *store, const struct call *call, str
 }
 
 bool news_deliver(struct redis_store *store, const struct call *call) {
-    const msgpack_object *mail = member(&call->tree, "mail");
+    const msgpack_object *mail = member(&call->tree, "events");
     size_t earlier_count = store->endings.count;
     const struct store_listener *listener = &store->setup.listener;
     uint64_t dropped = 0;
@@ -81,7 +81,7 @@ bool news_deliver(struct redis_store *store, const struct call *call) {
 
 static void write_passes(struct redis_store *store, struct call *call) {
     struct wire *wire = &call->argument;
-    wire_begin_list(wire_key(wire, "passes_on"));
+    wire_begin_list(wire_key(wire, "unused_wakeups"));
     for (size_t i = 0; i < store->setup.catalog->queue_count; i++) {
         if (store->lanes[i].shard == call->shard && store->lanes[i].settings->served) {
             wire_text(wire, store->lanes[i].queue->name);
@@ -108,7 +108,7 @@ static void expect_lapse(const struct redis_store *store, const struct call *cal
 
 /* A trip without any news. */
 static bool look(struct redis_store *store, struct call call) {
-    call.operation = "trips.make";
+    call.operation = "sync";
     call.is_harmless = true;
     call.may_defer = true;
     wire_begin_map(&call.argument);
@@ -144,7 +144,7 @@ void news_catch_up(struct redis_store *store, struct shard *shard) {
 }
 
 bool news_await_agenda(struct redis_store *store, struct shard *shard, int64_t id, bool awaits_replicas) {
-    struct call call = {shard, "agenda.await", .only_reads = true, .may_defer = true,
+    struct call call = {shard, "await_continuation", .only_reads = true, .may_defer = true,
                         .awaits_replicas = awaits_replicas};
     wire_integer(&call.argument, id);
     bool is_done = call_make(store, &call);

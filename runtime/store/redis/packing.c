@@ -1,4 +1,4 @@
-/* Puts as lua/redis/puts.lua takes them. */
+/* Puts as lua/redis/insert.lua takes them. */
 #include "store/redis/state.h"
 #include "store/vetting.h"
 

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-/* The parts of a bookmark, as in lua/redis/page.lua. On Cluster, the first chooses the shard instead. */
+/* The parts of a bookmark, as in lua/redis/list_page.lua. On Cluster, the first chooses the shard instead. */
 enum { QUEUE, STAGE, MAJOR, MINOR };
 
 /* A Lua number holds these exactly. */
@@ -35,7 +35,7 @@ static struct shard *enter_shard(const struct redis_store *store, struct store_q
 }
 
 static void write_bookmark(struct wire *wire, const struct shard *shard, const int64_t *parts) {
-    wire_begin_map(wire_key(wire, "bookmark"));
+    wire_begin_map(wire_key(wire, "cursor"));
     wire_integer(wire_key(wire, "queue"), shard->queue ? 0 : within(parts[QUEUE], LARGEST_QUEUE));
     wire_integer(wire_key(wire, "stage"), within(parts[STAGE], INT32_MAX));
     wire_begin_text(wire_key(wire, "major"));
@@ -58,8 +58,8 @@ static void write_request(const struct redis_store *store, struct call *call, co
     wire_begin_map(wire);
     search_write_filter(wire, query->filter);
     write_bookmark(wire, call->shard, query->bookmark.parts);
-    wire_integer(wire_key(wire, "room"), (int64_t)(limit - query->count));
-    wire_integer(wire_key(wire, "reach"), BROWSE_REACH - query->errand.looked_at);
+    wire_integer(wire_key(wire, "limit"), (int64_t)(limit - query->count));
+    wire_integer(wire_key(wire, "scan_limit"), BROWSE_REACH - query->errand.looked_at);
     wire_begin_list(wire_key(wire, "queues"));
     if (call->shard->queue) {
         wire_text(wire, call->shard->queue->name);
@@ -72,8 +72,8 @@ static void write_request(const struct redis_store *store, struct call *call, co
 }
 
 static enum stride move_on(const struct redis_store *store, struct store_query *query, const struct call *call) {
-    query->errand.looked_at += integer_of(member(call->result, "looked_at"));
-    read_bookmark(member(call->result, "bookmark"), call->shard, query->bookmark.parts);
+    query->errand.looked_at += integer_of(member(call->result, "scanned"));
+    read_bookmark(member(call->result, "cursor"), call->shard, query->bookmark.parts);
     if (!has(call->result, "is_over")) {
         bool is_full = has(call->result, "is_full") || query_is_heavy(query);
         return is_full || query->errand.looked_at >= BROWSE_REACH ? STRIDE_IS_LAST : STRIDE_GOES_ON;
@@ -93,8 +93,8 @@ enum stride pages_advance(struct redis_store *store, struct store_query *query) 
         }
         query->errand.is_prepared = true;
     }
-    struct call call = {enter_shard(store, query), "browse.read_page", .only_reads = true,
-                        .may_defer = true,         .tidies = true,     .awaits = AWAITS_OWN};
+    struct call call = {enter_shard(store, query), "list_page",    .only_reads = true,
+                        .may_defer = true,         .tidies = true, .awaits = AWAITS_OWN};
     query->is_over = !call.shard;
     if (query->is_over) {
         return STRIDE_IS_LAST;

@@ -270,7 +270,7 @@ static void gather_same_company(struct redis_store *store) {
 }
 
 static bool send_together(struct redis_store *store, struct shard *shard) {
-    struct call call = {shard, "batches.put", .is_once = true, .awaits_replicas = true, .write_again = write_batches};
+    struct call call = {shard, "enqueue", .is_once = true, .awaits_replicas = true, .write_again = write_batches};
     (store->is_repeat ? gather_same_company : gather_company)(store);
     write_batches(store, &call.argument);
     bool succeeded = call_make(store, &call) && hear_all(store, call.result);

@@ -41,12 +41,11 @@ static bool add_lane(struct redis_store *store, struct store_tally *tally, const
 }
 
 static bool add_shard(struct redis_store *store, struct store_tally *tally, struct shard *shard, bool wants_ages) {
-    struct call call = {shard,          "questions.tally",   .only_reads = true, .may_defer = true,
-                        .tidies = true, .awaits = AWAITS_OWN};
+    struct call call = {shard, "stats", .only_reads = true, .may_defer = true, .tidies = true, .awaits = AWAITS_OWN};
     wire_boolean(&call.argument, wants_ages);
     bool succeeded = call_make(store, &call);
-    for (size_t i = 0; succeeded && i < count_of(member(call.result, "lanes")); i++) {
-        succeeded = add_lane(store, tally, item(member(call.result, "lanes"), i), member(call.result, "oldest"));
+    for (size_t i = 0; succeeded && i < count_of(member(call.result, "queues")); i++) {
+        succeeded = add_lane(store, tally, item(member(call.result, "queues"), i), member(call.result, "oldest"));
     }
     if (succeeded && shard == home_shard(store)) {
         tally->other_workers = size_of(member(call.result, "other_workers"));
@@ -80,7 +79,7 @@ static bool enrol_schedule(struct redis_store *store, struct store_query *query)
     int64_t last_tick_ns = 0;
     bool succeeded = true;
     for (size_t i = 0; succeeded && i < (is_cluster(store) ? store->setup.catalog->queue_count : 1); i++) {
-        struct call call = {shard_at(store, i), "timetable.enrol", .is_harmless = true};
+        struct call call = {shard_at(store, i), "register_schedule", .is_harmless = true};
         struct wire *wire = &call.argument;
         wire_begin_map(wire);
         wire_text(wire_key(wire, "name"), query->name);
@@ -100,7 +99,7 @@ static bool enrol_schedule(struct redis_store *store, struct store_query *query)
 }
 
 static bool set_paused(struct redis_store *store, struct store_query *query) {
-    struct call call = {shard_of(store, query->queue), "orders.pause"};
+    struct call call = {shard_of(store, query->queue), "set_paused"};
     wire_begin_map(&call.argument);
     wire_text(wire_key(&call.argument, "queue"), query->queue->name);
     wire_flag(&call.argument, "is_paused", query->action == STORE_PAUSE);

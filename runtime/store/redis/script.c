@@ -6,12 +6,12 @@
 
 /* clang-format off */
 #define MODULES(EACH) \
-    EACH(agenda) EACH(ages) EACH(attempts) EACH(batches) EACH(bells) EACH(bonds) EACH(books) EACH(browse) \
-    EACH(children) EACH(claims) EACH(debts) EACH(endings) EACH(finished) EACH(grants) EACH(guard) EACH(holders) \
-    EACH(holdings) EACH(idempotency) EACH(jobs) EACH(lineup) EACH(mail) EACH(migration) EACH(orders) EACH(outcomes) \
-    EACH(page) EACH(processes) EACH(puts) EACH(questions) EACH(rates) EACH(ready) EACH(replacing) EACH(scheduled) \
-    EACH(search) EACH(server) EACH(staging) EACH(ties) EACH(times) EACH(timetable) EACH(trips) EACH(upkeep) \
-    EACH(vetting) EACH(windows)
+    EACH(ages) EACH(children) EACH(claim) EACH(commands) EACH(continuations) EACH(counters) EACH(dedupe) \
+    EACH(dependencies) EACH(dispatch) EACH(enqueue) EACH(events) EACH(failure_jobs) EACH(finish) EACH(grants) \
+    EACH(idempotency) EACH(insert) EACH(jobs) EACH(leases) EACH(lineup) EACH(list) EACH(list_page) EACH(maintenance) \
+    EACH(migration) EACH(notify) EACH(page) EACH(pauses) EACH(precheck) EACH(processes) EACH(rate_limits) EACH(ready) \
+    EACH(replacing) EACH(retention) EACH(scheduled) EACH(schedules) EACH(shard) EACH(staging) EACH(stats) EACH(steps) \
+    EACH(sync) EACH(times) EACH(unblock) EACH(unique) EACH(watchers)
 /* clang-format on */
 
 #define DECLARE(name) extern const char embedded_lua_redis_##name##_lua[];

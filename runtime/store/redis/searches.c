@@ -26,7 +26,7 @@ void search_write_filter(struct wire *wire, const moonq_filter *filter) {
 
 static struct call begin_call(struct shard *shard, const struct store_query *query) {
     static const char *const ORDERS[] = {[STORE_CANCEL] = "cancel", [STORE_RETRY] = "retry", [STORE_PURGE] = "purge"};
-    struct call call = {shard, "orders.carry_out", .tidies = query->position.major == 0};
+    struct call call = {shard, "command", .tidies = query->position.major == 0};
     struct wire *wire = &call.argument;
     wire_begin_map(wire);
     search_write_filter(wire, query->filter);
@@ -35,11 +35,11 @@ static struct call begin_call(struct shard *shard, const struct store_query *que
         call.is_once = true;
         wire_text(wire_key(wire, "action"), ORDERS[query->action]);
     } else {
-        call.operation = query->action == STORE_LIST ? "questions.list" : "questions.count_unfinished";
+        call.operation = query->action == STORE_LIST ? "list" : "count_unfinished";
         call.only_reads = true;
         size_t left = query->limit > query->count ? query->limit - query->count : 0;
         wire_integer(wire_key(wire, "limit"), (int64_t)(left < INT32_MAX ? left : INT32_MAX));
-        wire_flag(wire, "recalls", query->recalls);
+        wire_flag(wire, "finds_deleted", query->recalls);
     }
     wire_end(wire);
     return call;

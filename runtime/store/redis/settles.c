@@ -1,4 +1,4 @@
-/* Settles as lua/redis/trips.lua takes them: in runs that are alike, with all that is to be written worked out. */
+/* Settles as lua/redis/ack.lua takes them: in runs that are alike, with all that is to be written worked out. */
 #include "store/redis/state.h"
 
 enum { WEIGHT_OF_A_RUN = 20, WEIGHT_OF_A_RELEASE = 5 };
@@ -63,7 +63,7 @@ static int64_t count_kept_bytes(const struct settling *settling) {
                      size_of_report(settling->fate.takes_report ? settling->settle->report : job->report));
 }
 
-/* As in lua/redis/finished.lua and scheduled.lua. */
+/* As in lua/redis/retention.lua and scheduled.lua. */
 static void write_member(struct wire *wire, const struct settling *settling) {
     const struct store_claim *claim = settling->settle->claim;
     const moonq_job *job = claim->job;
@@ -125,7 +125,7 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
         }
     }
     wire_end(wire);
-    wire_begin_list(wire_key(wire, "follow_ups"));
+    wire_begin_list(wire_key(wire, "failure_jobs"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
         if (each->settle->follow_up && each->fate.state == MOONQ_STATE_FAILED) {
             follow_up_pack(store, wire, each->settle->follow_up);
@@ -145,7 +145,7 @@ static void write_run(struct redis_store *store, struct wire *wire, const struct
     wire_begin_text(wire_key(wire, "priority"));
     buffer_format(&wire->bytes, "%d", job_priority(claim->job));
     wire_end(wire);
-    wire_integer(wire_key(wire, "deaths"), claim->deaths);
+    wire_integer(wire_key(wire, "crash_count"), claim->deaths);
     write_states(wire, run);
     write_outcomes(store, wire, run);
     wire_end(wire);
@@ -181,7 +181,7 @@ bool settles_pack(struct redis_store *store, struct call *call, const struct sto
     for (size_t i = 0; i < batch->settle_count; i++) {
         batch->settles[i].is_superseded = batch->settles[i].claim->has_successor;
     }
-    wire_begin_list(wire_key(&call->argument, "settles"));
+    wire_begin_list(wire_key(&call->argument, "acks"));
     for (size_t i = 0; i < batch->settle_count && !has_more; i++) {
         if (is_unsent(store, &batch->settles[i], call->shard)) {
             has_more = run.weight >= MOST_WEIGHT;

@@ -86,7 +86,7 @@ bool shards_consult_directory(struct redis_store *store) {
     if (!is_cluster(store)) {
         return true;
     }
-    struct call call = {home_shard(store), "questions.directory", .only_reads = true};
+    struct call call = {home_shard(store), "list_queues", .only_reads = true};
     wire_begin_list(&call.argument);
     for (size_t i = 0; !store->is_in_directory && i < store->setup.catalog->queue_count; i++) {
         wire_text(&call.argument, store->lanes[i].queue->name);

@@ -71,7 +71,7 @@ struct shard {
     char *keys;                /* what their names begin with */
 
     struct connection commands;
-    struct connection bell; /* see lua/redis/bells.lua */
+    struct connection bell; /* see lua/redis/notify.lua */
     bool listens;           /* to the bell, for a worker or a future */
     int64_t polls_until_ns; /* 0, or the server has refused the subscription, and is asked again then */
     bool has_moved;         /* the node of `commands` has said so, and knows where to */

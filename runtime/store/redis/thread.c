@@ -119,7 +119,7 @@ static void serve_each_line(struct redis_store *store) {
 
 /* The shard forgets this process, and wakes another in its place. */
 static void depart(struct redis_store *store, struct shard *shard) {
-    struct call call = {shard, "processes.depart"};
+    struct call call = {shard, "close_process"};
     struct wire *wire = &call.argument;
     wire_begin_map(wire);
     wire_flag(wire, "holds_jobs", store->claims.count > 0 || shard->doubts);

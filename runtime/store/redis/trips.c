@@ -12,8 +12,8 @@ bool is_held_in(struct redis_store *store, const struct store_claim *claim, cons
 
 void trips_write_holdings(struct redis_store *store, struct call *call) {
     struct wire *wire = &call->argument;
-    wire_flag(wire, "doubts", call->shard->doubts);
-    wire_begin_text(wire_key(wire, "kept"));
+    wire_flag(wire, "wants_resync", call->shard->doubts);
+    wire_begin_text(wire_key(wire, "leased"));
     for (const struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
         bool is_kept = claim->stage == STAGE_OPEN || claim->stage == STAGE_UNANSWERED;
         if (is_kept && is_held_in(store, claim, call->shard)) {
@@ -67,7 +67,7 @@ void trips_take_revocations(struct redis_store *store, const struct call *call) 
 
 static void write_starts(struct redis_store *store, struct call *call, const struct store_holdings *holdings) {
     struct wire *wire = &call->argument;
-    wire_begin_list(wire_key(wire, "starts"));
+    wire_begin_list(wire_key(wire, "started"));
     for (size_t i = 0; i < holdings->running_count; i++) {
         const struct store_claim *claim = holdings->running[i];
         if (claim->reserved && is_held_in(store, claim, call->shard)) {
@@ -156,7 +156,7 @@ static bool write_call(struct redis_store *store, const struct trip *trip, struc
     wire_begin_map(&call->argument);
     wire_time(wire_key(&call->argument, "lease"), store->setup.settings->limits.lease_ns);
     if (batch->start_window_ns > 0) {
-        wire_time(wire_key(&call->argument, "window"), batch->start_window_ns);
+        wire_time(wire_key(&call->argument, "start_window"), batch->start_window_ns);
     }
     if (!call->shard->has_had_news) {
         write_news(store, call, batch);
@@ -195,7 +195,7 @@ static void see_agenda_through(struct redis_store *store, struct trip *trip, str
 /* A shard that doubts this process takes nothing, and tells it which claims are no longer its own. */
 static enum stride make_call(struct redis_store *store, struct trip *trip, struct shard *shard,
                              const struct wish *wish) {
-    struct call call = {shard, "trips.make"};
+    struct call call = {shard, "sync"};
     bool has_more = write_call(store, trip, &call, wish);
     bool succeeded = call_make(store, &call);
     bool is_applied = succeeded && has(call.result, "is_applied");

@@ -68,7 +68,7 @@ static void ask(struct redis_store *store, struct shard *shard) {
     const struct watch_check *check = &store->watches;
     const struct id_entry *entries = check->entries + shard->watches_checked;
     size_t left = check->count - shard->watches_checked;
-    struct call call = {shard, "outcomes.watch_all_again", .only_reads = true, .may_defer = true};
+    struct call call = {shard, "rewatch", .only_reads = true, .may_defer = true};
     wire_begin_list(&call.argument);
     for (size_t i = 0; i < left && i < IDS_A_CALL; i++) {
         wire_begin_text(&call.argument);

@@ -1,9 +1,9 @@
 -- on_failure jobs that are owed. Only a process can make the one for a job that the script has failed, and on Cluster
 -- only a process can carry one to another queue. A debt is stored with the failure, for the process that has caused it,
 -- because another may have other policies. Only if that has gone silent does a worker take it over.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local debts = {}
@@ -38,7 +38,7 @@ function debts.follow_up(follow_up)
   if server.header.queue and server.header.queue ~= follow_up.queue then
     debts.incur({ queue = follow_up.queue, put = follow_up.put })
   else
-    require("redis.puts").insert(cmsgpack.unpack(follow_up.put), nil)
+    require("redis.insert").insert(cmsgpack.unpack(follow_up.put), nil)
   end
 end
 
@@ -61,8 +61,8 @@ end
 ---@return table
 function debts.repay(repayments)
   for _, repayment in ipairs(repayments) do
-    if server.call("HDEL", own, repayment.key) == 1 and repayment.follow_up then
-      debts.follow_up(repayment.follow_up)
+    if server.call("HDEL", own, repayment.key) == 1 and repayment.failure_job then
+      debts.follow_up(repayment.failure_job)
     end
   end
   if not server.has(own) then
@@ -77,7 +77,7 @@ end
 function debts.receive(put)
   local jobs = require("redis.jobs")
   if server.call("HEXISTS", "ids", put.body:sub(1, jobs.ID_SIZE)) == 0 then
-    require("redis.puts").insert(put, nil)
+    require("redis.insert").insert(put, nil)
   end
   return {}
 end

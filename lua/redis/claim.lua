@@ -1,11 +1,11 @@
 -- Whose turn it is.
-local bells = require("redis.bells")
-local books = require("redis.books")
+local bells = require("redis.notify")
+local books = require("redis.counters")
 local grants = require("redis.grants")
 local jobs = require("redis.jobs")
 local ready = require("redis.ready")
 local scheduled = require("redis.scheduled")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---A queue that the caller serves.
@@ -38,7 +38,7 @@ local ALLOTTED_AT_ONCE = 64
 ---@return string? next_start If it is held back for a time.
 local function set_allowance(served, wish)
   local lane = books.read(served.name)
-  local allowance = lane.is_paused and 0 or lane.jobs.ready - (wish.takes_suspect and 0 or lane.suspects)
+  local allowance = lane.is_paused and 0 or lane.jobs.ready - (wish.accepts_candidate and 0 or lane.suspects)
   local next_start
   if served.concurrency then
     allowance = math.min(allowance, served.concurrency - lane.jobs.running - lane.jobs.reserved)
@@ -47,7 +47,7 @@ local function set_allowance(served, wish)
     allowance, next_start = 0, lane.barred_until
   elseif allowance > 0 and served.rate then
     local by_rate
-    by_rate, next_start = require("redis.rates").allowance(served.name, served.rate, served.period)
+    by_rate, next_start = require("redis.rate_limits").allowance(served.name, served.rate, served.period)
     allowance = math.min(allowance, by_rate)
   end
   served.allowance = math.max(allowance, 0)
@@ -73,7 +73,7 @@ local function take(served, rank, most, starts)
   local count = grants.take(served.name, rank, most, starts)
   served.allowance = served.allowance - count
   if served.rate and count > 0 then
-    require("redis.rates").count_starts(served.name, count)
+    require("redis.rate_limits").count_starts(served.name, count)
   end
   return count
 end
@@ -87,10 +87,10 @@ local function grant_suspect(wish, cargo)
     if served.allowance > 0 and books.read(served.name).suspects > 0 then
       local place = server.call("LINDEX", ready.list_of(served.name, ready.SUSPECTS), 0)
       local deaths = jobs.parse_status({}, place and server.call("HGET", "status", place)).deaths
-      cargo.suspect_runs_alone = deaths + 1 == server.header.crashes
-      cargo.suspect_waits = wish.starts == 0 or cargo.suspect_runs_alone and wish.holds_jobs
-      cargo.has_suspect = not cargo.suspect_waits and take(served, ready.SUSPECTS, 1, true) == 1
-      wish.takes_suspect = not cargo.has_suspect
+      cargo.candidate_runs_alone = deaths + 1 == server.header.crash_limit
+      cargo.candidate_waits = wish.starts == 0 or cargo.candidate_runs_alone and wish.holds_jobs
+      cargo.has_candidate = not cargo.candidate_waits and take(served, ready.SUSPECTS, 1, true) == 1
+      wish.accepts_candidate = not cargo.has_candidate
       return
     end
   end
@@ -191,12 +191,12 @@ end
 ---@param wish redis.Wish
 ---@return table cargo
 function claims.grant(wish)
-  local cargo = { runs = grants.runs, queues = {} }
+  local cargo = { groups = grants.runs, queues = {} }
   set_allowances(wish)
-  if wish.takes_suspect then
+  if wish.accepts_candidate then
     grant_suspect(wish, cargo)
   end
-  local is_held_back = cargo.suspect_waits or cargo.suspect_runs_alone
+  local is_held_back = cargo.candidate_waits or cargo.candidate_runs_alone
   if not is_held_back then
     grant_up_to(wish, wish.starts, true)
     grant_up_to(wish, grants.count >= wish.starts and wish.starts + wish.prefetch or 0, false)

@@ -8,17 +8,17 @@
 --   "room QUEUE"     how many jobs will be added
 --   "existed INDEX"  the id of the job that is there in this put's place, and then "r" if it gets this payload
 --   "needed ID"      a put of a staged batch follows this job; staging.lua then keeps its result as "result ID"
-local agenda = require("redis.agenda")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local vetting = {}
 
 ---@param id string
 ---@return boolean
 local function is_stored(id)
-  return server.call("HEXISTS", "ids", id) == 1 or require("redis.holders").recall(id) ~= nil
+  return server.call("HEXISTS", "ids", id) == 1 or require("redis.unique").recall(id) ~= nil
 end
 
 ---@param put redis.Put
@@ -28,11 +28,11 @@ local function find_holder(put, notes)
   local scope = server.scope(put.queue, put.bond.unique)
   -- An earlier job of the batch that has been written may have started, and then keeps its payload.
   local earlier = not (put.bond.replaces and agenda.context.is_writing) and notes["key " .. scope]
-  local holder = earlier and { id = earlier } or require("redis.holders").find(scope)
+  local holder = earlier and { id = earlier } or require("redis.unique").find(scope)
   if not holder or not put.bond.replaces or holder.held_until then
     return holder and holder.id
   end
-  local is_running = holder.place and require("redis.holdings").holder_of(holder.place)
+  local is_running = holder.place and require("redis.leases").holder_of(holder.place)
   return not is_running and holder.id .. "r" or nil
 end
 
@@ -47,7 +47,7 @@ local function find_stand_in(put, id, notes)
   local record = put.digest and require("redis.idempotency").find(id)
   if record then
     return record.job
-  elseif put.may_exist and is_stored(id) or put.tick and not require("redis.timetable").is_due(put.tick) then
+  elseif put.may_exist and is_stored(id) or put.tick and not require("redis.schedules").is_due(put.tick) then
     return id
   end
   return put.bond and put.bond.unique and find_holder(put, notes) or nil

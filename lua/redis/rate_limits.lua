@@ -1,7 +1,7 @@
 -- The recent starts of each queue that has a rate: a list with a time, and the count of all starts before it, for each
 -- call that has made some.
-local books = require("redis.books")
-local server = require("redis.server")
+local books = require("redis.counters")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local rates = {}

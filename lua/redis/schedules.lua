@@ -1,7 +1,7 @@
 -- How far each schedule has got. Every process may offer a tick, and the first to do so has it.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.Tick

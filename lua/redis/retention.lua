@@ -1,10 +1,10 @@
 -- The jobs that have ended, in a sorted set for each state of "FINISHED PLACE ID QUEUE\0TAG\0WEIGHT" without the
 -- spaces. That is all that it takes to delete one. The weight is what it counts for against `keep`'s bytes, and is left
 -- out with its "\0" if that is nothing. `counters` has the sum for each state.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.Keep
@@ -66,7 +66,7 @@ local function delete_parts(state, places, ids)
   end
   for index, bond in ipairs(server.fetch("bonds", places)) do
     if bond then
-      require("redis.bonds").delete(places[index], ids[index], state)
+      require("redis.dependencies").delete(places[index], ids[index], state)
     end
   end
   jobs.delete(places, ids)
@@ -114,7 +114,7 @@ function finished.drop(state, members)
     end
   end
   if state == "failed" then
-    require("redis.mail").send(server.header.process, cmsgpack.pack({ dropped = #members }))
+    require("redis.events").send(server.header.process, cmsgpack.pack({ dropped = #members }))
   end
   delete_parts(state, places, ids)
   return bytes

@@ -6,9 +6,9 @@
 --   steps:PLACE       name -> value
 --
 -- children.lua has two more.
-local agenda = require("redis.agenda")
+local agenda = require("redis.continuations")
 local children = require("redis.children")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 ---It is empty for a job that only has steps, children or dependants.
 ---@class redis.Bond

@@ -1,6 +1,6 @@
 -- Which job holds each unique key. One that goes on holding it after its end is remembered, whatever `keep` says.
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.Holder

@@ -1,7 +1,7 @@
 -- Messages for a process: jobs that have ended, and what has become of its puts. They stay until the process shows that
 -- it has had them, so a lost reply loses none.
-local bells = require("redis.bells")
-local server = require("redis.server")
+local bells = require("redis.notify")
+local server = require("redis.shard")
 
 local mail = {}
 

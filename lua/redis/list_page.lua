@@ -1,9 +1,9 @@
 -- Pages of the jobs in one state, each read from where that state keeps them.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local page = require("redis.page")
-local search = require("redis.search")
-local server = require("redis.server")
+local search = require("redis.list")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local browse = {}
@@ -59,7 +59,7 @@ end
 ---@param request redis.Browse
 ---@param tagged redis.Job[]?
 local function read_by_time(request, tagged)
-  local state, from = assert(request.filter.state), request.bookmark
+  local state, from = assert(request.filter.state), request.cursor
   local after = from.stage ~= 0 and ("%s%013d"):format(from.major, from.minor) or nil
   while not page.is_closed do
     local keys, places = tagged and next_tagged(tagged, state, after) or next_members(state, after), {}
@@ -102,7 +102,7 @@ local function read(request)
   elseif state == "scheduled" or books.FINAL[state] then
     read_by_time(request, tagged)
   else
-    page.offer_by_place(request, request.bookmark, source_by_place(assert(state), tagged))
+    page.offer_by_place(request, request.cursor, source_by_place(assert(state), tagged))
   end
 end
 
@@ -114,7 +114,7 @@ function browse.read_page(request)
   if search.may_have_matches(request.filter, search.ANY) then
     read(request)
   end
-  local result = { bookmark = request.bookmark, looked_at = page.looked_at }
+  local result = { cursor = request.cursor, scanned = page.looked_at }
   result.is_over, result.is_full = not page.is_closed, page.is_full
   return result, page.records
 end

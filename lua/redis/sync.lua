@@ -1,9 +1,9 @@
 -- A process's news of the jobs that it holds, and its wish for more.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
-local holdings = require("redis.holdings")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
+local holdings = require("redis.leases")
 local processes = require("redis.processes")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 ---Settles that are alike. The caller has worked out all that is to be written.
 ---@class redis.Settles
@@ -61,18 +61,18 @@ end
 ---@param run redis.Settles
 local function finish(run)
   server.add_members("finished:" .. run.state, run.members)
-  require("redis.finished").add_bytes(run.state, run.bytes)
+  require("redis.retention").add_bytes(run.state, run.bytes)
   if server.has("watchers") then
-    require("redis.outcomes").post_all(run.places)
+    require("redis.watchers").post_all(run.places)
   end
   for index, bond in ipairs(server.fetch("bonds", run.places)) do
     local job = bond and require("redis.jobs").load(run.places[index])
     if job then
-      require("redis.ties").release(job, cmsgpack.unpack(bond))
+      require("redis.unblock").release(job, cmsgpack.unpack(bond))
     end
   end
-  for _, follow_up in ipairs(run.follow_ups) do
-    require("redis.debts").follow_up(follow_up)
+  for _, follow_up in ipairs(run.failure_jobs) do
+    require("redis.failure_jobs").follow_up(follow_up)
   end
 end
 
@@ -83,7 +83,7 @@ local function put_back(run)
   for index, place in ipairs(run.places) do
     backwards[#run.places - index + 1] = place
   end
-  ready.enter("LPUSH", run.queue, ready.rank_of(run.priority, run.deaths), backwards)
+  ready.enter("LPUSH", run.queue, ready.rank_of(run.priority, run.crash_count), backwards)
 end
 
 ---Whether their ends would be written only for this same call to delete them, with nothing to read them in between.
@@ -91,7 +91,7 @@ end
 ---@return boolean
 local function is_not_kept(run)
   local keep = server.header.keep and server.header.keep[run.state]
-  if not keep or keep.count > 0 or #run.follow_ups > 0 or #agenda.stored > 0 then
+  if not keep or keep.count > 0 or #run.failure_jobs > 0 or #agenda.stored > 0 then
     return false
   end
   return not server.has("watchers") and not server.has("bonds")
@@ -101,7 +101,7 @@ end
 local function settle(run)
   if is_not_kept(run) then
     let_go(run)
-    require("redis.finished").drop(run.state, run.members)
+    require("redis.retention").drop(run.state, run.members)
     return
   end
   server.set_fields("status", run.places, run.statuses)
@@ -127,17 +127,17 @@ local function take_news(trip)
   if trip.workers then
     server.call("HSET", "workers", server.header.process, trip.workers)
   end
-  for _, start in ipairs(trip.starts or NONE) do
+  for _, start in ipairs(trip.started or NONE) do
     note_start(start)
   end
   server.set_pairs("progress", trip.progress or NONE)
-  for _, run in ipairs(trip.settles or NONE) do
+  for _, run in ipairs(trip.acks or NONE) do
     settle(run)
   end
-  if trip.settles and #trip.settles > 0 then
+  if trip.acks and #trip.acks > 0 then
     processes.note_settles()
   end
-  for _, queue in ipairs(trip.passes_on or NONE) do
+  for _, queue in ipairs(trip.unused_wakeups or NONE) do
     books.stirred[queue] = 1
   end
 end
@@ -146,16 +146,16 @@ end
 ---@return table? cargo Nothing if the call has no time left for it.
 local function grant(trip)
   agenda.work()
-  if not require("redis.upkeep").prepare_claims() and not trip.wish.is_urgent then
+  if not require("redis.maintenance").prepare_claims() and not trip.claim.is_urgent then
     return nil
   end
-  local cargo = require("redis.claims").grant(trip.wish)
-  for _, run in ipairs(cargo.runs) do
-    trip.kept = trip.kept .. table.concat(run.places)
-    require("redis.windows").open(run.queue, trip.window)
+  local cargo = require("redis.claim").grant(trip.claim)
+  for _, run in ipairs(cargo.groups) do
+    trip.leased = trip.leased .. table.concat(run.places)
+    require("redis.pauses").open(run.queue, trip.start_window)
   end
   -- It may have met only jobs that were cancelled.
-  return (#cargo.runs > 0 or not cargo.is_cut_short or trip.wish.is_urgent) and cargo or nil
+  return (#cargo.groups > 0 or not cargo.is_cut_short or trip.claim.is_urgent) and cargo or nil
 end
 
 ---An operation. A caller that is doubted only learns of its claims, and then asks again.
@@ -163,9 +163,9 @@ end
 ---@return table
 ---@return table? cargo
 function trips.make(trip)
-  if trip.doubts or processes.is_doubted() then
-    local believed = trip.kept
-    for _, run in ipairs(trip.settles or NONE) do
+  if trip.wants_resync or processes.is_doubted() then
+    local believed = trip.leased
+    for _, run in ipairs(trip.acks or NONE) do
       believed = believed .. table.concat(run.places)
     end
     local result = holdings.reconcile(believed)
@@ -173,12 +173,12 @@ function trips.make(trip)
     return result
   end
   take_news(trip)
-  local cargo = trip.wish and grant(trip)
+  local cargo = trip.claim and grant(trip)
   if trip.lease then
-    holdings.renew(trip.kept, trip.lease)
+    holdings.renew(trip.leased, trip.lease)
   end
-  local result = { is_applied = true, next_lapse = server.header.tidies and holdings.next_lapse() or nil }
-  result.paused = trip.confirms and require("redis.windows").confirm(trip.confirms, trip.window)
+  local result = { is_applied = true, next_lapse = server.header.runs_maintenance and holdings.next_lapse() or nil }
+  result.paused = trip.confirms and require("redis.pauses").confirm(trip.confirms, trip.start_window)
   return result, cargo
 end
 

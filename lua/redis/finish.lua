@@ -1,13 +1,13 @@
 -- Ending a job that no worker runs: by a cancel, or because of a dependency.
-local bonds = require("redis.bonds")
-local books = require("redis.books")
-local debts = require("redis.debts")
-local finished = require("redis.finished")
+local bonds = require("redis.dependencies")
+local books = require("redis.counters")
+local debts = require("redis.failure_jobs")
+local finished = require("redis.retention")
 local jobs = require("redis.jobs")
-local outcomes = require("redis.outcomes")
+local outcomes = require("redis.watchers")
 local ready = require("redis.ready")
 local scheduled = require("redis.scheduled")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local endings = {}
@@ -27,7 +27,7 @@ local function conclude(job, from, state)
   books.move(job.queue, from, state, 1)
   local bond = bonds.load(job.place)
   if bond then
-    require("redis.ties").release(job, bond)
+    require("redis.unblock").release(job, bond)
   end
   return outcomes.announce(job.place)
 end

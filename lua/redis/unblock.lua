@@ -1,12 +1,12 @@
 -- What ties a job to others: the jobs that it follows and that follow it, and its place among the jobs of its key.
-local agenda = require("redis.agenda")
-local bonds = require("redis.bonds")
-local books = require("redis.books")
-local endings = require("redis.endings")
-local holders = require("redis.holders")
+local agenda = require("redis.continuations")
+local bonds = require("redis.dependencies")
+local books = require("redis.counters")
+local endings = require("redis.finish")
+local holders = require("redis.unique")
 local jobs = require("redis.jobs")
 local scheduled = require("redis.scheduled")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local ties = {}
 
@@ -24,7 +24,7 @@ end
 ---@param job redis.Job
 ---@return boolean
 local function is_taken_by_order(job)
-  return agenda.context.order ~= nil and require("redis.orders").take_early(job)
+  return agenda.context.order ~= nil and require("redis.commands").take_early(job)
 end
 
 ---@param job redis.Job?

@@ -1,9 +1,9 @@
 -- The operations of a running job.
-local agenda = require("redis.agenda")
-local bonds = require("redis.bonds")
+local agenda = require("redis.continuations")
+local bonds = require("redis.dependencies")
 local children = require("redis.children")
-local holdings = require("redis.holdings")
-local server = require("redis.server")
+local holdings = require("redis.leases")
+local server = require("redis.shard")
 
 local attempts = {}
 
@@ -23,7 +23,7 @@ function attempts.read_inputs(request)
     return SPENT
   end
   local reports = {}
-  for position = request.read + 1, request.count do
+  for position = request.offset + 1, request.count do
     reports[#reports + 1] = server.call("HGET", "inputs:" .. request.place, position)
     if server.is_spent() then
       break
@@ -61,7 +61,7 @@ function attempts.read_children(request)
     return context.parent == request.place
   end)
   if is_whole then
-    return {}, children.read(request.place, request.read)
+    return {}, children.read(request.place, request.offset)
   end
 end
 

@@ -1,6 +1,6 @@
 -- Waking processes. Each that has workers or futures subscribes to a channel of its own, which also shows that it
 -- lives. A process with an idle worker is listed as hungry in its queues, so that a new job wakes a few and not all.
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local bells = {}

@@ -1,5 +1,5 @@
 -- Each queue's counts. A call changes them in memory, and writes them once at its end.
-local server = require("redis.server")
+local server = require("redis.shard")
 
 ---@class redis.Lane
 ---@field name string

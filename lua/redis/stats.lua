@@ -1,10 +1,10 @@
 -- The operations that only look.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local processes = require("redis.processes")
-local search = require("redis.search")
-local server = require("redis.server")
+local search = require("redis.list")
+local server = require("redis.shard")
 
 local questions = {}
 
@@ -55,10 +55,10 @@ end
 ---@return table
 ---@return redis.Record[]?
 function questions.list(request)
-  local key = request.recalls and require("redis.idempotency").find(request.filter.id)
+  local key = request.finds_deleted and require("redis.idempotency").find(request.filter.id)
   local digest = key and key.digest or nil
   if search.names_no_job(request) then
-    local record = request.recalls and require("redis.holders").recall(request.filter.id) or nil
+    local record = request.finds_deleted and require("redis.unique").recall(request.filter.id) or nil
     return { is_missing = not record, is_over = true, digest = digest }, { record }
   end
   local records, bytes = {}, 0
@@ -89,7 +89,7 @@ end
 function questions.tally(wants_ages)
   local lanes = read_lanes()
   local oldest = wants_ages and require("redis.ages").find_oldest(lanes) or nil
-  return { lanes = lanes, oldest = oldest, other_workers = processes.count_other_workers() }
+  return { queues = lanes, oldest = oldest, other_workers = processes.count_other_workers() }
 end
 
 ---On Cluster, the default queue's shard lists all queues, so that those of other configurations can be found.

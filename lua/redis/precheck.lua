@@ -1,5 +1,5 @@
 -- What is checked before a call writes anything.
-local server = require("redis.server")
+local server = require("redis.shard")
 
 local guard = {
   ---Whether the server is at its maxmemory.
@@ -74,7 +74,7 @@ end
 
 ---@return string? refusal An error for Redis to send.
 function guard.admit()
-  return check_format() or server.header.is_first and (check_types() or check_channels()) or open_for_writing()
+  return check_format() or server.header.is_new_connection and (check_types() or check_channels()) or open_for_writing()
 end
 
 return guard

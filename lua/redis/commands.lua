@@ -1,19 +1,19 @@
 -- Cancelling, retrying, purging and pausing. A filter is worked through in order of arrival, a call at a time. So the
 -- children that a job makes before its cancel come later, and are cancelled too.
-local agenda = require("redis.agenda")
-local bonds = require("redis.bonds")
-local books = require("redis.books")
-local endings = require("redis.endings")
-local finished = require("redis.finished")
-local holders = require("redis.holders")
-local holdings = require("redis.holdings")
+local agenda = require("redis.continuations")
+local bonds = require("redis.dependencies")
+local books = require("redis.counters")
+local endings = require("redis.finish")
+local finished = require("redis.retention")
+local holders = require("redis.unique")
+local holdings = require("redis.leases")
 local jobs = require("redis.jobs")
 local processes = require("redis.processes")
 local scheduled = require("redis.scheduled")
-local search = require("redis.search")
-local server = require("redis.server")
+local search = require("redis.list")
+local server = require("redis.shard")
 local times = require("redis.times")
-local windows = require("redis.windows")
+local windows = require("redis.pauses")
 
 ---@class redis.Order: redis.Search
 ---@field action "cancel"|"retry"|"purge"
@@ -50,7 +50,7 @@ local function tie_again(job, bond)
   if bond.unique then
     holders.enter(server.scope(job.queue, bond.unique), job)
   end
-  require("redis.ties").begin(job, bond)
+  require("redis.unblock").begin(job, bond)
 end
 
 ---One that has failed for a dependency may not have served its delay yet.

@@ -1,11 +1,11 @@
 -- Writing the puts of a batch that has been vetted.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local mail = require("redis.mail")
+local mail = require("redis.events")
 local ready = require("redis.ready")
-local server = require("redis.server")
-local vetting = require("redis.vetting")
+local server = require("redis.shard")
+local vetting = require("redis.dedupe")
 
 ---One of three: a run of plain jobs that are alike, any one job, or a dependency of the last such.
 ---@class redis.Put
@@ -75,7 +75,7 @@ local function block(job, bond)
   end
   server.save("bonds", job.place, bond)
   if bond.unique then
-    require("redis.holders").enter(server.scope(job.queue, bond.unique), job)
+    require("redis.unique").enter(server.scope(job.queue, bond.unique), job)
   end
 end
 
@@ -112,9 +112,9 @@ local function merge(put, stand_in)
     require("redis.replacing").give_payload(job, put)
   end
   if put.is_watched and job and is_unfinished then
-    require("redis.outcomes").watch(job.place, agenda.context.owner)
+    require("redis.watchers").watch(job.place, agenda.context.owner)
   elseif put.is_watched then
-    verdict.existing = job and jobs.read_record(job.place) or require("redis.holders").recall(verdict.id)
+    verdict.existing = job and jobs.read_record(job.place) or require("redis.unique").recall(verdict.id)
     verdict.is_gone = not verdict.existing
   end
   return verdict
@@ -156,7 +156,7 @@ end
 local function write_job(put, step, stand_in)
   local id = (stand_in or put.body):sub(1, jobs.ID_SIZE)
   if put.tick then
-    require("redis.timetable").record(put.tick, not stand_in and id or nil)
+    require("redis.schedules").record(put.tick, not stand_in and id or nil)
   end
   local job = not stand_in and puts.insert(put, put.is_watched and agenda.context.owner or nil) or nil
   step.tying = job and put.bond and { job = job, bond = put.bond, linked = 0 }
@@ -176,7 +176,7 @@ end
 ---@param tying table
 ---@param notes table<string, string>
 local function write_link(put, tying, notes)
-  local ties, is_staged = require("redis.ties"), agenda.context.incoming ~= nil
+  local ties, is_staged = require("redis.unblock"), agenda.context.incoming ~= nil
   tying.linked = tying.linked + 1
   if not is_staged or ties.is_linking(tying.job.place) then
     local id = (is_staged and require("redis.staging").final_notes or notes)["id " .. put.after] or put.after
@@ -187,7 +187,7 @@ end
 ---Other operations may run between a staged job and the last of its links.
 ---@param step redis.Step
 local function go_on_tying(step)
-  local ties, tying = require("redis.ties"), step.tying
+  local ties, tying = require("redis.unblock"), step.tying
   local may_be_interrupted = agenda.context.incoming and tying.bond.after > 0
   if may_be_interrupted and tying.linked == 0 then
     ties.begin_linking(tying.job.place)

@@ -4,7 +4,8 @@
 --
 --   agendas    ID -> its context
 --   agenda:ID  its steps
-local server = require("redis.server")
+local dispatch = require("redis.dispatch")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 ---@class redis.Step
@@ -66,14 +67,6 @@ function agenda.add_last(step)
   back[#back + 1] = step
 end
 
----@param kind string
----@param argument any
----@return any, any
-function agenda.perform(kind, argument)
-  local module, action = kind:match("(.*)%.(.*)")
-  return require("redis." .. module)[action](argument)
-end
-
 ---@return redis.Step
 local function take()
   if #front > 0 then
@@ -90,7 +83,7 @@ end
 local function take_step()
   local step = take()
   server.spend(1)
-  agenda.perform(step.kind, step)
+  dispatch.call(dispatch.KINDS[step.kind], step)
 end
 
 ---@return boolean is_empty
@@ -177,7 +170,7 @@ end
 local function resume(context)
   agenda.reopen(context)
   if context.barred then
-    require("redis.orders").bar(context.barred)
+    require("redis.commands").bar(context.barred)
   end
   agenda.work()
   return agenda.close() == nil

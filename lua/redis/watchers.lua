@@ -1,9 +1,9 @@
 -- Carries a job's end to the processes that have a future for it. The hash `watchers` has their ids, joined.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local mail = require("redis.mail")
-local server = require("redis.server")
+local mail = require("redis.events")
+local server = require("redis.shard")
 
 local outcomes = {}
 
@@ -67,7 +67,7 @@ end
 local function watch_again(id)
   local job = jobs.find(id)
   if not job then
-    return require("redis.holders").recall(id) or false
+    return require("redis.unique").recall(id) or false
   elseif books.FINAL[job.state] then
     return jobs.read_record(job.place)
   end

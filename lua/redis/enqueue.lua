@@ -1,9 +1,9 @@
 -- Batches of puts, each stored whole or not at all: a pass to vet it, and then one to write it. A batch that comes in
 -- one call is done in that call. For the others, see staging.lua.
-local agenda = require("redis.agenda")
-local guard = require("redis.guard")
-local puts = require("redis.puts")
-local vetting = require("redis.vetting")
+local agenda = require("redis.continuations")
+local guard = require("redis.precheck")
+local puts = require("redis.insert")
+local vetting = require("redis.dedupe")
 
 ---@class redis.Batch
 ---@field serial integer
@@ -95,13 +95,13 @@ end
 function batches.begin(step)
   local batch = step.batch
   step.serial, step.notes = batch.serial, batch.puts and {}
-  if batch.parent and not require("redis.holdings").may_have_children(batch.parent) then
+  if batch.parent and not require("redis.leases").may_have_children(batch.parent) then
     end_batch(step, { refusal = "orphan" })
   elseif batch.is_bundle then
     begin_bundle(step, batch.puts[1])
   else
     if batch.parent then
-      require("redis.bonds").ensure(batch.parent)
+      require("redis.dependencies").ensure(batch.parent)
     end
     begin_pass(step, "batches.vet")
   end

@@ -1,7 +1,7 @@
 -- What no operation asks for, and only time brings about.
-local agenda = require("redis.agenda")
-local books = require("redis.books")
-local server = require("redis.server")
+local agenda = require("redis.continuations")
+local books = require("redis.counters")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local upkeep = {
@@ -17,7 +17,7 @@ local trimmed = 0
 ---A client trims nothing, because its configuration may say nothing of `keep`.
 function upkeep.trim()
   for state, keep in pairs(server.header.keep or {}) do
-    local count, has_more = require("redis.finished").trim(state, keep, books.finished + TRIMMED_AHEAD - trimmed)
+    local count, has_more = require("redis.retention").trim(state, keep, books.finished + TRIMMED_AHEAD - trimmed)
     trimmed = trimmed + count
     upkeep.is_behind = upkeep.is_behind or has_more
   end
@@ -27,11 +27,11 @@ end
 ---@return boolean is_done Whether no recovery is left, nor anything that it has set in motion.
 function upkeep.prepare_claims()
   local may_judge = times.steady < (server.header.recovers_until or times.ZERO)
-  local has_lapsed = may_judge and require("redis.holdings").recover_lapsed()
+  local has_lapsed = may_judge and require("redis.leases").recover_lapsed()
   local is_done = agenda.work() and not has_lapsed
   upkeep.is_behind = require("redis.scheduled").promote() or has_lapsed or upkeep.is_behind
   if server.has("lingering") then
-    upkeep.is_behind = require("redis.holders").expire() or upkeep.is_behind
+    upkeep.is_behind = require("redis.unique").expire() or upkeep.is_behind
   end
   if server.has("idempotency") then
     upkeep.is_behind = require("redis.idempotency").trim() or upkeep.is_behind
@@ -49,7 +49,7 @@ function upkeep.run()
     require("redis.staging").discard_abandoned()
   end
   if server.header.keep and server.has("debtors") then
-    require("redis.debts").adopt()
+    require("redis.failure_jobs").adopt()
   end
   upkeep.trim()
   return agenda.work()

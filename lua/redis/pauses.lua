@@ -1,5 +1,5 @@
 -- Until when the jobs of a queue that have been claimed may still start. A pause or a cancel waits that long.
-local books = require("redis.books")
+local books = require("redis.counters")
 local times = require("redis.times")
 
 local windows = {}

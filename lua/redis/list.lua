@@ -1,8 +1,8 @@
 -- Going through the jobs that match a filter, in order of arrival and as far as a call may. An id or a tag has an
 -- index; any other filter costs a pass over the jobs.
-local books = require("redis.books")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.server")
+local server = require("redis.shard")
 
 ---@class redis.Filter
 ---@field id string?

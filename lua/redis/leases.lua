@@ -1,13 +1,13 @@
 -- The jobs that processes hold: the hashes `reserved` and `running` give each one's process. One lease covers all the
 -- jobs of a process, and `holdings` has their places, joined. Whatever takes a job from a process also doubts it, so a
 -- process that is not doubted holds just what it believes.
-local agenda = require("redis.agenda")
-local bells = require("redis.bells")
-local books = require("redis.books")
+local agenda = require("redis.continuations")
+local bells = require("redis.notify")
+local books = require("redis.counters")
 local jobs = require("redis.jobs")
 local processes = require("redis.processes")
 local ready = require("redis.ready")
-local server = require("redis.server")
+local server = require("redis.shard")
 local times = require("redis.times")
 
 local holdings = {}
@@ -43,7 +43,7 @@ end
 local function put_back(job, has_died)
   local held_as, was_cancelled = holdings.take_away(job.place)
   if was_cancelled or server.call("HEXISTS", "successors", job.place) == 1 then
-    require("redis.endings").cancel(job, held_as)
+    require("redis.finish").cancel(job, held_as)
     return
   end
   job.attempts = math.max(job.attempts - (held_as == "running" and 1 or 0), 0)
