@@ -3,27 +3,27 @@
 
 store: # or the URL alone
   url: memory # or sqlite:jobs.db, redis://localhost:6379 or rocketmq://localhost:8081
-  timeout: 5s # for a store that is unavailable
-  outbox: 50000 # submitted jobs that may wait for the store
-  sync: full # on SQLite; or normal, which a power cut can cost the last commits
-  # These four are for Redis and RocketMQ. docs/reference/redis.md and docs/reference/rocketmq.md explain them, and the URLs.
-  user: "" # these two take the place of the URL's; on RocketMQ, the access key and its secret
+  timeout: 5s # how long a call waits while the store makes no progress
+  outbox: 50000 # the send buffer: how many submitted jobs may wait to be stored
+  sync: full # for SQLite; normal is faster, but a power cut can lose the last commits
+  # The next four keys are for Redis and RocketMQ; see docs/reference/redis.md and docs/reference/rocketmq.md.
+  user: "" # user and password override those in the URL; on RocketMQ they are the access key and its secret
   password: ""
   tls: false # or true, or a map with any of ca_file, certificate_file, key_file and server_name
-  prefix: moonq # begins every key and channel, or topic and group
+  prefix: moonq # the prefix of every Redis key and channel, or RocketMQ topic and group
   # The rest are for Redis.
   sentinel_user: ""
   sentinel_password: ""
-  replicas: 0 # how many must have a new job before enqueue returns
+  replicas: 0 # how many replicas must have a new job before enqueue returns
 
 scripts: [starter/tasks/] # example: files, or folders of *.lua, relative to this file
-workers: auto # one for each core, within any CPU quota; 0 makes a client, which runs nothing
-executable: moonq # example: the command that child processes run; moonq finds its own by default
+workers: auto # one for each core, within any CPU quota; 0 makes a client, which runs no jobs
+executable: moonq # example: the program that child processes run; found automatically by default
 
-# The policy. A queue, a task and a job can each override any of these keys.
+# The default policy. A queue, a task and a job can each override any of these keys.
 defaults:
   timeout: 60m # for each attempt, or none
-  deadline: none # for all attempts and waits together, from the first start
+  deadline: none # for all attempts and waits together, from the start of the first attempt
   retry:
     count: 0 # retries after the first attempt
     delay: none # a fixed wait; with none, the wait grows from min to max
@@ -31,16 +31,16 @@ defaults:
     max: 10s
     factor: 2
     jitter: false
-  on_failure: none # a task that gets the record of a job that has failed for good
+  on_failure: none # a task to enqueue with the record of a job that has failed permanently
 
 queues:
-  default: # this one always exists
-    weight: 1 # its share of starts while several queues are busy
-    capacity: 1000000 # unfinished jobs, or none; a durable queue has no limit by default
-    isolation: thread # or process, which runs its tasks in child processes
+  default: # this queue always exists
+    weight: 1 # the queue's share of job starts when several queues have ready jobs
+    capacity: 1000000 # the most unfinished jobs, or none; a durable store has no limit by default
+    isolation: thread # or process, which runs the queue's tasks in child processes
   mail: # example; a queue has neither limit by default
-    concurrency: 2 # jobs that run at once, in all processes together, or none
-    rate: 100/s # starts in any window of that period, or none
+    concurrency: 2 # how many jobs may run at once across all processes, or none
+    rate: 100/s # how many attempts may start in any window of that length, or none
 
 tasks:
   greet: # example
@@ -53,30 +53,30 @@ schedules: # examples; there are none by default
     zone: UTC # or a name from tzdata, such as Europe/Berlin
     task: greet
     payload: { name: moon }
-    missed: once # or skip, for ticks that passed while nothing ran
-    overlap: false # drops a tick while the last one's job is unfinished
+    missed: once # fires the most recent missed tick; skip drops it
+    overlap: false # false drops a tick while the previous job is unfinished
   often:
     every: 15m # in place of cron and zone
     task: greet
     payload: { name: moon }
 
-settings: {} # yours; scripts read it as moonq.settings
+settings: {} # your own map, which scripts read as moonq.settings
 
 limits:
   memory: 256MiB # for each worker's Lua state
   payload: 1MiB # for a payload or a result
-  output: 16MiB # for what ctx:exec or ctx:http brings back
+  output: 16MiB # for the output of one ctx:exec or ctx:http
   load: 5s # for loading the scripts, and for on_start, on_stop and retry_if
   stop_grace: 20ms # between asking a task to stop and forcing it
-  exec_grace: 500ms # between SIGTERM and SIGKILL for a program of ctx:exec
-  shutdown_grace: 25s
-  lease: 15s # until the jobs of a frozen process, or on a server a dead one, run elsewhere
-  crashes: 5 # deaths of its process that fail a job
-  stuck: 8 # workers stuck in C that are replaced
-  stop_signal: SIGURG # what the watchdog sends to a worker
+  exec_grace: 500ms # between SIGTERM and SIGKILL when ctx:exec stops a program
+  shutdown_grace: 25s # how long jobs may keep running during a shutdown
+  lease: 15s # until the jobs of a frozen process (on Redis and RocketMQ, also a dead one) run elsewhere
+  crashes: 5 # a job fails once this many processes have died while they had claimed it
+  stuck: 8 # how many stuck workers may be replaced
+  stop_signal: SIGURG # interrupts a worker to stop its task
 
-# Finished jobs. Cancelled ones are kept like done ones. The defaults depend on the store, and these are for memory.
-# SQLite and Redis keep 100000 done jobs, and every failed one.
+# Retention of finished jobs. keep.done also applies to cancelled jobs. These are the memory store's defaults.
+# SQLite and Redis keep 100000 done jobs, and every failed job.
 # keep:
 #   done: { count: 1000, age: 1d, bytes: 64MiB }
 #   failed: { count: 10000, age: 30d, bytes: 64MiB }
@@ -93,8 +93,8 @@ log:
 
 http:
   listen: none # a port on loopback, such as 7070, or an address such as 0.0.0.0:7070
-  token: ${MOONQ_TOKEN:-} # needed beyond loopback
-  hosts: [] # names by which clients or a proxy reach it
-  idempotency: 1h # how long an Idempotency-Key outlasts its job
+  token: ${MOONQ_TOKEN:-} # required unless the server listens on loopback
+  hosts: [] # the host names by which clients or a proxy reach the server
+  idempotency: 1h # how long an Idempotency-Key is remembered after its job has finished
 
 metrics: true # counts and times each attempt

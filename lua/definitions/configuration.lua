@@ -4,45 +4,45 @@
 ---@alias moonq.Size string|integer Text such as "64MiB", or a number of bytes.
 
 ---@class moonq.TlsSettings
----@field ca_file string? The authorities to trust, in place of the system's.
+---@field ca_file string? Certificates to trust instead of the system's.
 ---@field certificate_file string? A client certificate.
----@field key_file string? Its key, if that is in another file.
----@field server_name string? The name that the server's certificate must have, in place of its host.
+---@field key_file string? The client certificate's private key, if it is in a separate file.
+---@field server_name string? The name to verify in the server's certificate. Defaults to the URL's host.
 
 ---`sync` is for SQLite, and the fields after it are for Redis. RocketMQ takes `user`, `password`, `tls` and `prefix`.
 ---@class moonq.StoreSettings
 ---@field url string? "memory", "sqlite:PATH", or a URL such as "redis://localhost" or "rocketmq://localhost".
 ---@field timeout moonq.Duration?
----@field outbox integer?
+---@field outbox integer? The size of the send buffer: how many submitted jobs may wait to be stored.
 ---@field sync "full"|"normal"|nil
 ---@field user string?
 ---@field password string?
 ---@field sentinel_user string?
 ---@field sentinel_password string?
 ---@field tls boolean|moonq.TlsSettings|nil
----@field prefix string? Begins every key and channel, or topic and group.
----@field replicas integer? How many must have a new job before `enqueue` returns.
+---@field prefix string? The prefix of every Redis key and channel, or RocketMQ topic and group.
+---@field replicas integer? How many replicas must have a new job before `enqueue` returns.
 
 ---@class moonq.QueueSettings: moonq.Policy
 ---@field weight integer?
 ---@field capacity integer|"none"|nil
----@field concurrency integer|"none"|nil How many of its jobs may run at once, in all processes together.
----@field rate string? How many may start in any window of a period, such as "100/s" or "5/10m"; or "none".
+---@field concurrency integer|"none"|nil How many of the queue's jobs may run at once, across all processes.
+---@field rate string? How many attempts may start per period, such as "100/s" or "5/10m"; or "none".
 ---@field isolation "thread"|"process"|nil
 
 ---@class moonq.TaskSettings: moonq.Policy
 ---@field queue string?
 ---@field priority integer?
 
----It needs a task, and either `cron` or `every`.
+---A schedule needs `task`, and either `cron` or `every`.
 ---@class moonq.Schedule
 ---@field cron string? Five fields, or a word such as "@daily".
----@field every moonq.Duration? The ticks are its multiples since 1970.
----@field zone string? For `cron`: a name such as "Europe/Berlin". Without it, UTC.
+---@field every moonq.Duration? A period. Ticks fall on its multiples since 1970.
+---@field zone string? For `cron`: a name such as "Europe/Berlin". Defaults to UTC.
 ---@field task string?
 ---@field payload any?
 ---@field missed "once"|"skip"|nil
----@field overlap boolean? Whether a tick fires while the last one's job is unfinished.
+---@field overlap boolean? Whether a tick fires while the schedule's previous job is unfinished.
 
 ---@class moonq.Limits
 ---@field memory moonq.Size?
@@ -78,7 +78,7 @@
 ---@field store string|moonq.StoreSettings|nil
 ---@field scripts string|(string|{ name: string, source: string })[]|nil
 ---@field workers integer|"auto"|nil
----@field executable string? The moonq command, for queues with `isolation = "process"`.
+---@field executable string? The program that child processes run, for queues with `isolation = "process"`.
 ---@field defaults moonq.Policy?
 ---@field queues table<string, moonq.QueueSettings>?
 ---@field tasks table<string, moonq.TaskSettings>?

@@ -16,7 +16,7 @@
 ---@field limit integer?
 
 ---@class moonq.Stats
----@field workers integer Of every process that shares the store.
+---@field workers integer Across every process that shares the store.
 ---@field local_workers integer
 ---@field busy integer
 ---@field stuck integer
@@ -32,21 +32,21 @@
 ---@class moonq.Runtime
 local Runtime = {}
 
----Returns once the job is stored. If its unique key is held, the id is the holder's.
+---Returns once the job is stored. If another job owns the unique key, returns that job's id.
 ---@param task string
 ---@param payload? any
 ---@param options? moonq.JobOptions
 ---@return string? id, string? message, moonq.ErrorCode? code
----@return string? unknown_id With the code "unknown": the id to send the job again with.
+---@return string? unknown_id With the code "unknown": the id with which to enqueue the job again safely.
 function Runtime:enqueue(task, payload, options) end
 
 ---Stores all of the jobs or none, if the store supports "all_or_none". An entry's `after` may name earlier entries.
 ---@param entries moonq.Entry[]
 ---@return string[]? ids, string? message, moonq.ErrorCode? code
----@return string[]? unknown_ids With the code "unknown": the ids to send the jobs again with.
+---@return string[]? unknown_ids With the code "unknown": the ids with which to enqueue the jobs again safely.
 function Runtime:enqueue_many(entries) end
 
----Enqueues a job and follows it. It never waits.
+---Enqueues a job without waiting for the store, and returns a future for its outcome.
 ---@param task string
 ---@param payload? any
 ---@param options? moonq.JobOptions
@@ -57,25 +57,25 @@ function Runtime:submit(task, payload, options) end
 ---@return moonq.Job? job, string? message, moonq.ErrorCode? code
 function Runtime:job(id) end
 
----Oldest first.
+---Returns the matching jobs, oldest first.
 ---@param filter? moonq.ListFilter
 ---@return moonq.Job[]? jobs, string? message, moonq.ErrorCode? code
 function Runtime:jobs(filter) end
 
 ---@param which string|moonq.Filter
----@return true|integer|nil cancelled For a filter, their number.
+---@return true|integer|nil cancelled `true` for an id, or the number of jobs for a filter.
 ---@return string? message, moonq.ErrorCode? code
 function Runtime:cancel(which) end
 
 ---Runs failed jobs again, from their first attempt.
 ---@param which string|moonq.Filter
----@return true|integer|nil retried For a filter, their number.
+---@return true|integer|nil retried `true` for an id, or the number of jobs for a filter.
 ---@return string? message, moonq.ErrorCode? code
 function Runtime:retry(which) end
 
----Deletes jobs that are not running. Those that wait are cancelled first.
+---Deletes jobs that are not running. Waiting jobs are cancelled first.
 ---@param which string|moonq.Filter
----@return true|integer|nil purged For a filter, their number.
+---@return true|integer|nil purged `true` for an id, or the number of jobs for a filter.
 ---@return string? message, moonq.ErrorCode? code
 function Runtime:purge(which) end
 
@@ -87,7 +87,7 @@ function Runtime:pause(queue) end
 ---@return true? resumed, string? message, moonq.ErrorCode? code
 function Runtime:resume(queue) end
 
----Succeeds once the matching jobs have ended and their code has stopped.
+---Waits until the matching jobs have finished and their tasks have stopped.
 ---@param timeout? moonq.Duration
 ---@param filter? moonq.Filter
 ---@return true? drained, string? message, moonq.ErrorCode? code
@@ -100,7 +100,7 @@ function Runtime:stats() end
 ---@return string? text, string? message, moonq.ErrorCode? code
 function Runtime:metrics() end
 
----Where the runtime serves HTTP, if it does.
+---The URL of the runtime's HTTP server, or nil.
 ---@return string?
 function Runtime:url() end
 
@@ -113,12 +113,12 @@ function Runtime:url() end
 ---@return true? is_supported, string? message, moonq.ErrorCode? code
 function Runtime:supports(feature) end
 
----Sets the number of workers. One that is no longer wanted finishes its job first.
+---Sets the number of workers. A surplus worker finishes its job first.
 ---@param workers integer
 ---@return true? resized, string? message, moonq.ErrorCode? code
 function Runtime:resize(workers) end
 
----Gives tasks a copy of the bytes, for ctx:shared. nil takes the name away.
+---Copies the bytes for tasks to read with ctx:shared. nil removes them.
 ---@param name string
 ---@param bytes string?
 ---@return true? shared, string? message, moonq.ErrorCode? code
@@ -133,15 +133,15 @@ function Runtime:fd() end
 function Runtime:sources_changed() end
 
 ---@class moonq.Future
----@field id string If its unique key is held, this becomes the holder's by the time of on_stored.
+---@field id string For a duplicate of a unique job, this changes to that job's id before on_stored runs.
 local Future = {}
 
----Calls `callback` once, from poll or close, when the job has finished, even if it has already.
+---Calls `callback` once, from poll or close, when the job finishes or if it has already finished.
 ---@param callback moonq.Callback
 ---@return moonq.Future? self, string? message, moonq.ErrorCode? code
 function Future:on_finish(callback) end
 
----Like on_finish, but a job that is done gives only its result, which costs less. Any other gives nil and its record.
+---A cheaper on_finish: calls `callback(result)` if the job is done, and otherwise `callback(nil, job)`.
 ---@param callback fun(result: any, job: moonq.Job?)
 ---@return moonq.Future? self, string? message, moonq.ErrorCode? code
 function Future:on_result(callback) end
@@ -151,11 +151,11 @@ function Future:on_result(callback) end
 ---@return moonq.Future? self, string? message, moonq.ErrorCode? code
 function Future:on_stored(callback) end
 
----Waits until the job has finished. It runs no callback.
+---Waits until the job has finished. Callbacks do not run during the wait.
 ---@param timeout? moonq.Duration
 ---@return moonq.Job? job, string? message, moonq.ErrorCode? code
 function Future:wait(timeout) end
 
----Asks for the job to be cancelled, and does not wait for the store. It gives "full" if the outbox is full.
+---Requests cancellation without waiting for the store. Fails with "full" if the send buffer is full.
 ---@return true? asked, string? message, moonq.ErrorCode? code
 function Future:cancel() end

@@ -1,5 +1,5 @@
 ---@meta
--- For editors: what a task script works with. The rest of `moonq` is annotated in lua/moonq/library.lua.
+-- For editors: the types that a task script uses. The rest of `moonq` is annotated in lua/moonq/library.lua.
 
 ---@alias moonq.TaskFunction fun(ctx: moonq.Context, payload: any): any, any
 ---@alias moonq.RetryIf fun(err: moonq.Error, attempt: integer): any
@@ -12,7 +12,7 @@
 ---@field kind "error"|"panic"|"timeout"|"memory"|"fatal"|"deadline"|"crash"|"dependency"|moonq.ErrorCode
 ---@field message string
 ---@field traceback string?
----@field data table? The table that was used as the error.
+---@field data table? A copy of the error value, if that was a table.
 
 ---@alias moonq.State "scheduled"|"blocked"|"ready"|"running"|"done"|"failed"|"cancelled"
 
@@ -21,7 +21,7 @@
 ---@field id string
 ---@field task string
 ---@field queue string
----@field state moonq.State|"rejected"|"closed" Only a future's outcome has the last two.
+---@field state moonq.State|"rejected"|"closed" Only a future reports "rejected" or "closed".
 ---@field attempts integer
 ---@field payload any
 ---@field result any
@@ -31,10 +31,10 @@
 ---@field priority integer?
 ---@field key string?
 ---@field unique string?
----@field after string[]? The ids of the jobs that it follows.
+---@field after string[]? The ids of the job's dependencies.
 ---@field enqueued_at number
 ---@field started_at number?
----@field due_at number? While it is scheduled.
+---@field due_at number? When the job may start. Set only in the state "scheduled".
 ---@field finished_at number?
 
 ---@class moonq.RetryPolicy
@@ -57,43 +57,43 @@
 ---@field delay moonq.Duration?
 ---@field at number|string? Seconds since 1970, or RFC 3339.
 ---@field tag string?
----@field id string? One that moonq gave out. If that job exists, no other is made.
----@field unique string? While an unfinished job of the queue holds this key, its id is given and no job is made.
----@field unique_for moonq.Duration? How long the job holds its unique key after it has finished.
----@field replace boolean? Gives a waiting holder of the unique key this payload. Beside a running one, it makes a job
----that starts afterwards.
----@field key string? Jobs of one queue and key run one at a time, in order.
+---@field id string? The id from an enqueue that failed with "unknown". If that job exists, no second job is created.
+---@field unique string? If an unfinished job in the queue owns this key, enqueue returns its id and creates no job.
+---@field unique_for moonq.Duration? How long the job still owns its unique key after it has finished.
+---@field replace boolean? If the unique key's owner is waiting, replaces its payload. If the owner is running, creates
+---a job that starts after it.
+---@field key string? Jobs with the same queue and key run one at a time, in order.
 ---@field after string|string[]|nil The jobs that must be done first: ids, or the names of earlier entries.
----@field name string? For the `after` of later entries. In a task, a later attempt knows the child by it.
+---@field name string? Lets later entries list this job in `after`. In a task, identifies the child across attempts.
 
----The items are the program and its arguments.
+---The array items are the program and its arguments.
 ---@class moonq.Command
 ---@field [integer] string|number
----@field input string? Its standard input.
+---@field input string? The program's standard input.
 ---@field env table<string, string|number|false>? Added to this process's environment; false removes a variable.
----@field inherit_env boolean? With false, `env` is all that it gets.
+---@field inherit_env boolean? With false, the program gets only the variables in `env`.
 ---@field cwd string?
----@field timeout moonq.Duration? For this call alone.
+---@field timeout moonq.Duration? A limit for this call.
 
 ---@class moonq.Exit
----@field status integer? If it exited.
----@field signal integer? If a signal ended it.
+---@field status integer? The exit status, unless a signal killed the program.
+---@field signal integer? The signal that killed the program, if any.
 ---@field stdout string
 ---@field stderr string
 
 ---@class moonq.HttpRequest
 ---@field url string
 ---@field method string? GET, or POST if there is a body.
----@field headers table<string, string|number|false>? False leaves out one that would be sent anyway.
+---@field headers table<string, string|number|false>? The value false removes a default header.
 ---@field body string?
----@field json any A value to send as the body.
----@field ca_file string? The certificates to trust, in place of the system's.
----@field redirects integer? The most to follow; 5 without it. With 0, a redirect is the response.
----@field timeout moonq.Duration? For this call alone.
+---@field json any A value to send as a JSON body.
+---@field ca_file string? Certificates to trust instead of the system's.
+---@field redirects integer? How many redirects to follow; 5 by default. With 0, the redirect itself is returned.
+---@field timeout moonq.Duration? A limit for this call.
 
 ---@class moonq.HttpResponse
 ---@field status integer
----@field headers table<string, string> Under names in lower case.
+---@field headers table<string, string> Header names are in lower case.
 ---@field body string
 
 ---@class moonq.Context
@@ -101,18 +101,18 @@
 ---@field task string
 ---@field queue string
 ---@field tag string?
----@field attempt integer From 1.
+---@field attempt integer Starts at 1.
 ---@field scheduled_at number When the job was first due.
 local Context = {}
 
----Why the attempt should stop, if it should.
+---Returns the reason why the attempt should stop, or nil.
 ---@return "timeout"|"cancelled"|"shutdown"|"lease"|nil
 function Context:cancelled() end
 
----@return number seconds
+---@return number seconds The time until the timeout, or math.huge.
 function Context:remaining() end
 
----Holds the worker, and raises as soon as the attempt must stop.
+---Blocks the worker, and raises as soon as the attempt must stop.
 ---@param duration moonq.Duration
 function Context:sleep(duration) end
 
@@ -125,7 +125,8 @@ function Context:log(level, message, fields) end
 ---@param note? string
 function Context:progress(fraction, note) end
 
----Enqueues a child, which inherits the tag. It never waits for room. A later attempt gets the same id.
+---Enqueues a child job, which inherits the tag. Fails at once if the queue is full.
+---A later attempt that enqueues the same child gets the same id, and creates no job.
 ---@param task string
 ---@param payload? any
 ---@param options? moonq.JobOptions
@@ -145,32 +146,33 @@ function Context:enqueue_many(entries) end
 ---@return any[]
 function Context:inputs() end
 
----Calls `run` and stores its result, or gives the result that this job has already stored under `name`.
+---Calls `run` and stores its result, or returns the result that this job has already stored under `name`.
 ---Using the name of a finished step again in one attempt fails the job.
----A failure or a signal that `run` returns is not stored, and is returned for the task to pass on.
+---If `run` returns a failure, or the result of moonq.fatal, retry or snooze, nothing is stored and the same values
+---are returned. The task must return them itself for them to take effect.
 ---@param name string
 ---@param run fun(): any, any
 ---@return any result
 ---@return any error
 function Context:step(name, run) end
 
----Runs a program to its end, without a shell. Raises as soon as the attempt must stop and the program has been ended.
+---Runs a program without a shell, and waits for it. If the attempt must stop, kills the program and raises.
 ---@param command moonq.Command
----@return moonq.Exit? exit Whatever its status.
+---@return moonq.Exit? exit Returned for a non-zero exit status too.
 ---@return string? message
 ---@return moonq.ErrorCode? code
 function Context:exec(command) end
 
 ---Makes an HTTP request. Raises as soon as the attempt must stop.
 ---@param request moonq.HttpRequest
----@return moonq.HttpResponse? response Whatever its status.
+---@return moonq.HttpResponse? response Returned for any HTTP status.
 ---@return string? message
 ---@return moonq.ErrorCode? code
 function Context:http(request) end
 
----What the host shares under `name`: read-only bytes, counted from 0, that are valid until this attempt ends.
+---The bytes that the host shares under `name`. They are read-only, indexed from 0, and valid until the attempt ends.
 ---@param name string
 ---@return ffi.cdata*? bytes
----@return integer|string size Or a message.
+---@return integer|string size The length, or the error message if `bytes` is nil.
 ---@return moonq.ErrorCode? code
 function Context:shared(name) end
