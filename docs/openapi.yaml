@@ -2,8 +2,8 @@ openapi: 3.1.0
 info:
   title: moonq
   version: 1.0.0
-  summary: Enqueue, inspect and steer the jobs of a moonq runtime.
-  description: Later versions add routes, parameters and members, so ignore the members that you do not know.
+  summary: Enqueue, inspect and manage the jobs of a moonq runtime.
+  description: Later versions add routes, parameters and fields, so ignore fields that you do not know.
   license: {name: MIT, identifier: MIT}
 servers:
   - url: http://127.0.0.1:7070
@@ -15,15 +15,15 @@ paths:
   /v1/jobs:
     post:
       operationId: enqueue
-      summary: Store one job, or an array of them whole or not at all.
+      summary: Store one job, or an array of jobs atomically.
       parameters:
         - name: wait
           in: query
-          description: For one job. Waits up to this long, at most 10m, and gives the job's record if it ends in time.
+          description: For a single job. Waits up to this long, at most 10m, and returns the job's record if the job ends in time.
           schema: {$ref: "#/components/schemas/Duration"}
         - name: Idempotency-Key
           in: header
-          description: A repeat with the same key gives the same ids, and makes no job. With another task or payload it gives 409.
+          description: Repeating a request with the same key returns the same ids, and creates no job. Using the key with a different task or payload returns 409.
           schema: {type: string, minLength: 1, maxLength: 255}
       requestBody:
         required: true
@@ -35,7 +35,7 @@ paths:
                 - {type: array, maxItems: 10000, items: {$ref: "#/components/schemas/Entry"}}
       responses:
         "201":
-          description: Stored.
+          description: The jobs are stored.
           content:
             application/json:
               schema:
@@ -46,8 +46,8 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listJobs
-      summary: Give a page of the jobs that match.
-      description: A page can be short or empty before the end. Go on until `cursor` is null.
+      summary: List the jobs that match a filter, one page at a time.
+      description: A page can be short or empty before the end. Continue until `cursor` is null.
       parameters:
         - $ref: "#/components/parameters/queue"
         - $ref: "#/components/parameters/task"
@@ -56,11 +56,11 @@ paths:
         - name: order
           in: query
           description: >-
-            With `state`, jobs come state by state: finished ones newest first, and waiting ones as they would start.
-            With `age` they come oldest first, and a page can cost a pass over the store.
+            With `state`, jobs are grouped by state: finished jobs newest first, and waiting jobs in starting order.
+            With `age` they come oldest first, and a page can cost a scan of the store.
           schema: {enum: [state, age], default: state}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-        - {name: cursor, in: query, description: From the page before., schema: {type: string}}
+        - {name: cursor, in: query, description: The cursor of the previous page., schema: {type: string}}
       responses:
         "200":
           description: A page.
@@ -77,7 +77,7 @@ paths:
   /v1/jobs/retry:
     post:
       operationId: retryJobs
-      summary: Run the failed jobs that match again. It needs a filter, or `all`.
+      summary: Retry the failed jobs that match. A filter or `all` is required.
       parameters: &filter
         - $ref: "#/components/parameters/queue"
         - $ref: "#/components/parameters/task"
@@ -90,7 +90,7 @@ paths:
   /v1/jobs/cancel:
     post:
       operationId: cancelJobs
-      summary: Cancel the unfinished jobs that match. It needs a filter, or `all`.
+      summary: Cancel the unfinished jobs that match. A filter or `all` is required.
       parameters: *filter
       responses:
         "200": {$ref: "#/components/responses/Cancelled"}
@@ -98,7 +98,7 @@ paths:
   /v1/jobs/purge:
     post:
       operationId: purgeJobs
-      summary: Delete the jobs that match and are not running. It needs a filter, or `all`.
+      summary: Delete the jobs that match and are not running. A filter or `all` is required.
       parameters: *filter
       responses:
         "200": {$ref: "#/components/responses/Purged"}
@@ -108,7 +108,7 @@ paths:
     parameters: [$ref: "#/components/parameters/id"]
     get:
       operationId: getJob
-      summary: Give a job's record.
+      summary: Get a job's record.
       responses:
         "200":
           description: The record.
@@ -120,7 +120,7 @@ paths:
     parameters: [$ref: "#/components/parameters/id"]
     post:
       operationId: retryJob
-      summary: Run a failed job again, from its first attempt.
+      summary: Run a failed job again, with its attempts reset.
       responses:
         "200": {$ref: "#/components/responses/Retried"}
         default: {$ref: "#/components/responses/Error"}
@@ -144,8 +144,8 @@ paths:
     parameters: [$ref: "#/components/parameters/id"]
     get:
       operationId: getGraph
-      summary: Give up to 200 jobs of the workflow around a job, which comes first.
-      description: The jobs that follow one are looked for among the first 500 of each state.
+      summary: Get up to 200 jobs of a job's workflow, starting with that job.
+      description: Dependants are searched for only among the first 500 jobs of each state.
       responses:
         "200":
           description: The graph.
@@ -155,12 +155,12 @@ paths:
                 type: object
                 required: [jobs, complete]
                 properties:
-                  complete: {type: boolean, description: False if it has been cut at 200 jobs.}
+                  complete: {type: boolean, description: False if the graph was cut off at 200 jobs.}
                   jobs:
                     type: array
                     items:
                       type: object
-                      description: The task and the state are null for a job that is no longer kept.
+                      description: The task and the state are null for a job that has been deleted.
                       required: [id, task, state, after]
                       properties:
                         id: {type: string}
@@ -173,7 +173,7 @@ paths:
     parameters: [$ref: "#/components/parameters/name"]
     post:
       operationId: pauseQueue
-      summary: Start no more of a queue's jobs.
+      summary: Stop starting a queue's jobs.
       responses:
         "200": {$ref: "#/components/responses/Paused"}
         default: {$ref: "#/components/responses/Error"}
@@ -191,8 +191,8 @@ paths:
       operationId: listFailures
       summary: Group the latest 10,000 failed jobs by their error, largest group first.
       description: >-
-        A group's jobs have one task and kind of error, and the first lines of their messages differ only in words
-        that have a digit.
+        A group's jobs have the same task and error kind, and the first lines of their messages differ only in words
+        that contain a digit.
       responses:
         "200":
           description: Up to 200 groups.
@@ -202,7 +202,7 @@ paths:
                 type: object
                 required: [groups, complete]
                 properties:
-                  complete: {type: boolean, description: False if some failed jobs are in none of them.}
+                  complete: {type: boolean, description: False if some failed jobs are in no listed group.}
                   groups:
                     type: array
                     items:
@@ -214,14 +214,14 @@ paths:
                         task: {$ref: "#/components/schemas/Text"}
                         kind: {$ref: "#/components/schemas/Kind"}
                         message: {$ref: "#/components/schemas/TextOrNull"}
-                        last_job: {type: string, description: "The id of the latest, whose message this is."}
+                        last_job: {type: string, description: "The id of the group's latest job, from which `message` is taken."}
                         last_failed_at: {$ref: "#/components/schemas/Time"}
         default: {$ref: "#/components/responses/Error"}
   /v1/failures/{id}/retry:
     parameters: [$ref: "#/components/parameters/id"]
     post:
       operationId: retryFailures
-      summary: Run a group's jobs again.
+      summary: Retry the jobs of a group.
       responses:
         "200": {$ref: "#/components/responses/Retried"}
         default: {$ref: "#/components/responses/Error"}
@@ -245,10 +245,10 @@ paths:
       summary: List the schedules, and when they next fire.
       parameters:
         - {name: next, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1}}
-        - {name: from, in: query, description: In place of now., schema: {$ref: "#/components/schemas/Time"}}
+        - {name: from, in: query, description: The time to start from. The default is the present., schema: {$ref: "#/components/schemas/Time"}}
       responses:
         "200":
-          description: In the order of the configuration.
+          description: The schedules, in the order of the configuration.
           content:
             application/json:
               schema:
@@ -270,10 +270,10 @@ paths:
   /v1/info:
     get:
       operationId: getInfo
-      summary: Say what this runtime is and can do.
+      summary: Get the runtime's version, store, features, tasks and queues.
       responses:
         "200":
-          description: The description.
+          description: Information about the runtime.
           content:
             application/json:
               schema:
@@ -281,16 +281,16 @@ paths:
                 required: [version, store, features, tasks, queues, payload_limit]
                 properties:
                   version: {type: string}
-                  store: {type: string, description: The scheme of its URL.}
+                  store: {type: string, description: The scheme of the store's URL.}
                   features: {type: object, additionalProperties: {type: boolean}}
                   tasks: {type: array, items: {$ref: "#/components/schemas/Text"}}
-                  queues: {type: array, items: {$ref: "#/components/schemas/Text"}, description: As configured.}
+                  queues: {type: array, items: {$ref: "#/components/schemas/Text"}, description: The configured queues.}
                   payload_limit: {$ref: "#/components/schemas/Count"}
         default: {$ref: "#/components/responses/Error"}
   /v1/activity:
     get:
       operationId: getActivity
-      summary: Say what this process's workers are doing, and have done since it began.
+      summary: Get the state of this process's workers, and their totals since the process started.
       responses:
         "200":
           description: The activity.
@@ -301,7 +301,7 @@ paths:
   /v1/openapi.yaml:
     get:
       operationId: getOpenApi
-      summary: Give this file.
+      summary: Get this file.
       responses:
         "200":
           description: This file.
@@ -310,7 +310,7 @@ paths:
   /healthz:
     get:
       operationId: getHealth
-      summary: Give 503 if the store cannot be reached, no worker can run, or a shutdown has begun.
+      summary: Check health. The status is 503 if the store is unreachable, no worker can run, or a shutdown has begun.
       security: []
       responses:
         "200":
@@ -322,7 +322,7 @@ paths:
   /metrics:
     get:
       operationId: getMetrics
-      summary: Give the metrics in Prometheus's text format.
+      summary: Get the metrics in Prometheus's text format.
       responses:
         "200":
           description: The metrics.
@@ -344,7 +344,7 @@ components:
 
   responses:
     Error:
-      description: A refusal. Those with status 429 or 503 have a `Retry-After` header.
+      description: An error. Replies with status 429 or 503 have a `Retry-After` header.
       content:
         application/json:
           schema:
@@ -355,24 +355,24 @@ components:
                 enum: [invalid, unauthorized, forbidden, not_found, conflict, too_large, full, unsupported,
                        unavailable, unknown, closed, no_memory]
               message: {$ref: "#/components/schemas/Text"}
-              ids: {type: array, items: {type: string}, description: "With `unknown`, of the jobs that may be stored."}
+              ids: {type: array, items: {type: string}, description: "With the code `unknown`, the ids of the jobs that may have been stored."}
     Retried:
-      description: How many.
+      description: How many jobs were retried.
       content:
         application/json:
           schema: {type: object, required: [retried], properties: {retried: {$ref: "#/components/schemas/Count"}}}
     Cancelled:
-      description: How many.
+      description: How many jobs were cancelled.
       content:
         application/json:
           schema: {type: object, required: [cancelled], properties: {cancelled: {$ref: "#/components/schemas/Count"}}}
     Purged:
-      description: How many.
+      description: How many jobs were deleted.
       content:
         application/json:
           schema: {type: object, required: [purged], properties: {purged: {$ref: "#/components/schemas/Count"}}}
     Paused:
-      description: The queue as it now is.
+      description: The queue's new state.
       content:
         application/json:
           schema:
@@ -389,7 +389,7 @@ components:
     Time: {type: string, format: date-time}
     TimeOrNull: {type: [string, "null"], format: date-time}
     Text:
-      description: A string, or an object for one that is not UTF-8.
+      description: A string, or its base64 in an object if it is not valid UTF-8.
       anyOf:
         - type: string
         - {type: object, required: [$base64], properties: {$base64: {type: string}}}
@@ -401,7 +401,7 @@ components:
       required: [id]
       properties:
         id: {type: string}
-        kept: {type: boolean, description: "Only with `wait`, and then false: the store has dropped the job, so its outcome is gone."}
+        kept: {type: boolean, description: "Present, and false, only if a request with `wait` finds that the finished job has been deleted."}
 
     Entry:
       type: object
@@ -409,19 +409,19 @@ components:
       additionalProperties: false
       properties:
         task: {$ref: "#/components/schemas/Name"}
-        payload: {description: 'Any JSON, nested up to 32 deep. What JSON lacks is marked, such as {"$number": "NaN"} or {"$base64": "/w=="}; see docs/reference/tasks.md.'}
+        payload: {description: 'Any JSON, nested up to 32 deep. Values that JSON cannot express have special forms, such as {"$number": "NaN"} or {"$base64": "/w=="}; see docs/reference/tasks.md.'}
         queue: {$ref: "#/components/schemas/Name"}
         priority: {type: integer}
         delay: {$ref: "#/components/schemas/Duration"}
         at: {$ref: "#/components/schemas/Time"}
         tag: {$ref: "#/components/schemas/Name"}
-        id: {type: string, description: "One that moonq has given, to send a job again after `unknown`."}
+        id: {type: string, description: "An id from an `unknown` error, to send that job again without creating a duplicate."}
         unique: {$ref: "#/components/schemas/Name"}
         unique_for: {$ref: "#/components/schemas/Duration"}
         replace: {type: boolean}
         key: {$ref: "#/components/schemas/Name"}
         name: {$ref: "#/components/schemas/Name"}
-        after: {type: array, items: {type: string}, description: "Ids, or the names of earlier entries."}
+        after: {type: array, items: {type: string}, description: "The jobs that must be done first, as ids or as the names of earlier entries."}
         timeout: {$ref: "#/components/schemas/Duration"}
         deadline: {$ref: "#/components/schemas/Duration"}
         on_failure: {$ref: "#/components/schemas/Name"}
@@ -510,10 +510,10 @@ components:
       required: [counts, sum]
       properties:
         counts:
-          description: How many attempts fell into each bucket. They are not cumulative, and the last has no bound.
+          description: How many attempts fell into each bucket. The counts are not cumulative, and the last bucket has no upper bound.
           type: array
           items: {$ref: "#/components/schemas/Count"}
-        sum: {type: number, description: In seconds.}
+        sum: {type: number, description: The total time in seconds.}
 
     Activity:
       type: object
@@ -538,10 +538,10 @@ components:
                   started_at: {$ref: "#/components/schemas/Time"}
                   progress: {$ref: "#/components/schemas/Progress"}
         outcomes:
-          description: Attempts by how they ended, which is done, snoozed, returned, cancelled or a kind of error.
+          description: Attempts, counted by how they ended. The keys are done, snoozed, returned, cancelled and the error kinds.
           type: object
           additionalProperties: {$ref: "#/components/schemas/Count"}
-        bounds: {type: array, items: {type: number}, description: "The longest time of each bucket, in seconds."}
+        bounds: {type: array, items: {type: number}, description: "The upper bound of each histogram bucket, in seconds."}
         wait: {$ref: "#/components/schemas/Histogram"}
         run: {$ref: "#/components/schemas/Histogram"}
         forced_stops: {$ref: "#/components/schemas/Count"}
