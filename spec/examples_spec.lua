@@ -1,55 +1,28 @@
+local manual = require("spec.support.manual")
 local process = require("spec.support.process")
 local redis = require("spec.support.redis")
 local support = require("spec.support")
 local testing = require("moonq.testing")
 local web = require("spec.support.web")
 
-local ENVIRONMENT = { PATH = process.build .. ":" .. os.getenv("PATH") }
+local code_blocks = manual.code_blocks
 
--- A sanitized build needs its own interpreter, and programs that are compiled against it need its flags.
-local function adapt(command)
-  local runner = process.interpreter .. " " .. process.root .. "/spec/support/busted.lua"
-  local compiler = "cc -Wall -Wextra -Werror " .. (os.getenv("SANITIZE") or "")
-  command = command:gsub("^luajit", process.interpreter):gsub("^cc", compiler)
-  return support.sanitized and command:gsub("^busted %-%-lua=luajit", runner) or command
-end
-
--- Tells pkg-config of the library as it lies in the build folder.
-local function environment(variables)
-  local description = ("Name: moonq\nDescription:\nVersion: 1\nRequires: luajit\nCflags: -I%s\nLibs: %s\n"):format(
-    process.root .. "/runtime/include",
-    ("-L%s -Wl,-rpath,%s -lmoonq"):format(process.build, process.build)
-  )
-  local usual = { PATH = ENVIRONMENT.PATH, PKG_CONFIG_PATH = process.folder({ ["moonq.pc"] = description }) }
-  return require("pl.tablex").update(usual, variables or {})
-end
-
-local function code_blocks(path)
-  local blocks = {}
-  for language, text in process.read(path):gmatch("\n```(%w+)\n(.-\n)```") do
-    blocks[#blocks + 1] = { language = language, text = text }
-  end
-  return blocks
-end
-
--- A block that starts with a comment naming a file is that file.
+-- Makes a folder of the blocks that are files.
 local function folder_of(blocks)
   local files = {}
   for _, block in ipairs(blocks) do
-    local name = block.text:match("^[-#/* ]+([%w_/]+%.%a+)[ */]*\n")
-    files[name or "unnamed"] = block.text
+    files[block.file or "unnamed"] = block.text
   end
   return process.folder(files)
 end
 
--- Runs each command of the console blocks, and compares what it prints with the lines below it.
+-- Runs each command of the console blocks, and compares its standard output with the lines below it.
 local function check_sessions(blocks, folder, variables)
   local count = 0
   for _, block in ipairs(blocks) do
-    for session in (block.language == "console" and block.text or ""):gsub("%f[^\n]%$ ", "\0"):gmatch("[^%z]+") do
-      local command, expected = session:match("^%$? ?([^\n]+)\n(.*)")
-      local result = process.run({ "sh", "-c", (adapt(command)) }, { folder = folder, env = environment(variables) })
-      assert.equal(expected, result.out, command .. "\n" .. result.err)
+    for _, command in ipairs(manual.commands(block)) do
+      local result = manual.start(command.text, folder, variables):finish()
+      assert.equal(command.output, result.out, command.text .. "\n" .. result.err)
       count = count + 1
     end
   end
@@ -69,7 +42,7 @@ describe("the examples and the manual", function()
   after_each(support.clean_up)
 
   it("have a demo that shows results, a backoff, a recovered error and a stopped loop", function()
-    local demo = process.run({ "examples/demo/run" }, { env = ENVIRONMENT })
+    local demo = manual.start("examples/demo/run"):finish()
     assert.equal(0, demo.status)
     for _, part in ipairs({
       "there are 3001134 primes up to 50000000",
