@@ -1,11 +1,13 @@
 -- Temporary folders, and programs run in them.
 local poll = require("posix.poll")
+local results = require("spec.support.results")
 local signal = require("posix.signal")
 local stdlib = require("posix.stdlib")
 local unistd = require("posix.unistd")
 local wait = require("posix.sys.wait")
 
-local PATIENCE_MILLISECONDS = 180000
+local TIMEOUT_MILLISECONDS = 180000
+local MAX_RECENT_CHILDREN = 8
 
 local process = {
   root = unistd.getcwd(),
@@ -43,9 +45,9 @@ end
 local Child = {}
 Child.__index = Child
 
-local children = {}
+local children, recent = {}, {}
 
-local function become(command, options, input, output, errors)
+local function exec_child(command, options, input, output, errors)
   unistd.dup2(input, 0)
   unistd.dup2(output, 1)
   unistd.dup2(errors, 2)
@@ -78,14 +80,18 @@ function process.start(command, options)
   local from_errors, errors = unistd.pipe()
   local id = assert(unistd.fork())
   if id == 0 then
-    become(command, options, input, output, errors)
+    exec_child(command, options, input, output, errors)
   end
   unistd.close(input)
   unistd.close(output)
   unistd.close(errors)
   local streams = { [from_output] = "out", [from_errors] = "err" }
   local child = setmetatable({ id = id, to_input = to_input, streams = streams, out = "", err = "" }, Child)
-  children[child] = true
+  child.arguments, children[child] = command, true
+  table.insert(recent, child)
+  if #recent > MAX_RECENT_CHILDREN then
+    table.remove(recent, 1)
+  end
   return child
 end
 
@@ -122,7 +128,7 @@ end
 -- Waits until "out" or "err" holds this pattern.
 function Child:await(stream, pattern)
   while not self[stream]:find(pattern) do
-    assert(self:read(PATIENCE_MILLISECONDS), "no " .. pattern .. " came in: " .. self.out .. self.err)
+    assert(self:read(TIMEOUT_MILLISECONDS), "no " .. pattern .. " came in: " .. self.out .. self.err)
   end
 end
 
@@ -144,13 +150,13 @@ end
 -- Sets status, which for a signal is its name as text.
 function Child:finish()
   self:close_input()
-  while self:read(PATIENCE_MILLISECONDS) do
+  while self:read(TIMEOUT_MILLISECONDS) do
   end
   assert(next(self.streams) == nil, "the program hangs: " .. self.err)
   local _, how, status = wait.wait(self.id)
   children[self] = nil
   self.status = how == "exited" and status or "signal " .. status
-  assert(not self.err:find("Sanitizer") and not self.err:find("runtime error:"), self.err)
+  assert(not results.has_sanitizer_report(self.err), self.err)
   return self
 end
 
@@ -167,7 +173,15 @@ function process.run_lua(source, files, env)
   return child
 end
 
--- Takes all that has been started and made so far out of the reach of clean_up. Returns a function that gives it back.
+-- For the report of a failure: the last programs that were started since clean_up, with their output read so far.
+function process.recent_children()
+  for _, child in ipairs(recent) do
+    child:read(0)
+  end
+  return recent
+end
+
+-- Hides the programs and folders that exist so far from clean_up. Returns a function that undoes this.
 function process.set_aside()
   local kept_children, kept_folders = children, folders
   children, folders = {}, {}
@@ -190,7 +204,7 @@ function process.clean_up()
   for _, folder in ipairs(folders) do
     require("pl.dir").rmtree(folder)
   end
-  children, folders = {}, {}
+  children, recent, folders = {}, {}, {}
 end
 
 return process
