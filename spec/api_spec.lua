@@ -48,7 +48,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.is_string(server:await(late.id, "scheduled").due_at)
     end)
 
-    it("takes an array whole or not at all", function()
+    it("stores either all the jobs of an array or none", function()
       local server = start("queues: {small: {capacity: 1}}")
       local small = { task = "echo", queue = "small", delay = "1h" }
       server:assert_refuses("400 invalid", "entry 2: ", "POST", "/v1/jobs", { small, { task = "ecko" } })
@@ -63,7 +63,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       server:assert_refuses("429 full", "small", "POST", "/v1/jobs?wait=1m", small)
     end)
 
-    it("makes one job of requests with one Idempotency-Key, whatever keep has dropped", function()
+    it("makes one job from requests with the same Idempotency-Key, even after keep has deleted it", function()
       local server = start("keep: {done: {count: 0}}")
       local function send(key, target, body)
         return server:post(target, body, { ["Idempotency-Key"] = key })
@@ -94,7 +94,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       server:assert_refuses("409 conflict", "payload", "POST", "/v1/jobs", own, { ["Idempotency-Key"] = "b" })
     end)
 
-    it("knows a repeat by the payload that it first had, after another job has replaced that", function()
+    it("recognizes a repeated request by its original payload, after another job has replaced that payload", function()
       local server, headers = start(), { ["Idempotency-Key"] = "a" }
       local entry = { task = "echo", payload = "old", unique = "u", delay = "1h" }
       local id = server:post("/v1/jobs", entry, headers).id
@@ -103,7 +103,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal("new", server:get("/v1/jobs/" .. id).payload)
     end)
 
-    it("remembers the key of a request that has joined a unique job", function()
+    it("remembers the Idempotency-Key of a request that was deduplicated to a unique job", function()
       local server, headers = start(), { ["Idempotency-Key"] = "a" }
       local id = server:enqueue({ task = "echo", unique = "u", delay = "1h" })
       local entry = { task = "echo", payload = 1, unique = "u" }
@@ -115,14 +115,14 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(1, server:get("/v1/stats").submitted)
     end)
 
-    it("takes one of the requests that come at once with one Idempotency-Key and different payloads", function()
+    it("accepts one of several concurrent requests with the same Idempotency-Key and different payloads", function()
       local server = start()
       local other = store == "memory" and server or server:start_another()
       local ROUNDS, ENTRIES = 10, 20
       for round = 1, ROUNDS do
         local connections, statuses = {}, {}
         for index, each in ipairs({ server, other, server, other }) do
-          -- On the memory store, only large bodies are handled side by side.
+          -- On the memory store, only requests with large bodies are handled concurrently.
           local entry = ('{"task": "no_op", "delay": "1h", "payload": "%s"}'):format(tostring(index):rep(1000))
           local body = "[" .. entry:rep(ENTRIES, ",") .. "]"
           connections[index] = each:connect():request("POST", "/v1/jobs", body, { ["Idempotency-Key"] = round })
@@ -218,7 +218,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       server:assert_refuses("404 not_found", "group", "POST", "/v1/failures/" .. groups[1].id .. "/retry")
     end)
 
-    it("gives the whole workflow from any of its jobs, and no other job", function()
+    it("returns the whole workflow from any of its jobs, and no other job", function()
       local server = start()
       local ids = pluck("id", server:post("/v1/jobs", {
         { task = "echo", name = "a" },
@@ -269,7 +269,7 @@ describe("the HTTP API", function()
     assert.equal(1, activity.outcomes.done)
   end)
 
-  it("cuts a graph at 200 jobs, and says so", function()
+  it("truncates a graph at 200 jobs, and says so", function()
     local server, entries = api.start(), { { task = "echo", name = "root", delay = "1h" } }
     for index = 2, 250 do
       entries[index] = { task = "echo", after = { "root" } }
@@ -321,7 +321,7 @@ describe("the HTTP API", function()
     assert.is_string(server:enqueue('\239\187\191{"task": "echo"}\r\n'))
   end)
 
-  it("gives 413 for a payload, an array or a body past its limit", function()
+  it("answers 413 for a payload, an array or a body past its limit", function()
     local server = api.start({ yaml = "limits: {payload: 1KiB}" })
     local large = { task = "echo", payload = ("x"):rep(2000) }
     server:assert_refuses("413 too_large", "limits.payload", "POST", "/v1/jobs", large)
@@ -333,7 +333,7 @@ describe("the HTTP API", function()
     assert.equal("</HTML>", server:post("/v1/jobs?wait=1m", { task = "echo", payload = "</HTML>" }).result)
   end)
 
-  it("refuses what a store of messages cannot do, and says what that is", function()
+  it("refuses a feature that a message broker lacks, and names the feature", function()
     local url = "rocketmq://127.0.0.1:" .. sockets.free_port()
     local server = api.start({ store = { url = url }, yaml = ("store: {url: '%s', timeout: 50ms}"):format(url) })
     local job, info = { task = "echo" }, server:get("/v1/info")

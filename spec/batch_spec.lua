@@ -77,7 +77,7 @@ describe("batch", function()
     assert.same({ 1, "done" }, { result.status, printed[#lines + 1].state })
   end)
 
-  it("gives the same results however its input was saved", function()
+  it("gives the same results whatever the encoding and line endings of its input", function()
     for flags, clean in pairs({ ["--task echo"] = '"a"\n"b c"\n', ["--task echo --lines"] = "a\nb c\n" }) do
       for _, input in ipairs({
         clean,
@@ -104,7 +104,7 @@ describe("batch", function()
     assert.equal('"text"\nnull\n[1]\n', batch("--results --ordered --json", input).out)
   end)
 
-  it("tells of a rejected line on standard error with --results", function()
+  it("reports a rejected line on standard error with --results", function()
     local result = batch("--results", '{"task": "ecko"}\n{"task": "echo", "payload": 2}\n')
     assert.same({ 1, "2\n" }, { result.status, result.out })
     assert.matches('line 1 was rejected: [^\n]*"ecko"', result.err)
@@ -134,7 +134,7 @@ describe("batch", function()
     local input = '{"task": "gated"}\n' .. line:rep(1000) .. '{"task": "fan_out", "payload": 0}\n' .. line:rep(5000)
     local child = start("--ordered --results --workers 2", input)
     child:await("out", "3\n")
-    -- The input is a file, so its position tells how far the reading gets before it comes to rest.
+    -- The input is a file, so its offset shows how far the command has read when it stops reading.
     local position
     repeat
       local previous = position
@@ -153,7 +153,7 @@ describe("batch", function()
     assert.equal(0, child:finish().status)
   end)
 
-  it("leaves room in the queue for children, and waits for them", function()
+  it("leaves capacity in the queue for child jobs, and waits for them", function()
     local result = batch("--task fan_out --workers 2", numbers(1, 100), "queues: {default: {capacity: 16}}")
     local children = 0
     for _, job in ipairs(records(result.out)) do
@@ -216,7 +216,7 @@ describe("batch", function()
     assert.equal(130, child:finish().status)
   end)
 
-  it("exits 1, and says why, when no worker is left at the bound on stuck ones", function()
+  it("exits 1, and says why, when limits.stuck leaves it no worker", function()
     local result = batch("--task stuck --workers 1 --timeout 10ms", numbers(1, 5), "limits: {stuck: 1}")
     assert.equal(1, result.status)
     assert_contains("giving up: no worker is left: 2 stuck, with limits.stuck at 1", result.err)
@@ -246,7 +246,7 @@ describe("batch", function()
     assert_contains("--from-line 2\n", child.err)
   end)
 
-  it("keeps its input from the programs that tasks start", function()
+  it("does not let the programs that tasks start read its input", function()
     local result = batch("", '{"task": "swallow"}\n' .. ('{"task": "echo"}\n'):rep(20000))
     assert_contains("20001 done", result.err)
   end)

@@ -67,7 +67,7 @@ describe("the command", function()
     assert.equal("mine", process.read(project.folder .. "/jobs.jsonl"))
   end)
 
-  it("says where to resume a file of jobs after a hang-up", function()
+  it("says where to resume a file of jobs after SIGHUP", function()
     local files = { ["moonq.yaml"] = "store: sqlite:jobs.db" }
     local enqueue = support.start_command("enqueue --file - --task echo", files, { input = true })
     enqueue:send("1\n")

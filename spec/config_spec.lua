@@ -46,13 +46,13 @@ describe("a configuration", function()
     end
   end)
 
-  it("has a listed task that no script defines pointed out", function()
+  it("is checked for a listed task that no script defines", function()
     local result = check("tasks: {laod: {timeout: 1s}}")
     assert.equal(0, result.status)
     support.assert_contains('tasks lists "laod", which no script defines; did you mean "load"?', result.err)
   end)
 
-  it("has what was pasted along with it pointed out", function()
+  it("is checked for stray text that was pasted with it", function()
     support.assert_contains("(line 2 has a non-breaking space)", check("log: {}\nworkers:\194\1602\n").err)
     support.assert_contains("(line 1 has a Markdown fence)", check("```yaml\nworkers: 2\n```\n").err)
   end)
@@ -88,7 +88,7 @@ tasks:
     assert.equal("9m", tasks.settings.timeout)
   end)
 
-  it("reads the environment as text, never as more YAML", function()
+  it("substitutes environment variables as text, never as YAML", function()
     local files = {
       ["tasks.lua"] = SCRIPT,
       ["moonq.yaml"] = [[
@@ -195,7 +195,7 @@ settings:
     end)
   end
 
-  it("never shows a password, or what the environment held", function()
+  it("never shows a password or the value of an environment variable", function()
     for _, yaml in ipairs({
       "store: redis://:hunter2@host:port",
       "http: {token: hunter2 and more}",
@@ -223,7 +223,7 @@ settings:
     assert_contains("larger than the limit", support.command("check -c /dev/zero").err)
   end)
 
-  it("has paths that are relative to its file, and lets scripts require their neighbours", function()
+  it("has paths that are relative to its file, and lets scripts require modules beside them", function()
     local folder = process.folder({
       ["app/moonq.yaml"] = "scripts: [tasks/, tasks/main.lua]\nlua: {path: [lib, 'vendor/?/main.lua']}",
       ["app/tasks/main.lua"] = SCRIPT,
@@ -256,7 +256,7 @@ settings:
     support.assert_refused("invalid", message, moonq.open({ queues = { mail = { retires = {} } } }))
     support.assert_refused("not_found", "gone.yaml", moonq.open("gone.yaml"))
     local job = support.run_body("return ctx:remaining()", nil, nil, { defaults = { timeout = 5000 } })
-    assert.near(5000, job.result, support.patience)
+    assert.near(5000, job.result, support.timeout)
   end)
 
   -- The alerts are for Prometheus.

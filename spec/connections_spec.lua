@@ -30,7 +30,7 @@ end
 describe("a request", function()
   after_each(api.clean_up)
 
-  it("without the token is refused before its body is sent, and after", function()
+  it("without the token is refused, whether or not its body has been sent", function()
     local server = api.start({ http = "token: t" })
     for _, head in ipairs({ head_of_post(8e6), head_of_post(10, "Expect: 100-continue"), CHUNKED }) do
       local connection = server:connect():send(head)
@@ -48,7 +48,7 @@ describe("a request", function()
     assert.equal(200, (connection:request("GET", "/v1/info", nil, TOKEN):reply()))
   end)
 
-  it("that expects 100 Continue gets that, or 413 if its body would be too large", function()
+  it("with Expect: 100-continue gets 100, or 413 if its body would be too large", function()
     local server = api.start()
     assert_refused("413 too_large", server:connect():send(head_of_post(9e6, "Expect: 100-continue")))
     local connection = server:connect():send(head_of_post(#JOB, "Expect: 100-continue"))
@@ -83,7 +83,7 @@ describe("a request", function()
     it("is refused if a chunk's " .. name .. " never ends", function()
       local server = api.start()
       local connection = server:connect():send(CHUNKED .. case[1])
-      connection:flood(case[2]:rep(65536), MEBIBYTE, support.patience)
+      connection:flood(case[2]:rep(65536), MEBIBYTE, support.timeout)
       assert.matches("^4%d%d$", (connection:reply()))
       assert.is_true(connection:has_ended())
       assert.equal(0, server:get("/v1/stats").submitted)
@@ -126,7 +126,7 @@ describe("a connection", function()
   for _, store in ipairs({ "memory", "sqlite" }) do
     it("gets its reply though its client has finished sending, on " .. store, function()
       local server = api.start({ store = store })
-      -- libmicrohttpd attends to its oldest connection in another order than to the rest.
+      -- libmicrohttpd handles its oldest connection differently from the others.
       assert.equal(200, (server:connect():send(HEALTH):reply()))
       assert.equal(201, (server:connect():post("/v1/jobs", JOB):finish_sending():reply()))
       assert.equal(200, (server:connect():request("GET", "/v1/jobs"):finish_sending():reply()))
@@ -135,7 +135,7 @@ describe("a connection", function()
     end)
   end
 
-  it("is not read from while its client takes no replies", function()
+  it("is not read from while its client reads no replies", function()
     local server = api.start({ http = "token: t" })
     local connection = server:connect()
     -- The system's buffers hold a few MiB.
@@ -146,7 +146,7 @@ describe("a connection", function()
     end
   end)
 
-  it("that never finishes its headers is closed when hundreds follow it, unlike one with the token", function()
+  it("with unfinished headers is closed when hundreds follow it, unless it has sent the token", function()
     local server = api.start({ http = "token: t" })
     local client = server:connect():request("GET", "/v1/info", nil, TOKEN)
     assert.equal(200, (client:reply()))

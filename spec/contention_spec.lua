@@ -1,4 +1,4 @@
--- Limits, unique keys and ticks hold among three processes on one file, which are killed at random.
+-- Limits, unique keys and ticks are respected by three processes on one file, which are killed at random.
 local new_project = require("spec.support.project")
 local support = require("spec.support")
 
@@ -79,7 +79,7 @@ describe("three processes on one SQLite file", function()
     assert.equal("0", project:sql(surplus))
   end)
 
-  it("make one job of 1,000 racing enqueues of a unique key", function()
+  it("make one job from 1,000 racing enqueues of a unique key", function()
     local project, producers, ids = new_project(), {}, {}
     local function start()
       return project:start("enqueue --file - --json", { input = true })

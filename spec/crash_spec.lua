@@ -130,7 +130,7 @@ describe("a store whose processes are killed", function()
     end
     local client = project:open()
 
-    -- Each kill is due at a random count of stored jobs, so it comes while the others are in the thick of their work.
+    -- Each kill is due at a random count of stored jobs, so it comes while the others are busy.
     local function work_until(count)
       support.await(function()
         for _, producer in ipairs(producers) do

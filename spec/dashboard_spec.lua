@@ -14,7 +14,7 @@ local MARKUP = [[<img src=x onerror="window.wasRun=true"><b id=injected>]]
 
 local TASKS = [[
   function tasks.charge(_, order)
-    if not exists("mended") then error("the card was declined") end
+    if not exists("fixed") then error("the card was declined") end
     return order
   end
   function tasks.boast(ctx, text)
@@ -66,7 +66,7 @@ describe("the dashboard", function()
   end
 
   -- The console notes every status of 400 and above, and a connection that fails.
-  local function forgive(part)
+  local function expect_console_error(part)
     page:catch_up()
     for _, message in ipairs(page.errors) do
       support.assert_contains(part, message)
@@ -104,7 +104,7 @@ describe("the dashboard", function()
     local job = server:get("/v1/jobs/" .. page:see(".heading code"))
     assert.same({ "mail", 3 }, { job.queue, job.priority })
 
-    project:write("mended")
+    project:write("fixed")
     page:click("button", "Retry")
     page:see("h1", "charge done")
     local result = '{\n  "note": "[9007199254740993]\\"",\n  "order": 9007199254740993\n}'
@@ -132,7 +132,7 @@ describe("the dashboard", function()
     page:see("#notice", "soon")
     assert.equal("1", page:evaluate("find('[name=payload]').value"))
     assert.equal(0, server:get("/v1/stats").submitted)
-    forgive("400")
+    expect_console_error("400")
   end)
 
   it("shows markup as text, and bytes that are not UTF-8 as escapes", function()
@@ -204,7 +204,7 @@ describe("the dashboard", function()
     page:click("button", "Purge")
     page:click("dialog button", "Purge the job")
     page:see(".empty", "No such job")
-    forgive("404")
+    expect_console_error("404")
   end)
 
   it("groups failures by their error, and retries one group", function()
@@ -213,7 +213,7 @@ describe("the dashboard", function()
     for _ = 1, 3 do
       run({ task = "charge" })
     end
-    project:write("mended")
+    project:write("fixed")
     open("#/failures")
     assert.equal("3", page:see(".failures td.number"))
     page:click(".failures button", "Retry")
@@ -287,7 +287,7 @@ describe("the dashboard", function()
     page:see(".queues", "mail")
     assert.same({ 0, "" }, page:evaluate("[localStorage.length, document.cookie]"))
     assert.equal(0, count_requests(page, "right"))
-    forgive("401")
+    expect_console_error("401")
   end)
 
   it("shows a banner while the server is away", function()
@@ -299,7 +299,7 @@ describe("the dashboard", function()
     page:see("#banner", "The server cannot be reached.")
     project:start_worker("--workers 3 --listen " .. server.port)
     page:await("!find('#banner p') && find('header', '0 of 3 busy')")
-    forgive("net::ERR_")
+    expect_console_error("net::ERR_")
   end)
 
   it("hides what the store cannot do, and says that it is away", function()
@@ -314,7 +314,7 @@ describe("the dashboard", function()
     assert.equal(0, page:count("[name=priority], [name=unique], [name=key], [name=after]"))
     page:go("#/jobs")
     page:see(".empty", "No such page")
-    forgive("503")
+    expect_console_error("503")
   end)
 
   it("fits every view on a phone", function()

@@ -25,7 +25,7 @@ local TASKS = [[
     end)
   end]]
 
--- `totals` is written at the end of a transaction, so within one it tells which that is.
+-- `totals` is written at the end of a transaction, so its value identifies the current transaction.
 local WITNESS = [[
   CREATE TABLE witnessed (at INTEGER PRIMARY KEY, changes INTEGER);
   CREATE VIEW change AS SELECT 1;
@@ -71,7 +71,7 @@ describe("long work on a SQLite file", function()
   describe("beside running jobs", function()
     local bystanders
 
-    -- Each of two processes runs one, and the first has a worker to spare.
+    -- Each of two processes runs one, and the first has an idle worker.
     before_each(function()
       project:sql(WITNESS)
       bystanders = {}
@@ -101,14 +101,14 @@ describe("long work on a SQLite file", function()
       assert_held_nobody_up()
     end)
 
-    for order, cancelled in pairs({ purge = 0, cancel = 3 * JOBS }) do
-      it(("%ss a long line of one key"):format(order), function()
+    for command, cancelled in pairs({ purge = 0, cancel = 3 * JOBS }) do
+      it(("%ss a long queue of one key"):format(command), function()
         for _ = 1, 3 do
           assert(client:enqueue_many(entries_of(JOBS, function()
             return { queue = "idle", key = "one" }
           end)))
         end
-        assert.equal(3 * JOBS, client[order](client, { queue = "idle" }))
+        assert.equal(3 * JOBS, client[command](client, { queue = "idle" }))
         assert.same({ 0, 0, cancelled }, { counts("idle").ready, counts("idle").blocked, counts("idle").cancelled })
         assert_held_nobody_up()
       end)
@@ -125,7 +125,7 @@ describe("long work on a SQLite file", function()
         assert(client:pause("default"))
         local root = enqueue_shape("fail")[1]
         assert(client:resume("default"))
-        assert(client:drain(support.patience, { queue = "idle" }))
+        assert(client:drain(support.timeout, { queue = "idle" }))
         assert.equal(JOBS, counts("idle").failed)
         assert(client:pause("default"))
         assert.equal(JOBS + 1, client:retry({ state = "failed" }))
@@ -136,7 +136,7 @@ describe("long work on a SQLite file", function()
       end)
     end
 
-    it("readies all the dependants of a job that is done", function()
+    it("makes all the dependants of a finished job ready", function()
       assert(client:pause("default"))
       assert(client:enqueue_many(entries_of(JOBS + 1, function(i)
         return i == 1 and {} or { queue = "idle", after = "job1" }
@@ -168,8 +168,8 @@ describe("long work on a SQLite file", function()
   end)
 
   describe("in a large batch", function()
-    it("makes one job of a unique key, and has its dependants follow that job", function()
-      local holder = client:enqueue("echo", "held", { queue = "idle", unique = "taken" })
+    it("makes one job for a unique key, and has its dependants depend on that job", function()
+      local owner = client:enqueue("echo", "held", { queue = "idle", unique = "taken" })
       local names = {}
       local entries = entries_of(2000, function(i)
         names[i] = "job" .. i
@@ -179,16 +179,16 @@ describe("long work on a SQLite file", function()
       entries[2001] = { task = "count_inputs", after = { "job1", "job1500", "job2000" } }
       entries[2002] = { task = "count_inputs", after = names }
       local ids = assert(client:enqueue_many(entries))
-      assert.same({ holder, holder, ids[1] }, { ids[5], ids[1500], ids[1991] })
+      assert.same({ owner, owner, ids[1] }, { ids[5], ids[1500], ids[1991] })
       assert.same({ 11, 1991 }, { counts("idle").ready, client:job(ids[1]).payload })
-      assert.equal("held", client:job(holder).payload)
-      assert.same({ ids[1], holder, ids[10] }, client:job(ids[2001]).after)
+      assert.equal("held", client:job(owner).payload)
+      assert.same({ ids[1], owner, ids[10] }, client:job(ids[2001]).after)
       assert.same({ unpack(ids, 1, 2000) }, client:job(ids[2002]).after)
       project:command("run --until-idle")
       assert.same({ 3, 2000 }, { client:job(ids[2001]).result, client:job(ids[2002]).result })
     end)
 
-    it("needs no capacity for the jobs that are there already", function()
+    it("needs no capacity for the jobs that are already stored", function()
       local entries = entries_of(3000, function(i)
         return { queue = "narrow", unique = "key " .. i }
       end)
@@ -197,7 +197,7 @@ describe("long work on a SQLite file", function()
       assert.equal(3000, client:stats().submitted)
     end)
 
-    it("keeps the results that its jobs follow, whatever keep says", function()
+    it("keeps the results that its jobs depend on, whatever keep says", function()
       project:open({ workers = 1, keep = { done = { count = 0 } } })
       local names = {}
       local entries = entries_of(2000, function(i)
@@ -224,7 +224,7 @@ describe("long work on a SQLite file", function()
       end)
     end)
 
-    for code, spoil in pairs({
+    for code, invalidate in pairs({
       full = function(entry)
         entry.queue = "narrow"
       end,
@@ -237,7 +237,7 @@ describe("long work on a SQLite file", function()
           return { queue = "narrow", key = "one" }
         end)
         entries[3001].queue = "idle"
-        spoil(entries[3001])
+        invalidate(entries[3001])
         assert.equal(code, select(3, client:enqueue_many(entries)))
         assert.same({ 0, {} }, { client:stats().submitted, client:jobs() })
         await_no_leftovers()
@@ -276,7 +276,7 @@ describe("long work on a SQLite file", function()
       await_no_leftovers()
     end)
 
-    it("leaves all of a batch that it has committed, to whoever looks first", function()
+    it("leaves all of a committed batch to the first process that reads the file", function()
       client:enqueue("fan_out", 2500)
       kill_while_applying()
       assert.equal(2499, project:records("stats")[1].queues.idle.blocked)
@@ -285,13 +285,13 @@ describe("long work on a SQLite file", function()
     it("has the children of its job found again, even one whose unique key was taken meanwhile", function()
       local parent = client:enqueue("fan_out", 2500)
       kill_while_applying()
-      local holder = client:enqueue("echo", nil, { queue = "idle", unique = "child 2500" })
+      local owner = client:enqueue("echo", nil, { queue = "idle", unique = "child 2500" })
       project:command("run --until-idle --queues default")
-      assert.same({ holder, 2 }, { client:job(parent).result, #project:notes("parents") })
+      assert.same({ owner, 2 }, { client:job(parent).result, #project:notes("parents") })
       assert.equal(2501, client:stats().submitted)
     end)
 
-    it("keeps the room and the ids that a committed batch has taken", function()
+    it("keeps the capacity and the ids that a committed batch has taken", function()
       project:write("host.lua", [[
         local entries = {}
         for i = 1, 3000 do
@@ -309,7 +309,7 @@ describe("long work on a SQLite file", function()
       assert.same({ 3000, 3000 }, { client:job(last).payload, client:stats().submitted })
     end)
 
-    it("has its cascade finished by the next worker", function()
+    it("has its failing of dependants finished by the next worker", function()
       assert(client:enqueue_many(entries_of(2001, function(i)
         return i == 1 and { task = "fail" } or { queue = "idle", after = "job" .. i - 1 }
       end)))

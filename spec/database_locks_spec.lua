@@ -39,7 +39,7 @@ describe("the locks on a SQLite file", function()
     return status and status.st_ino
   end
 
-  -- The last to close the file deletes the WAL, and both of these would take themselves for the last.
+  -- The last connection to close the file deletes the WAL. Without the locks, each of these would seem to be the last.
   local function assert_nothing_is_lost()
     local wal = assert(inode_of("-wal"))
     project:command("stats")
@@ -72,7 +72,7 @@ describe("the locks on a SQLite file", function()
     other:close()
     assert(io.open(project.database)):close()
     assert_nothing_is_lost()
-    assert(runtime:drain(support.patience))
+    assert(runtime:drain(support.timeout))
   end)
 
   it("do not outlive their process in a child that it has forked", function()
@@ -147,7 +147,7 @@ describe("the locks on a SQLite file", function()
       assert.equal(0, writer:finish().status)
     end)
 
-    it("are not kept from others by a process that is frozen while it waits", function()
+    it("are not held by a process that is frozen while it waits for them", function()
       local frozen, later = start_waiter(2), start_waiter(3)
       frozen:signal("SIGSTOP")
       require("posix.sys.wait").wait(frozen.id, require("posix.sys.wait").WUNTRACED)

@@ -23,7 +23,7 @@ describe("the SQLite file", function()
     file:close()
   end
 
-  for problem, spoil in pairs({
+  for problem, corrupt in pairs({
     ["is read-only"] = function()
       require("posix.sys.stat").chmod(project.database, tonumber("444", 8))
     end,
@@ -44,7 +44,7 @@ describe("the SQLite file", function()
   }) do
     it("is named and left untouched if it " .. problem, function()
       project:command("enqueue echo")
-      spoil()
+      corrupt()
       local before = listing()
       for _, words in ipairs({ "stats", "enqueue echo", "run --until-idle" }) do
         local result = project:try(words)
@@ -73,13 +73,13 @@ describe("the SQLite file", function()
     end)
   end
 
-  it("lies beside the configuration, and may follow two slashes", function()
+  it("is found relative to the configuration, and its URL may have two slashes", function()
     project = new_project("store: sqlite://file:odd?.db")
     assert.equal(0, support.command("enqueue echo -c " .. project.folder .. "/moonq.yaml").status)
     assert.truthy(listing():find("file:odd?.db", 1, true))
   end)
 
-  it("is not taken for an empty one if it has a single byte", function()
+  it("is not treated as empty if it has a single byte", function()
     project:write("jobs.db", "\n")
     local result = project:try("enqueue echo")
     assert.equal(2, result.status)
@@ -94,7 +94,7 @@ describe("the SQLite file", function()
     assert_contains("cannot be used without its lock file: Is a directory", result.err)
   end)
 
-  it("is called damaged if it lacks a table", function()
+  it("is reported as corrupt if it lacks a table", function()
     project:command("enqueue echo")
     project:sql("DROP TABLE payloads")
     local result = project:try("enqueue echo 1")
@@ -102,7 +102,7 @@ describe("the SQLite file", function()
     assert_contains("jobs.db is damaged: no such table: payloads", result.err)
   end)
 
-  it("is not made by check", function()
+  it("is not created by moonq check", function()
     project:command("check")
     assert.is_nil(io.open(project.database))
   end)
@@ -124,13 +124,13 @@ describe("the SQLite file", function()
   for part, change in pairs({
     ["payload"] = "UPDATE payloads SET payload = x'c1' WHERE place = 2",
     ["payload, which is missing"] = "DELETE FROM payloads WHERE place = 2",
-    ["options"] = "UPDATE jobs SET options = 'rubbish' WHERE place = 2",
+    ["options"] = "UPDATE jobs SET options = 'garbage' WHERE place = 2",
     ["tag"] = "UPDATE jobs SET tag = '' WHERE place = 2",
-    ["id"] = "UPDATE jobs SET id = 'rubbish' WHERE place = 2",
+    ["id"] = "UPDATE jobs SET id = 'garbage' WHERE place = 2",
     ["task"] = "UPDATE jobs SET task = '' WHERE place = 2",
     ["queue"] = "UPDATE jobs SET queue = 'elsewhere' WHERE place = 2",
   }) do
-    it("fails only the job whose row is damaged in its " .. part, function()
+    it("fails only the job whose row is corrupt in its " .. part, function()
       project:command("enqueue --file - --task echo", { input = "1\n2\n3\n" })
       project:sql(change)
       assert.equal(3, #project:records("jobs"))
@@ -141,14 +141,14 @@ describe("the SQLite file", function()
     end)
   end
 
-  it("shows a job whose result is damaged, and says so", function()
+  it("shows a job whose result is corrupt, and says so", function()
     local id = project:command("enqueue echo 1")
     project:command("run --until-idle")
     project:sql("UPDATE jobs SET value = x'c1'")
     assert_contains("the job's stored outcome is damaged", project:command("job --json " .. id))
   end)
 
-  it("refuses jobs on a full disk, loses nothing, and drains once there is room", function()
+  it("refuses jobs on a full disk, loses nothing, and drains once there is free space", function()
     local gated = project:command("enqueue gated")
     project:command("enqueue --file - --task mark", { input = ("1\n"):rep(20) })
     local worker = project:start_worker("--workers 1 --until-idle", project.with_faulty_disk())
@@ -167,7 +167,7 @@ describe("the SQLite file", function()
     assert.equal("ok", project:sql("PRAGMA integrity_check"))
   end)
 
-  it("times the starts from before a reboot by the wall clock", function()
+  it("uses the wall clock to time the job starts from before a reboot", function()
     project = new_project("queues: {default: {rate: 1/h}}")
     project:command("enqueue echo")
     project:command("run --until-idle")

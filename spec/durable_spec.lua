@@ -26,7 +26,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
 
       local second = project:open({ workers = 1, log = { level = "error" } })
       second:on_finish(type)
-      assert(second:drain(support.patience, { tag = "kept" }))
+      assert(second:drain(support.timeout, { tag = "kept" }))
       assert.same(payload, second:job(echo).result)
       assert.same({ "kept", -3 }, { second:job(echo).tag, second:job(echo).priority })
       assert.same(before[3], second:job(later))
@@ -35,7 +35,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal(fail, support.await_state(second, handler.id, "done").result.id)
     end)
 
-    it("gets a result from another process that keeps nothing", function()
+    it("gets a result from another process that keeps no finished jobs", function()
       project = new_project("keep: {done: {count: 0}, failed: {count: 0}}", nil, store)
       project:start_worker()
       local client = project:open()
@@ -71,11 +71,11 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       for _ = 1, 50 do
         assert(client:submit("mark", nil, { tag = "level" }))
       end
-      assert(client:drain(support.patience, { tag = "level" }))
+      assert(client:drain(support.timeout, { tag = "level" }))
       assert.equal(50, #project:notes("marks"))
     end)
 
-    it("has a later refusal finish the future as rejected", function()
+    it("has a future finish as rejected when the store refuses its job later", function()
       local client = project:open({ queues = { default = { capacity = 1 } } })
       assert(client:enqueue("echo"))
       local future = assert(client:submit("echo", "extra"))
@@ -85,7 +85,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.same({ "rejected", "full", "extra" }, { job.state, job.error.kind, job.payload })
     end)
 
-    it("takes from a flood of submitted jobs just the first that their queue has room for", function()
+    it("stores only the first of many submitted jobs, up to the capacity of their queue", function()
       local client = project:open({ queues = { default = { capacity = 333 }, other = {} } })
       local limited, others = {}, {}
       for index = 1, 900 do
@@ -99,7 +99,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal(335, client:stats().submitted)
     end)
 
-    it("has close store what was submitted, and end its futures as closed", function()
+    it("stores the submitted jobs at close, and ends their futures as closed", function()
       local client = project:open()
       local future, seen = client:submit("echo"), {}
       future:on_finish(function(job)
@@ -111,7 +111,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal("ready", project:open():job(future.id).state)
     end)
 
-    it("makes one job of an id that is sent again, and follows that job", function()
+    it("makes one job from an id that is submitted twice, and waits for that job", function()
       local first, second = project:open(), project:open()
       local id = first:enqueue("echo", "first")
       local early = second:submit("echo", "second", { id = id })
@@ -122,7 +122,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal(1, first:stats().submitted)
     end)
 
-    it("leaves trimming to the workers, whose configuration says what to keep", function()
+    it("leaves deleting finished jobs to the workers, whose configuration says what to keep", function()
       local worker = project:open({ workers = 1 })
       support.run(worker, "echo")
       local client = project:open({ keep = { done = { count = 0 } } })
@@ -165,7 +165,7 @@ describe("a host on a file", function()
   end)
   after_each(support.clean_up)
 
-  it("gets unknown and the id while the disk hangs, and sending that again makes one job", function()
+  it("gets the error unknown and the id while the disk hangs, and resubmitting that id makes one job", function()
     local host = [[
       local store = { url = "sqlite:jobs.db", timeout = "100ms" }
       local runtime = assert(require("moonq").open({ store = store, workers = 0 }))
@@ -177,9 +177,9 @@ describe("a host on a file", function()
   end)
 
   describe("with the file locked", function()
-    it("can submit, poll and cancel until the outbox is full, and loses none of that", function()
+    it("can submit, poll and cancel until the send buffer is full, and loses no request", function()
       local client = project:open({ store = { outbox = 4, timeout = "none" } })
-      local holder = project:lock()
+      local locker = project:lock()
       local futures, confirmed = {}, 0
       for i = 1, 3 do
         futures[i] = assert(client:submit("echo", i)):on_stored(function(is_stored)
@@ -189,14 +189,14 @@ describe("a host on a file", function()
       assert(futures[2]:cancel())
       assert.equal(0, client:poll())
       assert_refused("full", "store.outbox", client:submit("echo"))
-      holder:finish()
+      locker:finish()
       project:start_worker()
       assert.equal(3, outcome(futures[3]).result)
       assert.same({ 3, 3 }, { client:poll(), confirmed })
       assert.equal("cancelled", outcome(futures[2]).state)
     end)
 
-    it("gets unavailable after store.timeout, and can still look", function()
+    it("gets unavailable after store.timeout, and can still read", function()
       local client = project:open({ store = { timeout = "50ms" } })
       local id = client:enqueue("echo")
       project:lock()
@@ -205,7 +205,7 @@ describe("a host on a file", function()
       assert.equal("ready", project:open():job(id).state)
     end)
 
-    it("has close reject what could not be stored", function()
+    it("rejects at close the jobs that could not be stored", function()
       local client = project:open({ store = { timeout = "50ms" } })
       project:lock()
       local future = client:submit("echo")

@@ -95,7 +95,7 @@ describe("the game loop example", function()
     end
   end)
 
-  it("cancels a level's running and waiting jobs, and hears of each before it frees the level", function()
+  it("cancels a level's running and waiting jobs, and waits for each before it frees the level", function()
     local corridor = "#######\n#MM@ X#\n#######\n"
     local game = play({ ["tasks.lua"] = fixture("game_tasks.lua"), one = corridor, two = corridor }, "one", "two")
     assert.equal(0, game.status, game.err)
@@ -155,7 +155,7 @@ limits: { shutdown_grace: 1h, payload: 32MiB }
     stop(server)
   end)
 
-  it("tells a failure from a timeout, and keeps the failure's reason to itself", function()
+  it("distinguishes a failure from a timeout, and does not reveal the failure's reason", function()
     local server = start_with_fixture()
     local status, body = post(server, "/raise"):reply()
     assert.same({ 500, "the task failed\n" }, { status, body })
@@ -177,7 +177,7 @@ limits: { shutdown_grace: 1h, payload: 32MiB }
     stop(server)
   end)
 
-  it("does not take a request that is sent early for a hang-up", function()
+  it("does not mistake a pipelined request for a disconnect", function()
     local server = start_with_fixture()
     local connection = hold(server, "ahead"):post("/version")
     assert_reply(200, '"first"', post(server, "/version"))
@@ -188,7 +188,7 @@ limits: { shutdown_grace: 1h, payload: 32MiB }
   end)
 
   for _, way in ipairs({ "close", "abort" }) do
-    it("cancels the job of a client that leaves by " .. way, function()
+    it("cancels the job of a client that disconnects by " .. way, function()
       local server = start_with_fixture()
       local connection = hold(server, "forever")
       connection[way](connection)

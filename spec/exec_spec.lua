@@ -4,6 +4,8 @@ local signal = require("posix.signal")
 local support = require("spec.support")
 local system = require("spec.support.system")
 
+local assert_failed = support.assert_call_failed
+
 local TASKS = [[
   function tasks.run(ctx, command)
     for position, word in ipairs(command.words) do command[position] = word end
@@ -36,11 +38,6 @@ for _, isolation in ipairs({ "thread", "process" }) do
       command.words = words
       local job = support.run(runtime, "run", command)
       return job.result or error(job.error.message)
-    end
-
-    local function assert_fails(code, part, result)
-      assert.equal(code, result.code, result.message)
-      support.assert_contains(part, result.message)
     end
 
     -- The script starts a program of its own, and notes both ids.
@@ -90,7 +87,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.matches("^SigBlk:%s+0+\nSigIgn:%s+0+\n$", run({ "grep", "Sig[BI]", "/proc/self/status" }).stdout)
     end)
 
-    it("ends the whole group politely", function()
+    it("ends the whole process group with SIGTERM first", function()
       local future, ids = start_family("trap 'echo goodbye >farewell; exit' TERM")
       assert(future:cancel())
       assert.equal("cancelled", support.outcome(future).state)
@@ -99,7 +96,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       system.await_end(ids[2])
     end)
 
-    it("kills a group that will not listen, and keeps the worker", function()
+    it("kills a process group that ignores SIGTERM, and keeps the worker", function()
       open({ exec_grace = "1200ms" })
       local future, ids = start_family("trap '' TERM")
       assert(future:cancel())
@@ -112,13 +109,13 @@ for _, isolation in ipairs({ "thread", "process" }) do
     it("ends a program at the attempt's timeout, its own, or the limit of its output", function()
       local job = support.run(runtime, "run", { words = { "sleep", 1000 } }, { timeout = "20ms" })
       assert.equal("timeout", job.error.kind)
-      assert_fails("timeout", "within its timeout of 20ms", run({ "sleep", 1000 }, { timeout = "20ms" }))
-      assert_fails("invalid", '"yes" was stopped: it wrote more than limits.output (16MiB)', run({ "yes" }))
+      assert_failed("timeout", "within its timeout of 20ms", run({ "sleep", 1000 }, { timeout = "20ms" }))
+      assert_failed("invalid", '"yes" was stopped: it wrote more than limits.output (16MiB)', run({ "yes" }))
     end)
 
     it("returns all that the program wrote, and leaves its background process running", function()
       local script = "sleep 1000 & echo $! >id; head -c 200000 /dev/zero; echo last >&2; exit 3"
-      local exit = run({ "sh", "-c", script }, { cwd = scene.folder, timeout = support.patience / 2 })
+      local exit = run({ "sh", "-c", script }, { cwd = scene.folder, timeout = support.timeout / 2 })
       local background = tonumber(scene:notes("id")[1])
       local was_running = system.is_running(background)
       signal.kill(background, signal.SIGKILL)
@@ -126,7 +123,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.is_true(was_running)
     end)
 
-    it("is neither held nor failed by a background process that writes without end", function()
+    it("is neither blocked nor failed by a background process that writes without end", function()
       open({ output = "256KiB" })
       local script = "echo first; (while grep -qv ') Z' /proc/$$/stat; do :; done 2>&-; exec yes) &"
       local exit = run({ "sh", "-c", script })
@@ -135,14 +132,14 @@ for _, isolation in ipairs({ "thread", "process" }) do
 
     it("says why a program cannot start", function()
       scene:write("text")
-      assert_fails("not_found", [["no-such-program": it is in no folder of moonq's own]], run({ "no-such-program" }))
-      assert_fails("not_found", "there is no shell", run({ "ls -l" }))
-      assert_fails("not_found", "cannot enter the folder", run({ "true" }, { cwd = scene.folder .. "/missing" }))
-      assert_fails("invalid", "Permission denied", run({ scene.folder .. "/text" }))
+      assert_failed("not_found", [["no-such-program": it is in no folder of moonq's own]], run({ "no-such-program" }))
+      assert_failed("not_found", "there is no shell", run({ "ls -l" }))
+      assert_failed("not_found", "cannot enter the folder", run({ "true" }, { cwd = scene.folder .. "/missing" }))
+      assert_failed("invalid", "Permission denied", run({ scene.folder .. "/text" }))
       assert.equal(0, run({ "chmod", "+x", scene.folder .. "/text" }).status)
-      assert_fails("invalid", "Exec format error", run({ "./text" }, { cwd = scene.folder }))
-      assert_fails("invalid", "argument 2 contains a NUL byte", run({ "echo", "a\0b" }))
-      assert_fails("invalid", 'the variable "A" contains a NUL byte', run({ "true" }, { env = { A = "\0" } }))
+      assert_failed("invalid", "Exec format error", run({ "./text" }, { cwd = scene.folder }))
+      assert_failed("invalid", "argument 2 contains a NUL byte", run({ "echo", "a\0b" }))
+      assert_failed("invalid", 'the variable "A" contains a NUL byte', run({ "true" }, { env = { A = "\0" } }))
     end)
 
     it("is refused in the sandbox, as ctx:http is", function()
@@ -170,7 +167,7 @@ describe("ctx:exec", function()
     end
   end)
 
-  it("ends with a batch whose terminal has gone", function()
+  it("is ended when the terminal of its batch closes", function()
     local scene = project("limits: {shutdown_grace: 0}", TASKS)
     local line = [[{"task": "run", "payload": {"words": ["sh", "-c", "echo $$ >id; exec sleep 1000"]}}]]
     local batch = scene:start("batch", { input = line })
@@ -180,7 +177,7 @@ describe("ctx:exec", function()
     assert.is_false(system.is_running(program))
   end)
 
-  it("says so if the host has thrown the status away", function()
+  it("reports that the exit status is lost if the host has discarded it", function()
     local host = process.run_lua([[
       local signal = require("posix.signal")
       signal.signal(signal.SIGCHLD, signal.SIG_IGN)

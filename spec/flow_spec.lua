@@ -27,7 +27,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       return project:open(configuration), project
     end
 
-    it("takes none for no limit", function()
+    it("reads none as no limit", function()
       local queues = { default = { capacity = "none", concurrency = "none", rate = "none" } }
       local runtime = open({ workers = 2, queues = queues, keep = { done = { count = "none" } } })
       local entries = {}
@@ -39,7 +39,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(#entries, #runtime:jobs({ state = "done" }))
     end)
 
-    it("holds a queue to its concurrency, and leaves the other workers free", function()
+    it("limits a queue to its concurrency, and leaves the other workers free", function()
       local runtime, project = open({ workers = 3, queues = { default = {}, narrow = { concurrency = 2 } } })
       for _ = 1, 5 do
         runtime:enqueue("gated", nil, { queue = "narrow" })
@@ -52,7 +52,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(6, runtime:stats().succeeded)
     end)
 
-    it("counts retries against a rate, and holds no worker while it waits", function()
+    it("counts retries against a rate, and occupies no worker while it waits", function()
       local runtime = open({ workers = 1, queues = { default = {}, slow = { rate = "3/1h" } } })
       local id = runtime:enqueue("fail", nil, { queue = "slow", retry = { count = 9, delay = 0 } })
       support.await_state(runtime, id, "ready", 3)
@@ -60,7 +60,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(3, runtime:job(id).attempts)
     end)
 
-    it("gives the holder of a unique key to each who asks, until it has finished", function()
+    it("returns the owner of a unique key to every enqueue, until that job has finished", function()
       local runtime, project = open({ workers = 1 })
       local first = runtime:submit("gated", nil, { unique = "one" })
       local second = runtime:submit("echo", "ignored", { unique = "one" })
@@ -70,7 +70,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.not_equal(id, runtime:enqueue("echo", nil, { unique = "one" }))
     end)
 
-    it("holds a unique key after the end for unique_for, though the record is not kept", function()
+    it("keeps a unique key for unique_for after its job ends, though the record is not kept", function()
       local runtime = open({ workers = 1, keep = { done = { count = 0 } } })
       local options = { unique = "one", unique_for = "1h" }
       local id = support.run(runtime, "echo", "first", options).id
@@ -80,7 +80,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ "first" }, support.run(runtime, "gather", nil, { after = { id } }).result)
     end)
 
-    it("lets a job follow a duplicate that has only just been submitted", function()
+    it("lets a job depend on a duplicate that has only just been submitted", function()
       local runtime, project = open({ workers = 1 })
       runtime:submit("gated", nil, { unique = "one" })
       local duplicate = runtime:submit("echo", nil, { unique = "one" })
@@ -102,7 +102,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal("new", support.outcome(future).result)
     end)
 
-    it("replaces the payload of a holder that is next in line", function()
+    it("replaces the payload of a unique key's owner that is next to run", function()
       local runtime, project = open({ workers = 1 })
       local entries = {}
       for i = 1, 3000 do
@@ -115,33 +115,33 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(id, runtime:enqueue("echo", "new", { unique = "one", replace = true }))
     end)
 
-    for _, order in ipairs({ "cancel", "purge" }) do
-      it(order .. " takes only the jobs that were in the state when it began", function()
+    for _, command in ipairs({ "cancel", "purge" }) do
+      it(command .. " affects only the jobs that were in the state when it began", function()
         local runtime, entries = open({ workers = 1 }), {}
         for i = 1, 4500 do
           entries[i] = { task = "echo", key = tostring(i % 1500) }
         end
         assert(runtime:pause("default"))
         assert(runtime:enqueue_many(entries))
-        assert.equal(1500, runtime[order](runtime, { state = "ready" }))
+        assert.equal(1500, runtime[command](runtime, { state = "ready" }))
         assert.same({ 1500, 1500 }, { runtime:stats().queues.default.ready, runtime:stats().queues.default.blocked })
       end)
 
-      it(order .. " takes all the jobs that were blocked, though it unblocks or dooms them on its way", function()
+      it(command .. " affects all the jobs that were blocked, though it unblocks or fails some on its way", function()
         local runtime, entries = open({ workers = 1 }), { { name = "1", task = "echo", delay = "1h" } }
         for i = 2, 2500 do
           local after = (i <= 3 or i % 2 == 1) and { tostring(i <= 3 and 1 or i - 2) } or nil
           entries[i] = { name = tostring(i), task = "echo", after = after, key = i % 2 == 0 and "k" or nil }
         end
         assert(runtime:enqueue_many(entries))
-        assert.equal(2499, runtime[order](runtime, { state = "blocked" }))
+        assert.equal(2499, runtime[command](runtime, { state = "blocked" }))
         local counts = runtime:stats().queues.default
         assert.same({ 1, 0, 0, 0 }, { counts.scheduled, counts.blocked, counts.failed, runtime:stats().succeeded })
-        assert.equal(order == "purge", counts.cancelled == 0)
+        assert.equal(command == "purge", counts.cancelled == 0)
       end)
     end
 
-    it("replaces a waiting holder's payload, and makes a new job beside a running one", function()
+    it("replaces the payload of a unique key's waiting owner, and makes a new job beside a running one", function()
       local runtime, project = open({ workers = 1 })
       local options = { unique = "one", replace = true }
       local running = runtime:enqueue("gated", nil, options)
@@ -153,7 +153,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal("new", support.await_state(runtime, waiting, "done").result)
     end)
 
-    it("starts a replacement only after the running holder, which is not retried", function()
+    it("starts a replacement only after the running owner of the unique key, which is not retried", function()
       local runtime, project = open({ workers = 2 })
       local options = { unique = "one", replace = true, retry = { count = 3, delay = 0 } }
       local old = runtime:enqueue("index", "old", options)
@@ -165,7 +165,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ "cancelled", "no" }, { runtime:job(old).state, runtime:job(old).error.message })
     end)
 
-    it("gives fresh attempts to the payload that replaces one which waits for its last retry", function()
+    it("resets the attempts when it replaces the payload of a job that waits for its last retry", function()
       local runtime, project = open({ workers = 1 })
       local options = { unique = "one", replace = true, retry = { count = 1, delay = 0 } }
       local id = runtime:enqueue("index", "bad", options)
@@ -179,11 +179,11 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ "bad 1", "new 1", "new 2" }, project:notes("runs"))
     end)
 
-    it("refuses to retry a job whose unique key another holds, and names that one", function()
+    it("refuses to retry a job whose unique key has another owner, and names the owner", function()
       local runtime = open({ workers = 1 })
       local failed = support.run(runtime, "fail", nil, { unique = "one" })
-      local holder = runtime:enqueue("echo", nil, { unique = "one", delay = "1h" })
-      support.assert_refused("conflict", holder, runtime:retry(failed.id))
+      local owner = runtime:enqueue("echo", nil, { unique = "one", delay = "1h" })
+      support.assert_refused("conflict", owner, runtime:retry(failed.id))
       assert.equal(0, runtime:retry({ state = "failed" }))
       assert.equal(1, runtime:stats().unfinished)
     end)
@@ -197,7 +197,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ "1", "2", "2", "3", "4", "5" }, project:notes("order"))
     end)
 
-    it("lets other keys pass one that is held up, and frees it at a cancel", function()
+    it("runs the jobs of other keys while one key is blocked, and unblocks that key at a cancel", function()
       local runtime = open({ workers = 1 })
       local head = runtime:enqueue("echo", nil, { key = "a", delay = "1h" })
       local behind = runtime:enqueue("echo", nil, { key = "a" })

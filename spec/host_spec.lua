@@ -2,7 +2,7 @@ local moonq = require("moonq")
 local process = require("spec.support.process")
 local support = require("spec.support")
 
-local assert_refused, patience = support.assert_refused, support.patience
+local assert_refused, timeout = support.assert_refused, support.timeout
 
 local TASKS = [[
   function tasks.echo(_, value) return value end
@@ -26,7 +26,7 @@ describe("a Lua host", function()
         { job.id, job.task, job.queue, job.payload, job.result }
       )
       assert.is_true(job.enqueued_at <= job.started_at and job.started_at <= job.finished_at)
-      assert.near(os.time(), job.finished_at, patience)
+      assert.near(os.time(), job.finished_at, timeout)
       assert.same(job, runtime:job(future.id))
     end)
 
@@ -38,26 +38,26 @@ describe("a Lua host", function()
       assert.same(tagged, plain)
     end)
 
-    it("gets it whatever keep drops, and after close", function()
+    it("gets the record even after keep has deleted it, and after close", function()
       local forgetful = support.open(TASKS, { keep = { done = { count = 0 } } })
       local future = forgetful:submit("echo", 1)
-      assert(forgetful:drain(patience))
+      assert(forgetful:drain(timeout))
       assert_refused("not_found", future.id, forgetful:job(future.id))
       assert_refused("conflict", "finished already", future:cancel())
       assert(forgetful:close())
       assert.equal(1, future:wait().result)
     end)
 
-    it("can give up waiting, and cancel", function()
+    it("can stop waiting, and cancel", function()
       local future = runtime:submit("block")
       assert_refused("timeout", "has not finished", future:wait("1ms"))
       assert(future:cancel())
       assert.equal("cancelled", support.outcome(future).state)
     end)
 
-    it("gets the outcome of the one job that an id makes, however often it is sent", function()
+    it("gets the outcome of the same job each time that an id is submitted", function()
       local id = runtime:enqueue("echo", "first")
-      assert(runtime:drain(patience))
+      assert(runtime:drain(timeout))
       assert.equal(id, runtime:enqueue("echo", "second", { id = id }))
       assert.equal("first", support.run(runtime, "echo", "third", { id = id }).result)
       local blocked = runtime:enqueue("block")
@@ -80,21 +80,21 @@ describe("a Lua host", function()
         runtime:submit("echo", i):on_finish(callback)
       end
       collectgarbage()
-      assert(runtime:drain(patience))
+      assert(runtime:drain(timeout))
     end
 
     before_each(function()
       seen = {}
     end)
 
-    it("has each run once, and only in poll", function()
+    it("runs each callback once, and only in poll", function()
       submit_and_finish(3, note)
       assert.same({}, seen)
       assert.same({ 3, 0 }, { runtime:poll(), runtime:poll() })
       assert.same({ 1, 2, 3 }, seen)
     end)
 
-    it("has one run even if it is added after the job has finished", function()
+    it("runs a callback that is added after the job has finished", function()
       local future = runtime:submit("echo", 7)
       support.outcome(future)
       future:on_finish(note):on_finish(note)
@@ -104,7 +104,7 @@ describe("a Lua host", function()
       assert.same({ 7, 7, 7 }, seen)
     end)
 
-    it("has on_result give only the result of a job that is done, and otherwise nil and the record", function()
+    it("passes on_result the result of a job that is done, and otherwise nil and the record", function()
       local calls = {}
       local function keep(...)
         calls[#calls + 1] = { count = select("#", ...), ... }
@@ -117,7 +117,7 @@ describe("a Lua host", function()
     end)
 
     for _, method in ipairs({ "poll", "close" }) do
-      it(("has each run once when a finalizer calls %s in the middle of a poll"):format(method), function()
+      it(("runs each callback once when a finalizer calls %s in the middle of a poll"):format(method), function()
         local count = 0
         for _ = 1, 2000 do
           runtime:submit("echo", { { "text" } }, { tag = "a" }):on_finish(function(job)
@@ -139,7 +139,7 @@ describe("a Lua host", function()
       end)
     end
 
-    it("has at least one run, and no more once the budget is spent", function()
+    it("runs at least one callback, and no more once the time budget is spent", function()
       submit_and_finish(5, note)
       assert.same({ 1, 1, 3 }, { runtime:poll(0), runtime:poll("0s"), runtime:poll("1m") })
     end)
@@ -148,7 +148,7 @@ describe("a Lua host", function()
       runtime:on_finish(note)
       runtime:enqueue("echo", "a")
       runtime:cancel(runtime:enqueue("echo", "b", { delay = "1h" }))
-      assert(runtime:drain(patience))
+      assert(runtime:drain(timeout))
       runtime:poll()
       runtime:on_finish(nil)
       support.run(runtime, "echo", "c")
@@ -157,7 +157,7 @@ describe("a Lua host", function()
       assert.same({ "a", "b" }, seen)
     end)
 
-    it("has the rest run when one raises, and then gets its error", function()
+    it("runs the other callbacks when one raises, and then raises its error", function()
       submit_and_finish(3, function(job)
         note(job)
         error("broken " .. job.payload)
@@ -168,24 +168,24 @@ describe("a Lua host", function()
       assert.same({ 1, 2, 3 }, seen)
     end)
 
-    it("can enqueue, poll and close in one", function()
+    it("can enqueue, poll and close in a callback", function()
       submit_and_finish(4, function(job)
         note(job)
         runtime:enqueue("echo")
         runtime[job.payload == 2 and "close" or "poll"](runtime)
       end)
-      runtime:poll(patience)
+      runtime:poll(timeout)
       assert.same({ 1, 2, 3, 4 }, seen)
     end)
 
-    it("has the last ones run by close", function()
+    it("runs the remaining callbacks at close", function()
       runtime:submit("echo", "late", { delay = "1h" }):on_finish(note)
       assert(runtime:close())
       assert.same({ "late" }, seen)
     end)
   end)
 
-  it("enqueues a list whole or not at all", function()
+  it("enqueues either all the jobs of a list or none", function()
     local ids = assert(runtime:enqueue_many({ { task = "echo", payload = 1 }, { task = "block", tag = "t" } }))
     assert.same({ 1, "t" }, { runtime:job(ids[1]).payload, runtime:job(ids[2]).tag })
     local mail = { task = "echo", queue = "mail" }
@@ -211,11 +211,11 @@ describe("a Lua host", function()
     assert.same({ 3 }, payloads({ state = "running", task = "block" }))
     assert_refused("timeout", "2 jobs have not finished", runtime:drain(0, { tag = "b" }))
     assert.equal(2, runtime:cancel({ tag = "b" }))
-    assert(runtime:drain(patience, { tag = "b" }))
+    assert(runtime:drain(timeout, { tag = "b" }))
     assert.same({ 2, 3 }, payloads({ state = "cancelled" }))
     assert.is_true(runtime:stats().queues.mail.paused)
     runtime:resume("mail")
-    assert(runtime:drain(patience))
+    assert(runtime:drain(timeout))
     assert.same({ 1 }, payloads({ state = "done" }))
   end)
 
@@ -252,7 +252,7 @@ describe("a Lua host", function()
     }, stats)
   end)
 
-  it("has bad job options refused with their cause", function()
+  it("refuses bad job options, and names the cause", function()
     for message, options in pairs({
       ['unknown key "dealy"; did you mean "delay"?'] = { dealy = 1 },
       ['unknown queue "male"; did you mean "mail"?'] = { queue = "male" },
@@ -272,12 +272,12 @@ describe("a Lua host", function()
     end
   end)
 
-  it("is told of a bad name to share under in its own terms", function()
+  it("refuses a bad name for shared bytes, with a message in Lua's terms", function()
     assert.same({ nil, "the name to share under is empty", "invalid" }, { runtime:share("", "bytes") })
     assert_refused("invalid", "the name to share under is longer than", runtime:share(("x"):rep(256), "bytes"))
   end)
 
-  it("has durations read as a task's are", function()
+  it("reads durations in the same way as a task", function()
     for duration, problem in pairs({ [-1] = "a number of seconds is 0 or more", [1e10] = "the limit of 100 years" }) do
       support.assert_contains(problem, select(2, pcall(moonq.snooze, duration)))
       support.assert_contains(problem, select(2, pcall(runtime.poll, runtime, duration)))
@@ -286,7 +286,7 @@ describe("a Lua host", function()
     assert.same({ 0, true }, { runtime:poll(math.huge), runtime:close({ grace = math.huge }) })
   end)
 
-  it("has misuse raised at its own line", function()
+  it("raises misuse at the caller's line", function()
     local future = runtime:submit("echo")
     for _, call in ipairs({
       "runtime.enqueue('echo')",
@@ -317,7 +317,7 @@ describe("a Lua host", function()
     end
   end)
 
-  it("gets closed from every method after close", function()
+  it("gets the error closed from every method after close", function()
     local future = runtime:submit("echo")
     assert(runtime:close())
     for _, method in ipairs({ "enqueue", "submit", "job", "cancel", "retry", "purge", "pause", "resume" }) do
@@ -341,7 +341,7 @@ describe("a Lua host", function()
     assert_refused("closed", "closed", future:cancel())
   end)
 
-  it("gets closed in the child of a fork, and goes on in the parent", function()
+  it("gets the error closed in the child of a fork, and goes on in the parent", function()
     local host = process.run_lua(
       [[
       local unistd = require("posix.unistd")

@@ -64,8 +64,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
     end
 
     local function assert_fails(code, part, result)
-      assert.equal(code, result.code, result.message)
-      support.assert_contains(part, result.message)
+      support.assert_call_failed(code, part, result)
       assert.equal(200, fetch("/echo").status)
     end
 
@@ -109,7 +108,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_fails("invalid", "a redirect must begin with http://", fetch("/redirect?to=file:///dev/null"))
     end)
 
-    it("takes a URL's credentials along within its origin, and no further", function()
+    it("sends a URL's credentials on redirects within its origin, and no further", function()
       local other, own = web.start(), site:gsub("//", "//user:p%%40ss@")
       local function credentials_after(location)
         return echo(own .. "/redirect?to=" .. escape(location)).headers.authorization
@@ -157,7 +156,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.is_nil(echo("/echo", { headers = { ["Accept-Encoding"] = false } }).headers["accept-encoding"])
     end)
 
-    it("gives the body as it came if its encoding is unknown or untrue", function()
+    it("returns the body undecoded if its encoding is unknown or wrong", function()
       local gzipped = compress("gzip", "text")
       local cases = { { "UTF-8", "text" }, { "aws-chunked", "text" }, { "gzip, aws-chunked", gzipped }, { "", "text" } }
       cases[#cases + 1] = { ("gzip,"):rep(9), gzipped }
@@ -174,7 +173,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       end
     end)
 
-    it("invites no retry of a POST that the server has accepted, or of a reply that is not HTTP", function()
+    it("does not mark as retryable a POST that the server has accepted, or a reply that is not HTTP", function()
       local delivered = "was delivered and answered with status "
       assert_fails("invalid", delivered .. "200", fetch("/short", { body = "charge" }))
       assert_fails("invalid", delivered .. "303", fetch("/redirect?code=303&to=/reset", { body = "charge" }))
@@ -187,7 +186,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert_fails("unavailable", "bytes", fetch("/raw", { body = "HTTP/1.1 503 No\r\nContent-Length: 9\r\n\r\n" }))
     end)
 
-    it("ends at a timeout, a cancel or the end of a shutdown, without force", function()
+    it("ends at a timeout, a cancel or the end of a shutdown, without a forced stop", function()
       for _, path in ipairs({ "/silent", "/trickle" }) do
         assert.equal("timeout", support.run(runtime, "fetch", { url = site .. path }, { timeout = "50ms" }).error.kind)
         assert_fails("timeout", "within its timeout of 50ms", fetch(path, { timeout = "50ms" }))

@@ -34,7 +34,7 @@ end
 describe("a file of jobs", function()
   after_each(support.clean_up)
 
-  it("has one payload in a value, however that is laid out", function()
+  it("has one payload for each JSON value, however the value is laid out", function()
     for _, text in ipairs({
       '{"ids": [1, 2], "s": "]\\"}"}',
       '{\n  "ids": [\n    1,\n    2\n  ],\n  "s": "]\\"}"\n}',
@@ -55,7 +55,7 @@ describe("a file of jobs", function()
     assert.equal("2=[1] 6=2", outcomes("", indented))
   end)
 
-  it("loses only the item of an array that is no good job", function()
+  it("rejects only the invalid item of an array", function()
     local long = job('"' .. ("x"):rep(1e5) .. '"')
     local items = { job(1), job("NaN"), "5", '{"task": "ecko"}', job('"\\q"'), long, job(6) }
     local input = "[" .. table.concat(items, ", ") .. "]"
@@ -98,7 +98,7 @@ describe("a file of jobs", function()
     end
   end)
 
-  it("does not let a line that is cut short take the last line with it", function()
+  it("does not lose the last line when the line before it is truncated", function()
     assert.equal("1=rejected 2=rejected 3=3", outcomes("", '{"task": "echo", "payload":\n{"payload": [\n' .. job(3)))
   end)
 
@@ -110,11 +110,11 @@ describe("a file of jobs", function()
     assert.equal("1=1 2=rejected 6=8", outcomes("--task echo", "    1\n[\n  2\n  3\n]\n8\n"))
   end)
 
-  it("does not blame the next line for one that is cut short", function()
+  it("does not reject the line after a truncated line", function()
     assert_contains("at column 8: a value is expected", message_of("--task echo", '{"ids":\n{"ids": 1}\n2\n'))
   end)
 
-  it("passes over the rest of an array whose structure is broken", function()
+  it("skips the rest of an array whose structure is broken", function()
     local broken = '{"task": "echo", "payload": [1]], ' .. job(2) .. "}"
     assert.equal("1=0 1=rejected 2=4", outcomes("", ("[%s, %s, %s]\n%s"):format(job(0), broken, job(3), job(4))))
     assert.equal("2=0 3=rejected 6=4", outcomes("", ("[\n%s,\n{oops},\n%s\n]\n%s"):format(job(0), job(3), job(4))))
@@ -153,7 +153,7 @@ describe("a file of jobs", function()
     assert.equal(expected, (outcomes("", table.concat(parts)):gsub("%d+=", "=")))
   end)
 
-  it("answers for each job of an array, and for a line that is wrong in itself, while the input is open", function()
+  it("reports each job of an array, and each invalid line, while the input is still open", function()
     local child = start("--results", true)
     child:send("{oops\n")
     child:await("err", "line 1 was rejected")

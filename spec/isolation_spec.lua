@@ -83,7 +83,7 @@ describe("isolation: process", function()
     end
   end)
 
-  it("has all of ctx", function()
+  it("supports every method of ctx", function()
     local runtime = open(
       [[function tasks.double(_, number) return 2 * number end
       function tasks.gather(ctx) return { ctx.tag, ctx:inputs() } end
@@ -150,11 +150,11 @@ describe("isolation: process", function()
     })
     local runtime = open(nil, { scripts = { folder .. "/tasks.lua" }, lua = { path = { folder } } })
     support.assert_contains("lazy.lua:1", support.run(runtime, "lazy").error.message)
-    process.write(folder .. "/lazy.lua", "return 'mended'")
-    assert.equal("mended", support.run(runtime, "lazy").result)
+    process.write(folder .. "/lazy.lua", "return 'fixed'")
+    assert.equal("fixed", support.run(runtime, "lazy").result)
   end)
 
-  it("asks first, and keeps a child that stops by itself", function()
+  it("asks a task to stop before it kills, and keeps a child that stops by itself", function()
     local runtime = open("function tasks.polite(ctx) while not ctx:cancelled() do end end", {
       limits = { stop_grace = "1m" },
     })
@@ -190,7 +190,7 @@ describe("isolation: process", function()
     support.assert_no_growth(before, kibibytes, 8 * 1024)
   end)
 
-  it("tells the signal or the status of a crash, and does not retry it", function()
+  it("reports the signal or the exit status of a crash, and does not retry the job", function()
     local runtime = open_with_cases(1)
     for task, expected in pairs({
       crash_by_segfault = { "the child process was ended by signal 11 (SIGSEGV)", { signal = 11 } },
@@ -202,7 +202,7 @@ describe("isolation: process", function()
     end
   end)
 
-  it("survives rubbish that looks like a message", function()
+  it("survives garbage on its channel that looks like a message", function()
     local runtime = open_with_cases(2)
     math.randomseed(1)
     for type = 0, support.sanitized and 12 or 26 do
@@ -226,7 +226,7 @@ describe("isolation: process", function()
     system.await_end(program)
   end)
 
-  it("blames no job for a child that dies while it is idle", function()
+  it("fails no job for a child that dies while it is idle", function()
     local runtime = open()
     local child = support.run(runtime, "who").result
     signal.kill(child, signal.SIGKILL)
@@ -237,7 +237,7 @@ describe("isolation: process", function()
     assert.same({ "done", 1 }, { job.state, job.attempts })
   end)
 
-  it("blames no job for a child that is killed before it has read that job", function()
+  it("fails no job for a child that is killed before it has read that job", function()
     local runtime = open()
     local child = support.run(runtime, "who").result
     signal.kill(child, signal.SIGSTOP)
@@ -248,7 +248,7 @@ describe("isolation: process", function()
     assert.same({ "done", 1 }, { support.outcome(future).state, support.outcome(future).attempts })
   end)
 
-  it("blames the job that has taken the memory, however quick it was", function()
+  it("fails the job that allocated the memory, however quick it was", function()
     local runtime = open(
       [[ffi.cdef("void *malloc(size_t);")
       function tasks.leak(_, size) ffi.fill(ffi.C.malloc(size), size, 1) end]],
@@ -281,7 +281,7 @@ describe("isolation: process", function()
     require("pl.tablex").foreachi(children, system.await_end)
   end)
 
-  it("reloads, all or nothing, and gives a new child the modules of its edition", function()
+  it("reloads, all or nothing, and gives a new child the modules of its generation", function()
     local folder = process.folder({
       ["tasks.lua"] = support.script([[function tasks.it() return require('word') end
         function tasks.die() os.exit() end]]),

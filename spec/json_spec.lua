@@ -34,7 +34,7 @@ describe("moonq.json", function()
     end)
   end)
 
-  it("raises, with the path, on what JSON would change", function()
+  it("raises, with the path, for a value that JSON cannot represent", function()
     for message, value in pairs({
       ["value cannot be JSON: it is NaN"] = 0 / 0,
       ['value.list[2]["a b"][7] cannot be JSON: it is infinite'] = { list = { 1, { ["a b"] = { [7] = -1 / 0 } } } },
@@ -140,7 +140,7 @@ describe("a record's JSON", function()
       function tasks.post(ctx) return ctx:http({ url = "http://127.0.0.1:1", json = { ratio = 0 / 0 } }) end]])
   end
 
-  it("marks what JSON lacks, in a form that reads back as the same value", function()
+  it("marks the values that JSON lacks, in a form that reads back as the same value", function()
     local project, indexes, texts = project_with_values(), {}, {}
     for index, value in ipairs(VALUES) do
       indexes[index], texts[index] = index, value[2]
@@ -150,7 +150,7 @@ describe("a record's JSON", function()
     assert.equal(indexes, project:command("batch --task find --results --ordered", { input = texts }))
   end)
 
-  it("keeps those forms through a store, the HTTP API and --url", function()
+  it("keeps marked values through a store, the HTTP API and --url", function()
     local project = project_with_values()
     local url = " --url " .. project:start_worker("--workers 1 --listen 0").err:match("listening on (%S+)")
     local jobs = {}
@@ -169,7 +169,7 @@ describe("a record's JSON", function()
     end
   end)
 
-  it("marks them in log fields and in an error's data, and ctx:http refuses them", function()
+  it("marks such values in log fields and in an error's data, and ctx:http refuses them", function()
     local project = project_with_values("log: {format: json}")
     local result = project:try("batch --ordered", { input = '{"task": "tell"}\n{"task": "post"}' })
     local told, posted = unpack(support.records(result.out))
@@ -179,7 +179,7 @@ describe("a record's JSON", function()
     support.assert_contains("value.ratio cannot be JSON: it is NaN", posted.error.message)
   end)
 
-  it("spells keys that are numbers as text while no two collide", function()
+  it("writes numeric keys as text as long as no two collide", function()
     local project = new_project(nil, "function tasks.sparse() return { [1] = 1, [3] = 3, [false] = 0 } end")
     assert.equal('{"1":1,"3":3,"false":0}', project:command("batch --task sparse --results", { input = "1" }))
   end)

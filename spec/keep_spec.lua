@@ -2,25 +2,19 @@
 local new_project = require("spec.support.project")
 local support = require("spec.support")
 
-local function entries(count, task)
-  local list = {}
-  for i = 1, count do
-    list[i] = { task = task }
-  end
-  return list
-end
+local entries = support.entries
 
 for _, store in ipairs({ "memory", "sqlite", "redis" }) do
   describe("keep on " .. store, function()
     after_each(support.clean_up)
 
     local function open(configuration)
-      configuration.store = { timeout = support.patience }
+      configuration.store = { timeout = support.timeout }
       configuration.workers = 1
       return new_project(nil, nil, store):open(configuration)
     end
 
-    it("bounds done jobs by their bytes, unasked", function()
+    it("limits done jobs by their bytes, by default", function()
       local runtime = open({ limits = { payload = "8MiB" } })
       local payload, ids = ("x"):rep(4e6), {}
       for i = 1, 10 do
@@ -52,7 +46,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
     end)
 
     if store == "memory" then
-      it("bounds failed jobs by their bytes too", function()
+      it("limits failed jobs by their bytes too", function()
         local runtime = open({ limits = { payload = "8MiB" } })
         for _ = 1, 20 do
           support.run(runtime, "fail", ("x"):rep(4e6))
@@ -89,7 +83,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       return
     end
 
-    it("holds every failed job, unasked", function()
+    it("keeps every failed job, by default", function()
       local runtime, count = open({}), 10100
       assert(runtime:on_finish(function() end))
       assert(runtime:enqueue_many(entries(count, "fail")))
@@ -97,7 +91,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ count, 0 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
     end)
 
-    it("lets a job follow one that was done a thousand jobs ago", function()
+    it("lets a job depend on one that was done a thousand jobs ago", function()
       local runtime = open({})
       local first = support.run(runtime, "echo", 1)
       assert(runtime:enqueue_many(entries(1100, "no_op")))

@@ -45,7 +45,7 @@ describe("a log that nobody reads", function()
   after_each(support.clean_up)
 
   for _, isolation in ipairs({ "thread", "process" }) do
-    it("holds up no job, timeout, health check or shutdown with isolation: " .. isolation, function()
+    it("blocks no job, timeout, health check or shutdown with isolation: " .. isolation, function()
       local project = new_project(("http: {listen: 0}\nqueues: {default: {isolation: %s}}"):format(isolation), TASKS)
       local worker = project:start_worker("--workers 2")
       local client = project:open()
@@ -61,7 +61,7 @@ describe("a log that nobody reads", function()
   end
 
   for _, stream in ipairs({ "stderr", "stdout" }) do
-    it("holds up no task that writes to io." .. stream .. ", nor others, and keeps what was written", function()
+    it("blocks no task that writes to io." .. stream .. ", nor other tasks, and keeps what was written", function()
       local project = new_project("", TASKS)
       local worker = process.start(
         { "sh", "-c", 'exec "$0" run --workers 2 >&2', process.moonq },
@@ -104,7 +104,7 @@ describe("a log that nobody reads", function()
       { "sh", "-c", 'exec "$0" batch --workers 1 2>"$1"', process.moonq, stdlib.ptsname(master) },
       { folder = project.folder, input = true }
     )
-    batch:send('rubbish\n{"task": "chatter", "payload": 200}\n')
+    batch:send('garbage\n{"task": "chatter", "payload": 200}\n')
     project:await_notes("printed", 1)
     batch:signal("SIGTERM")
     assert.equal(143, await_exit(batch).status)

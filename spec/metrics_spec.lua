@@ -15,7 +15,7 @@ end
 describe("the metrics", function()
   after_each(api.clean_up)
 
-  it("count outcomes by task and kind, and forced stops, as promtool likes them", function()
+  it("count outcomes by task and kind, and forced stops, in a form that promtool accepts", function()
     local server = api.start({
       yaml = "limits: {stop_grace: 0}",
       tasks = [[
@@ -88,7 +88,7 @@ describe("the metrics", function()
   end)
 
   for _, store in ipairs({ "sqlite", "redis" }) do
-    it("do not take a delay for a wait on " .. store, function()
+    it("do not count a job's delay as waiting time on " .. store, function()
       local server = api.start({ store = store })
       local job = server:post("/v1/jobs?wait=1m", { task = "no_op", delay = "300ms" })
       local function seconds(time)
@@ -101,7 +101,7 @@ describe("the metrics", function()
     end)
   end
 
-  it("keep the counts of workers that have left, and count one that is stuck", function()
+  it("keep the counts of workers that have exited, and count a worker that is stuck", function()
     local runtime = support.open([[
       require("ffi").cdef("int read(int, void *, size_t); int pthread_sigmask(int, const void *, void *);")
       function tasks.it() end

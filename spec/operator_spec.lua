@@ -8,7 +8,7 @@ describe("the operator's command", function()
   local project
 
   before_each(function()
-    project = new_project("queues: {mail: {capacity: 2}}", "function tasks.trip(_, cart) return cart.items.first end")
+    project = new_project("queues: {mail: {capacity: 2}}", "function tasks.oops(_, cart) return cart.items.first end")
   end)
   after_each(support.clean_up)
 
@@ -21,10 +21,7 @@ describe("the operator's command", function()
   end
 
   local function assert_fails(status, message, words, options)
-    local result = project:try(words, options)
-    assert.equal(status, result.status)
-    assert_contains(message, result.err)
-    return result
+    return support.assert_exited(status, message, project:try(words, options))
   end
 
   for words, message in pairs({
@@ -100,7 +97,7 @@ describe("the operator's command", function()
       assert.equal(("%s\n%s\n%s\n"):format(jobs[1].id, jobs[2].id, jobs[3].id), result.out)
     end)
 
-    it("gets a long file through a small outbox", function()
+    it("enqueues a long file through a small send buffer", function()
       project = new_project("store: {url: sqlite:jobs.db, outbox: 7, sync: normal}")
       project:command("enqueue --file - --task echo --lines", { input = ("text\n"):rep(500) })
       assert.equal(500, #project:records("jobs"))
@@ -120,7 +117,7 @@ describe("the operator's command", function()
     local done, failed, later
 
     before_each(function()
-      done, failed = project:command("enqueue echo 12 --tag one"), project:command("enqueue trip {} --tag one")
+      done, failed = project:command("enqueue echo 12 --tag one"), project:command("enqueue oops {} --tag one")
       project:command("run --until-idle")
       later = project:command("enqueue echo --delay 3h --queue mail")
     end)
@@ -137,7 +134,7 @@ describe("the operator's command", function()
       local list = project:command("jobs")
       assert.matches("^ID +STATE +TASK +QUEUE +ATTEMPTS +WHEN +DETAIL\n", list)
       assert.matches(done .. "  done       echo  default         1  %d+s ago +12\n", list)
-      assert.matches(failed .. "  failed     trip  default         1  %d+s ago +panic: ", list)
+      assert.matches(failed .. "  failed     oops  default         1  %d+s ago +panic: ", list)
       assert.matches(later .. "  scheduled  echo  mail            0  in 3h$", list)
     end)
 
@@ -154,14 +151,14 @@ describe("the operator's command", function()
       assert.equal("done", states("--limit 1"))
     end)
 
-    it("retries, cancels and purges by id, and goes on past one that will not do", function()
+    it("retries, cancels and purges by id, and goes on past an id that fails", function()
       assert.equal("retried 1 job\n", assert_fails(1, "has not failed", ("retry %s %s"):format(done, failed)).out)
       assert.same({ { cancelled = 2 } }, project:records(("cancel %s %s"):format(failed, later)))
       assert.equal("purged 1 job", project:command("purge " .. done))
       assert.equal("cancelled cancelled", states())
     end)
 
-    it("does so by filter, or with --all", function()
+    it("retries, cancels and purges by filter, or with --all", function()
       assert.equal("retried 0 jobs", project:command("retry --task echo"))
       assert.equal("purged 1 job", project:command("purge --state done"))
       assert.equal("cancelled 1 job", project:command("cancel --all"))
@@ -181,7 +178,7 @@ describe("the operator's command", function()
       assert.same({ { paused = false, queue = "mail" } }, project:records("resume mail"))
     end)
 
-    it("shows and purges a queue that has left the configuration", function()
+    it("shows and purges a queue that was removed from the configuration", function()
       project:write("moonq.yaml", "store: sqlite:jobs.db")
       assert.matches("\nmail +1 .* not in the configuration\n", project:command("stats"))
       assert.equal("purged 1 job", project:command("purge --queue mail"))

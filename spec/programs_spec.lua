@@ -11,7 +11,7 @@ local TASKS = [[
   function tasks.popen(_, script) return assert(io.popen(script)):close() end]]
 local WAYS = { "exec", "execute", "popen" }
 
--- A shell, its child and its grandchild note their ids. None of them heeds a polite signal.
+-- A shell, its child and its grandchild note their ids. All three ignore SIGTERM.
 local FAMILY = [[trap '' TERM HUP IO; echo $$ >>ids; sh -c 'echo $$ >>ids; sleep 1000 & echo $! >>ids; wait' & wait]]
 
 local function batch_input(script)
@@ -84,7 +84,7 @@ for _, isolation in ipairs({ "thread", "process" }) do
       assert.matches("open files%s+900%s+900", process.read("/proc/" .. batch.id .. "/limits"))
     end)
 
-    it("have their statuses seen by a command that was started with SIGCHLD ignored", function()
+    it("report their exit statuses to a command that was started with SIGCHLD ignored", function()
       local command = { "env", "--ignore-signal=CHLD", process.moonq, "batch", "--results", "--ordered" }
       local batch = process.run(command, { folder = scene.folder, input = batch_input("exit 3") })
       assert.same({ 0, "3" }, { batch.status, batch.out:match("[^\n]*") })
@@ -102,7 +102,7 @@ end
 describe("io.popen", function()
   after_each(support.clean_up)
 
-  it("gives what it gives in plain LuaJIT", function()
+  it("returns what it returns in plain LuaJIT", function()
     local source = [[
       local folder = ...
       local seen = {}

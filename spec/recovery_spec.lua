@@ -56,7 +56,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
     end
 
     for _, crashes in ipairs({ 2, 5 }) do
-      it(("fail a job at its process's death number %d, and spare those beside it"):format(crashes), function()
+      it(("fail a job at its crash number %d, and not the jobs that ran beside it"):format(crashes), function()
         local yaml = "limits: {crashes: %d, lease: 400ms}\ntasks: {killer: {on_failure: echo}}"
         local project = project_with(yaml:format(crashes), TASKS)
         local client = project:open()
@@ -75,7 +75,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       end)
     end
 
-    it("spare a long job that keeps dying beside a string of killers", function()
+    it("do not fail a long job that keeps running beside jobs that crash its process", function()
       local project = project_with("limits: {crashes: 3, lease: 400ms}", TASKS)
       local client = project:open()
       local long = client:enqueue("long")
@@ -86,7 +86,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.same({ "done", 6 }, { client:job(long).state, client:stats().failed })
     end)
 
-    it("keep the outcome that one records while another is frozen, and stop the frozen one's script", function()
+    it("keep the outcome that one worker records while another is frozen, and stop the frozen script", function()
       local project = project_with("limits: {lease: 500ms, stop_grace: 1m}", TASKS)
       local client, frozen = project:open(), project:start_worker()
       local future = client:submit("watch_lease")
@@ -112,7 +112,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal(1, #project:notes("starts"))
     end)
 
-    it("put unfinished jobs back at SIGTERM without using an attempt", function()
+    it("release unfinished jobs at SIGTERM without using an attempt", function()
       local project = project_with("limits: {shutdown_grace: 200ms}", TASKS)
       local client, worker = project:open(), project:start_worker("--workers 2")
       local ids = client:enqueue_many({ { task = "polite" }, { task = "gated" }, { task = "mark" } })
@@ -148,8 +148,8 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       end
     end)
 
-    for order, expected in pairs({ cancel = "cancelled", pause = "ready" }) do
-      it(("start no prefetched job after %s has returned"):format(order), function()
+    for command, expected in pairs({ cancel = "cancelled", pause = "ready" }) do
+      it(("start no prefetched job after %s has returned"):format(command), function()
         local project = project_with()
         local client, entries = project:open(), {}
         for i = 1, 2051 do
@@ -158,7 +158,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
         local gated = client:enqueue_many(entries)[2001]
         local worker = project:start_worker()
         project:await_notes("starts", 1)
-        assert(client[order](client, order == "pause" and "default" or { task = "mark" }))
+        assert(client[command](client, command == "pause" and "default" or { task = "mark" }))
         project:write("open")
         await_state(client, gated, "done")
         worker:signal("SIGTERM")
@@ -168,7 +168,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       end)
     end
 
-    it("put back a task that only a newer deploy has", function()
+    it("release a job whose task only a newer deploy has", function()
       local project = project_with("tasks: {novel: {}}")
       local client, old = project:open({ tasks = { novel = {} } }), project:start_worker()
       local id = client:enqueue("novel")
@@ -204,15 +204,15 @@ describe("workers that share a file", function()
     assert.same({ second.id, 1 }, { support.outcome(future).result, support.outcome(future).attempts })
   end)
 
-  it("stop a script whose lease cannot be renewed, and run its job again when the lock has gone", function()
+  it("stop a script whose lease cannot be renewed, and run its job again once the file is unlocked", function()
     local project = new_project("store: {url: sqlite:jobs.db, timeout: 50ms}\nlimits: {lease: 500ms}")
     local client, worker = project:open(), project:start_worker()
     local future = client:submit("gated")
     project:await_notes("starts", 1)
-    local holder = project:lock()
+    local locker = project:lock()
     worker:await("err", "lease was lost")
     project:write("open")
-    holder:finish()
+    locker:finish()
     assert.same({ "done", 1 }, { support.outcome(future).state, support.outcome(future).attempts })
     assert.equal(0, project:count_deaths())
   end)
@@ -230,12 +230,12 @@ describe("workers that share a file", function()
     local project = new_project(
       "limits: {stop_grace: 0}",
       [[assert(not exists("broken"), "not now")
-        function tasks.spoil() note("broken", "") while true do end end]]
+        function tasks.break_script() note("broken", "") while true do end end]]
     )
-    local worker, client = project:start_worker(), project:open({ store = { timeout = support.patience } })
-    local spoiler = assert(client:enqueue("spoil"))
+    local worker, client = project:start_worker(), project:open({ store = { timeout = support.timeout } })
+    local breaker = assert(client:enqueue("break_script"))
     project:await_notes("broken", 1)
-    assert(client:cancel(spoiler))
+    assert(client:cancel(breaker))
     worker:await("err", "a worker cannot load its scripts, and will try again: [^\n]*not now")
     local future = assert(client:submit("echo", 7))
     project:remove("broken")
@@ -249,7 +249,7 @@ describe("workers that share a file", function()
     local manager = assert(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM, 0))
     assert(socket.bind(manager, { family = socket.AF_UNIX, path = project.folder .. "/notify" }))
     local function receive()
-      assert(require("posix.poll").rpoll(manager, support.patience * 1000) == 1)
+      assert(require("posix.poll").rpoll(manager, support.timeout * 1000) == 1)
       return socket.recv(manager, 256)
     end
     local worker = project:start("run", { env = { NOTIFY_SOCKET = project.folder .. "/notify" } })

@@ -58,7 +58,7 @@ describe("a configuration", function()
     assert_usage_error("nested deeper than the limit of 32", nested(33))
   end)
 
-  it("is valid without tasks, which check remarks on", function()
+  it("is valid without tasks, and moonq check notes that it has none", function()
     local result = check("workers: 1")
     assert.equal(0, result.status)
     assert_contains("the configuration is valid, but has no tasks", result.err)

@@ -45,16 +45,16 @@ describe("a reload", function()
     assert.same({ "old", "new2" }, { support.outcome(running).result, support.outcome(waiting).result })
   end)
 
-  it("tries a module that a task has required only while running, and never keeps a broken one", function()
+  it("validates a module that a task has required only while running, and never keeps a broken one", function()
     write("tasks/main.lua", script("new", "function tasks.lazy() return (require('lazy')) end"))
     assert.is_true(reload(runtime))
     write("lazy.lua", "return )")
     assert.equal("failed", run(runtime, "lazy").state)
-    write("lazy.lua", "return 'mended'")
-    assert.equal("mended", run(runtime, "lazy").result)
+    write("lazy.lua", "return 'fixed'")
+    assert.equal("fixed", run(runtime, "lazy").result)
     write("lazy.lua", "return )")
     assert_refused("invalid", "lazy.lua:1", reload(runtime))
-    assert.equal("mended", run(runtime, "lazy").result)
+    assert.equal("fixed", run(runtime, "lazy").result)
   end)
 
   it("cannot switch the sandbox on or off", function()
@@ -82,7 +82,7 @@ describe("a reload", function()
     assert_refused("invalid", "http takes a restart", reload(client, configuration("c.test")))
   end)
 
-  it("does not hold up close with a script that loops", function()
+  it("does not block close with a script that loops", function()
     local patient = support.open("", { limits = { load = "none" } })
     local outcome
     patient:reload({
@@ -164,7 +164,7 @@ describe("a reload", function()
     assert(patient:close())
   end)
 
-  it("can be had when a file has changed", function()
+  it("can be triggered by a change to a file", function()
     assert.is_false(runtime:sources_changed())
     write("tasks/.main.lua.swp", "")
     write("unrelated.txt", "")
@@ -184,7 +184,7 @@ describe("a reload", function()
     assert.equal("newer3", run(runtime, "version").result)
   end)
 
-  it("reads a table again as it is now, or takes another", function()
+  it("reads a configuration table again as it is now, or takes another table", function()
     local configuration = { scripts = { { name = "mod.lua", source = "return { it = function() return 1 end }" } } }
     local from_table = support.open(nil, configuration)
     configuration.scripts[1].source = "return { it = function() return 2 end }"
@@ -210,7 +210,7 @@ describe("a reload", function()
     end)
   end)
 
-  it("tells every callback once, however many requests pile up, and even at close", function()
+  it("calls every callback once, however many requests pile up, and even at close", function()
     local calls = 0
     for _ = 1, 50 do
       assert(runtime:reload(function()
@@ -237,7 +237,7 @@ describe("a reload", function()
         assert(reload(loaded))
         assert(run(loaded, "version").result == version)
       end
-      assert(loaded:drain(support.patience))
+      assert(loaded:drain(support.timeout))
       return support.resources()
     end
     local before, kibibytes = reload_under_load(1, 200)
@@ -258,7 +258,7 @@ describe("a reload", function()
         while runtime:poll() == 0 do require("posix.poll").rpoll(runtime:fd(), -1) end
       end
       reload('string.find(("a"):rep(60), ("a*"):rep(30) .. "b")')
-      reload("return { version = function() return 'mended' end }")
+      reload("return { version = function() return 'fixed' end }")
       print(runtime:submit("version"):wait().result)]],
       FILES
     )
@@ -284,7 +284,7 @@ describe("moonq run", function()
       local child, path = start(flags)
       for _, step in ipairs({
         { "return )", "error the reload failed, and nothing has changed: tasks.lua:1:" },
-        { "print('second edition') return {}", "second edition.*info  reloaded" },
+        { "print('second version') return {}", "second version.*info  reloaded" },
       }) do
         process.write(path, step[1])
         if prompt then

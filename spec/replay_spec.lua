@@ -116,7 +116,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       before_each(function()
         project = new_project(nil, TASKS, store)
         runtime = project:open({
-          store = { timeout = support.patience },
+          store = { timeout = support.timeout },
           workers = 1,
           executable = require("spec.support.process").moonq,
           defaults = { retry = { count = 1, delay = 0 } },
@@ -158,7 +158,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
         assert.same({ "ran" }, project:notes("empty"))
       end)
 
-      it("makes each child once, and gets the same ids", function()
+      it("enqueues each child once, and gets the same ids", function()
         assert.equal(3, children_of("equal_children"))
         assert.equal(8, children_of("reordered"))
         assert.equal(1, children_of("named"))
@@ -185,7 +185,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
   describe("a task whose process is killed in a step, on " .. store .. ",", function()
     after_each(support.clean_up)
 
-    it("makes each child once", function()
+    it("enqueues each child once", function()
       local project = new_project("limits: {lease: 1s}", TASKS, store)
       project:command("enqueue dies")
       assert.equal("signal 9", project:try("run --until-idle --workers 1").status)

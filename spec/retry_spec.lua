@@ -3,7 +3,7 @@ local support = require("spec.support")
 local TASKS = [[
   function tasks.fail(ctx) return nil, "attempt " .. ctx.attempt end
   function tasks.flaky(ctx) assert(ctx.attempt == 3) return "third time" end
-  function tasks.fatal() return nil, moonq.fatal("hopeless") end
+  function tasks.fatal() return nil, moonq.fatal("permanent") end
   function tasks.later() return nil, moonq.retry("busy", "2h") end
   function tasks.handle(_, job) return job end
   local snoozes = 0
@@ -43,7 +43,7 @@ describe("a job that fails", function()
 
   it("waits as long as moonq.retry says, past retry.max", function()
     local job = support.await_state(runtime, runtime:enqueue("later", nil, { retry = QUICKLY }), "scheduled", 1)
-    assert.near(7200, job.due_at - job.started_at, support.patience)
+    assert.near(7200, job.due_at - job.started_at, support.timeout)
     assert.same({ kind = "error", message = "busy" }, job.error)
   end)
 
@@ -74,18 +74,18 @@ describe("a job that fails", function()
 
   it("is passed to on_failure once, when it fails for good", function()
     local failed = support.run(runtime, "fail", { n = 1 }, { retry = QUICKLY, on_failure = "handle", tag = "t" })
-    assert(runtime:drain(support.patience, { tag = "t" }))
+    assert(runtime:drain(support.timeout, { tag = "t" }))
     local handlers = runtime:jobs({ task = "handle" })
     assert.equal(1, #handlers)
     handlers[1].result.finished_at = failed.finished_at
     assert.same(failed, handlers[1].result)
   end)
 
-  it("does not set off on_failure again when it is the handler", function()
+  it("does not trigger on_failure again when it is itself the on_failure job", function()
     local looping = support.open(TASKS, { defaults = { on_failure = "fail" } })
     looping:on_finish(tostring)
     support.run(looping, "fatal")
-    assert(looping:drain(support.patience))
+    assert(looping:drain(support.timeout))
     assert.equal(2, looping:stats().failed)
   end)
 
@@ -133,11 +133,11 @@ describe("retry_if", function()
   end)
 
   it("is asked about a timeout too, by the state that replaces the stopped one", function()
-    local question = "return err.kind == 'timeout' and attempt == 1 and not wrecked"
-    assert.equal(2, attempts_with("wrecked = true while true do end", question, { timeout = "20ms" }))
+    local condition = "return err.kind == 'timeout' and attempt == 1 and not was_stopped"
+    assert.equal(2, attempts_with("was_stopped = true while true do end", condition, { timeout = "20ms" }))
   end)
 
-  it("counts as agreeing if it raises or never ends", function()
+  it("counts as true if it raises or never ends", function()
     assert.equal(3, attempts_with("error('no')", "error('broken')"))
     assert.equal(3, attempts_with("error('no')", "while true do end"))
   end)

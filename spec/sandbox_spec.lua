@@ -54,7 +54,7 @@ describe("lua.sandbox", function()
     "load(string.gmatch('return io', '.+'))()",
     "assert(loadstring(payload))",
   }) do
-    it("names itself to a script that tries " .. reach, function()
+    it("is named in the error for a script that tries " .. reach, function()
       local job = run_body(reach, string.dump(function() end))
       assert.equal("failed", job.state)
       assert_contains("lua.sandbox", job.error.message)
@@ -109,7 +109,7 @@ describe("lua.sandbox", function()
     assert_contains("escape.lua:1: io is not available, because lua.sandbox is on", run(runtime, "it").error.message)
   end)
 
-  it("still stops a loop and a hog", function()
+  it("still stops an endless loop, and a task that exceeds the memory limit", function()
     assert.equal("timeout", run_body("while true do pcall(error) end", nil, { timeout = "5ms" }).error.kind)
     assert.equal("memory", run_body("return ('x'):rep(1e9)").error.kind)
   end)

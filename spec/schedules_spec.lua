@@ -53,7 +53,7 @@ describe("a cron rule", function()
     end)
   end
 
-  it("keeps to Irish winter time with tzdata that has a yearly rule in place of a list of changes", function()
+  it("follows Irish winter time with tzdata that has a yearly rule in place of a list of changes", function()
     local folder = process.folder()
     local built = process.run({ "/usr/sbin/zic", "-b", "slim", "-d", folder, "/usr/share/zoneinfo/tzdata.zi" })
     assert.equal(0, built.status, built.err)
@@ -158,7 +158,7 @@ describe("a schedule", function()
     end)
   end
 
-  it("says once that its queue is full, and fires the latest tick as soon as there is room", function()
+  it("says once that its queue is full, and fires the latest tick as soon as there is capacity", function()
     local limited = configuration({ it = { every = "1m", task = "echo" } })
     limited.queues = { default = { capacity = 1 } }
     runtime = testing.open(limited, { now = MIDNIGHT })
@@ -172,7 +172,7 @@ describe("a schedule", function()
     support.assert_contains('schedule "it" will fire when its queue has room', log[1].message)
   end)
 
-  it("is said to be missing by the command if the configuration has none", function()
+  it("is reported as missing by the command if the configuration has none", function()
     local result = support.command("schedules", { ["moonq.yaml"] = "workers: 1" })
     assert.equal(0, result.status)
     support.assert_contains("the configuration has no schedules", result.err)
@@ -188,7 +188,7 @@ describe("a schedule", function()
 
   for overlap, expected in pairs({ [false] = { 60, 240 }, [true] = { 60, 120, 180, 240 } }) do
     it(
-      ("with overlap %s %s while its last job is unfinished"):format(overlap, overlap and "fires" or "rests"),
+      ("with overlap %s %s while its last job is unfinished"):format(overlap, overlap and "fires" or "skips"),
       function()
         local schedules = { it = { every = "1m", task = "fail", overlap = overlap } }
         runtime = testing.open(configuration(schedules), { now = MIDNIGHT + 1 })
@@ -234,7 +234,7 @@ describe("a schedule", function()
     end)
   end
 
-  it("says so if it has last fired in the future", function()
+  it("warns if its last tick lies in the future", function()
     local project = new_project("schedules: {it: {cron: '@yearly', task: mark}}")
     project:command("run --until-idle")
     project:sql("UPDATE schedules SET last_tick = since + 86400000000000")

@@ -16,14 +16,14 @@ describe("the scheduler", function()
     support.await_progress(runtime, blocker)
     enqueue(runtime)
     assert(runtime:cancel(blocker))
-    assert(runtime:drain(support.patience))
+    assert(runtime:drain(support.timeout))
     return support.run(runtime, "order").result
   end
 
-  local PATIENT = { stop_grace = "1m" }
+  local LONG_GRACE = { stop_grace = "1m" }
 
   it("runs higher priorities first, and equal ones in order", function()
-    local order = order_of({ limits = PATIENT, tasks = { note = { priority = 1 } } }, function(runtime)
+    local order = order_of({ limits = LONG_GRACE, tasks = { note = { priority = 1 } } }, function(runtime)
       for label, priority in ("a0 b1 c9 d0 e9 f1"):gmatch("(%a)(%d)") do
         runtime:enqueue("note", label, priority ~= "1" and { priority = tonumber(priority) } or nil)
       end
@@ -33,7 +33,7 @@ describe("the scheduler", function()
 
   it("shares starts by weight, so that no busy queue starves", function()
     local queues = { a = { weight = 6 }, b = { weight = 3 }, c = { weight = 1 } }
-    local order = order_of({ limits = PATIENT, queues = queues }, function(runtime)
+    local order = order_of({ limits = LONG_GRACE, queues = queues }, function(runtime)
       for name in pairs(queues) do
         for _ = 1, 600 do
           runtime:enqueue("note", name, { queue = name, priority = name == "a" and 100 or 0 })
@@ -81,11 +81,11 @@ describe("the scheduler", function()
         support.await_progress(runtime, id)
       end
       assert.equal(8, runtime:cancel({}))
-      assert(runtime:drain(support.patience))
+      assert(runtime:drain(support.timeout))
     end
   end)
 
-  it("refuses a job past the capacity, and takes one again once there is room", function()
+  it("refuses a job past the capacity, and accepts one again once the queue is shorter", function()
     local runtime = support.open(TASKS, { queues = { default = { capacity = 2 } } })
     runtime:enqueue("block")
     local id = runtime:enqueue("order", nil, { delay = "1h" })
@@ -94,13 +94,13 @@ describe("the scheduler", function()
     assert(runtime:enqueue("order"))
   end)
 
-  it("puts back a task that it does not have, without using an attempt", function()
+  it("releases a job whose task it does not have, without using an attempt", function()
     local runtime = support.open(TASKS, { tasks = { elsewhere = {} } })
     local job = support.await_state(runtime, runtime:enqueue("elsewhere"), "scheduled")
     assert.same({ 0 }, { job.attempts, job.error })
   end)
 
-  it("takes any task name only if it knows none", function()
+  it("accepts any task name only if it knows no tasks", function()
     support.assert_refused(
       "invalid",
       'unknown task "ordre"; did you mean "order"?',

@@ -1,4 +1,4 @@
--- Who may use the HTTP server, and how it bears up.
+-- Who may use the HTTP server, and how it behaves under load and faults.
 local api = require("spec.support.api")
 local http = require("spec.support.http")
 local process = require("spec.support.process")
@@ -38,7 +38,7 @@ describe("the server's address", function()
     assert.equal(0, project:try("batch").status)
   end)
 
-  it("is a host's while it has a runtime with workers, and is given back", function()
+  it("is bound while a host has a runtime with workers, and is released afterwards", function()
     -- ThreadSanitizer starts a thread of its own together with the process's first, and keeps it.
     support.open(""):close()
     local before, kibibytes = support.resources()
@@ -59,7 +59,7 @@ end)
 describe("access to the server", function()
   after_each(api.clean_up)
 
-  it("takes the token for all but the health check and the dashboard's files", function()
+  it("needs the token for all but the health check and the dashboard's files", function()
     local server = api.start({ http = "token: s3cret" })
     for _, sent in ipairs({ "", "Bearer ", "Bearer s3cre", "Bearer s3crets3cret", "Basic s3cret", "s3cret" }) do
       local headers = { Authorization = sent }
@@ -156,7 +156,7 @@ describe("the server", function()
     end)
   end
 
-  it("lets go of a waiting request whose client has hung up", function()
+  it("drops a waiting request whose client has disconnected", function()
     local server = api.start()
     local function count_descriptors()
       return #require("posix.dirent").dir("/proc/" .. server.worker.id .. "/fd")
@@ -186,10 +186,10 @@ describe("the server", function()
     assert.is_true(#select(2, connection:reply()) > 12e6)
   end)
 
-  it("is unhealthy while SQLite takes no write, though its workers were idle", function()
+  it("is unhealthy while SQLite accepts no write, though its workers were idle", function()
     local server = api.start({ store = "sqlite", yaml = "store: {url: 'sqlite:jobs.db', timeout: 100ms}" })
     server:post("/v1/jobs?wait=1m", { task = "echo" })
-    local holder = server.project:lock()
+    local locker = server.project:lock()
     server:assert_refuses("503 unavailable", "locked", "POST", "/v1/jobs", { task = "echo" })
     local function await_health(status)
       support.await(function()
@@ -197,7 +197,7 @@ describe("the server", function()
       end)
     end
     await_health(503)
-    holder:finish()
+    locker:finish()
     await_health(200)
   end)
 
@@ -227,7 +227,7 @@ describe("the server", function()
     assert.equal("running", server:get("/v1/jobs/" .. id).state)
   end)
 
-  it("gives 503 while its store is away, and says why only to who has the token", function()
+  it("answers 503 while its store is unreachable, and says why only to a client with the token", function()
     local redis = require("spec.support.redis").start()
     local yaml = ("store: {url: '%s', timeout: 200ms}"):format(redis.url)
     local server = api.start({ store = redis, yaml = yaml, http = "token: t" })

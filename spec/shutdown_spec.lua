@@ -28,12 +28,12 @@ describe("a shutdown", function()
     return states
   end
 
-  it("works off the ready jobs, their retries and their children", function()
+  it("runs the ready jobs, their retries and their children", function()
     runtime:pause("held")
     for _, task in ipairs({ "nap", "nap", "parent", "flaky" }) do
       runtime:enqueue(task, nil, { queue = "held" })
     end
-    assert.same({ done = 5 }, close_and_count(support.patience))
+    assert.same({ done = 5 }, close_and_count(support.timeout))
   end)
 
   it("cancels delayed jobs, paused ones, and retries that are due after the grace", function()
@@ -47,13 +47,13 @@ describe("a shutdown", function()
     end
   end)
 
-  it("tells a running job once nothing is left to start, and one that then succeeds is done", function()
+  it("warns a running job once nothing is left to start, and a job that then succeeds is done", function()
     local future = runtime:submit("heed", true)
     assert(runtime:close({ grace = "1h" }))
     assert.same({ "done", "shutdown" }, { future:wait().state, future:wait().result })
   end)
 
-  it("cancels a job that gives up at the notice, and does not retry it as well", function()
+  it("cancels a job that fails at the shutdown warning, and does not retry it as well", function()
     local future = runtime:submit("heed", false, { on_failure = "nap" })
     assert.same({ cancelled = 1 }, close_and_count("1h"))
     assert.equal(0, future:wait().attempts)

@@ -13,7 +13,7 @@ describe("a store", function()
   end
 
   for heading, store in pairs({ Memory = "memory", SQLite = "sqlite", Redis = "redis", RocketMQ = absent_broker() }) do
-    it("has the features that the manual gives to " .. heading, function()
+    it("has the features that the manual lists for " .. heading, function()
       conformance.assert_features_documented(heading, new_project(nil, nil, store):open())
     end)
   end
@@ -31,7 +31,7 @@ describe("a store", function()
     ["tasks: {echo: {priority: 1}}"] = 'task "echo": unsupported',
     ["schedules: {s: {every: 1s, task: echo}}"] = 'schedule "s": unsupported',
   }) do
-    it("refuses at start-up to do without " .. yaml, function()
+    it("refuses to start with a feature that it lacks: " .. yaml, function()
       local result = new_project(yaml, nil, absent_broker()):try("check")
       assert.equal(2, result.status)
       support.assert_contains(part, result.err)
@@ -59,7 +59,7 @@ describe("a store", function()
     require("posix.unistd").close(listener)
   end)
 
-  it("of a host's own makes a dead letter of a message with an option, no task or too large a payload", function()
+  it("that a host supplies dead-letters a message with an option, no task or too large a payload", function()
     local folder, program = process.folder(), process.build .. "/examples/spool"
     local messages = {
       ['it has the key "delay", and may have only task and payload'] = '{"task": "greet", "delay": "1h"}',
@@ -77,7 +77,7 @@ describe("a store", function()
     assert.equal(3, #require("posix.glob").glob(folder .. "/.dead/*"))
   end)
 
-  it("of a host's own runs a dead letter that is copied back into its queue", function()
+  it("that a host supplies runs a dead letter that is copied back into its queue", function()
     local folder, program = process.folder(), process.build .. "/examples/spool"
     local glob = require("posix.glob").glob
     process.write(folder .. "/default/1-other.0", '{"task": "greet", "payload": {}}')
@@ -89,7 +89,7 @@ describe("a store", function()
     assert.equal(1, #glob(folder .. "/.dead/*"))
   end)
 
-  it("can be a host's own", function()
+  it("can be supplied by a host", function()
     local folder, program = process.folder(), process.build .. "/examples/spool"
     assert.equal("0 done, 2 waiting\n", process.run({ program, folder, "moon", "sun" }).out)
     process.write(folder .. "/default/1-other.0", '\239\187\191 {"task": "greet", "payload": "star"}\r\n')

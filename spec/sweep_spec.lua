@@ -51,10 +51,10 @@ describe("a failed allocation, thread or descriptor", function()
 
   for stage, act in listing.out:gmatch("(%S+) (%S+)") do
     it(("gives an error and loses nothing: %s, %s"):format(stage, act), function()
-      local tally = sweep(stage, act, server.url)
-      assert.matches(" [1-9]%d* trials with a fault", tally)
+      local summary = sweep(stage, act, server.url)
+      assert.matches(" [1-9]%d* trials with a fault", summary)
       if TRIES_ALL then
-        print(("\n%s %s\n%s"):format(stage, act, tally))
+        print(("\n%s %s\n%s"):format(stage, act, summary))
       end
     end)
   end

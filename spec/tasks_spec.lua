@@ -108,7 +108,7 @@ describe("ctx", function()
 
   it("tells the time that is left", function()
     local left = run_body("assert(not ctx:cancelled()) return ctx:remaining()", nil, { timeout = "1h" }).result
-    assert.is_true(left > 3600 - support.patience and left <= 3600)
+    assert.is_true(left > 3600 - support.timeout and left <= 3600)
     assert.equal(math.huge, run_body("return ctx:remaining()", nil, { timeout = "none" }).result)
   end)
 
@@ -127,12 +127,12 @@ describe("ctx", function()
       function tasks.child(_, number) return number * 2 end
       function tasks.parent(ctx) return { ctx:enqueue("child", 1), ctx:enqueue("child", 2, { tag = "own" }) } end]])
     local ids = support.run(runtime, "parent", nil, { tag = "family" }).result
-    assert(runtime:drain(support.patience))
+    assert(runtime:drain(support.timeout))
     local first, second = runtime:job(ids[1]), runtime:job(ids[2])
     assert.same({ 2, "family", 4, "own" }, { first.result, first.tag, second.result, second.tag })
   end)
 
-  it("never waits for room, and refuses a bad child", function()
+  it("never waits for capacity, and refuses a bad child", function()
     local body = "return { (select(3, ctx:enqueue('it'))), select(2, ctx:enqueue('ti')) }"
     local job = run_body(body, nil, nil, { queues = { default = { capacity = 1 } } })
     assert.same({ "full", 'unknown task "ti"; did you mean "it"?', "invalid" }, job.result)
@@ -214,7 +214,7 @@ describe("a script", function()
     assert.equal("", journal_of(0, tostring))
   end)
 
-  it("has them run for a state that is replaced", function()
+  it("has on_start and on_stop run for a state that is replaced", function()
     local journal = journal_of(1, function(runtime)
       support.run(runtime, "spin", nil, { timeout = "50ms" })
       support.run(runtime, "rest")
@@ -236,7 +236,7 @@ describe("a script", function()
     ["tasks.x = 5"] = 'tasks.lua: task "x" must be a function',
     ["tasks.x = { run = print, timeout = 5 }"] = 'tasks.lua: unknown key "timeout" in task "x"',
   }) do
-    it("is named, and starts nothing, when it has " .. body, function()
+    it("is named in an error, and no worker starts, when it has " .. body, function()
       local limits = { load = "1s", memory = "8MiB" }
       support.assert_refused("invalid", message, support.try_open(body, { workers = 2, limits = limits }))
     end)

@@ -16,7 +16,7 @@ schedules:
 ]]
 
 local TASKS = [[
-  function tasks.trip(_, cart) return cart.items.first end
+  function tasks.oops(_, cart) return cart.items.first end
   function tasks.huge() return { 18446744073709551615ULL, "\0\255" } end
 ]]
 
@@ -104,10 +104,7 @@ describe("--url", function()
   end
 
   local function assert_fails(status, message, words, options)
-    local result = try(words, options)
-    assert_contains(message, result.err)
-    assert.equal(status, result.status)
-    return result
+    return support.assert_exited(status, message, try(words, options))
   end
 
   local function mock(...)
@@ -165,7 +162,7 @@ describe("--url", function()
     it("for jobs in every state, and payloads that a parser would alter", function()
       local deep = ("["):rep(32) .. '0.1,"\\u0000\\u001b]}",{"$base64":"/w=="}' .. ("]"):rep(32)
       local ids = {}
-      for i, words in ipairs({ "huge", "trip {}", "echo " .. deep }) do
+      for i, words in ipairs({ "huge", "oops {}", "echo " .. deep }) do
         ids[i] = support.records(try("enqueue --wait " .. words).out)[1].id
       end
       ids[4] = command({ "enqueue", "echo", "--queue", "mail", "--delay", "3h", "--tag", "a&b=c +%\27\255" })
@@ -251,7 +248,7 @@ describe("--url", function()
     end)
   end)
 
-  it("tells in stats how many failed jobs keep.failed has dropped", function()
+  it("shows in stats how many failed jobs keep.failed has dropped", function()
     serve("store: memory\nhttp: {listen: 0}\nkeep: {failed: {count: 1}}")
     try("enqueue fail --retries 0 --wait")
     assert.is_nil(command("stats"):find("dropped"))
@@ -332,7 +329,7 @@ describe("--url", function()
     command("enqueue echo", { env = { MOONQ_TOKEN = "right-secret" } })
   end)
 
-  it("needs no scheme, and goes past a proxy on loopback", function()
+  it("needs no scheme, and bypasses a proxy on loopback", function()
     serve(CONFIGURATION)
     local proxy = "http://127.0.0.1:" .. sockets.free_port()
     for _, form in ipairs({ "localhost:%s", "127.0.0.1:%s/#/jobs" }) do
@@ -341,7 +338,7 @@ describe("--url", function()
     end
   end)
 
-  it("refuses what does not go with it", function()
+  it("refuses the flags and commands that do not work with it", function()
     local address = "127.0.0.1:" .. sockets.free_port()
     url = address
     assert_fails(2, "leave out --config and --script", "stats -c moonq.yaml")
@@ -360,7 +357,7 @@ describe("--url", function()
     end
   end)
 
-  it("gives no order to what is not moonq", function()
+  it("sends no command to a server that is not moonq", function()
     for answer, expected in pairs({
       ["200 <html>"] = { 2, "does not answer as a moonq server does (status 200)" },
       ['200 {"version": "1"}'] = { 2, "does not answer as a moonq server does" },

@@ -102,7 +102,7 @@ describe("a payload", function()
       function tasks.fail(_, payload) return nil, payload end
       function tasks.handle(_, job) return job.error.data end]])
     support.run(failing, "fail", nested(32), { on_failure = "handle" })
-    assert(failing:drain(support.patience))
+    assert(failing:drain(support.timeout))
     local handler = failing:jobs({ task = "handle" })[1]
     assert.same({ nested(32), nested(32) }, { handler.payload.payload, handler.result })
   end)

@@ -42,7 +42,7 @@ describe("the watchdog", function()
     end
   end
 
-  it("blames a finalizer that raises while a payload is decoded, whatever its words", function()
+  it("reports a finalizer that raises while a payload is decoded, whatever its message", function()
     local source = [[return { it = function()
       collectgarbage()
       getmetatable(newproxy(true)).__gc = function() error("cannot unmap shared memory", 0) end
@@ -80,7 +80,7 @@ describe("the watchdog", function()
     end)
   end
 
-  it("asks first, and keeps the state of a task that stops by itself", function()
+  it("asks a task to stop before it uses force, and keeps the state of a task that stops by itself", function()
     local runtime = support.open(
       [[function tasks.polite(ctx) while not ctx:cancelled() do end reason = ctx:cancelled() return "too late" end
       function tasks.reason() return reason end]],
@@ -200,7 +200,7 @@ describe("the memory limit", function()
     function tasks.large() return #("x"):rep(4e6) end
     function tasks.stop_collector() collectgarbage("stop") end]]
 
-  it("is not reached by garbage, even beside live data of three quarters of it", function()
+  it("is not reached by garbage, even beside live data of three quarters of the limit", function()
     local runtime = support.open(TASKS, { limits = { memory = "16MiB" } })
     assert.is_nil(support.run(runtime, "churn", 12).error)
   end)
@@ -223,14 +223,14 @@ describe("a worker that is stuck", function()
       return assert(moonq.open({ workers = 1, limits = limits, defaults = { timeout = "50ms" },
         scripts = { script, { name = "healthy.lua", source = "return { healthy = function() end }" } } }))
     end
-    -- On a busy machine a task can be stopped before it has come to the place where it sticks.
-    local function stick(runtime, task, options)
+    -- On a busy machine a task can be stopped before it has come to the place where it gets stuck.
+    local function run_until_stuck(runtime, task, options)
       local job
       repeat job = runtime:submit(task, nil, options):wait() until runtime:stats().stuck > 0
       return job
     end
     local function threads() return #require("posix.dirent").dir("/proc/self/task") end
-    -- A thread that has been given up gets a core only when nothing else wants it.
+    -- A thread that has been abandoned gets a core only when nothing else wants it.
     local function await_threads(count)
       while threads() > count do require("posix.poll").poll({}, 1) end
     end
@@ -242,12 +242,12 @@ describe("a worker that is stuck", function()
     tasks.picky = { run = tasks.gated, retry_if = function(err) return err.kind ~= "timeout" end }]])
 
   for _, name in ipairs({ "stuck_in_pattern", "stuck_in_shell" }) do
-    it("in " .. name .. " is given up, the queue goes on, and the host can exit", function()
+    it("in " .. name .. " is abandoned, the queue goes on, and the host can exit", function()
       local host = process.run_lua(
         PRELUDE
           .. ([[
         local runtime = open("runaways.lua")
-        print(stick(runtime, %q).error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)
+        print(run_until_stuck(runtime, %q).error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)
         print(runtime:stats().workers, runtime:stats().stuck)]]):format(name),
         { ["runaways.lua"] = process.read(RUNAWAYS) }
       )
@@ -256,16 +256,16 @@ describe("a worker that is stuck", function()
     end)
   end
 
-  it("holds up drain and close, and cleans up if it returns, even after close", function()
+  it("blocks drain and close, and cleans up if it returns, even after close", function()
     local host = process.run_lua(PRELUDE .. [[
       os.execute("mkfifo gate")
       local runtime = open("gated.lua")
       local at_rest = threads()
-      print(stick(runtime, "picky", { tag = "t", retry = { count = 3 } }).attempts)
+      print(run_until_stuck(runtime, "picky", { tag = "t", retry = { count = 3 } }).attempts)
       print(select(3, runtime:drain("1ms", { tag = "t" })), runtime:drain(0, { tag = "other" }))
       io.open("gate", "w"):close()
       print(runtime:drain(60, { tag = "t" }), runtime:stats().stuck)
-      stick(runtime, "gated")
+      run_until_stuck(runtime, "gated")
       print((select(3, runtime:close())))
       io.open("gate", "w"):close()
       -- The worker's, the watchdog's and the log's.
@@ -278,7 +278,7 @@ describe("a worker that is stuck", function()
       os.execute("mkfifo gate")
       local runtime = open("gated.lua", { stuck = 0 })
       local at_rest = threads()
-      print(stick(runtime, "gated").error.kind)
+      print(run_until_stuck(runtime, "gated").error.kind)
       local waiting = runtime:submit("healthy", nil, { timeout = 60 })
       print(runtime:stats().workers, (select(3, waiting:wait())))
       io.open("gate", "w"):close()
@@ -298,19 +298,19 @@ describe("a worker that is stuck", function()
       PRELUDE
         .. [[
       local runtime = open("finalizer.lua", { load = "500ms" })
-      print(stick(runtime, "it").error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)]],
+      print(run_until_stuck(runtime, "it").error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)]],
       { ["finalizer.lua"] = script }
     )
     assert.equal("timeout\tdone\n", host.out)
   end)
 
-  it("in closing a program's pipe after a forced stop does not hold up the job's outcome", function()
+  it("in closing a program's pipe after a forced stop does not delay the job's outcome", function()
     local host = process.run_lua(
       PRELUDE
         .. [[
       os.execute("mkfifo gate")
       local runtime = open("piped.lua", { load = "none" })
-      print(stick(runtime, "it").error.kind)
+      print(run_until_stuck(runtime, "it").error.kind)
       io.open("gate", "w"):close()]],
       { ["piped.lua"] = support.script('function tasks.it() pipe = io.popen("cat gate") while true do end end') }
     )

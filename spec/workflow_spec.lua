@@ -30,7 +30,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
     local function open(configuration)
       local project = new_project(nil, TASKS, store)
       configuration = configuration or {}
-      configuration.store = { timeout = support.patience }
+      configuration.store = { timeout = support.timeout }
       configuration.workers = 2
       return project:open(configuration), project
     end
@@ -75,7 +75,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ 7 }, support.await_state(runtime, ids[2], "done").result)
     end)
 
-    it("fails all that follows a failed job, and runs it when both are retried", function()
+    it("fails all the dependants of a failed job, and runs them when both are retried", function()
       local runtime, project = open()
       local ids = runtime:enqueue_many({
         { name = "a", task = "unless_open" },
@@ -90,7 +90,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ true }, support.await_state(runtime, ids[2], "done").result)
     end)
 
-    it("keeps the result of a repaired job for the retry of the job that follows it", function()
+    it("keeps the result of a retried job for the retry of its dependant", function()
       local runtime, project = open({ keep = { done = { count = 0 } } })
       local ids = runtime:enqueue_many({ { name = "a", task = "unless_open" }, { task = "fail", after = { "a" } } })
       support.await_state(runtime, ids[2], "failed")
@@ -101,7 +101,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal("on purpose", support.await_state(runtime, ids[2], "failed", 1).error.message)
     end)
 
-    it("fails a long chain when its head is cancelled", function()
+    it("fails a long chain when its first job is cancelled", function()
       local runtime, length = open(), support.sanitized and 2000 or 20000
       local ids = assert(runtime:enqueue_many(chain(length, { task = "add_one", delay = "1h" })))
       assert(runtime:cancel(ids[1]))
@@ -211,7 +211,7 @@ describe("the command", function()
   end)
 
   for _, store in ipairs({ "memory", "sqlite", "redis" }) do
-    it("lets a batch's line follow one that has ended and is not kept, on " .. store, function()
+    it("lets a batch's line depend on one that has ended and is not kept, on " .. store, function()
       local yaml = (store == "memory" and "store: memory\n" or "") .. "keep: {done: {count: 0}}"
       local batch = new_project(yaml, TASKS, store):start("batch --results", { input = true })
       batch:send('{"name": "a", "task": "echo", "payload": 41}\n')

@@ -5,16 +5,16 @@ local moonq = require("moonq")
 local EXIT, MONSTER = ("XM"):byte(1, 2)
 
 return {
-  find_path = function(ctx, trip)
+  find_path = function(ctx, route)
     local map = ctx:shared(ctx.tag)
-    if map[trip.to] == EXIT then
-      return os.remove("running") and ("E"):rep(trip.to - trip.from) or moonq.snooze("1ms")
+    if map[route.to] == EXIT then
+      return os.remove("running") and ("E"):rep(route.to - route.from) or moonq.snooze("1ms")
     end
-    if trip.from > 1 + trip.stride then
+    if route.from > 1 + route.stride then
       return moonq.snooze("1h")
     end
     assert(io.open("running", "w")):close()
-    while map[trip.from] == MONSTER do
+    while map[route.from] == MONSTER do
     end
   end,
 }

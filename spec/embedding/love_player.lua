@@ -2,7 +2,7 @@
 require("game")
 local terrain = require("terrain")
 
-local PATIENCE_SECONDS = 45
+local TIMEOUT_SECONDS = 45
 local next_frame = coroutine.yield
 
 local function await(condition)
@@ -70,7 +70,7 @@ local update, started_at = love.update, os.time()
 
 -- No time passes for the game, so its view stays where it starts.
 function love.update()
-  assert(os.time() < started_at + PATIENCE_SECONDS, "the awaited event never came")
+  assert(os.time() < started_at + TIMEOUT_SECONDS, "the awaited event never came")
   update(0)
   play()
 end

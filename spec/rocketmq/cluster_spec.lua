@@ -88,7 +88,7 @@ describe("RocketMQ in cluster mode", function()
   end)
 
   -- For each topic and group that is new to it, the proxy asks a broker at random, and asks again until one answers.
-  it("blames no topic, and loses no job, when the proxy cannot get their settings", function()
+  it("reports no topic as missing, and loses no job, when the proxy cannot get their settings", function()
     local projects = {}
     for index = 1, 6 do
       -- With these, a call outlasts the proxy's own wait for the broker.

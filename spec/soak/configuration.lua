@@ -5,8 +5,8 @@ return function(url)
   local lease = is_broker and "20s" or "5s"
   local root = require("posix.unistd").getcwd()
   return {
-    -- A process remembers the holders of twice as many unique jobs as its outbox has places. With the usual number,
-    -- that would go on growing for hours.
+    -- A process remembers the owners of twice as many unique keys as its send buffer has slots. With the default size,
+    -- that cache would go on growing for hours.
     store = { url = url, timeout = "30s", outbox = 250 },
     scripts = { root .. "/spec/soak/tasks.lua" },
     lua = { path = { root } },

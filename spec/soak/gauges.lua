@@ -1,6 +1,6 @@
--- What must stay flat, and the rule that judges it.
+-- What must stay flat, and the rule that checks it.
 --
--- The first quarter of a soak is its warm-up. A gauge's level is the lower quartile of its samples, because hogs,
+-- The first quarter of a soak is its warm-up. A gauge's level is the lower quartile of its samples, because large jobs,
 -- reloads and backlogs only ever add to it for a while, whereas a leak lifts the floor. The level of the last quarter
 -- may exceed that of the second by the gauge's slack, and no more.
 local dirent = require("posix.dirent")
@@ -52,7 +52,7 @@ local function slack(name, early)
       return rule.amount or rule.fraction * early
     end
   end
-  error("no rule judges " .. name)
+  error("no rule checks " .. name)
 end
 
 local function names_in(sample)
@@ -61,14 +61,14 @@ local function names_in(sample)
   return names
 end
 
--- Returns a table of the levels as text, and calls `complain` for each that has grown.
-function gauges.judge(samples, complain)
+-- Returns a table of the levels as text, and calls `report_fault` for each that has grown.
+function gauges.check(samples, report_fault)
   local lines = { ("  %-20s %9s %9s %9s"):format("level in quarter", 2, 3, 4) }
   for _, name in ipairs(names_in(samples[#samples])) do
     local early, late = level(samples, name, 2), level(samples, name, 4)
     lines[#lines + 1] = ("  %-20s %9d %9d %9d"):format(name, early, level(samples, name, 3), late)
     if late > early + slack(name, early) then
-      complain(name .. " has grown", ("from %d to %d"):format(early, late))
+      report_fault(name .. " has grown", ("from %d to %d"):format(early, late))
     end
   end
   return table.concat(lines, "\n")

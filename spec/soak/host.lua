@@ -1,6 +1,6 @@
 -- Usage: host.lua URL
 -- The process that lives through a whole soak, on every store. It produces all the numbered jobs, works on them, and
--- reloads. Each line of standard input is one of its orders, and the end of the input closes it.
+-- reloads. Each line of standard input is one of its commands, and the end of the input closes it.
 local ffi = require("ffi")
 local journal = require("spec.soak.journal")
 local moonq = require("moonq")
@@ -11,7 +11,7 @@ ffi.cdef([[
   struct mallinfo2 mallinfo2(void);
 ]])
 
-local PATIENCE, TICK_MILLISECONDS = "60s", 50
+local DRAIN_TIMEOUT, TICK_MILLISECONDS = "60s", 50
 
 local url = arg[1]
 local configuration = require("spec.soak.configuration")(url)
@@ -22,7 +22,7 @@ local producer = require("spec.soak.producer")(runtime)
 -- Every fourth has a script that cannot be loaded, and the one after that adds a worker until the next.
 local function reload(count)
   local is_broken = count % 4 == 0
-  configuration.scripts[2] = { name = "edition.lua", source = is_broken and "return {" or "return {} -- " .. count }
+  configuration.scripts[2] = { name = "reloaded.lua", source = is_broken and "return {" or "return {} -- " .. count }
   configuration.workers = count % 4 == 1 and 3 or 2
   assert(runtime:reload(configuration, function(has_reloaded, message, code)
     assert(code == "closed" or not has_reloaded == is_broken, message or "a broken script was taken")
@@ -59,37 +59,37 @@ local function note_gauges()
   end
 end
 
-local chores = {
+local timers = {
   { period = 1, count = 0, run = note_gauges },
   { period = 3, count = 0, run = toggle_pause },
   { period = 5, count = 0, run = reload },
 }
 
-local function do_chores()
-  for _, chore in ipairs(chores) do
-    if os.time() >= (chore.due or 0) then
-      chore.count, chore.due = chore.count + 1, os.time() + chore.period
-      chore.run(chore.count)
+local function run_due_timers()
+  for _, timer in ipairs(timers) do
+    if os.time() >= (timer.due or 0) then
+      timer.count, timer.due = timer.count + 1, os.time() + timer.period
+      timer.run(timer.count)
     end
   end
 end
 
-local orders = {}
+local commands = {}
 
-function orders.produce(last)
+function commands.produce(last)
   while producer.count < tonumber(last) do
     producer:submit()
   end
-  do_chores()
+  run_due_timers()
 end
 
-function orders.stop()
+function commands.stop()
   toggle_pause(0)
   journal.note("produced", producer.count)
 end
 
 -- The totals stand still only once the schedule is gone.
-function orders.total_and_purge()
+function commands.total_and_purge()
   local is_reloaded
   configuration.schedules, configuration.scripts[2] = nil, nil
   assert(runtime:reload(configuration, function(...)
@@ -99,7 +99,7 @@ function orders.total_and_purge()
     poll.rpoll(runtime:fd(), -1)
     assert(runtime:poll())
   end
-  assert(runtime:drain(PATIENCE))
+  assert(runtime:drain(DRAIN_TIMEOUT))
   local stats = assert(runtime:stats())
   assert(runtime:purge({}))
   journal.note("totals", stats.submitted, stats.succeeded, stats.failed, stats.cancelled)
@@ -111,11 +111,11 @@ while true do
   assert(runtime:poll())
   producer:cancel_running()
   if poll.poll({ [0] = { events = { IN = true } } }, TICK_MILLISECONDS) == 1 then
-    local order, argument = (io.read() or ""):match("(%S+) ?(.*)")
-    if not order then
+    local command, argument = (io.read() or ""):match("(%S+) ?(.*)")
+    if not command then
       break
     end
-    orders[order](argument)
+    commands[command](argument)
   end
 end
 assert(runtime:close())

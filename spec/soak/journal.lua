@@ -1,5 +1,5 @@
--- The file to which every process of a soak appends what it has done, a line of words at a time. The accounts are kept
--- from it elsewhere, so that they take no memory in a process that is measured.
+-- The file to which every process of a soak appends what it has done, a line of words at a time. audit.lua reads it in
+-- another process, so that the audit takes no memory in a process that is measured.
 local journal = {}
 
 -- One short write in append mode, so lines neither mix nor are cut by a kill.

@@ -42,7 +42,8 @@ local kinds = {
   { name = "raced", share = 6, task = "plain", needs = "cancel", cancel = "stored", outcome = "cancelled",
     or_else = "done 1" },
   { name = "waiting", share = 2, needs = "cancel", cancel = "running", outcome = "cancelled" },
-  { name = "deaf", share = 1, needs = "cancel", cancel = "running", outcome = "cancelled", is_forced = true },
+  { name = "ignoring_cancel", share = 1, needs = "cancel", cancel = "running", outcome = "cancelled",
+    is_forced = true },
 }
 
 local round, by_name = {}, {}

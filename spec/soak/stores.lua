@@ -33,8 +33,8 @@ function stores.sqlite.start(folder)
 end
 
 function stores.sqlite.check(folder)
-  local verdict = query(folder .. "/jobs.db", "PRAGMA integrity_check")
-  return verdict ~= "ok" and verdict or nil
+  local result = query(folder .. "/jobs.db", "PRAGMA integrity_check")
+  return result ~= "ok" and result or nil
 end
 
 -- What a killed process leaves in the keys that are passed over stays for a day, in case it was only cut off.

@@ -47,7 +47,7 @@ function numbered.program(ctx, job)
   assert(assert(ctx:exec({ "cat", input = job.padding })).stdout == job.padding)
 end
 
--- This route needs no clerk. Requests that happened to overlap would each start one, which stays.
+-- This route needs no thread of the server's pool. Overlapping requests would each start one, which stays.
 function numbered.request(ctx, job)
   assert(assert(ctx:http({ url = job.url .. "/v1/activity" })).status == 200)
 end
@@ -80,7 +80,7 @@ function numbered.waiting(ctx)
   ctx:sleep("1h")
 end
 
-function numbered.deaf(ctx)
+function numbered.ignoring_cancel(ctx)
   ctx:progress(0.5, "until it is forced")
   while true do
   end
@@ -93,7 +93,7 @@ for name, body in pairs(numbered) do
     if name == "snoozing" and os.time() <= job.sent_at then
       return moonq.snooze("400ms")
     end
-    assert(job.padding == ("%08d"):format(job.number):rep(job.repeats), "the payload is damaged")
+    assert(job.padding == ("%08d"):format(job.number):rep(job.repeats), "the payload is corrupt")
     journal.note("ran", job.number, ctx.attempt, os.getenv("SOAK_PROCESS"), ffi.C.getpid(), name)
     body(ctx, job)
     journal.note("returned", job.number, ctx.attempt)

@@ -1,4 +1,4 @@
--- A `moonq run` that serves HTTP, and a client that holds every reply to the OpenAPI file.
+-- A `moonq run` that serves HTTP, and a client that checks every reply against the OpenAPI file.
 local assert = require("luassert")
 local http = require("spec.support.http")
 local json = require("dkjson")

@@ -17,7 +17,7 @@ local FLAGS = {
   "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 }
 
--- Chromium reads its orders from descriptor 3, and answers on 4.
+-- Chromium reads its commands from descriptor 3, and answers on 4.
 local LAUNCHER = 'exec chromium "$@" 3<&0 4>&1 </dev/null >&2'
 
 local KEY_CODES = { Tab = 9, Enter = 13, Escape = 27 }
@@ -71,7 +71,7 @@ end
 function Browser:receive()
   local child = self.child
   while not child.out:find("\0", 1, true) do
-    assert(child:read(support.patience * 1000 + 5000), "Chromium does not answer: " .. child.err)
+    assert(child:read(support.timeout * 1000 + 5000), "Chromium does not answer: " .. child.err)
   end
   local stop = child.out:find("\0", 1, true)
   local message = json.decode(child.out:sub(1, stop - 1))
@@ -167,7 +167,7 @@ end
 
 -- Waits until the expression is true, as JavaScript sees it, and gives its value.
 function Page:await(expression)
-  return self:evaluate(AWAIT:format(support.patience * 1000, expression))
+  return self:evaluate(AWAIT:format(support.timeout * 1000, expression))
 end
 
 local function finder(selector, text)

@@ -55,7 +55,7 @@ end
 -- Waits for the next thing that comes, and tells whether that is the connection's end. It waits for less than the
 -- server's own timeout.
 function Connection:has_ended()
-  assert(poll.rpoll(self.descriptor, math.min(support.patience, 50) * 1000) == 1, "nothing came")
+  assert(poll.rpoll(self.descriptor, math.min(support.timeout, 50) * 1000) == 1, "nothing came")
   return (socket.recv(self.descriptor, 1) or "") == ""
 end
 
@@ -72,7 +72,7 @@ function Connection:post(path, body)
 end
 
 function Connection:receive()
-  assert(poll.rpoll(self.descriptor, support.patience * 1000) == 1, "no reply came")
+  assert(poll.rpoll(self.descriptor, support.timeout * 1000) == 1, "no reply came")
   local text = assert(socket.recv(self.descriptor, 2 ^ 22))
   assert(text ~= "", "the server hung up")
   self.received = self.received .. text

@@ -4,10 +4,11 @@ local moonq = require("moonq")
 local process = require("spec.support.process")
 
 local support = {
-  -- Far longer than anything should take. A spec waits for events; this only keeps a failure from hanging.
-  patience = tonumber(os.getenv("PATIENCE")) or 60,
+  -- In seconds, and far longer than anything should take. A spec waits for events; this only ends one that hangs.
+  timeout = tonumber(os.getenv("SPEC_TIMEOUT")) or 60,
   sanitized = os.getenv("SANITIZED") ~= nil,
 }
+support.patience = support.timeout
 
 -- `body` defines functions in `tasks`. Its first line is the script's first.
 function support.script(body)
@@ -38,8 +39,17 @@ function support.clean_up()
   process.clean_up()
 end
 
+-- Returns `count` entries for enqueue_many, all for this task.
+function support.entries(count, task)
+  local list = {}
+  for i = 1, count do
+    list[i] = { task = task }
+  end
+  return list
+end
+
 function support.outcome(future)
-  return (assert(future:wait(support.patience)))
+  return (assert(future:wait(support.timeout)))
 end
 
 function support.run(runtime, task, payload, options)
@@ -53,13 +63,13 @@ function support.run_body(body, payload, options, configuration)
 end
 
 function support.await(condition)
-  local give_up_at = os.time() + support.patience
+  local deadline = os.time() + support.timeout
   while true do
     local result = condition()
     if result then
       return result
     end
-    assert(os.time() < give_up_at, "the awaited event never came")
+    assert(os.time() < deadline, "the awaited event never came")
     require("posix.time").nanosleep({ tv_sec = 0, tv_nsec = 100000 })
   end
 end
@@ -86,6 +96,19 @@ function support.assert_refused(code, part, result, message, actual_code)
   assert.is_nil(result)
   support.assert_contains(part, message)
   assert.equal(code, actual_code)
+end
+
+-- For the { code, message } that a task returns when ctx:exec or ctx:http has failed.
+function support.assert_call_failed(code, part, result)
+  assert.equal(code, result.code, result.message)
+  support.assert_contains(part, result.message)
+end
+
+-- For a program that has finished: checks its exit status and a part of its standard error, and returns it.
+function support.assert_exited(status, part, child)
+  support.assert_contains(part, child.err)
+  assert.equal(status, child.status)
+  return child
 end
 
 function support.assert_raises(part, action)
@@ -121,33 +144,35 @@ end
 -- Waits on the runtime's descriptor and polls, until the condition holds.
 function support.poll_until(runtime, condition)
   while not condition() do
-    assert(require("posix.poll").rpoll(runtime:fd(), support.patience * 1000) ~= 0, "the descriptor never came ready")
+    assert(require("posix.poll").rpoll(runtime:fd(), support.timeout * 1000) ~= 0, "the descriptor never came ready")
     assert(runtime:poll())
   end
 end
 
--- Returns what the future's on_stored is given.
-function support.stored(runtime, future)
-  local answer
-  assert(future:on_stored(function(...)
-    answer = { ... }
+-- Passes a callback to `register`, polls until it has been called, and returns its arguments.
+local function await_callback(runtime, register)
+  local arguments
+  assert(register(function(...)
+    arguments = { ... }
   end))
   support.poll_until(runtime, function()
-    return answer
+    return arguments
   end)
-  return unpack(answer, 1, 3)
+  return unpack(arguments, 1, 3)
+end
+
+-- Returns what the future's on_stored is given.
+function support.stored(runtime, future)
+  return await_callback(runtime, function(callback)
+    return future:on_stored(callback)
+  end)
 end
 
 -- Returns what the reload's callback is given.
 function support.reload(runtime, configuration)
-  local outcome
-  assert(runtime:reload(configuration, function(...)
-    outcome = { ... }
-  end))
-  support.poll_until(runtime, function()
-    return outcome
+  return await_callback(runtime, function(callback)
+    return runtime:reload(configuration, callback)
   end)
-  return unpack(outcome, 1, 3)
 end
 
 -- Decodes JSON Lines with another library than the one under test.

@@ -1,4 +1,4 @@
--- Holds replies to docs/openapi.yaml. It is stricter than the file, in that a member which that does not list fails.
+-- Checks replies against docs/openapi.yaml. It is stricter than the file: a member that the file does not list fails.
 local json = require("dkjson")
 local process = require("spec.support.process")
 

@@ -4,7 +4,7 @@ local process = require("spec.support.process")
 local redis = require("spec.support.redis")
 local support = require("spec.support")
 
--- `note` appends a line to a file, which is how a task tells of something that the store never hears of.
+-- `note` appends a line to a file, which is how a task reports to a spec without going through the store.
 local HELPERS = [[
   local function note(name, line)
     local file = assert(io.open(moonq.settings.folder .. "/" .. name, "a"))
@@ -121,7 +121,7 @@ function Project:sql(statements)
   return (result.out:gsub("\n$", ""))
 end
 
--- How often the stored jobs have been blamed for the death of a process.
+-- The sum of the crash counts of the stored jobs.
 function Project:count_deaths()
   if not self.server then
     return tonumber(self:sql("SELECT sum(deaths) FROM jobs"))
@@ -152,10 +152,10 @@ end
 
 -- Another program takes the write lock, and keeps it until the result's `finish`.
 function Project:lock()
-  local holder = process.start({ "sqlite3", "-cmd", ".timeout 60000", self.database }, { input = true })
-  holder:send("BEGIN IMMEDIATE; SELECT 'locked';\n")
-  holder:await("out", "locked")
-  return holder
+  local locker = process.start({ "sqlite3", "-cmd", ".timeout 60000", self.database }, { input = true })
+  locker:send("BEGIN IMMEDIATE; SELECT 'locked';\n")
+  locker:await("out", "locked")
+  return locker
 end
 
 -- The options for a process whose disk fails while the project has a file named disk-is-full or disk-hangs.

@@ -1,12 +1,12 @@
--- A program that passes TCP connections on to the port in arg[1], and spoils them on the orders in its input:
+-- A program that passes TCP connections on to the port in arg[1], and injects faults as its input commands:
 --   drop        the next reply never comes, and its connection closes
 --   silence     the connections that are open stay so, but carry nothing more
 --   lag         from now on, all bytes are held up for LAG_MILLISECONDS
 --   slow TEXT   from now on, each reply that has this text is held up for SLOW_MILLISECONDS
 --   hold TEXT   the next reply that has this text, or whose request had, is kept back, with all that follows it
---   release     and now passed on
+--   release     passes on what `hold` has kept back
 --   say HEX     these bytes take the place of the next reply
--- It prints its own port, and then a line for each order that has taken effect. Only replies to the script count.
+-- It prints its own port, and then a line for each command that has taken effect. Only replies to the script count.
 package.path = "./?.lua;" .. package.path
 local poll = require("posix.poll")
 local signal = require("posix.signal")
@@ -21,7 +21,7 @@ local LAG_MILLISECONDS, SLOW_MILLISECONDS = 110, 300
 
 local listener, port = sockets.listen()
 local ends = {}
-local order, lags, held, slow_text
+local command, lags, held, slow_text
 
 local function close(descriptor)
   local other = ends[descriptor].other
@@ -39,8 +39,8 @@ local function accept()
   end
 end
 
-local function spoil(descriptor)
-  local hex = order:match("^say (%x*)")
+local function replace_reply(descriptor)
+  local hex = command:match("^say (%x*)")
   if hex then
     local bytes = hex:gsub("..", function(pair)
       return string.char(tonumber(pair, 16))
@@ -49,22 +49,22 @@ local function spoil(descriptor)
   else
     close(descriptor)
   end
-  order = nil
+  command = nil
   print("done")
 end
 
 local function pass_on(descriptor)
   local bytes, side = unistd.read(descriptor, 2 ^ 16), ends[descriptor]
-  local awaited = order and order:match("^hold (%S+)")
+  local awaited = command and command:match("^hold (%S+)")
   if not bytes or bytes == "" then
     close(descriptor)
   elseif held and held.side == side then
     held.bytes = held.bytes .. bytes
   elseif awaited and side.runs_script and (side.was_asked or bytes:find(awaited, 1, true)) then
-    order, held = nil, { side = side, bytes = bytes }
+    command, held = nil, { side = side, bytes = bytes }
     print("done")
-  elseif order and not awaited and side.runs_script then
-    spoil(descriptor)
+  elseif command and not awaited and side.runs_script then
+    replace_reply(descriptor)
   elseif not side.is_silent then
     ends[side.other].runs_script = ends[side.other].runs_script or bytes:find("^%*7\r\n%$7\r\nEVALSHA") ~= nil
     ends[side.other].was_asked = ends[side.other].was_asked or awaited and bytes:find(awaited, 1, true)
@@ -77,25 +77,25 @@ local function pass_on(descriptor)
   end
 end
 
-local function take_order()
-  order = unistd.read(0, 2 ^ 16)
-  if order == "" then
+local function read_command()
+  command = unistd.read(0, 2 ^ 16)
+  if command == "" then
     os.exit(0)
-  elseif order == "silence\n" then
+  elseif command == "silence\n" then
     for _, side in pairs(ends) do
       side.is_silent = true
     end
-    order = nil
+    command = nil
     print("done")
-  elseif order == "lag\n" then
-    order, lags = nil, true
+  elseif command == "lag\n" then
+    command, lags = nil, true
     print("done")
-  elseif order:find("^slow ") then
-    order, slow_text = nil, order:match("^slow (%S+)")
+  elseif command:find("^slow ") then
+    command, slow_text = nil, command:match("^slow (%S+)")
     print("done")
-  elseif order == "release\n" then
+  elseif command == "release\n" then
     unistd.write(held.side.other, held.bytes)
-    order, held = nil, nil
+    command, held = nil, nil
     print("done")
   end
 end
@@ -110,7 +110,7 @@ while true do
   for descriptor, state in pairs(descriptors) do
     if state.revents and (state.revents.IN or state.revents.HUP or state.revents.ERR) then
       if descriptor == 0 or descriptor == listener then
-        (descriptor == 0 and take_order or accept)()
+        (descriptor == 0 and read_command or accept)()
         break
       elseif ends[descriptor] then
         pass_on(descriptor)

@@ -18,7 +18,7 @@ listenPort=%d
 scanAvailableNameSrv=false
 ]]
 
--- The stock sizes of the files add up to gigabytes.
+-- The default sizes of the files add up to gigabytes.
 local BROKER_SETTINGS = [[
 bindAddress=127.0.0.1
 brokerIP1=127.0.0.1
@@ -264,7 +264,7 @@ end
 
 local function broker_settings(broker, options)
   return BROKER_SETTINGS:format(broker.name, broker.broker_port)
-    .. (options.stock and "" or QUICK_BROKER_SETTINGS)
+    .. (options.default_limits and "" or QUICK_BROKER_SETTINGS)
     .. (options.users and USER_BROKER_SETTINGS or "")
     .. (options.broker or "")
 end
@@ -287,7 +287,7 @@ local function proxy_settings(broker, options)
     tlsCertPath = certificate,
     tlsKeyPath = key,
   }
-  local limits = options.stock and {} or QUICK_PROXY_SETTINGS
+  local limits = options.default_limits and {} or QUICK_PROXY_SETTINGS
   return json.encode(merge(base, limits, options.users and USER_PROXY_SETTINGS or {}, options.proxy))
 end
 
@@ -313,7 +313,7 @@ function Broker:start_name_server()
 end
 
 -- Starts a name server, and a broker with a proxy in local mode. Options:
---   stock             true keeps the time limits that RocketMQ comes with
+--   default_limits    true keeps the time limits that RocketMQ comes with
 --   tuned             true keeps the whole JIT compiler, for a slower start and a faster broker
 --   broker            lines for broker.conf, which override the usual ones
 --   proxy             a table of the same for proxy.json

@@ -1,9 +1,9 @@
--- What the system says of other processes.
+-- What /proc says about other processes.
 local dirent = require("posix.dirent")
 
 local system = {}
 
--- Gives its state's letter and its parent's id, or nothing if it is gone.
+-- Returns the process's state letter and its parent's id, or nothing if the process is gone.
 local function status_of(id)
   local file = io.open("/proc/" .. id .. "/stat")
   local text = file and file:read("*a")
@@ -19,7 +19,7 @@ function system.is_running(id)
   return state ~= nil and state ~= "Z"
 end
 
--- Zombies too. Without an id, those of this process.
+-- Returns the ids of a process's children, zombies included. The default parent is this process.
 function system.children(parent)
   parent = tostring(parent or require("posix.unistd").getpid())
   local ids = {}

@@ -1,4 +1,4 @@
--- The moonq processes of a soak. The host lives through all of it. On a durable store so does one `moonq run`, the
+-- The moonq processes of a soak test. The host runs from start to end. On a durable store so does one `moonq run`, the
 -- worker, while another, the victim, is ended and replaced again and again.
 local http = require("spec.support.http")
 local process = require("spec.support.process")
@@ -6,11 +6,11 @@ local signal = require("posix.signal")
 local support = require("spec.support")
 local system = require("spec.support.system")
 
-local Crew = {}
-Crew.__index = Crew
+local Processes = {}
+Processes.__index = Processes
 
 -- The output goes to a file, so that no process waits for its reader.
-function Crew:launch(name, command)
+function Processes:launch(name, command)
   local env = { SOAK_FOLDER = self.folder, SOAK_PROCESS = name, no_proxy = "127.0.0.1" }
   -- What a thread's cache holds counts as allocated, and would blur the gauge of the heap.
   env.GLIBC_TUNABLES = name == "host" and "glibc.malloc.tcache_count=0" or nil
@@ -20,14 +20,14 @@ function Crew:launch(name, command)
   return child
 end
 
-function Crew:command(name, ...)
+function Processes:command(name, ...)
   local command = { process.moonq, ... }
   table.move({ "-c", self.folder .. "/moonq.yaml" }, 1, 2, #command + 1, command)
   return self:launch(name, command)
 end
 
 -- A producer that is killed while it waits leaves a future behind in the store.
-function Crew:start_victims()
+function Processes:start_victims()
   self.victim = self:command("victim-" .. self.kills + self.shutdowns, "run")
   if self.store.has_results then
     self.watcher = self:command("watcher", "enqueue", "extra", "--delay", "30s", "--wait")
@@ -35,38 +35,39 @@ function Crew:start_victims()
 end
 
 local function new(folder, store, url)
-  local crew = setmetatable({ folder = folder, store = store, kills = 0, shutdowns = 0, stuck_ends = 0 }, Crew)
+  local processes = { folder = folder, store = store, kills = 0, shutdowns = 0, stuck_ends = 0 }
+  setmetatable(processes, Processes)
   local configuration = require("spec.soak.configuration")(url)
   process.write(folder .. "/moonq.yaml", require("dkjson").encode(configuration))
   process.write(folder .. "/log", "")
-  crew.host = crew:launch("host", { process.interpreter, "spec/soak/host.lua", url })
-  crew.survivors = { crew.host }
-  crew.port = support.await(function()
-    crew:check_survivors()
+  processes.host = processes:launch("host", { process.interpreter, "spec/soak/host.lua", url })
+  processes.survivors = { processes.host }
+  processes.port = support.await(function()
+    processes:check_survivors()
     return tonumber(process.read(folder .. "/log"):match("listening on http://127.0.0.1:(%d+)"))
   end)
   if store.is_durable then
-    crew.worker = crew:command("worker", "run", "--workers", "1")
-    crew.survivors[2] = crew.worker
-    crew:start_victims()
+    processes.worker = processes:command("worker", "run", "--workers", "1")
+    processes.survivors[2] = processes.worker
+    processes:start_victims()
   end
-  return crew
+  return processes
 end
 
-function Crew:check_survivors()
+function Processes:check_survivors()
   for _, child in ipairs(self.survivors) do
     assert(system.is_running(child.id), "the " .. child.name .. " has died")
   end
 end
 
-function Crew:scrape()
+function Processes:scrape()
   local connection = assert(http.connect(self.port))
   assert(connection:request("GET", "/metrics"):reply() == 200, "the host gives no metrics")
   connection:close()
 end
 
 -- A process that ends while it has a stuck worker says so, and exits with 1.
-function Crew:finish(child, status)
+function Processes:finish(child, status)
   system.await_end(child.id)
   child:finish()
   if child.status == 1 then
@@ -84,7 +85,7 @@ local function kill(child)
 end
 
 -- Every fourth time it is a graceful shutdown.
-function Crew:replace_victims()
+function Processes:replace_victims()
   if (self.kills + self.shutdowns) % 4 == 3 then
     self.shutdowns = self.shutdowns + 1
     self.victim:signal("SIGTERM")
@@ -98,34 +99,34 @@ function Crew:replace_victims()
   self:start_victims()
 end
 
--- A blow is to land on a running job, so it is dealt only if a nap has just begun in the right process. Returns whether
--- it was.
-function Crew:strike(ledger)
-  if self.victim and ledger.naps[self.victim.name] then
-    ledger.victims[self.victim.name] = true
+-- Ends a process while it runs a job, so only if a `nap` job has just begun in the right process. Returns whether it
+-- has ended one.
+function Processes:interrupt_job(audit)
+  if self.victim and audit.naps[self.victim.name] then
+    audit.victims[self.victim.name] = true
     self:replace_victims()
     return true
   end
-  for _, id in ipairs(not self.victim and ledger.naps.host and system.children(self.host.id) or {}) do
-    if id == ledger.naps.host then
-      ledger.victims[id], self.kills = true, self.kills + 1
+  for _, id in ipairs(not self.victim and audit.naps.host and system.children(self.host.id) or {}) do
+    if id == audit.naps.host then
+      audit.victims[id], self.kills = true, self.kills + 1
       return signal.kill(id, signal.SIGKILL) == 0
     end
   end
   return false
 end
 
-function Crew:dismiss_workers(ledger)
+function Processes:stop_workers(audit)
   kill(self.watcher)
   for _, child in ipairs({ self.worker, self.victim }) do
-    ledger.victims[child.name] = true
+    audit.victims[child.name] = true
     child:signal("SIGTERM")
     self:finish(child, 0)
   end
   self.survivors = { self.host }
 end
 
-function Crew:dismiss_host()
+function Processes:stop_host()
   self.host:close_input()
   self:finish(self.host, 0)
 end

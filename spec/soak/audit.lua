@@ -1,11 +1,11 @@
--- The accounts of a soak: what the journal says of each job, and whether that is right.
+-- Follows the soak test's journal, and checks that each job has run and ended as its kind should.
 local journal = require("spec.soak.journal")
 local kinds = require("spec.soak.kinds")
 
 local MOST_REPEATED = 0.05
 
-local Ledger = {}
-Ledger.__index = Ledger
+local Audit = {}
+Audit.__index = Audit
 
 -- Options: has_results, and is_durable.
 local function new(folder, options)
@@ -21,7 +21,7 @@ local function new(folder, options)
     reloads = { taken = 0, refused = 0 },
     -- The names of the workers that were ended, and the ids of the children that were killed.
     victims = {},
-  }, Ledger)
+  }, Audit)
 end
 
 local function count(set)
@@ -37,7 +37,7 @@ local function add(job, field, member)
   job[field][member] = true
 end
 
-function Ledger:job(number)
+function Audit:job(number)
   number = tonumber(number)
   if not self.jobs[number] then
     self.jobs[number], self.open[number] = { runners = {}, endings = 0, repeats = 0 }, true
@@ -48,42 +48,42 @@ end
 
 local entries = {}
 
-function entries.accepted(ledger, number, kind)
-  ledger:job(number).kind = kinds.by_name[kind]
+function entries.accepted(audit, number, kind)
+  audit:job(number).kind = kinds.by_name[kind]
 end
 
 -- An attempt may run again only if the process that last ran it was ended. That cannot be asked of a broker, where a
 -- kill between sending a job back and acknowledging it doubles a job that never ran there.
-function entries.ran(ledger, number, attempt, name, id, task)
-  local job = ledger:job(number)
+function entries.ran(audit, number, attempt, name, id, task)
+  local job = audit:job(number)
   local earlier = job.runners[tonumber(attempt)]
   job.runners[tonumber(attempt)], job.process_id = name, tonumber(id)
   if earlier then
     job.repeats = job.repeats + 1
-    job.repeated_after = not ledger.victims[earlier] and earlier or job.repeated_after
+    job.repeated_after = not audit.victims[earlier] and earlier or job.repeated_after
   end
   if task == "nap" then
-    ledger.naps[name] = tonumber(id)
+    audit.naps[name] = tonumber(id)
   end
 end
 
-function entries.returned(ledger, number, attempt)
-  local job = ledger:job(number)
+function entries.returned(audit, number, attempt)
+  local job = audit:job(number)
   job.has_returned = true
-  if not ledger.options.has_results then
+  if not audit.options.has_results then
     add(job, "outcomes", "done " .. attempt)
   end
 end
 
-function entries.handled(ledger, number, id, attempts, kind)
-  local job = ledger:job(number)
+function entries.handled(audit, number, id, attempts, kind)
+  local job = audit:job(number)
   add(job, "handlers", id)
   add(job, "outcomes", ("failed %d %s"):format(attempts, kind))
-  ledger.others[id] = true
+  audit.others[id] = true
 end
 
-function entries.ended(ledger, number, state, attempts, detail)
-  local job = ledger:job(number)
+function entries.ended(audit, number, state, attempts, detail)
+  local job = audit:job(number)
   job.endings, job.state = job.endings + 1, state
   if state == "done" and detail == number then
     add(job, "outcomes", "done " .. attempts)
@@ -92,32 +92,32 @@ function entries.ended(ledger, number, state, attempts, detail)
   end
 end
 
-function entries.child(ledger, parent, id)
-  add(ledger:job(parent), "children", id)
-  ledger.others[id] = true
+function entries.child(audit, parent, id)
+  add(audit:job(parent), "children", id)
+  audit.others[id] = true
 end
 
-function entries.extra(ledger, id)
-  ledger.others[id] = true
+function entries.extra(audit, id)
+  audit.others[id] = true
 end
 
-function entries.gauge(ledger, name, value)
-  ledger.gauges[name] = tonumber(value)
+function entries.gauge(audit, name, value)
+  audit.gauges[name] = tonumber(value)
 end
 
-function entries.reloaded(ledger, how)
-  ledger.reloads[how] = ledger.reloads[how] + 1
+function entries.reloaded(audit, how)
+  audit.reloads[how] = audit.reloads[how] + 1
 end
 
-function entries.produced(ledger, last)
-  ledger.produced = tonumber(last)
+function entries.produced(audit, last)
+  audit.produced = tonumber(last)
 end
 
-function entries.totals(ledger, ...)
-  ledger.totals = table.concat({ ... }, " ")
+function entries.totals(audit, ...)
+  audit.totals = table.concat({ ... }, " ")
 end
 
-function Ledger:is_closed(job)
+function Audit:is_closed(job)
   return job.kind
     and job.outcomes
     and (job.endings > 0 or not self.options.has_results)
@@ -125,8 +125,8 @@ function Ledger:is_closed(job)
     and (job.kind.name ~= "parent" or job.children)
 end
 
--- Afterwards `naps` has, by the name of a worker, the id of a child of its that has just begun a nap.
-function Ledger:catch_up()
+-- Afterwards `naps` has, by the name of a worker, the id of its child process that has just begun a `nap` job.
+function Audit:catch_up()
   self.naps = {}
   for line in self.read() do
     local words = {}
@@ -141,11 +141,11 @@ function Ledger:catch_up()
   self.unfinished = count(self.open)
 end
 
-function Ledger:is_settled()
+function Audit:is_complete()
   return self.produced and count(self.jobs) >= self.produced and next(self.open) == nil
 end
 
-function Ledger:is_right(job, outcome)
+function Audit:is_right(job, outcome)
   if outcome == job.kind.outcome or outcome == job.kind.or_else then
     return true
   end
@@ -156,7 +156,7 @@ function Ledger:is_right(job, outcome)
 end
 
 -- Returns what is wrong with the job, if anything.
-function Ledger:judge(job)
+function Audit:find_fault(job)
   if not job or not self:is_closed(job) then
     return "never finished"
   end
@@ -166,7 +166,7 @@ function Ledger:judge(job)
   elseif not self:is_right(job, outcome) then
     return ("ended as %s, not as %s"):format(outcome, job.kind.outcome)
   elseif job.state == "done" and not job.has_returned or job.kind.name == "unwanted" and next(job.runners) then
-    return "has an outcome that its runs do not bear out"
+    return "has an outcome that its runs do not confirm"
   elseif job.repeated_after and self.options.has_results then
     return ("ran an attempt again, though %s was never ended"):format(job.repeated_after)
   elseif count(job.children) > 1 + job.repeats then
@@ -176,14 +176,14 @@ function Ledger:judge(job)
   end
 end
 
--- Returns the counts, and calls `complain` with each thing that is wrong.
-function Ledger:audit(complain)
+-- Returns the counts, and calls `report_fault` with each thing that is wrong.
+function Audit:check_all(report_fault)
   local counts = { done = 0, failed = 0, cancelled = 0, forced = 0, repeats = 0, others = count(self.others) }
   for number = 1, self.produced or self.last_number do
     local job = self.jobs[number]
-    local fault = self:judge(job)
+    local fault = self:find_fault(job)
     if fault then
-      complain(("a job of the kind %s %s"):format(job and job.kind and job.kind.name, fault), "number " .. number)
+      report_fault(("a job of the kind %s %s"):format(job and job.kind and job.kind.name, fault), "number " .. number)
     end
     if job and job.outcomes and job.kind then
       local state = job.state or next(job.outcomes):match("%a+")
@@ -193,13 +193,13 @@ function Ledger:audit(complain)
     end
   end
   if counts.repeats > MOST_REPEATED * self.last_number then
-    complain("too many attempts ran again", ("%d for %d jobs"):format(counts.repeats, self.last_number))
+    report_fault("too many attempts ran again", ("%d for %d jobs"):format(counts.repeats, self.last_number))
   end
   local all = (self.produced or 0) + counts.others
   local totals = table.concat({ all, counts.done + counts.others, counts.failed, counts.cancelled }, " ")
   if self.options.has_results and totals ~= self.totals then
     local detail = ("the store has %s, the journal %s"):format(self.totals, totals)
-    complain("the totals of submitted, done, failed and cancelled jobs differ", detail)
+    report_fault("the totals of submitted, done, failed and cancelled jobs differ", detail)
   end
   return counts
 end

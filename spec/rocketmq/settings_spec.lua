@@ -1,4 +1,4 @@
--- moonq against a RocketMQ with its stock time limits, and against others with unusual settings.
+-- moonq against a RocketMQ with its default time limits, and against others with unusual settings.
 local conformance = require("spec.support.conformance")
 local new_project = require("spec.support.project")
 local process = require("spec.support.process")
@@ -23,8 +23,8 @@ describe("RocketMQ", function()
   after_each(support.clean_up)
 
   -- The cases spend their time waiting, so they run side by side.
-  it("passes the conformance suite on its stock limits", function()
-    local broker, cases = rocketmq.start({ stock = true }), {}
+  it("passes the conformance suite on its default limits", function()
+    local broker, cases = rocketmq.start({ default_limits = true }), {}
     for index in ipairs(conformance.DELIVERY) do
       broker:provision("p" .. index, { "default", "other" })
     end
@@ -95,7 +95,7 @@ describe("RocketMQ", function()
       assert(client:enqueue("echo"))
     end)
 
-    it("is named once for a missing group, which holds up no other queue", function()
+    it("reports a missing group once, and blocks no other queue", function()
       broker:provision("b", { "other" })
       broker:create_topic("b_default")
       local project = open("b", "other: {}")
