@@ -168,7 +168,7 @@ describe("batch", function()
     ["--task nap --ordered"] = { 1, 0 },
     ["--task fan_out"] = { 10, 1, 2, 3 },
   }) do
-    it("misses no line when it is resumed after Ctrl-C at random moments, with " .. flags, function()
+    it("misses no line when it is resumed after Ctrl-C at random moments, with " .. flags .. " #full", function()
       local count, from_line, output = 0, 1, ""
       math.randomseed(2)
       for round = 1, 8 do
@@ -216,7 +216,7 @@ describe("batch", function()
     assert.equal(130, child:finish().status)
   end)
 
-  it("exits 1, and says why, when limits.stuck leaves it no worker", function()
+  it("exits 1, and says why, when limits.stuck leaves it no worker #full", function()
     local result = batch("--task stuck --workers 1 --timeout 10ms", numbers(1, 5), "limits: {stuck: 1}")
     assert.equal(1, result.status)
     assert_contains("giving up: no worker is left: 2 stuck, with limits.stuck at 1", result.err)

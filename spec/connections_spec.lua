@@ -174,7 +174,7 @@ describe("a connection", function()
   end)
 end)
 
-describe("a server with more connections than descriptors", function()
+describe("a server with more connections than descriptors #full", function()
   after_each(api.clean_up)
 
   local OPEN_FILES = [[

@@ -22,7 +22,7 @@ local function unshare(...)
   return { "unshare", "--map-root-user", "--mount", ... }
 end
 
-describe("the command as process 1", function()
+describe("the command as process 1 #full", function()
   after_each(support.clean_up)
 
   for _, isolation in ipairs({ "thread", "process" }) do
@@ -77,7 +77,7 @@ describe("the command as process 1", function()
   end)
 end)
 
-describe("workers: auto", function()
+describe("workers: auto #full", function()
   after_each(support.clean_up)
 
   it("counts a CPU quota", function()

@@ -42,7 +42,7 @@ local function assert_spaced(times, step, least_ns)
   end
 end
 
-describe("three processes on one SQLite file", function()
+describe("three processes on one SQLite file #full", function()
   after_each(support.clean_up)
 
   it(("keep to concurrency and rate, and fire each tick once, in %d kills with seed %d"):format(KILLS, SEED), function()

@@ -112,7 +112,7 @@ local function check_keys(project)
   assert.equal(0, server:call("EXISTS", "moonq:{all}:1:reserved", "moonq:{all}:1:running", "moonq:{all}:1:agenda"))
 end
 
-describe("a store whose processes are killed", function()
+describe("a store whose processes are killed #full", function()
   after_each(support.clean_up)
 
   local function kill_at_random(store, check_inside)

@@ -29,7 +29,7 @@ queues: {mail: {}}
 schedules: {yearly: {cron: "30 2 1 1 *", zone: UTC, task: no_op}}
 ]]
 
-describe("the dashboard", function()
+describe("the dashboard #full", function()
   local browser, project, server, url, page
 
   local function serve(options)

@@ -68,7 +68,7 @@ describe("long work on a SQLite file", function()
     assert.equal("0", project:sql("SELECT count(*) FROM jobs WHERE state = 'staged'"))
   end
 
-  describe("beside running jobs", function()
+  describe("beside running jobs #full", function()
     local bystanders
 
     -- Each of two processes runs one, and the first has an idle worker.
@@ -247,7 +247,7 @@ describe("long work on a SQLite file", function()
     end
   end)
 
-  describe("whose process is killed", function()
+  describe("whose process is killed #full", function()
     local ENDLESS = "SELECT count(*) FROM jobs, jobs, jobs, jobs, jobs"
 
     -- The process gets no further than the change that `event` names, and is killed once `reached` is true.

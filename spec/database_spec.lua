@@ -107,7 +107,7 @@ describe("the SQLite file", function()
     assert.is_nil(io.open(project.database))
   end)
 
-  it("can be created by eight processes at once", function()
+  it("can be created by eight processes at once #full", function()
     for _ = 1, 5 do
       project = new_project()
       local children = {}

@@ -144,7 +144,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.same({ 2, 2, 0 }, { #client:jobs(), client:purge({ task = "echo" }), project:count_job_data() })
     end)
 
-    it("leaks no thread or descriptor in 100 cycles of open and close", function()
+    it("leaks no thread or descriptor in 100 cycles of open and close #full", function()
       assert(project:open():close())
       local before, kibibytes = support.resources()
       for _ = 1, 100 do

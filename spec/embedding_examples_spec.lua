@@ -43,7 +43,7 @@ local function stop(server)
   assert.equal(0, server:finish().status, server.err)
 end
 
-describe("the game loop example", function()
+describe("the game loop example #full", function()
   after_each(clean_up)
 
   local function play(changed_files, ...)
@@ -117,7 +117,7 @@ describe("the game loop example", function()
   end)
 end)
 
-describe("the HTTP server example", function()
+describe("the HTTP server example #full", function()
   after_each(clean_up)
 
   local CONFIGURATION = [[
@@ -245,7 +245,7 @@ if support.sanitized then
   return
 end
 
-describe("the C examples, outside the checkout", function()
+describe("the C examples, outside the checkout #full", function()
   after_each(clean_up)
 
   local function build_as_readme_says(example, prefix)
@@ -272,7 +272,7 @@ describe("the C examples, outside the checkout", function()
   end)
 end)
 
-describe("the LÖVE example", function()
+describe("the LÖVE example #full", function()
   after_each(clean_up)
 
   local WINDOW_WIDTH, ZOOM = 896, 2

@@ -135,7 +135,7 @@ describe("an embedded runtime", function()
     assert.equal("timeout", run(runtime, "spin", nil, { timeout = "5ms" }).error.kind)
   end)
 
-  it("leaks no thread, descriptor or memory in 1,000 cycles of open and close", function()
+  it("leaks no thread, descriptor or memory in 1,000 cycles of open and close #full", function()
     local configuration = { workers = 2, scripts = { { name = "tasks.lua", source = support.script(TASKS) } } }
     local function cycle(count)
       for _ = 1, count do

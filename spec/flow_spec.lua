@@ -116,7 +116,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
     end)
 
     for _, command in ipairs({ "cancel", "purge" }) do
-      it(command .. " affects only the jobs that were in the state when it began", function()
+      it(command .. " affects only the jobs that were in the state when it began #full", function()
         local runtime, entries = open({ workers = 1 }), {}
         for i = 1, 4500 do
           entries[i] = { task = "echo", key = tostring(i % 1500) }
@@ -127,7 +127,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
         assert.same({ 1500, 1500 }, { runtime:stats().queues.default.ready, runtime:stats().queues.default.blocked })
       end)
 
-      it(command .. " affects all the jobs that were blocked, though it unblocks or fails some on its way", function()
+      it(command .. " affects all the blocked jobs, though it unblocks or fails some on its way #full", function()
         local runtime, entries = open({ workers = 1 }), { { name = "1", task = "echo", delay = "1h" } }
         for i = 2, 2500 do
           local after = (i <= 3 or i % 2 == 1) and { tostring(i <= 3 and 1 or i - 2) } or nil

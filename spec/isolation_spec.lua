@@ -175,7 +175,7 @@ describe("isolation: process", function()
     end
   end
 
-  it("leaves no process, zombie or descriptor after crash upon crash", function()
+  it("leaves no process, zombie or descriptor after crash upon crash #full", function()
     local before, kibibytes = support.resources()
     local runtime, cases = open_with_cases(2), {}
     for _ = 1, ROUNDS do

@@ -14,7 +14,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       return new_project(nil, nil, store):open(configuration)
     end
 
-    it("limits done jobs by their bytes, by default", function()
+    it("limits done jobs by their bytes, by default #full", function()
       local runtime = open({ limits = { payload = "8MiB" } })
       local payload, ids = ("x"):rep(4e6), {}
       for i = 1, 10 do

@@ -7,7 +7,7 @@ local assert_contains = support.assert_contains
 -- Turkish has a decimal comma, and its capital I is not the capital of i.
 local LOCALE = "tr_TR.ISO-8859-9"
 
-describe("with a locale set", function()
+describe("with a locale set #full", function()
   local env, give_back
 
   lazy_setup(function()

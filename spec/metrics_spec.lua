@@ -15,7 +15,7 @@ end
 describe("the metrics", function()
   after_each(api.clean_up)
 
-  it("count outcomes by task and kind, and forced stops, in a form that promtool accepts", function()
+  it("count outcomes by task and kind, and forced stops, in a form that promtool accepts #full", function()
     local server = api.start({
       yaml = "limits: {stop_grace: 0}",
       tasks = [[
@@ -136,7 +136,7 @@ describe("the metrics", function()
     assert.is_nil(runtime:metrics():find('task="it"'))
   end)
 
-  it("are all in the manual, and have all that the sample alerts use", function()
+  it("are all in the manual, and have all that the sample alerts use #full", function()
     promtool("", "check", "rules", "config/alerts.yaml")
     local text, manual = support.open(""):metrics(), process.read("docs/reference/monitoring.md")
     for name in text:gmatch("# TYPE (%S+)") do

@@ -129,7 +129,7 @@ local function assert_prefix_runs_jobs(prefix)
   support.assert_contains(SONAME .. " => " .. prefix .. "/lib/" .. SONAME, shell("/", "ldd %s", program))
 end
 
-describe("the built libraries", function()
+describe("the built libraries #full", function()
   after_each(support.clean_up)
 
   for library, option in pairs({ ["libmoonq.so"] = "--dynamic", ["moonq.so"] = "--dynamic", ["libmoonq.a"] = "-g" }) do
@@ -151,7 +151,7 @@ describe("the built libraries", function()
   end)
 end)
 
-describe("an installed moonq", function()
+describe("an installed moonq #full", function()
   local prefix
 
   setup(function()
@@ -202,7 +202,7 @@ describe("an installed moonq", function()
   end)
 end)
 
-describe("make install and make uninstall", function()
+describe("make install and make uninstall #full", function()
   after_each(support.clean_up)
 
   it("stage under DESTDIR, and leave no trace of it in the files", function()
@@ -265,7 +265,7 @@ describe("make install and make uninstall", function()
   end)
 end)
 
-describe("the archive of make dist", function()
+describe("the archive of make dist #full", function()
   local source
 
   setup(function()
@@ -392,7 +392,7 @@ describe("the archive of make dist", function()
   end)
 end)
 
-describe("luarocks make", function()
+describe("luarocks make #full", function()
   after_each(support.clean_up)
 
   it("installs a command and a module that run jobs, from a clone", function()

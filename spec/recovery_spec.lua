@@ -56,7 +56,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
     end
 
     for _, crashes in ipairs({ 2, 5 }) do
-      it(("fail a job at its crash number %d, and not the jobs that ran beside it"):format(crashes), function()
+      it(("fail a job at its crash number %d, and not the jobs that ran beside it #full"):format(crashes), function()
         local yaml = "limits: {crashes: %d, lease: 400ms}\ntasks: {killer: {on_failure: echo}}"
         local project = project_with(yaml:format(crashes), TASKS)
         local client = project:open()
@@ -75,7 +75,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       end)
     end
 
-    it("do not fail a long job that keeps running beside jobs that crash its process", function()
+    it("do not fail a long job that keeps running beside jobs that crash its process #full", function()
       local project = project_with("limits: {crashes: 3, lease: 400ms}", TASKS)
       local client = project:open()
       local long = client:enqueue("long")
@@ -104,7 +104,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.same({ "nil" }, project:notes("children"))
     end)
 
-    it("run a job once that keeps its core busy for several leases", function()
+    it("run a job once that keeps its core busy for several leases #full", function()
       local project = project_with("limits: {lease: 1s}", TASKS)
       project:start_worker()
       project:start_worker()
@@ -125,7 +125,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       assert.equal(0, project:count_deaths())
     end)
 
-    it("spread slow jobs that follow a burst of no-ops over all processes", function()
+    it("spread slow jobs that follow a burst of no-ops over all processes #full", function()
       local project = project_with()
       local client, entries = project:open(), {}
       for i = 1, 3010 do

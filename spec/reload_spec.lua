@@ -221,7 +221,7 @@ describe("a reload", function()
     assert.equal(50, calls)
   end)
 
-  it("loses no job, fails none, and does not grow memory, 1,000 times under load", function()
+  it("loses no job, fails none, and does not grow memory, 1,000 times under load #full", function()
     local configuration = { workers = 2, keep = { done = { count = 0 } }, scripts = { { name = "load.lua" } } }
     local function set_version(version)
       configuration.scripts[1].source = ("return { version = function() return %d end }"):format(version)

@@ -1,5 +1,6 @@
-# make test SPECS="spec/batch_spec.lua --filter ordered" passes those arguments to busted.
-.PHONY: conformance test spec-programs specs sanitize sanitize-address sanitize-thread
+# make test runs every spec, and make check those without the tag #full.
+# With either, SPECS="spec/batch_spec.lua --filter ordered" passes those arguments to busted.
+.PHONY: conformance test check check-specs spec-programs specs sanitize sanitize-address sanitize-thread
 
 INTERPRETER ?= $(LUAJIT)
 
@@ -38,7 +39,7 @@ $(BUILD)/examples/spool.so: $(call objects,examples/spool/spool.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ -o $@
 
-# make conformance STORE_LIBRARY=./mine.so STORE_URL=mine://... holds a store of your own to the suite.
+# make conformance STORE_LIBRARY=./mine.so STORE_URL=mine://... runs the delivery tests on your store.
 conformance: $(BUILD)/spec/tests
 	@test -n "$$STORE_LIBRARY" -a -n "$$STORE_URL" || { echo "Give STORE_LIBRARY and STORE_URL; see docs/reference/stores.md" >&2; exit 2; }
 	@for name in $$($< --list | sed -n 's/^.*delivery_test.c //p'); do \
@@ -48,10 +49,24 @@ test:
 	@.ci/packages install build test
 	@$(MAKE) -j$(JOBS) specs
 
-spec-programs: all $(BUILD)/spec/tests $(BUILD)/spec/faulty_disk.so $(EXAMPLE_PROGRAMS) $(filter $(BUILD)/%,$(INTERPRETER))
+check:
+	@.ci/packages install build check
+	@$(MAKE) -j$(JOBS) check-specs
+
+CHECK_PROGRAMS := all $(addprefix $(BUILD)/,spec/tests spec/faulty_disk.so examples/spool examples/spool.so) \
+	$(filter $(BUILD)/%,$(INTERPRETER))
+RUN_SPECS = BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' $(INTERPRETER) spec/run.lua
+
+spec-programs: $(CHECK_PROGRAMS) $(EXAMPLE_PROGRAMS)
 
 specs: spec-programs
-	@BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' $(INTERPRETER) spec/run.lua $(SPECS)
+	@$(RUN_SPECS) $(SPECS)
+
+# The specs spend about half of their time waiting, so there are two processes for each core.
+SPEC_PROCESSES ?= $$((2 * $(JOBS)))
+
+check-specs: $(CHECK_PROGRAMS)
+	@SPEC_PROCESSES=$(SPEC_PROCESSES) $(RUN_SPECS) --exclude-tags=full $(SPECS)
 
 # spec-programs only builds.
 SANITIZED_GOAL ?= specs

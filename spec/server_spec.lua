@@ -128,7 +128,7 @@ describe("the server", function()
   end)
 
   for _, store in ipairs({ "memory", "sqlite" }) do
-    it("serves and shuts down beside slow clients and 1,000 waiting requests on " .. store, function()
+    it("serves and shuts down beside slow clients and 1,000 waiting requests on " .. store .. " #full", function()
       local limit = resource.getrlimit(resource.RLIMIT_NOFILE)
       limit.rlim_cur = math.max(tonumber(limit.rlim_cur), 2048)
       assert(resource.setrlimit(resource.RLIMIT_NOFILE, limit))
@@ -248,7 +248,7 @@ describe("the server", function()
     end)
   end)
 
-  it("loses no job that got a 201 on SQLite to a kill -9 under load", function()
+  it("loses no job that got a 201 on SQLite to a kill -9 under load #full", function()
     local server, ids = api.start({ store = "sqlite", yaml = "keep: {done: {count: 1000000}}" }), {}
     for _ = 1, tonumber(os.getenv("CRASH_KILLS")) or 3 do
       local connections = {}

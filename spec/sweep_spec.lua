@@ -39,7 +39,7 @@ local function sweep(stage, act, redis_url)
   return child.out
 end
 
-describe("a failed allocation, thread or descriptor", function()
+describe("a failed allocation, thread or descriptor #full", function()
   local server
   redis.share(lazy_setup, lazy_teardown, function()
     server = redis.start("appendonly no")

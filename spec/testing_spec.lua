@@ -81,7 +81,7 @@ describe("moonq.testing", function()
     assert.same({ START + 10, 1 }, { rt:now(), future:wait(0).result })
   end)
 
-  it("ends a wait that no job could ever satisfy", function()
+  it("ends a wait that no job could ever satisfy #full", function()
     rt:pause("default")
     assert_refused("timeout", "has not finished", rt:submit("echo"):wait())
     rt:resume("default")

@@ -38,7 +38,7 @@ describe("a file of certificates that is replaced", function()
     end)
   end
 
-  it("is what the next ctx:http trusts, if it is the system's", function()
+  it("is what the next ctx:http trusts, if it is the system's #full", function()
     local site, certificate = start_site()
     local _, other = start_site()
     local bundle = process.run({ "curl-config", "--ca" }).out:match("[^\n]+")

@@ -159,7 +159,7 @@ describe("--url", function()
       serve(CONFIGURATION)
     end)
 
-    it("for jobs in every state, and payloads that a parser would alter", function()
+    it("for jobs in every state, and payloads that a parser would alter #full", function()
       local deep = ("["):rep(32) .. '0.1,"\\u0000\\u001b]}",{"$base64":"/w=="}' .. ("]"):rep(32)
       local ids = {}
       for i, words in ipairs({ "huge", "oops {}", "echo " .. deep }) do
@@ -197,7 +197,7 @@ describe("--url", function()
       assert_alike("schedules --from 2030-01-01T00:00:00Z --next 2001")
     end)
 
-    it("for mistakes", function()
+    it("for mistakes #full", function()
       for _, words in ipairs({
         "job ../stats",
         "job retry",

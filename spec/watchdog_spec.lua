@@ -58,7 +58,7 @@ describe("the watchdog", function()
   end)
 
   for _, workers in ipairs({ 1, 8 }) do
-    it(("stops runaway after runaway on %d workers, and nothing grows"):format(workers), function()
+    it(("stops runaway after runaway on %d workers, and nothing grows #full"):format(workers), function()
       local runtime = open_with(RUNAWAYS, workers)
       local function run_rounds(count)
         for _ = 1, count do
@@ -157,7 +157,7 @@ describe("the watchdog", function()
     assert.is_true(support.run_body(body).result)
   end)
 
-  it("never stops the job that follows one which ends close to its timeout or cancel", function()
+  it("never stops the job that follows one which ends close to its timeout or cancel #full", function()
     local runtime = support.open(
       [[function tasks.close_call(ctx, margin) while ctx:remaining() > margin do end end
       function tasks.brief(_, turns) for _ = 1, turns do os.time() end end
@@ -214,7 +214,7 @@ describe("the memory limit", function()
   end)
 end)
 
-describe("a worker that is stuck", function()
+describe("a worker that is stuck #full", function()
   after_each(support.clean_up)
 
   local PRELUDE = [[

@@ -101,7 +101,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal("on purpose", support.await_state(runtime, ids[2], "failed", 1).error.message)
     end)
 
-    it("fails a long chain when its first job is cancelled", function()
+    it("fails a long chain when its first job is cancelled #full", function()
       local runtime, length = open(), support.sanitized and 2000 or 20000
       local ids = assert(runtime:enqueue_many(chain(length, { task = "add_one", delay = "1h" })))
       assert(runtime:cancel(ids[1]))

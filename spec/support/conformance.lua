@@ -1,4 +1,4 @@
--- Holding a store to the cases in spec/c, and to the manual.
+-- Runs the C tests in spec/c, and checks the features of a store against the manual.
 local assert = require("luassert")
 local process = require("spec.support.process")
 
