@@ -74,10 +74,13 @@ function support.await(condition)
   end
 end
 
--- Waits until the job has called ctx:progress, so that its code is known to be running.
+-- Waits until the job has called ctx:progress, so that its code is known to be running. A job that another runtime has
+-- submitted may not be stored yet.
 function support.await_progress(runtime, id)
   return support.await(function()
-    return runtime:job(id).progress
+    local job, message, code = runtime:job(id)
+    assert(job or code == "not_found", message)
+    return job and job.progress
   end)
 end
 
