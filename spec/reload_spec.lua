@@ -263,7 +263,7 @@ describe("a reload", function()
       FILES
     )
     assert.equal(
-      "nil\ttasks/main.lua: loading did not end within limits.load (300ms)\tinvalid\ntrue\nmended\n",
+      "nil\ttasks/main.lua: loading did not end within limits.load (300ms)\tinvalid\ntrue\nfixed\n",
       host.out
     )
   end)

@@ -22,4 +22,4 @@ spec-programs: $(if $(findstring =thread,$(SANITIZE)),,$(BUILD)/spec/sweep)
 
 sweep:
 	@.ci/packages install build test
-	@SWEEP=all $(MAKE) sanitize-address SPECS=spec/sweep_spec.lua
+	@SWEEP=all $(MAKE) sanitize-address SPECS="spec/sweep_spec.lua --verbose"
