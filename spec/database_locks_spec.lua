@@ -97,7 +97,7 @@ describe("the locks on a SQLite file", function()
     host:await("out", "forked")
     project:write("open")
     project:command("run --until-idle")
-    assert.same({ "done", 1 }, { project:records("job " .. id)[1].state, project:count_deaths() })
+    assert.same({ "done", 1 }, { project:records("job " .. id)[1].state, project:count_crashes() })
     assert.is_nil(inode_of("-wal"))
   end)
 

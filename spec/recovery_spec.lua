@@ -122,7 +122,7 @@ for _, store in ipairs({ "sqlite", "redis" }) do
       for _, id in ipairs(ids) do
         assert.same({ "ready", 0 }, { client:job(id).state, client:job(id).attempts })
       end
-      assert.equal(0, project:count_deaths())
+      assert.equal(0, project:count_crashes())
     end)
 
     it("spread slow jobs that follow a burst of no-ops over all processes #full", function()
@@ -214,7 +214,7 @@ describe("workers that share a file", function()
     project:write("open")
     locker:finish()
     assert.same({ "done", 1 }, { support.outcome(future).state, support.outcome(future).attempts })
-    assert.equal(0, project:count_deaths())
+    assert.equal(0, project:count_crashes())
   end)
 
   it("go on when the service manager's socket is missing, and say so", function()

@@ -122,7 +122,7 @@ function Project:sql(statements)
 end
 
 -- The sum of the crash counts of the stored jobs.
-function Project:count_deaths()
+function Project:count_crashes()
   if not self.server then
     return tonumber(self:sql("SELECT sum(deaths) FROM jobs"))
   end
@@ -132,6 +132,7 @@ function Project:count_deaths()
   end
   return count
 end
+Project.count_deaths = Project.count_crashes
 
 -- The count of the rows or keys that hold any part of a job.
 function Project:count_job_data()
