@@ -4,7 +4,8 @@
 # make demo     runs a few real jobs      } these install the packages
 # make test     runs every test           } that they need, on Debian
 # make bench    measures speed and memory } and its kin
-# make lint     formatters, linters, the type checker and the include order
+# make check    runs the quick tests, in under a minute
+# make lint     formatters, linters, the type checker and the order of the layers
 # make sanitize the tests under ASan with UBSan, then under TSan
 # make fuzz     each parser under libFuzzer, for ten minutes
 
@@ -13,7 +14,6 @@ CFLAGS ?= -O2 -g
 OBJCOPY ?= objcopy
 PKG_CONFIG ?= pkg-config
 LUAJIT ?= luajit
-WERROR ?= -Werror
 JOBS ?= $(shell nproc)
 
 VERSION := $(shell sed -n 's/^.define MOONQ_VERSION "\(.*\)"$$/\1/p' runtime/include/moonq.h)
@@ -32,7 +32,7 @@ ROCKETMQ_FILES := runtime/store/rocketmq/% runtime/net/grpc.c
 ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl zlib libzstd liblz4
 SERVER_FILES := runtime/http/% docs/openapi.yaml
 SERVER_LIBRARIES := libmicrohttpd
-ZONES_FILES := runtime/base/tzif.c runtime/base/zone_rule.c
+ZONES_FILES := runtime/base/tzif.c runtime/base/tz_rule.c
 CURL_FILES := runtime/net/fetch.c runtime/net/redirect.c runtime/cli/address.c runtime/cli/connection.c
 CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 
@@ -48,10 +48,14 @@ $(foreach part,$(PARTS),$(eval export WITH_$(part) ?= 1))
 CHOICES := $(foreach part,$(PARTS),WITH_$(part)=$(WITH_$(part)))
 $(foreach choice,$(filter-out %=0 %=1,$(CHOICES)),$(error $(choice): use 0 to drop the part, or 1 to keep it))
 DROPPED_FILES := $(foreach part,$(PARTS),$(if $(filter 0,$(WITH_$(part))),$($(part)_FILES)))
-DROPPED_FILES += $(if $(filter 00,$(WITH_REDIS)$(WITH_ROCKETMQ)),$(patsubst %,runtime/net/%.c,headroom link loop resolver tls))
+DROPPED_FILES += $(if $(filter 00,$(WITH_REDIS)$(WITH_ROCKETMQ)),$(patsubst %,runtime/net/%.c,headroom conn loop resolver tls))
 DROPPED_FILES += $(if $(filter 00,$(WITH_CURL)$(WITH_ROCKETMQ)),runtime/net/decompress.c)
 PART_LIBRARIES := $(foreach part,$(PARTS),$(if $(filter 1,$(WITH_$(part))),$($(part)_LIBRARIES)))
 
+# A newer compiler may find new things to warn about, which must not stop a user's build. Every other goal is for
+# development, and passes WERROR on to the makes that it starts.
+USER_GOALS := all minimal demo clean dist install install-% uninstall
+export WERROR ?= $(if $(filter-out $(USER_GOALS),$(MAKECMDGOALS)),-Werror)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
 DATA_LIBRARIES := yaml-0.1 jansson $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
@@ -76,14 +80,13 @@ LIBS = $(shell $(PKG_CONFIG) --libs luajit) $(DATA_LIBS)
 SHARED := -shared -Wl,-z,nodelete
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(filter-out $(DROPPED_FILES),$(1)))
-LAYERS := base value core net store store/memory store/sqlite store/redis store/courier store/rocketmq engine process script config http api
+LIBRARY_SOURCES := $(shell find runtime -name '*.c' -not -path 'runtime/cli/*' -not -path 'runtime/module/*' | sort)
 HOST_LUA := $(wildcard lua/moonq/host.lua lua/moonq/testing.lua)
-LIBRARY_OBJECTS := $(call objects,$(wildcard $(LAYERS:%=runtime/%/*.c) runtime/store/*/*.sql runtime/store/*/*.proto lua/redis/*.lua) \
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES) $(wildcard runtime/store/*/*.sql runtime/store/*/*.proto lua/redis/*.lua) \
 	$(wildcard runtime/http/dashboard/*) docs/openapi.yaml \
 	$(filter-out $(HOST_LUA),$(wildcard lua/moonq/*.lua)))
 MODULE_OBJECTS := $(call objects,$(wildcard runtime/module/*.c) $(HOST_LUA))
-COMMAND_OBJECTS := $(call objects,$(wildcard runtime/cli/*.c) runtime/cli/usage.txt $(shell find config/starter -type f)) \
-	$(BUILD)/objects/runtime/http/items.c.o
+COMMAND_OBJECTS := $(call objects,$(shell find runtime/cli -name '*.c' | sort) runtime/cli/usage.txt $(shell find config/starter -type f))
 PRODUCTS := $(addprefix $(BUILD)/,moonq libmoonq.a $(SONAME) libmoonq.so moonq.so)
 
 .PHONY: all minimal demo clean choices-changed
@@ -133,12 +136,16 @@ $(BUILD)/objects/%.o: % runtime/base/embed.S | $(BUILD)/libraries-found
 	@echo "  EMBED $<"
 	@$(CC) -c runtime/base/embed.S -DPATH='"$<"' -DSYMBOL=embedded_$(subst .,_,$(subst /,_,$<)) -o $@
 
-# The library is linked into one object first. That lets the compiler inline across its many small files, and keeps
-# its inner names from clashing with a host's. Its section groups are dissolved, or a host's would replace them.
-$(BUILD)/objects/library.o: $(LIBRARY_OBJECTS) $(PARTS_HEADER)
+# The library is linked into one object first. That lets the compiler inline across its many small files.
+# Its section groups are dissolved, or a host's would replace them.
+$(BUILD)/objects/whole.o: $(LIBRARY_OBJECTS) $(PARTS_HEADER)
 	@echo "  LINK  $@"
 	@$(CC) -r -nostdlib -Wl,--force-group-allocation $(CFLAGS) $(SANITIZE) $(WHOLE_LIBRARY) $(WHOLE_LIBRARY_OUTPUT) $(LIBRARY_OBJECTS) -o $@
-	@$(OBJCOPY) --localize-hidden $@
+
+# Only the command may call the library's inner functions. For everyone else they are local, so that they cannot clash
+# with a host's names.
+$(BUILD)/objects/library.o: $(BUILD)/objects/whole.o
+	@$(OBJCOPY) --localize-hidden $< $@
 
 $(BUILD)/libmoonq.a: $(BUILD)/objects/library.o
 	@echo "  AR    $@"
@@ -155,7 +162,7 @@ $(BUILD)/moonq.so: $(MODULE_OBJECTS) $(BUILD)/objects/library.o
 	@echo "  LINK  $@"
 	@$(LINK) $(SHARED) -Wl,-Bsymbolic $^ $(DATA_LIBS) -o $@
 
-$(BUILD)/moonq: $(COMMAND_OBJECTS) $(BUILD)/libmoonq.a
+$(BUILD)/moonq: $(COMMAND_OBJECTS) $(BUILD)/objects/whole.o
 	@echo "  LINK  $@"
 	@$(LINK) $^ $(LIBS) -o $@
 

@@ -1,4 +1,4 @@
-.PHONY: lint format lint-c lint-format lint-includes lint-shell lint-lua lint-javascript lint-types
+.PHONY: lint format lint-c lint-format lint-layers lint-shell lint-lua lint-javascript lint-types
 
 C_FILES = $(shell find runtime spec bench examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES)))
@@ -7,7 +7,7 @@ ANALYZER_BUDGET ?= -Xclang -analyzer-config -Xclang max-nodes=50000
 
 lint:
 	@.ci/packages install build lint
-	@$(MAKE) -j$(JOBS) lint-format lint-includes lint-shell lint-lua lint-javascript lint-types lint-c
+	@$(MAKE) -j$(JOBS) lint-format lint-layers lint-shell lint-lua lint-javascript lint-types lint-c
 
 format:
 	clang-format -i $(C_FILES)
@@ -17,11 +17,11 @@ lint-c: $(TIDY_STAMPS)
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 
-lint-includes:
-	@.ci/check-includes
+lint-layers: $(LIBRARY_OBJECTS) $(MODULE_OBJECTS) $(COMMAND_OBJECTS)
+	@.ci/check-layers $(filter %.c.o,$^)
 
 lint-shell:
-	@shellcheck .ci/run .ci/packages .ci/check-includes examples/demo/run spec/rocketmq/isolated spec/fuzz/run
+	@shellcheck .ci/run .ci/packages .ci/check-layers examples/demo/run spec/rocketmq/isolated spec/fuzz/run
 	@shellcheck --shell bash config/moonq.bash
 
 lint-lua:

@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PART_COUNT = sizeof(struct bookmark) / sizeof(int64_t), BY_AGE = STATE_COUNT, HEAVIEST_PAGE = 4 << 20 };
+enum { PART_COUNT = sizeof(struct page_cursor) / sizeof(int64_t), BY_AGE = STATE_COUNT, HEAVIEST_PAGE = 4 << 20 };
 
 struct cursor {
     int stage; /* a state, or BY_AGE */
-    struct bookmark bookmark;
+    struct page_cursor bookmark;
     bool is_over;
 };
 

@@ -19,7 +19,7 @@ moonq_code moonq_reload(moonq_runtime *runtime, const moonq_config *config, moon
 moonq_code moonq_sources_changed(moonq_runtime *runtime, bool *changed, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(changed);
-    *changed = footprint_has_changed(&runtime->engine->footprint);
+    *changed = watch_list_has_changed(&runtime->engine->watch_list);
     return MOONQ_OK;
 }
 
@@ -31,12 +31,12 @@ moonq_code moonq_resize(moonq_runtime *runtime, size_t workers, moonq_error *err
     if (runtime->engine->runner) {
         return error_set(error, MOONQ_UNSUPPORTED, "a runtime without threads cannot be resized");
     }
-    struct edition *edition = engine_take_edition(runtime->engine);
-    const char *unset = workers > 0 ? edition->settings->unset_variable : NULL;
+    struct generation *generation = engine_take_generation(runtime->engine);
+    const char *unset = workers > 0 ? generation->settings->unset_variable : NULL;
     moonq_code code = unset ? error_set(error, MOONQ_INVALID,
                                         "workers need ${%s}, which the environment lacks; set it and reload", unset)
                             : MOONQ_OK;
-    edition_release(edition);
+    generation_release(generation);
     return code ? code : crew_resize(runtime->engine, workers, error);
 }
 
@@ -51,13 +51,13 @@ moonq_code moonq_share(moonq_runtime *runtime, const char *name, const void *dat
     if (problem) {
         return error_set(error, MOONQ_INVALID, "the name to share under %s", problem);
     }
-    struct shelf *shelf = &runtime->engine->shared;
+    struct blob_map *shelf = &runtime->engine->shared;
     if (!data && size == 0) {
-        shelf_remove(shelf, name);
+        blob_map_remove(shelf, name);
         return MOONQ_OK;
     }
     REQUIRE(data);
-    return shelf_put(shelf, name, (struct slice){data, size}, SHELF_REPLACE) ? MOONQ_OK : error_no_memory(error);
+    return blob_map_put(shelf, name, (struct slice){data, size}, BLOB_REPLACE) ? MOONQ_OK : error_no_memory(error);
 }
 
 int64_t moonq_now(moonq_runtime *runtime) {
@@ -71,7 +71,7 @@ moonq_code moonq_advance(moonq_runtime *runtime, int64_t duration_ns, moonq_erro
     if (!engine->clock.manual) {
         return error_set(error, MOONQ_INVALID, "only a runtime with a test clock can be advanced");
     }
-    if (time_after(clock_now(&engine->clock).steady_ns, duration_ns) == NEVER) {
+    if (time_after(clock_now(&engine->clock).monotonic_ns, duration_ns) == NEVER) {
         return error_set(error, MOONQ_INVALID, "the clock cannot be advanced that far");
     }
     return engine_advance_clock(engine, duration_ns, error);

@@ -35,18 +35,18 @@ int32_t moonq_job_priority(const moonq_job *job) {
 }
 
 const char *moonq_job_key(const moonq_job *job) {
-    return job && job_flow(job) ? job_flow(job)->key : NULL;
+    return job && job_constraints(job) ? job_constraints(job)->key : NULL;
 }
 
 const char *moonq_job_unique(const moonq_job *job) {
-    return job && job_flow(job) ? job_flow(job)->unique : NULL;
+    return job && job_constraints(job) ? job_constraints(job)->unique : NULL;
 }
 
 bool moonq_job_after(const moonq_job *job, size_t index, char id[MOONQ_ID_SIZE]) {
-    const struct job_flow *flow = job ? job_flow(job) : NULL;
-    bool exists = flow && index < flow->after_count;
+    const struct job_constraints *constraints = job ? job_constraints(job) : NULL;
+    bool exists = constraints && index < constraints->after_count;
     if (exists && id) {
-        id_format(flow->after[index], id);
+        id_format(constraints->after[index], id);
     }
     return exists;
 }
@@ -63,8 +63,8 @@ static moonq_value value_of(struct slice bytes) {
     return moonq_msgpack(bytes.data, bytes.size);
 }
 
-static const struct report *failure_of(const moonq_job *job) {
-    static const struct report NONE = {0};
+static const struct job_result *failure_of(const moonq_job *job) {
+    static const struct job_result NONE = {0};
     return job && job_failure(job) ? job->report : &NONE;
 }
 

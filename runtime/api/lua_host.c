@@ -1,11 +1,11 @@
 /* moonq_lua.h. */
 #include "api/api.h"
 #include "config/options.h"
+#include "exec/lua/codec.h"
+#include "exec/lua/entry.h"
+#include "exec/lua/library.h"
+#include "exec/lua/vm.h"
 #include "moonq_lua.h"
-#include "script/codec.h"
-#include "script/entry.h"
-#include "script/library.h"
-#include "script/vm.h"
 
 enum { LARGEST_CONFIGURATION = 64 << 20 };
 

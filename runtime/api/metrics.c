@@ -69,7 +69,7 @@ static void write_queues(struct buffer *output, const moonq_stats *stats, int64_
         int64_t since_ns = moonq_stats_queue_oldest_ready_at(stats, i);
         begin_sample(output, "oldest_ready_age_seconds", "", moonq_stats_queue(stats, i), NULL);
         buffer_append_text(output, "} ");
-        write_seconds(output, since_ns > 0 ? (double)time_later(now_ns - since_ns, 0) : 0);
+        write_seconds(output, since_ns > 0 ? (double)max_i64(now_ns - since_ns, 0) : 0);
         buffer_append_byte(output, '\n');
     }
 }

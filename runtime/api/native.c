@@ -40,13 +40,13 @@ moonq_code moonq_context_shared(moonq_context *context, const char *name, moonq_
     REQUIRE(name);
     REQUIRE(bytes);
     struct slice borrowed = {0};
-    moonq_code code = attempt_borrow(context->attempt, name, &borrowed, error);
+    moonq_code code = attempt_get_shared(context->attempt, name, &borrowed, error);
     *bytes = moonq_bytes(borrowed.data, borrowed.size);
     return code;
 }
 
 const char *moonq_context_cancelled(moonq_context *context) {
-    return context ? STOP_REASON_NAMES[attempt_notice(context->attempt)] : NULL;
+    return context ? STOP_REASON_NAMES[attempt_stop_warning(context->attempt)] : NULL;
 }
 
 int64_t moonq_context_remaining(const moonq_context *context) {
@@ -104,12 +104,12 @@ moonq_code moonq_context_inputs(moonq_context *context, char **data, size_t *siz
     REQUIRE(context);
     REQUIRE(data);
     REQUIRE(size);
-    const struct job_flow *flow = job_flow(job_of(context));
+    const struct job_constraints *constraints = job_constraints(job_of(context));
     struct buffer inputs = {0};
     struct buffer array = {0};
     msgpack_packer packer = value_packer(&array);
     moonq_code code = attempt_read_inputs(context->attempt, &inputs, error);
-    msgpack_pack_array(&packer, flow ? flow->after_count : 0);
+    msgpack_pack_array(&packer, constraints ? constraints->after_count : 0);
     for (struct slice rest = buffer_slice(&inputs); rest.size > 0 && !code;) {
         struct slice result = inputs_take(&rest);
         buffer_append(&array, result.data, result.size);
@@ -146,16 +146,16 @@ moonq_code moonq_context_save_step(moonq_context *context, const char *name, moo
 }
 
 static void replace_outcome(moonq_context *context, struct outcome outcome) {
-    report_free(context->outcome->report);
+    job_result_free(context->outcome->report);
     *context->outcome = outcome;
 }
 
 static void fail_as(moonq_context *context, moonq_kind kind, const char *message) {
     struct slice text = slice_of(message ? message : "the task failed");
-    replace_outcome(context, outcome_failure(kind, report_failure(kind, text, slice_of(NULL), slice_of(NULL))));
+    replace_outcome(context, outcome_failure(kind, job_result_failure(kind, text, slice_of(NULL), slice_of(NULL))));
 }
 
-static moonq_code report_of_result(const moonq_context *context, moonq_value result, struct report **report,
+static moonq_code report_of_result(const moonq_context *context, moonq_value result, struct job_result **report,
                                    moonq_error *error) {
     int64_t limit = context->attempt->engine->settings->limits.payload;
     struct buffer packed = {0};
@@ -164,7 +164,7 @@ static moonq_code report_of_result(const moonq_context *context, moonq_value res
         code = error_set(error, MOONQ_INVALID, "it takes %zu bytes, more than limits.payload (%s)", packed.size,
                          size_format((uint64_t)limit).text);
     }
-    if (!code && !(*report = report_result(buffer_slice(&packed)))) {
+    if (!code && !(*report = job_result_success(buffer_slice(&packed)))) {
         code = error_no_memory(error);
     }
     buffer_free(&packed);
@@ -173,7 +173,7 @@ static moonq_code report_of_result(const moonq_context *context, moonq_value res
 
 moonq_code moonq_context_succeed(moonq_context *context, moonq_value result, moonq_error *error) {
     REQUIRE(context);
-    struct outcome outcome = outcome_of(ENDING_SUCCEEDED);
+    struct outcome outcome = outcome_of(ATTEMPT_SUCCEEDED);
     moonq_error problem;
     moonq_code code = report_of_result(context, result, &outcome.report, &problem);
     if (code) {
@@ -200,7 +200,7 @@ void moonq_context_fatal(moonq_context *context, const char *message) {
 
 void moonq_context_snooze(moonq_context *context, int64_t wait_ns) {
     if (context) {
-        replace_outcome(context, outcome_of(ENDING_SNOOZED));
+        replace_outcome(context, outcome_of(ATTEMPT_SNOOZED));
         context->outcome->wait_ns = wait_ns > 0 ? wait_ns : 0;
     }
 }

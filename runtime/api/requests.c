@@ -100,7 +100,7 @@ void moonq_request_leave_room(moonq_request *request) {
 
 void moonq_request_reject_when_unavailable(moonq_request *request) {
     if (request) {
-        request->options.impatient = true;
+        request->options.fails_fast = true;
     }
 }
 

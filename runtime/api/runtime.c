@@ -3,9 +3,9 @@
 #include "config/options.h"
 #include "config/resolve.h"
 #include "engine/runner.h"
-#include "process/executor.h"
-#include "process/serve.h"
-#include "script/executor.h"
+#include "exec/lua/executor.h"
+#include "exec/process/executor.h"
+#include "exec/process/serve.h"
 
 #include <stdlib.h>
 

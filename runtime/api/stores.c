@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "core/config.h"
 #include "parts.h"
-#include "store/courier/courier.h"
+#include "store/broker/broker.h"
 #include "store/memory/memory.h"
 #include "store/redis/redis.h"
 #include "store/rocketmq/rocketmq.h"
@@ -19,7 +19,7 @@ struct store_kind {
 
 static struct store_kind kind_of(const struct settings *settings) {
     const char *scheme = settings->store.kind.name;
-    const struct outside_store *outside = settings_find_store(&settings->host, slice_of(scheme));
+    const struct custom_store *outside = settings_find_store(&settings->host, slice_of(scheme));
     struct store_kind kind = {.flag = ""};
     if (outside) {
         kind.methods = outside->methods;
@@ -66,11 +66,11 @@ moonq_code open_configured_store(const struct store_setup *setup, struct store *
                          scheme->place, scheme->name);
     }
     moonq_code code =
-        kind.methods ? features_check_settings(courier_lacks(kind.methods), setup->settings, error) : MOONQ_OK;
+        kind.methods ? features_check_settings(broker_lacks(kind.methods), setup->settings, error) : MOONQ_OK;
     if (code || setup->settings->host.skips_store) {
         return code ? code : memory_store_open(setup, store, error);
     }
-    return kind.open ? kind.open(setup, store, error) : courier_open(setup, kind.methods, kind.user, store, error);
+    return kind.open ? kind.open(setup, store, error) : broker_open(setup, kind.methods, kind.user, store, error);
 }
 
 static moonq_code check_methods(const moonq_store_methods *methods, moonq_error *error) {
@@ -100,13 +100,13 @@ moonq_code moonq_config_add_store(moonq_config *config, const char *scheme, cons
     if (settings_find_store(host, slice_of(scheme))) {
         return error_set(error, MOONQ_CONFLICT, "a store has been added as %s already", quote(scheme).text);
     }
-    if (host->store_count == MOST_OUTSIDE_STORES) {
-        return error_set(error, MOONQ_FULL, "a configuration takes no more than %d stores", MOST_OUTSIDE_STORES);
+    if (host->store_count == MOST_CUSTOM_STORES) {
+        return error_set(error, MOONQ_FULL, "a configuration takes no more than %d stores", MOST_CUSTOM_STORES);
     }
     moonq_code code = check_methods(methods, error);
     if (!code) {
-        struct outside_store *store = &host->stores[host->store_count++];
-        *store = (struct outside_store){.methods = methods, .user = user};
+        struct custom_store *store = &host->stores[host->store_count++];
+        *store = (struct custom_store){.methods = methods, .user = user};
         memcpy(store->scheme, scheme, length + 1);
     }
     return code;

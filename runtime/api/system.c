@@ -1,6 +1,6 @@
 /* The calls that concern the whole process, and no one runtime. */
-#include "base/spawn.h"
 #include "moonq.h"
+#include "os/spawn.h"
 
 void moonq_raise_descriptor_limit(void) {
     spawn_raise_descriptor_limit();

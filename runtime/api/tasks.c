@@ -101,9 +101,9 @@ moonq_code moonq_describe_task(moonq_runtime *runtime, const char *task, const c
     }
     struct policy scratch;
     struct description description = {0};
-    struct edition *edition = engine_take_edition(engine);
-    describe(&description, found, rulebook_policy(&edition->rulebook, found, found->queue, NULL, &scratch));
+    struct generation *generation = engine_take_generation(engine);
+    describe(&description, found, policy_table_policy(&generation->policy_table, found, found->queue, NULL, &scratch));
     code = key ? write_member(&description.tree, key, text, error) : json_to_text(&description.tree, text, error);
-    edition_release(edition);
+    generation_release(generation);
     return code;
 }

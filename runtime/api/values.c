@@ -56,14 +56,14 @@ static moonq_code write_as(const msgpack_object *tree, moonq_format format, stru
 moonq_code moonq_convert(moonq_value value, moonq_format format, char **data, size_t *size, moonq_error *error) {
     REQUIRE(data);
     *data = NULL;
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         return error_no_memory(error);
     }
     struct buffer packed = {0};
     struct buffer output = {0};
     msgpack_object tree;
-    moonq_code code = value_read(value, &packed, &zone, &tree, error);
+    moonq_code code = value_read(value, &packed, &arena, &tree, error);
     if (!code) {
         code = write_as(&tree, format, &output, error);
     }
@@ -75,7 +75,7 @@ moonq_code moonq_convert(moonq_value value, moonq_format format, char **data, si
     }
     buffer_free(&output);
     buffer_free(&packed);
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 
@@ -85,13 +85,13 @@ moonq_code moonq_view_bytes(moonq_value value, moonq_value *bytes, moonq_error *
     if (value.format == MOONQ_JSON) {
         return error_set(error, MOONQ_INVALID, "JSON has escapes, so its bytes need moonq_convert");
     }
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, sizeof(msgpack_object))) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, sizeof(msgpack_object))) {
         return error_no_memory(error);
     }
     msgpack_object tree;
-    moonq_code code = value_read(value, NULL, &zone, &tree, error);
-    msgpack_zone_destroy(&zone);
+    moonq_code code = value_read(value, NULL, &arena, &tree, error);
+    msgpack_zone_destroy(&arena);
     if (code || !value_is_string(&tree)) {
         return code ? code : error_set(error, MOONQ_INVALID, "the value is not a string");
     }
@@ -115,7 +115,7 @@ moonq_code moonq_parse_time(const char *text, int64_t *time_ns, moonq_error *err
 
 const char *moonq_format_time(int64_t time_ns, char text[MOONQ_TIME_SIZE]) {
     if (text) {
-        struct unit_text full = timestamp_format(time_later(time_ns, 0));
+        struct unit_text full = timestamp_format(max_i64(time_ns, 0));
         const char *end = strstr(full.text, ".000000Z");
         end = end ? end : strchr(full.text, 'Z');
         snprintf(text, MOONQ_TIME_SIZE, "%.*sZ", (int)(end - full.text), full.text);

@@ -13,7 +13,7 @@
 
 enum { NAME_SIZE = 256, LARGEST_FILE = 1 << 20, DEEPEST_FOLDER = 3 };
 
-struct zone {
+struct time_zone {
     char name[NAME_SIZE];
     struct buffer file;
     struct tzif tzif;
@@ -133,7 +133,7 @@ static moonq_code find_name(const char *root, char name[NAME_SIZE], moonq_error 
     return MOONQ_OK;
 }
 
-static moonq_code load(struct zone *zone, moonq_error *error) {
+static moonq_code load(struct time_zone *zone, moonq_error *error) {
     const char *root = getenv("TZDIR");
     root = root && *root ? root : "/usr/share/zoneinfo";
     moonq_code code = find_name(root, zone->name, error);
@@ -155,18 +155,18 @@ static moonq_code load(struct zone *zone, moonq_error *error) {
     return MOONQ_OK;
 }
 
-int64_t zone_offset(const struct zone *zone, int64_t seconds) {
+int64_t time_zone_offset(const struct time_zone *zone, int64_t seconds) {
     return zone ? tzif_offset(&zone->tzif, seconds) : 0;
 }
 
 #else
 
-static moonq_code load(struct zone *zone, moonq_error *error) {
+static moonq_code load(struct time_zone *zone, moonq_error *error) {
     (void)zone;
     return error_set(error, MOONQ_UNSUPPORTED, "is unsupported: moonq was built with WITH_ZONES=0, and has only UTC");
 }
 
-int64_t zone_offset(const struct zone *zone, int64_t seconds) {
+int64_t time_zone_offset(const struct time_zone *zone, int64_t seconds) {
     (void)zone;
     (void)seconds;
     return 0;
@@ -174,32 +174,32 @@ int64_t zone_offset(const struct zone *zone, int64_t seconds) {
 
 #endif
 
-moonq_code zone_open(const char *name, struct zone **zone, moonq_error *error) {
+moonq_code time_zone_open(const char *name, struct time_zone **zone, moonq_error *error) {
     *zone = NULL;
     if (text_equals_ignoring_case(slice_of(name), "UTC") || text_equals_ignoring_case(slice_of(name), "Z")) {
         return MOONQ_OK;
     }
-    struct zone *opened = calloc(1, sizeof *opened);
+    struct time_zone *opened = calloc(1, sizeof *opened);
     if (!opened) {
         return error_no_memory(error);
     }
     snprintf(opened->name, sizeof opened->name, "%s", name);
     moonq_code code = load(opened, error);
     if (code) {
-        zone_close(opened);
+        time_zone_close(opened);
         return code;
     }
     *zone = opened;
     return MOONQ_OK;
 }
 
-void zone_close(struct zone *zone) {
+void time_zone_close(struct time_zone *zone) {
     if (zone) {
         buffer_free(&zone->file);
         free(zone);
     }
 }
 
-const char *zone_name(const struct zone *zone) {
+const char *time_zone_name(const struct time_zone *zone) {
     return zone->name;
 }

@@ -4,16 +4,16 @@
 
 #include "base/error.h"
 
-struct zone;
+struct time_zone;
 
 /* Takes a name such as "Europe/Berlin", in any case. The message reads on from the quoted name. */
-moonq_code zone_open(const char *name, struct zone **zone, moonq_error *error);
-void zone_close(struct zone *zone);
+moonq_code time_zone_open(const char *name, struct time_zone **zone, moonq_error *error);
+void time_zone_close(struct time_zone *zone);
 
 /* As tzdata spells it. It lasts as long as the zone, which must not be NULL. */
-const char *zone_name(const struct zone *zone);
+const char *time_zone_name(const struct time_zone *zone);
 
 /* The seconds by which its clocks are ahead of UTC, at this many seconds since 1970. */
-int64_t zone_offset(const struct zone *zone, int64_t seconds);
+int64_t time_zone_offset(const struct time_zone *zone, int64_t seconds);
 
 #endif

@@ -1,6 +1,6 @@
 /* Points in time, as text. */
 #include "base/calendar.h"
-#include "base/clock.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
 

@@ -74,7 +74,7 @@ static bool read_footer(struct slice rest, struct tzif *tzif) {
     char text[LONGEST_RULE + 1] = "";
     memcpy(text, rest.data + 1, length);
     tzif->has_rule = length > 0;
-    return !tzif->has_rule || zone_rule_parse(text, &tzif->rule);
+    return !tzif->has_rule || tz_rule_parse(text, &tzif->rule);
 }
 
 /* Version 1 has 32-bit times. Later versions follow those with the same in 64 bits, and a footer. */
@@ -103,7 +103,7 @@ static size_t count_transitions_up_to(const struct tzif *tzif, int64_t seconds) 
 int64_t tzif_offset(const struct tzif *tzif, int64_t seconds) {
     size_t passed = count_transitions_up_to(tzif, seconds);
     if (passed == tzif->transition_count && tzif->has_rule) {
-        return zone_rule_offset(&tzif->rule, seconds);
+        return tz_rule_offset(&tzif->rule, seconds);
     }
     return type_offset(tzif, passed == 0 ? 0 : tzif->type_indexes[passed - 1]);
 }

@@ -3,7 +3,7 @@
 #define MOONQ_BASE_TZIF_H
 
 #include "base/buffer.h"
-#include "base/zone_rule.h"
+#include "base/tz_rule.h"
 
 /* It points into the file's bytes, where numbers are big-endian. */
 struct tzif {
@@ -14,7 +14,7 @@ struct tzif {
     const unsigned char *types;        /* each begins with its offset */
     bool counts_leap_seconds;
     bool has_rule;
-    struct zone_rule rule; /* from the last transition on */
+    struct tz_rule rule; /* from the last transition on */
 };
 
 /* Returns false if it is not a whole and valid TZif file. The bytes must outlive `tzif`. */

@@ -1,7 +1,7 @@
 /* Durations, rates and sizes. */
 #include "base/units.h"
 
-#include "base/clock.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 #include <inttypes.h>

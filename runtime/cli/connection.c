@@ -86,7 +86,7 @@ static bool configure(struct connection *connection, const char *token) {
                        !curl_easy_setopt(transfer, CURLOPT_XOAUTH2_BEARER, token)));
 }
 
-moonq_code connection_open(const char *url, const char *token, struct connection **opened, moonq_error *error) {
+moonq_code http_connection_open(const char *url, const char *token, struct connection **opened, moonq_error *error) {
     CURLcode result = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (result) {
         return fail(error, MOONQ_UNAVAILABLE, "libcurl cannot start: %s", curl_easy_strerror(result));
@@ -100,14 +100,14 @@ moonq_code connection_open(const char *url, const char *token, struct connection
         code = fail(error, MOONQ_UNAVAILABLE, "libcurl lacks memory, or an option that --url needs");
     }
     if (code) {
-        connection_close(connection);
+        http_connection_close(connection);
         return code;
     }
     *opened = connection;
     return MOONQ_OK;
 }
 
-void connection_close(struct connection *connection) {
+void http_connection_close(struct connection *connection) {
     if (connection) {
         curl_easy_cleanup(connection->transfer);
         curl_slist_free_all(connection->headers);
@@ -153,7 +153,7 @@ static moonq_code explain(const struct connection *connection, const struct trip
     return fail(error, trip->exchange->body ? MOONQ_UNKNOWN : MOONQ_UNAVAILABLE, "no answer from %s: %s", url, reason);
 }
 
-moonq_code connection_exchange(struct connection *connection, struct exchange *exchange, moonq_error *error) {
+moonq_code http_connection_exchange(struct connection *connection, struct exchange *exchange, moonq_error *error) {
     char *url;
     if (asprintf(&url, "%s%s", connection->address.url, exchange->target) < 0) {
         return fail_for_memory(error);

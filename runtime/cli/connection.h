@@ -18,13 +18,13 @@ struct exchange {
 };
 
 /* Sends nothing yet. `token` may be NULL. */
-moonq_code connection_open(const char *url, const char *token, struct connection **connection, moonq_error *error);
-void connection_close(struct connection *connection);
+moonq_code http_connection_open(const char *url, const char *token, struct connection **connection, moonq_error *error);
+void http_connection_close(struct connection *connection);
 
 const char *connection_url(const struct connection *connection);
 
 /* Succeeds if an answer came, whatever its status. Gives MOONQ_UNKNOWN for a POST that may have been acted on, and
  * otherwise MOONQ_UNAVAILABLE. After SIGINT or SIGTERM it waits only a moment longer. Blocks. */
-moonq_code connection_exchange(struct connection *connection, struct exchange *exchange, moonq_error *error);
+moonq_code http_connection_exchange(struct connection *connection, struct exchange *exchange, moonq_error *error);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef MOONQ_CLI_FIELDS_H
 #define MOONQ_CLI_FIELDS_H
 
-#include "http/items.h"
+#include "value/json_iter.h"
 
 /* Anything but an array, for '[', or an object, for '{', has no items. */
 struct items fields_open(moonq_value value, char opener);

@@ -31,7 +31,7 @@ static void print_time(const char *label, int64_t time_ns, int64_t now_ns) {
 
 static void print_obstacle(const char *text, size_t *shown) {
     struct record job;
-    if (record_read(moonq_json(text), &job) && !record_is(&job, MOONQ_STATE_DONE) && (*shown)++ < MOST_OBSTACLES) {
+    if (record_from_json(moonq_json(text), &job) && !record_is(&job, MOONQ_STATE_DONE) && (*shown)++ < MOST_OBSTACLES) {
         output_print("%-11s%s  %s  ", *shown == 1 ? "waits for" : "", job.id, job.state);
         terminal_write_printable(output_stream(), job.task);
         output_line("");
@@ -99,7 +99,7 @@ int command_job(const struct arguments *arguments, const struct source *source) 
         output_line(text);
     } else if (!code) {
         struct record job;
-        code = record_read(moonq_json(text), &job) ? print_job(source, &job, &error) : fail_for_memory(&error);
+        code = record_from_json(moonq_json(text), &job) ? print_job(source, &job, &error) : fail_for_memory(&error);
         record_close(&job);
     }
     free(text);

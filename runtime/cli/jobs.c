@@ -44,7 +44,7 @@ static void add_detail(struct table *table, const struct record *job) {
 
 static void add_row(struct table *table, moonq_value text) {
     struct record job;
-    if (record_read(text, &job)) {
+    if (record_from_json(text, &job)) {
         table_add(table, "%s", job.id);
         table_add(table, "%s", job.state);
         table_add(table, "%s", job.task);

@@ -2,7 +2,6 @@
 
 #include "cli/position.h"
 
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,13 +12,8 @@ struct named_line {
     moonq_future *future;
 };
 
-static int compare_names(const void *one, const void *other) {
-    return strcmp(((const struct named_line *)one)->name, ((const struct named_line *)other)->name);
-}
-
 static const struct named_line *find(const struct names *names, const char *name) {
-    struct named_line *const *found = name ? tfind(&(struct named_line){name}, &names->tree, compare_names) : NULL;
-    return found ? *found : NULL;
+    return name ? name_table_get(&names->lines, NULL, name) : NULL;
 }
 
 moonq_code names_bind(const struct names *names, moonq_request *request, moonq_error *error) {
@@ -43,7 +37,7 @@ bool names_add(struct names *names, const moonq_request *request, uint64_t posit
     if (named) {
         *named = (struct named_line){memcpy(named + 1, name, strlen(name) + 1), position, future};
     }
-    if (!named || !tsearch(named, &names->tree, compare_names)) {
+    if (!named || !name_table_set(&names->lines, NULL, named->name, named)) {
         free(named);
         return false;
     }
@@ -57,5 +51,5 @@ static void free_line(void *named) {
 }
 
 void names_close(struct names *names) {
-    tdestroy(names->tree, free_line);
+    name_table_close(&names->lines, free_line);
 }

@@ -2,11 +2,12 @@
 #ifndef MOONQ_CLI_NAMES_H
 #define MOONQ_CLI_NAMES_H
 
+#include "core/name_table.h"
 #include "moonq.h"
 
 /* A zeroed one is empty. */
 struct names {
-    void *tree;
+    struct name_table lines;
     uint64_t first_position; /* 0 while there is none */
 };
 

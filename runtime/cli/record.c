@@ -77,7 +77,7 @@ static bool read_members(moonq_value object, bool is_nested, struct record *reco
     return is_whole;
 }
 
-bool record_read(moonq_value text, struct record *record) {
+bool record_from_json(moonq_value text, struct record *record) {
     *record = (struct record){strdup(""), strdup(""), strdup(""), strdup("")};
     return read_members(text, false, record) && record->id && record->state && record->task && record->queue;
 }

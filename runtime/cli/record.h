@@ -31,7 +31,7 @@ struct record {
 };
 
 /* Returns false without memory. Close it either way. */
-bool record_read(moonq_value text, struct record *record);
+bool record_from_json(moonq_value text, struct record *record);
 void record_close(struct record *record);
 
 bool record_is(const struct record *record, moonq_state state);

@@ -85,7 +85,7 @@ static moonq_code explain_refusal(const struct remote *remote, const struct exch
 }
 
 static moonq_code converse(struct remote *remote, struct exchange *exchange, moonq_error *error) {
-    moonq_code code = connection_exchange(remote->connection, exchange, error);
+    moonq_code code = http_connection_exchange(remote->connection, exchange, error);
     if (code) {
         return code;
     }
@@ -160,12 +160,12 @@ moonq_code remote_open(struct remote *remote, const char *url, moonq_error *erro
     if (token && !fits_a_header(token)) {
         return fail(error, MOONQ_INVALID, "MOONQ_TOKEN has a space, a line break or a letter beyond ASCII");
     }
-    moonq_code code = connection_open(url, remote->has_token ? token : NULL, &remote->connection, error);
+    moonq_code code = http_connection_open(url, remote->has_token ? token : NULL, &remote->connection, error);
     return code ? code : greet(remote, error);
 }
 
 void remote_close(struct remote *remote) {
-    connection_close(remote->connection);
+    http_connection_close(remote->connection);
     free(remote->info);
 }
 

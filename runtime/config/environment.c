@@ -131,7 +131,7 @@ moonq_code environment_check(const struct unset_variables *unset, struct setting
         if (key == OPTIONAL_HTTP) {
             settings->http.address = (struct address){0};
         } else if (!settings->unset_variable && is_needed(key, variable, settings, true)) {
-            settings->unset_variable = zone_copy(&settings->zone, slice_of(variable->name));
+            settings->unset_variable = arena_copy(&settings->arena, slice_of(variable->name));
             if (!settings->unset_variable) {
                 return error_no_memory(error);
             }

@@ -96,7 +96,7 @@ moonq_code read_any_value(struct reader *reader, const struct node *node, const 
     } else {
         code = pack_node(reader, node, 0, &output);
     }
-    *value = (struct slice){zone_copy(reader->zone, buffer_slice(&output)), output.size};
+    *value = (struct slice){arena_copy(reader->arena, buffer_slice(&output)), output.size};
     if (!code && (output.failed || !value->data)) {
         code = error_no_memory(reader->error);
     }

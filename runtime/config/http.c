@@ -40,7 +40,7 @@ static moonq_code read_listen(struct reader *reader, const struct node *node, co
     if (code || text.size == 0) {
         return code;
     }
-    char *host = zone_copy(reader->zone, text);
+    char *host = arena_copy(reader->arena, text);
     if (!host || !(http->place = reader_place(reader, node))) {
         return error_no_memory(reader->error);
     }

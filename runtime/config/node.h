@@ -31,14 +31,14 @@ static inline bool node_is_scalar(const struct node *node) {
 }
 
 /* Both return NULL without memory. */
-struct node *node_from_tree(const msgpack_object *tree, msgpack_zone *zone);
+struct node *node_from_tree(const msgpack_object *tree, msgpack_zone *arena);
 /* ("retry.count", "3") gives {retry: {count: 3}}. */
-struct node *node_from_assignment(const char *dotted_key, const char *value, msgpack_zone *zone);
+struct node *node_from_assignment(const char *dotted_key, const char *value, msgpack_zone *arena);
 
 enum { LARGEST_YAML = 1 << 20 };
 
 /* Parses one YAML document and resolves its aliases and merges. Messages start with `origin`, line and column. */
-moonq_code node_from_yaml(struct slice text, const char *origin, msgpack_zone *zone, struct node **root,
+moonq_code node_from_yaml(struct slice text, const char *origin, msgpack_zone *arena, struct node **root,
                           moonq_error *error);
 
 #endif

@@ -35,7 +35,7 @@ moonq_code read_task_reference(struct reader *reader, const struct node *node, c
     if (code || !reader->settings) {
         return code;
     }
-    struct reference *reference = zone_array(reader->zone, 1, sizeof *reference);
+    struct reference *reference = arena_array(reader->arena, 1, sizeof *reference);
     const char *place = reader_place(reader, node);
     if (!reference || !place || !ring_push(&reader->settings->named_tasks, reference)) {
         return error_no_memory(reader->error);
@@ -158,7 +158,7 @@ static void replace_text(struct buffer *buffer, const char *text) {
     }
 }
 
-static void apply_flow(moonq_request *request, const struct draft *draft) {
+static void apply_constraints(moonq_request *request, const struct draft *draft) {
     replace_text(&request->key, draft->key);
     replace_text(&request->unique, draft->unique);
     replace_text(&request->name, draft->name);
@@ -197,7 +197,7 @@ static moonq_code apply(moonq_request *request, const struct draft *draft, moonq
         options->delay_ns = draft->delay_ns;
         options->at_ns = draft->at_ns;
     }
-    apply_flow(request, draft);
+    apply_constraints(request, draft);
     options->has_id |= draft->id && id_parse(slice_of(draft->id), &options->id);
     return request->on_failure.failed || request->name.failed ? error_no_memory(error) : MOONQ_OK;
 }
@@ -226,18 +226,18 @@ static moonq_code read_options(moonq_request *request, struct reader *reader, co
 
 static moonq_code read_packed_options(moonq_request *request, struct reader *reader, struct slice packed,
                                       const struct field *fields) {
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
         return error_no_memory(reader->error);
     }
-    reader->zone = &zone;
+    reader->arena = &arena;
     msgpack_object tree;
-    moonq_code code = value_read_msgpack(packed, &zone, &tree, reader->error);
+    moonq_code code = value_read_msgpack(packed, &arena, &tree, reader->error);
     if (!code) {
-        code = read_options(request, reader, node_from_tree(&tree, &zone), fields);
+        code = read_options(request, reader, node_from_tree(&tree, &arena), fields);
     }
-    reader->zone = NULL;
-    msgpack_zone_destroy(&zone);
+    reader->arena = NULL;
+    msgpack_zone_destroy(&arena);
     return code;
 }
 
@@ -247,13 +247,13 @@ moonq_code options_from_lua(moonq_request *request, struct slice options, moonq_
 }
 
 moonq_code options_assign(moonq_request *request, const char *key, const char *value, moonq_error *error) {
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
-    struct reader reader = {.zone = &zone, .error = error};
-    moonq_code code = read_options(request, &reader, node_from_assignment(key, value, &zone), OPTION_FIELDS);
-    msgpack_zone_destroy(&zone);
+    struct reader reader = {.arena = &arena, .error = error};
+    moonq_code code = read_options(request, &reader, node_from_assignment(key, value, &arena), OPTION_FIELDS);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 

@@ -31,7 +31,7 @@ static moonq_code finish_message(const struct reader *reader, struct buffer *tex
 const char *reader_place(const struct reader *reader, const struct node *node) {
     struct buffer text = {0};
     append_place(&text, reader, node);
-    const char *place = text.failed ? NULL : zone_copy(reader->zone, buffer_slice(&text));
+    const char *place = text.failed ? NULL : arena_copy(reader->arena, buffer_slice(&text));
     buffer_free(&text);
     return place;
 }

@@ -2,9 +2,9 @@
 #ifndef MOONQ_CONFIG_READER_H
 #define MOONQ_CONFIG_READER_H
 
-#include "base/footprint.h"
 #include "config/node.h"
 #include "core/settings.h"
+#include "core/watch_list.h"
 
 /* The map that is being read: `queue "mail"`, or `retry` within that. */
 struct scope {
@@ -18,9 +18,9 @@ struct reader {
     const char *folder; /* what relative paths start from: empty, or ending in a slash */
     bool expands_environment;
     bool numbers_are_seconds;
-    msgpack_zone *zone;          /* for what is read, which outlives the nodes */
-    struct settings *settings;   /* NULL while a job's options are read */
-    struct footprint *footprint; /* likewise */
+    msgpack_zone *arena;           /* for what is read, which outlives the nodes */
+    struct settings *settings;     /* NULL while a job's options are read */
+    struct watch_list *watch_list; /* likewise */
     moonq_error *error;
     const struct scope *scope;
     const char *key;                   /* whose value is being read */

@@ -36,13 +36,13 @@ static moonq_code read_yaml(struct reader *reader, const char *origin, struct sl
 
 /* Scripts can require what lies beside the file. */
 static moonq_code read_file(struct reader *reader, const char *path, msgpack_zone *nodes) {
-    reader->folder = zone_copy(nodes, paths_folder_of(slice_of(path)));
+    reader->folder = arena_copy(nodes, paths_folder_of(slice_of(path)));
     const struct node *own_folder = node_from_assignment("lua.path", ".", nodes);
     if (!reader->folder || !own_folder) {
         return error_no_memory(reader->error);
     }
     struct buffer text = {0};
-    const char *real_path = paths_locate(reader->settings, reader->footprint, path);
+    const char *real_path = paths_locate(reader->settings, reader->watch_list, path);
     moonq_code code =
         real_path ? buffer_read_file(&text, real_path, LARGEST_YAML, reader->error) : error_no_memory(reader->error);
     if (code) {
@@ -61,7 +61,7 @@ static moonq_code read_nodes(struct reader *reader, const struct node *root) {
 static moonq_code add_native_task(struct settings *settings, const struct source *source, moonq_error *error) {
     struct task_settings *task = settings_find(&settings->tasks, source->name);
     if (!task) {
-        const char *name = zone_copy(&settings->zone, slice_of(source->name));
+        const char *name = arena_copy(&settings->arena, slice_of(source->name));
         task = name ? settings_add_task(settings, name) : NULL;
     }
     if (!task) {
@@ -97,7 +97,7 @@ static moonq_code read_source(struct reader *reader, const struct source *source
     }
 }
 
-static moonq_code read_sources(const moonq_config *config, struct footprint *footprint, struct settings *settings,
+static moonq_code read_sources(const moonq_config *config, struct watch_list *watch_list, struct settings *settings,
                                moonq_error *error) {
     msgpack_zone nodes;
     if (!msgpack_zone_init(&nodes, MSGPACK_ZONE_CHUNK_SIZE)) {
@@ -107,9 +107,9 @@ static moonq_code read_sources(const moonq_config *config, struct footprint *foo
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < config->sources.count && !code; i++) {
         struct reader reader = {.folder = "",
-                                .zone = &settings->zone,
+                                .arena = &settings->arena,
                                 .settings = settings,
-                                .footprint = footprint,
+                                .watch_list = watch_list,
                                 .error = error,
                                 .unset = &unset};
         code = read_source(&reader, ring_at(&config->sources, i), &nodes);
@@ -165,7 +165,7 @@ static moonq_code make_tls_files_absolute(struct settings *settings, moonq_error
     return MOONQ_OK;
 }
 
-moonq_code config_resolve(const moonq_config *config, struct footprint *footprint, struct settings **resolved,
+moonq_code config_resolve(const moonq_config *config, struct watch_list *watch_list, struct settings **resolved,
                           moonq_error *error) {
     struct settings *settings = settings_new();
     if (!settings) {
@@ -173,7 +173,7 @@ moonq_code config_resolve(const moonq_config *config, struct footprint *footprin
     }
     settings->host = config->host;
     moonq_code code = paths_set_working_folder(settings, config->working_folder)
-                          ? read_sources(config, footprint, settings, error)
+                          ? read_sources(config, watch_list, settings, error)
                           : error_no_memory(error);
     if (!code) {
         code = make_tls_files_absolute(settings, error);

@@ -22,7 +22,7 @@ moonq_code read_text(struct reader *reader, const struct node *node, struct slic
         code = environment_expand(reader, node, &spelled);
     }
     struct slice source = node->text.data && !environment_applies(reader, node) ? node->text : buffer_slice(&spelled);
-    const char *copy = code || spelled.failed ? NULL : zone_copy(reader->zone, source);
+    const char *copy = code || spelled.failed ? NULL : arena_copy(reader->arena, source);
     buffer_free(&spelled);
     if (!copy) {
         return code ? code : error_no_memory(reader->error);

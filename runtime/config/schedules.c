@@ -21,27 +21,27 @@ static moonq_code read_cron(struct reader *reader, const struct node *node, cons
 }
 
 static void close_zone(void *zone) {
-    zone_close(zone);
+    time_zone_close(zone);
 }
 
 static moonq_code read_zone(struct reader *reader, const struct node *node, const struct field *field, void *target) {
     struct schedule *schedule = target;
-    struct zone *zone = NULL;
+    struct time_zone *zone = NULL;
     moonq_error problem;
-    moonq_code code = read_name(reader, node, field, &schedule->zone_name);
-    if (!code && zone_open(schedule->zone_name, &zone, &problem)) {
+    moonq_code code = read_name(reader, node, field, &schedule->time_zone_name);
+    if (!code && time_zone_open(schedule->time_zone_name, &zone, &problem)) {
         reader_refuse(reader, node, problem.message);
         if (reader->error) {
             reader->error->code = problem.code;
         }
         return problem.code;
     }
-    if (zone && !msgpack_zone_push_finalizer(reader->zone, close_zone, zone)) {
-        zone_close(zone);
+    if (zone && !msgpack_zone_push_finalizer(reader->arena, close_zone, zone)) {
+        time_zone_close(zone);
         return error_no_memory(reader->error);
     }
     schedule->zone = zone;
-    schedule->zone_name = zone ? zone_name(zone) : schedule->zone_name;
+    schedule->time_zone_name = zone ? time_zone_name(zone) : schedule->time_zone_name;
     return code;
 }
 
@@ -90,11 +90,11 @@ static moonq_code read_schedule(struct reader *reader, struct node *const *pair,
     }
     if (!schedule) {
         const char *place = reader_place(reader, pair[0]);
-        schedule = zone_array(reader->zone, 1, sizeof *schedule);
+        schedule = arena_array(reader->arena, 1, sizeof *schedule);
         if (!place || !schedule || !ring_push(schedules, schedule)) {
             return error_no_memory(reader->error);
         }
-        *schedule = (struct schedule){name, place, .zone_name = "UTC"};
+        *schedule = (struct schedule){name, place, .time_zone_name = "UTC"};
     }
     size_t unset_count = count_unset(reader);
     code = read_fields(reader, pair[1], "schedule", name, FIELDS, schedule);

@@ -1,10 +1,10 @@
 #include "config/schema.h"
 
-#include "base/platform.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "config/options.h"
 #include "engine/log.h"
+#include "os/platform.h"
 
 #include <signal.h>
 #include <stddef.h>

@@ -10,12 +10,12 @@
 #include <sys/stat.h>
 
 /* The three texts joined, in the zone, or NULL without memory. */
-static const char *join(msgpack_zone *zone, struct slice first, const char *second, const char *third) {
+static const char *join(msgpack_zone *arena, struct slice first, const char *second, const char *third) {
     struct buffer joined = {0};
     buffer_append(&joined, first.data, first.size);
     buffer_append_text(&joined, second);
     buffer_append_text(&joined, third);
-    const char *text = joined.failed ? NULL : zone_copy(zone, buffer_slice(&joined));
+    const char *text = joined.failed ? NULL : arena_copy(arena, buffer_slice(&joined));
     buffer_free(&joined);
     return text;
 }
@@ -31,12 +31,12 @@ static moonq_code read_path(struct reader *reader, const struct node *node, cons
     if (code || text.size == 0 || strlen(text.data) != text.size) {
         return code ? code : reader_refuse(reader, node, "is not a path");
     }
-    *path = join(reader->zone, slice_of(text.data[0] == '/' ? "" : reader->folder), text.data, "");
+    *path = join(reader->arena, slice_of(text.data[0] == '/' ? "" : reader->folder), text.data, "");
     return *path ? MOONQ_OK : error_no_memory(reader->error);
 }
 
 static moonq_code add_script(struct reader *reader, struct script_source source) {
-    struct script_source *script = zone_array(reader->zone, 1, sizeof *script);
+    struct script_source *script = arena_array(reader->arena, 1, sizeof *script);
     if (!script || !source.name || !source.text.data || !ring_push(&reader->settings->scripts, script)) {
         return error_no_memory(reader->error);
     }
@@ -45,8 +45,8 @@ static moonq_code add_script(struct reader *reader, struct script_source source)
 }
 
 moonq_code scripts_add_text(struct reader *reader, const char *name, struct slice text) {
-    struct slice copy = {zone_copy(reader->zone, text), text.size};
-    return add_script(reader, (struct script_source){zone_copy(reader->zone, slice_of(name)), NULL, copy});
+    struct slice copy = {arena_copy(reader->arena, text), text.size};
+    return add_script(reader, (struct script_source){arena_copy(reader->arena, slice_of(name)), NULL, copy});
 }
 
 static bool is_listed(const struct settings *settings, const char *real_path) {
@@ -60,12 +60,12 @@ static bool is_listed(const struct settings *settings, const char *real_path) {
 }
 
 static moonq_code add_file(struct reader *reader, const struct node *node, const char *path) {
-    const char *location = paths_locate(reader->settings, reader->footprint, path);
+    const char *location = paths_locate(reader->settings, reader->watch_list, path);
     if (!location) {
         return error_no_memory(reader->error);
     }
     char resolved[PATH_MAX];
-    const char *real_path = realpath(location, resolved) ? zone_copy(reader->zone, slice_of(resolved)) : NULL;
+    const char *real_path = realpath(location, resolved) ? arena_copy(reader->arena, slice_of(resolved)) : NULL;
     if (real_path && is_listed(reader->settings, real_path)) {
         return MOONQ_OK;
     }
@@ -77,7 +77,7 @@ static moonq_code add_file(struct reader *reader, const struct node *node, const
     } else if (code) {
         code = reader_fail(reader, node, "%s %s", path, problem.message);
     } else {
-        struct slice copy = {zone_copy(reader->zone, buffer_slice(&text)), text.size};
+        struct slice copy = {arena_copy(reader->arena, buffer_slice(&text)), text.size};
         code = add_script(reader, (struct script_source){path, real_path, copy});
     }
     buffer_free(&text);
@@ -95,7 +95,7 @@ static moonq_code add_folder(struct reader *reader, const struct node *node, con
     }
     moonq_code code = MOONQ_OK;
     for (int i = 0; i < count; i++) {
-        const char *path = join(reader->zone, slice_of(folder), separator_after(folder), entries[i]->d_name);
+        const char *path = join(reader->arena, slice_of(folder), separator_after(folder), entries[i]->d_name);
         if (!code) {
             code = path ? add_file(reader, node, path) : error_no_memory(reader->error);
         }
@@ -138,7 +138,7 @@ moonq_code read_script(struct reader *reader, const struct node *node, const str
     if (code) {
         return code;
     }
-    const char *location = paths_locate(reader->settings, reader->footprint, path);
+    const char *location = paths_locate(reader->settings, reader->watch_list, path);
     if (!location) {
         return error_no_memory(reader->error);
     }
@@ -158,7 +158,7 @@ static const char *resolve_template(struct settings *settings, const char *templ
 }
 
 static bool add_template(struct settings *settings, struct ring *templates, const char *folder, const char *pattern) {
-    const char *template = join(&settings->zone, slice_of(folder), separator_after(folder), pattern);
+    const char *template = join(&settings->arena, slice_of(folder), separator_after(folder), pattern);
     template = template ? resolve_template(settings, template, templates == &settings->lua.path) : NULL;
     for (size_t i = 0; template && i < templates->count; i++) {
         if (strcmp(ring_at(templates, i), template) == 0) {
@@ -214,7 +214,7 @@ static const char *find_folder_of(struct settings *settings, const struct script
         return NULL;
     }
     const char *path = strcmp(location, script->real_path) == 0 ? script->name : script->real_path;
-    return zone_copy(&settings->zone, paths_folder_of(slice_of(path)));
+    return arena_copy(&settings->arena, paths_folder_of(slice_of(path)));
 }
 
 moonq_code scripts_add_module_paths(struct settings *settings, moonq_error *error) {

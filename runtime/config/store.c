@@ -17,7 +17,7 @@ static const char URL_FORMS[] = "sqlite:, redis:// (also for Valkey), rediss://,
 static moonq_code resolve_path(struct reader *reader, const char *name, const char **path) {
     struct buffer joined = {0};
     buffer_format(&joined, "%s%s", *name == '/' ? "" : reader->folder, name);
-    *path = joined.failed ? NULL : zone_copy(reader->zone, buffer_slice(&joined));
+    *path = joined.failed ? NULL : arena_copy(reader->arena, buffer_slice(&joined));
     buffer_free(&joined);
     return *path ? MOONQ_OK : error_no_memory(reader->error);
 }
@@ -82,7 +82,7 @@ static moonq_code read_url(struct reader *reader, const struct node *node, const
     }
     struct slice scheme = {url.data, strcspn(url.data, SCHEME_ENDINGS)};
     struct slice rest = {url.data + scheme.size, url.size - scheme.size};
-    const struct outside_store *outside = settings_find_store(&reader->settings->host, scheme);
+    const struct custom_store *outside = settings_find_store(&reader->settings->host, scheme);
     if (outside) {
         store->kind = (struct reference){outside->scheme, reader_place(reader, node)};
         store->url = (struct server_url){url.data};

@@ -165,8 +165,8 @@ moonq_code read_server_url(struct reader *reader, const struct node *node, struc
     for (size_t i = 0; i < text.size; i++) {
         most_addresses += text.data[i] == ',';
     }
-    *url = (struct server_url){text.data, zone_array(reader->zone, most_addresses, sizeof(struct address))};
-    char *copy = zone_copy(reader->zone, text);
+    *url = (struct server_url){text.data, arena_array(reader->arena, most_addresses, sizeof(struct address))};
+    char *copy = arena_copy(reader->arena, text);
     if (!copy || !url->addresses) {
         return error_no_memory(reader->error);
     }

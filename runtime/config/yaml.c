@@ -20,7 +20,7 @@ struct builder {
     yaml_event_t event; /* the one being looked at */
     struct slice text;
     const char *origin;
-    msgpack_zone *zone;
+    msgpack_zone *arena;
     json_t *anchor_places; /* in `anchors`, by name */
     struct ring anchors;
     size_t weight;       /* of the document so far, fully expanded */
@@ -144,7 +144,7 @@ static moonq_code build_scalar(struct builder *builder, struct node *node) {
     if (plain) {
         node->kind = null ? NODE_NULL : NODE_PLAIN;
     }
-    node->text = (struct slice){zone_copy(builder->zone, text), text.size};
+    node->text = (struct slice){arena_copy(builder->arena, text), text.size};
     return node->text.data ? account(builder, text.size, 0) : error_no_memory(builder->error);
 }
 
@@ -224,7 +224,7 @@ static moonq_code build_collection(struct builder *builder, int depth, struct no
     if (!code && node->kind == NODE_MAP) {
         code = resolve_members(builder, &items);
     }
-    node->items = zone_array(builder->zone, items.count, sizeof(struct node *));
+    node->items = arena_array(builder->arena, items.count, sizeof(struct node *));
     if (!code && !node->items) {
         code = error_no_memory(builder->error);
     }
@@ -244,7 +244,7 @@ static const char *anchor_of(const yaml_event_t *event) {
 }
 
 static moonq_code remember(struct builder *builder, const char *name, struct anchor anchor) {
-    struct anchor *kept = zone_array(builder->zone, 1, sizeof *kept);
+    struct anchor *kept = arena_array(builder->arena, 1, sizeof *kept);
     json_t *place = json_integer((json_int_t)builder->anchors.count);
     if (json_object_set_new(builder->anchor_places, name, place) != 0 || !kept || !ring_push(&builder->anchors, kept)) {
         return error_no_memory(builder->error);
@@ -258,8 +258,8 @@ static moonq_code build(struct builder *builder, int depth, struct node **built)
         return build_alias(builder, depth, built);
     }
     struct slice anchor_name = slice_of(anchor_of(&builder->event));
-    const char *name = anchor_name.data ? zone_copy(builder->zone, anchor_name) : "";
-    struct node *node = zone_array(builder->zone, 1, sizeof *node);
+    const char *name = anchor_name.data ? arena_copy(builder->arena, anchor_name) : "";
+    struct node *node = arena_array(builder->arena, 1, sizeof *node);
     if (!node || !name) {
         return error_no_memory(builder->error);
     }
@@ -302,13 +302,13 @@ static moonq_code build_stream(struct builder *builder, struct node **root) {
     return code;
 }
 
-moonq_code node_from_yaml(struct slice text, const char *origin, msgpack_zone *zone, struct node **root,
+moonq_code node_from_yaml(struct slice text, const char *origin, msgpack_zone *arena, struct node **root,
                           moonq_error *error) {
     if (text.size > LARGEST_YAML) {
         return error_set(error, MOONQ_INVALID, "%s: is larger than the limit of 1MiB", origin);
     }
-    struct builder builder = {.text = text, .origin = origin, .zone = zone, .error = error};
-    *root = zone_array(zone, 1, sizeof **root);
+    struct builder builder = {.text = text, .origin = origin, .arena = arena, .error = error};
+    *root = arena_array(arena, 1, sizeof **root);
     builder.anchor_places = json_object();
     if (!*root || !builder.anchor_places || !yaml_parser_initialize(&builder.parser)) {
         json_decref(builder.anchor_places);

@@ -3,8 +3,8 @@
 #ifndef MOONQ_CORE_CATALOG_H
 #define MOONQ_CORE_CATALOG_H
 
-#include "base/sync.h"
 #include "core/settings.h"
+#include "os/sync.h"
 
 enum { CATALOG_BUCKETS = 1024, MOST_TASK_NAMES = 65536 };
 

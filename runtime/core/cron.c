@@ -240,40 +240,40 @@ static int64_t next_on_the_wall(const struct cron *cron, int64_t from) {
 
 /* The first moment after `from`, and up to `until`, at which the offset is another, or NONE. No zone changes it twice
  * in a day. */
-static int64_t find_change(const struct zone *zone, int64_t from, int64_t until) {
-    int64_t offset = zone_offset(zone, from);
+static int64_t find_change(const struct time_zone *zone, int64_t from, int64_t until) {
+    int64_t offset = time_zone_offset(zone, from);
     int64_t later = from;
-    while (zone && later < until && zone_offset(zone, later) == offset) {
+    while (zone && later < until && time_zone_offset(zone, later) == offset) {
         from = later;
         later = later + DAY < until ? later + DAY : until;
     }
-    if (zone_offset(zone, later) == offset) {
+    if (time_zone_offset(zone, later) == offset) {
         return NONE;
     }
     while (later - from > 1) {
         int64_t middle = from + (later - from) / 2;
-        *(zone_offset(zone, middle) == offset ? &from : &later) = middle;
+        *(time_zone_offset(zone, middle) == offset ? &from : &later) = middle;
     }
     return later;
 }
 
 /* Whether the clocks have shown the same before, and were then put back. */
-static bool is_repeat(const struct zone *zone, int64_t moment) {
-    int64_t earlier_offset = zone_offset(zone, moment - DAY);
-    int64_t put_back = earlier_offset - zone_offset(zone, moment);
-    return put_back > 0 && zone_offset(zone, moment - put_back) == earlier_offset;
+static bool is_repeat(const struct time_zone *zone, int64_t moment) {
+    int64_t earlier_offset = time_zone_offset(zone, moment - DAY);
+    int64_t put_back = earlier_offset - time_zone_offset(zone, moment);
+    return put_back > 0 && time_zone_offset(zone, moment - put_back) == earlier_offset;
 }
 
 /* It goes through the stretches in which the offset stays the same. */
-int64_t cron_next(const struct cron *cron, const struct zone *zone, int64_t after) {
+int64_t cron_next(const struct cron *cron, const struct time_zone *zone, int64_t after) {
     for (int64_t from = after + 1, start = after;;) {
-        int64_t offset = zone_offset(zone, start);
+        int64_t offset = time_zone_offset(zone, start);
         int64_t reading = next_on_the_wall(cron, from + offset);
         int64_t change = find_change(zone, start, reading - offset);
         if (change == NONE && (cron->follows_elapsed_time || !is_repeat(zone, reading - offset))) {
             return reading - offset;
         }
-        if (change != NONE && !cron->follows_elapsed_time && reading < change + zone_offset(zone, change)) {
+        if (change != NONE && !cron->follows_elapsed_time && reading < change + time_zone_offset(zone, change)) {
             return change;
         }
         start = change == NONE ? reading - offset : change;

@@ -17,6 +17,6 @@ moonq_code cron_parse(const char *text, struct cron *cron, moonq_error *error);
 
 /* The first tick after that time. Where the clocks change, a named hour fires once if it is repeated, and at once after
  * the change if it is skipped. */
-int64_t cron_next(const struct cron *cron, const struct zone *zone, int64_t after);
+int64_t cron_next(const struct cron *cron, const struct time_zone *zone, int64_t after);
 
 #endif

@@ -5,7 +5,7 @@
 #include "core/job.h"
 
 /* A place among jobs in order of age, in terms that only their store knows. Zero comes before them all. */
-struct position {
+struct list_cursor {
     uint64_t major;
     uint64_t minor;
 };
@@ -19,7 +19,7 @@ struct moonq_filter {
     char queue[LONGEST_NAME + 1];
     char task[LONGEST_NAME + 1];
     char tag[LONGEST_NAME + 1];
-    struct position page; /* where moonq_read_next_jobs goes on */
+    struct list_cursor page; /* where moonq_read_next_jobs goes on */
 };
 
 /* A malformed id is accepted, and matches no job. */

@@ -62,3 +62,9 @@ struct job_id hash_value(const msgpack_object *value) {
         return hash_bytes(value_string_of(value));
     }
 }
+
+uint64_t hash_name(const char *name) {
+    /* The loader puts this variable at a random address. */
+    static const char seed;
+    return XXH3_64bits_withSeed(name, strlen(name), (uintptr_t)&seed);
+}

@@ -17,4 +17,8 @@ struct job_id hash_add_member(struct job_id set, struct job_id member);
 /* Equal values have the same hash, whatever the order of their keys. */
 struct job_id hash_value(const msgpack_object *value);
 
+/* For a table in memory. Unlike the others it differs from process to process, so that no client can prepare names
+ * that collide. */
+uint64_t hash_name(const char *name);
+
 #endif

@@ -16,34 +16,35 @@ static size_t size_of_text(const char *text) {
     return text ? strlen(text) + 1 : 0;
 }
 
-static size_t size_of_flow(const struct job_flow *flow) {
-    return sizeof *flow + flow->after_count * sizeof *flow->after + size_of_text(flow->key) +
-           size_of_text(flow->unique);
+static size_t size_of_constraints(const struct job_constraints *constraints) {
+    return sizeof *constraints + constraints->after_count * sizeof *constraints->after +
+           size_of_text(constraints->key) + size_of_text(constraints->unique);
 }
 
-static void copy_flow(struct job_flow *own, const struct job_flow *flow) {
-    *own = *flow;
-    own->size = size_of_flow(flow);
+static void copy_constraints(struct job_constraints *own, const struct job_constraints *constraints) {
+    *own = *constraints;
+    own->size = size_of_constraints(constraints);
     own->replacement = NULL;
     own->after = (struct job_id *)(own + 1);
-    if (flow->after_count > 0) {
-        memcpy(own->after, flow->after, flow->after_count * sizeof *flow->after);
+    if (constraints->after_count > 0) {
+        memcpy(own->after, constraints->after, constraints->after_count * sizeof *constraints->after);
     }
-    char *texts = (char *)(own->after + flow->after_count);
-    own->key = flow->key ? memcpy(texts, flow->key, size_of_text(flow->key)) : NULL;
-    own->unique =
-        flow->unique ? memcpy(texts + size_of_text(flow->key), flow->unique, size_of_text(flow->unique)) : NULL;
+    char *texts = (char *)(own->after + constraints->after_count);
+    own->key = constraints->key ? memcpy(texts, constraints->key, size_of_text(constraints->key)) : NULL;
+    own->unique = constraints->unique ? memcpy(texts + size_of_text(constraints->key), constraints->unique,
+                                               size_of_text(constraints->unique))
+                                      : NULL;
 }
 
 static void copy_options(struct job_options *own, const struct job_parts *parts) {
     *own = *parts->options;
-    own->has_flow = parts->flow != NULL;
+    own->has_constraints = parts->constraints != NULL;
     own->tag_size = (uint16_t)(parts->tag.size > 0 ? parts->tag.size + 1 : 0);
-    if (parts->flow) {
-        copy_flow((struct job_flow *)(own + 1), parts->flow);
+    if (parts->constraints) {
+        copy_constraints((struct job_constraints *)(own + 1), parts->constraints);
     }
     if (parts->tag.size > 0) {
-        char *own_tag = memcpy((char *)job_after_flow(own), parts->tag.data, parts->tag.size);
+        char *own_tag = memcpy((char *)job_after_constraints(own), parts->tag.data, parts->tag.size);
         own_tag[parts->tag.size] = '\0';
     }
 }
@@ -51,11 +52,11 @@ static void copy_options(struct job_options *own, const struct job_parts *parts)
 moonq_job *job_new(struct pool *pool, const struct job_parts *parts) {
     size_t options_size = 0;
     if (parts->options) {
-        options_size = sizeof *parts->options + (parts->flow ? size_of_flow(parts->flow) : 0) + parts->tag.size +
-                       (parts->tag.size > 0);
+        options_size = sizeof *parts->options + (parts->constraints ? size_of_constraints(parts->constraints) : 0) +
+                       parts->tag.size + (parts->tag.size > 0);
     }
-    size_t follower_size = parts->follower ? sizeof(moonq_future *) : 0;
-    moonq_job *job = pool_take(pool, sizeof *job + follower_size + options_size + parts->payload.size);
+    size_t future_size = parts->future ? sizeof(moonq_future *) : 0;
+    moonq_job *job = pool_take(pool, sizeof *job + future_size + options_size + parts->payload.size);
     if (!job) {
         return NULL;
     }
@@ -64,48 +65,48 @@ moonq_job *job_new(struct pool *pool, const struct job_parts *parts) {
         .references = 1,
         .state = MOONQ_STATE_READY,
         .has_options = parts->options != NULL,
-        .has_follower = parts->follower != NULL,
+        .has_future = parts->future != NULL,
     };
-    if (parts->follower) {
-        *(moonq_future **)(job + 1) = parts->follower;
+    if (parts->future) {
+        *(moonq_future **)(job + 1) = parts->future;
     }
-    char *after_follower = (char *)(job + 1) + follower_size;
+    char *after_future = (char *)(job + 1) + future_size;
     if (parts->options) {
-        copy_options((struct job_options *)after_follower, parts);
+        copy_options((struct job_options *)after_future, parts);
     }
     if (parts->payload.size > 0) {
-        memcpy(after_follower + options_size, parts->payload.data, parts->payload.size);
+        memcpy(after_future + options_size, parts->payload.data, parts->payload.size);
     }
     return job;
 }
 
-static void free_replacements(struct job_flow *flow) {
-    while (flow->replacement) {
-        struct replacement *latest = flow->replacement;
-        flow->replacement = latest->earlier;
+static void free_replacements(struct job_constraints *constraints) {
+    while (constraints->replacement) {
+        struct replacement *latest = constraints->replacement;
+        constraints->replacement = latest->earlier;
         free(latest);
     }
 }
 
 bool job_replace_payload(moonq_job *job, struct slice payload) {
-    struct job_flow *flow = job_flow(job);
+    struct job_constraints *constraints = job_constraints(job);
     struct replacement *replacement = malloc(sizeof *replacement + payload.size);
     if (!replacement) {
         return false;
     }
     if (atomic_load(&job->references) == 1) {
-        free_replacements(flow);
+        free_replacements(constraints);
     }
     memcpy(replacement->bytes, payload.data, payload.size);
-    replacement->earlier = flow->replacement;
-    flow->replacement = replacement;
+    replacement->earlier = constraints->replacement;
+    constraints->replacement = replacement;
     job->payload_size = (uint32_t)payload.size;
     return true;
 }
 
 moonq_job *job_copy_fresh(const moonq_job *job) {
-    moonq_job *copy = job_new(
-        NULL, &(struct job_parts){NULL, job_options(job), job_flow(job), slice_of(job_tag(job)), job_payload(job)});
+    moonq_job *copy = job_new(NULL, &(struct job_parts){NULL, job_options(job), job_constraints(job),
+                                                        slice_of(job_tag(job)), job_payload(job)});
     if (copy) {
         copy->entry.id = job->entry.id;
         copy->task = job->task;
@@ -127,7 +128,7 @@ moonq_job *job_snapshot(moonq_job *job) {
     copy->due_ns = job->due_ns;
     copy->attempts = job->attempts;
     copy->state = job->state;
-    copy->report = job->report ? report_copy(job->report) : NULL;
+    copy->report = job->report ? job_result_copy(job->report) : NULL;
     if (job->report && !copy->report) {
         job_release(copy);
         return NULL;
@@ -148,19 +149,19 @@ static bool drop_reference(moonq_job *job) {
 
 void job_release(const moonq_job *job) {
     if (job && drop_reference((moonq_job *)job)) {
-        if (job_flow(job)) {
-            free_replacements(job_flow(job));
+        if (job_constraints(job)) {
+            free_replacements(job_constraints(job));
         }
-        report_free(job->report);
+        job_result_free(job->report);
         free((moonq_job *)job);
     }
 }
 
 void job_recycle(moonq_job *job, struct pool *pool, struct pool_returns *returns) {
-    if (job_flow(job)) {
+    if (job_constraints(job)) {
         job_release(job);
     } else if (drop_reference(job)) {
-        report_free(job->report);
+        job_result_free(job->report);
         pool_give(pool, returns, job, (size_t)(job_payload(job).data - (char *)job) + job->payload_size);
     }
 }

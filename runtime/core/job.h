@@ -6,9 +6,9 @@
 #define MOONQ_CORE_JOB_H
 
 #include "core/catalog.h"
-#include "core/id.h"
+#include "core/id_table.h"
+#include "core/job_result.h"
 #include "core/pool.h"
-#include "core/report.h"
 
 enum {
     STATE_COUNT = MOONQ_STATE_CANCELLED + 1, /* that a stored job can have */
@@ -29,7 +29,7 @@ struct job_options {
     int32_t priority;
     bool is_child : 1;
     bool at_wall_time : 1;
-    bool has_flow : 1;
+    bool has_constraints : 1;
     uint16_t tag_size; /* with its terminator; 0 without a tag */
 };
 
@@ -40,7 +40,7 @@ struct replacement {
 };
 
 /* How a job depends on others. In a job, the pointers lead into the job itself. */
-struct job_flow {
+struct job_constraints {
     const char *key;    /* NULL without one */
     const char *unique; /* likewise */
     int64_t unique_for_ns;
@@ -51,11 +51,11 @@ struct job_flow {
     struct replacement *replacement;
 };
 
-/* What a job is made of. Without `options`, it has neither `flow` nor `tag`. */
+/* What a job is made of. Without `options`, it has neither `constraints` nor `tag`. */
 struct job_parts {
-    moonq_future *follower;
+    moonq_future *future;
     const struct job_options *options;
-    const struct job_flow *flow;
+    const struct job_constraints *constraints;
     struct slice tag;
     struct slice payload;
 };
@@ -64,7 +64,7 @@ struct moonq_job {
     struct id_entry entry; /* the store may link it into a table */
     const struct task *task;
     const struct queue *queue;
-    struct report *report;
+    struct job_result *report;
     int64_t enqueued_ns;
     int64_t started_ns; /* of the first attempt; 0 before it */
     union {
@@ -77,7 +77,7 @@ struct moonq_job {
     uint8_t state;
     uint8_t store_marks; /* the store's own */
     bool has_options;
-    bool has_follower;
+    bool has_future;
 };
 
 static inline bool state_is_final(moonq_state state) {
@@ -109,43 +109,44 @@ static inline void job_prefetch(const moonq_job *job) {
 }
 
 /* The future that waits for this very record, or NULL. It may be gone once the job has finished. */
-static inline moonq_future *job_follower(const moonq_job *job) {
-    return job->has_follower ? *(moonq_future *const *)(job + 1) : NULL;
+static inline moonq_future *job_future(const moonq_job *job) {
+    return job->has_future ? *(moonq_future *const *)(job + 1) : NULL;
 }
 
-static inline const void *job_after_follower(const moonq_job *job) {
-    return (moonq_future *const *)(job + 1) + job->has_follower;
+static inline const void *job_after_future(const moonq_job *job) {
+    return (moonq_future *const *)(job + 1) + job->has_future;
 }
 
 /* NULL if it has none. */
 static inline const struct job_options *job_options(const moonq_job *job) {
-    return job->has_options ? job_after_follower(job) : NULL;
+    return job->has_options ? job_after_future(job) : NULL;
 }
 
 /* NULL if it has none. */
-static inline struct job_flow *job_flow(const moonq_job *job) {
+static inline struct job_constraints *job_constraints(const moonq_job *job) {
     const struct job_options *options = job_options(job);
-    return options && options->has_flow ? (struct job_flow *)(options + 1) : NULL;
+    return options && options->has_constraints ? (struct job_constraints *)(options + 1) : NULL;
 }
 
-static inline const char *job_after_flow(const struct job_options *options) {
-    return (const char *)(options + 1) + (options->has_flow ? ((const struct job_flow *)(options + 1))->size : 0);
+static inline const char *job_after_constraints(const struct job_options *options) {
+    return (const char *)(options + 1) +
+           (options->has_constraints ? ((const struct job_constraints *)(options + 1))->size : 0);
 }
 
 static inline struct slice job_payload(const moonq_job *job) {
     const struct job_options *options = job_options(job);
     if (!options) {
-        return (struct slice){job_after_follower(job), job->payload_size};
+        return (struct slice){job_after_future(job), job->payload_size};
     }
-    const struct replacement *replacement = options->has_flow ? job_flow(job)->replacement : NULL;
-    return (struct slice){replacement ? replacement->bytes : job_after_flow(options) + options->tag_size,
+    const struct replacement *replacement = options->has_constraints ? job_constraints(job)->replacement : NULL;
+    return (struct slice){replacement ? replacement->bytes : job_after_constraints(options) + options->tag_size,
                           job->payload_size};
 }
 
 /* NULL if it has none. */
 static inline const char *job_tag(const moonq_job *job) {
     const struct job_options *options = job_options(job);
-    return options && options->tag_size > 0 ? job_after_flow(options) : NULL;
+    return options && options->tag_size > 0 ? job_after_constraints(options) : NULL;
 }
 
 static inline int32_t job_priority(const moonq_job *job) {
@@ -162,7 +163,7 @@ static inline int64_t job_scheduled_ns(const moonq_job *job) {
 }
 
 /* The report, if it holds an error. */
-static inline const struct report *job_failure(const moonq_job *job) {
+static inline const struct job_result *job_failure(const moonq_job *job) {
     return job->report && job->report->kind != MOONQ_KIND_NONE ? job->report : NULL;
 }
 

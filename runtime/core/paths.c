@@ -61,7 +61,7 @@ const char *paths_real(const struct settings *settings, struct slice path, struc
 
 static const char *copy_with_slash(struct settings *settings, const char *folder) {
     size_t length = strlen(folder);
-    char *copy = zone_array(&settings->zone, length + 2, 1);
+    char *copy = arena_array(&settings->arena, length + 2, 1);
     if (copy) {
         memcpy(copy, folder, length + 1);
         length -= length > 0 && folder[length - 1] == '/';
@@ -82,7 +82,7 @@ static struct resolved_folder *add_folder(struct settings *settings, const char 
             return folder;
         }
     }
-    struct resolved_folder *added = zone_array(&settings->zone, 1, sizeof *added);
+    struct resolved_folder *added = arena_array(&settings->arena, 1, sizeof *added);
     if (added) {
         *added = wanted;
         added->next = first;
@@ -129,17 +129,17 @@ const char *paths_copy(struct settings *settings, struct slice path,
                        const char *(*convert)(const struct settings *, struct slice, struct buffer *)) {
     struct buffer converted = {0};
     const char *copy =
-        convert(settings, path, &converted) ? zone_copy(&settings->zone, buffer_slice(&converted)) : NULL;
+        convert(settings, path, &converted) ? arena_copy(&settings->arena, buffer_slice(&converted)) : NULL;
     buffer_free(&converted);
     return copy;
 }
 
-const char *paths_locate(struct settings *settings, struct footprint *footprint, const char *path) {
+const char *paths_locate(struct settings *settings, struct watch_list *watch_list, const char *path) {
     const char *absolute = paths_copy(settings, slice_of(path), paths_absolute);
     if (!absolute) {
         return NULL;
     }
-    footprint_note(footprint, absolute);
+    watch_list_add(watch_list, absolute);
     bool is_resolved = paths_resolve_folder(settings, paths_folder_of(slice_of(path)), false);
     return is_resolved ? paths_copy(settings, slice_of(path), paths_real) : NULL;
 }

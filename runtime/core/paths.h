@@ -3,8 +3,8 @@
 #ifndef MOONQ_CORE_PATHS_H
 #define MOONQ_CORE_PATHS_H
 
-#include "base/footprint.h"
 #include "core/settings.h"
+#include "core/watch_list.h"
 
 /* A folder as it was named, and where that led at the time. Both are absolute and end in a slash. */
 struct resolved_folder {
@@ -35,7 +35,7 @@ const char *paths_real(const struct settings *settings, struct slice path, struc
 const char *paths_copy(struct settings *settings, struct slice path,
                        const char *(*convert)(const struct settings *, struct slice, struct buffer *));
 /* Notes a file or folder in the footprint, records the folder that holds it, and gives the path to read it by. */
-const char *paths_locate(struct settings *settings, struct footprint *footprint, const char *path);
+const char *paths_locate(struct settings *settings, struct watch_list *watch_list, const char *path);
 
 /* All up to the last slash, and including it. */
 struct slice paths_folder_of(struct slice path);

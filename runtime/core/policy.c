@@ -35,7 +35,7 @@ static void merge_retry(struct retry_policy *retry, const struct retry_policy *l
     if (retry->min_ns > retry->max_ns && layer->max_ns == UNSET) {
         retry->max_ns = retry->min_ns;
     }
-    retry->min_ns = time_earlier(retry->min_ns, retry->max_ns);
+    retry->min_ns = min_i64(retry->min_ns, retry->max_ns);
 }
 
 void policy_merge(struct policy *policy, const struct policy *layer) {

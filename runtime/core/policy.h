@@ -3,7 +3,7 @@
 #ifndef MOONQ_CORE_POLICY_H
 #define MOONQ_CORE_POLICY_H
 
-#include "base/clock.h"
+#include "base/numbers.h"
 
 enum { UNSET = -1 };
 

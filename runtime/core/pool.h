@@ -5,7 +5,7 @@
 #ifndef MOONQ_CORE_POOL_H
 #define MOONQ_CORE_POOL_H
 
-#include "base/platform.h"
+#include "os/platform.h"
 
 #include <stddef.h>
 

@@ -31,28 +31,28 @@ static void put_time(struct record *record, const char *key, int64_t wall_ns) {
 }
 
 static moonq_code put_value(const struct record *record, msgpack_object *map, const char *key, struct slice bytes,
-                            msgpack_zone *zone, moonq_error *error) {
+                            msgpack_zone *arena, moonq_error *error) {
     if (bytes.size == 0) {
         put_absent(record, map, key);
         return MOONQ_OK;
     }
     msgpack_object value;
-    moonq_code code = value_unpack(bytes, zone, &value, error);
+    moonq_code code = value_unpack(bytes, arena, &value, error);
     if (!code) {
         value_put(map, key, value);
     }
     return code;
 }
 
-moonq_code record_build_error(struct record *record, const struct report *failure, enum record_style style,
-                              msgpack_zone *zone, moonq_error *error) {
+moonq_code record_build_error(struct record *record, const struct job_result *failure, enum record_style style,
+                              msgpack_zone *arena, moonq_error *error) {
     record->style = style;
     record->tree = value_map(record->error);
     const char *kind = failure->refusal ? CODE_NAMES[failure->refusal] : KIND_NAMES[failure->kind];
     value_put(&record->tree, "kind", value_text(kind));
     put_string(record, &record->tree, "message", failure->message);
     put_string(record, &record->tree, "traceback", failure->traceback);
-    return put_value(record, &record->tree, "data", failure->value, zone, error);
+    return put_value(record, &record->tree, "data", failure->value, arena, error);
 }
 
 static void put_progress(struct record *record, const struct progress *progress) {
@@ -79,27 +79,28 @@ static void put_options(struct record *record, const moonq_job *job) {
     }
 }
 
-static moonq_code put_flow(struct record *record, const struct job_flow *flow, msgpack_zone *zone, moonq_error *error) {
-    if (flow->key) {
-        value_put(&record->tree, "key", value_text(flow->key));
+static moonq_code put_constraints(struct record *record, const struct job_constraints *constraints, msgpack_zone *arena,
+                                  moonq_error *error) {
+    if (constraints->key) {
+        value_put(&record->tree, "key", value_text(constraints->key));
     }
-    if (flow->unique) {
-        value_put(&record->tree, "unique", value_text(flow->unique));
+    if (constraints->unique) {
+        value_put(&record->tree, "unique", value_text(constraints->unique));
     }
-    if (flow->after_count == 0) {
+    if (constraints->after_count == 0) {
         return MOONQ_OK;
     }
-    msgpack_object *items = zone_array(zone, flow->after_count, sizeof *items);
-    char(*ids)[MOONQ_ID_SIZE] = zone_array(zone, flow->after_count, MOONQ_ID_SIZE);
+    msgpack_object *items = arena_array(arena, constraints->after_count, sizeof *items);
+    char(*ids)[MOONQ_ID_SIZE] = arena_array(arena, constraints->after_count, MOONQ_ID_SIZE);
     if (!items || !ids) {
         return error_no_memory(error);
     }
-    for (size_t i = 0; i < flow->after_count; i++) {
-        id_format(flow->after[i], ids[i]);
+    for (size_t i = 0; i < constraints->after_count; i++) {
+        id_format(constraints->after[i], ids[i]);
         items[i] = value_text(ids[i]);
     }
     value_put(&record->tree, "after",
-              (msgpack_object){MSGPACK_OBJECT_ARRAY, .via.array = {(uint32_t)flow->after_count, items}});
+              (msgpack_object){MSGPACK_OBJECT_ARRAY, .via.array = {(uint32_t)constraints->after_count, items}});
     return MOONQ_OK;
 }
 
@@ -133,10 +134,10 @@ static void put_plain_members(struct record *record, const moonq_job *job) {
     put_options(record, job);
 }
 
-moonq_code record_build(struct record *record, const moonq_job *job, enum record_style style, msgpack_zone *zone,
+moonq_code record_build(struct record *record, const moonq_job *job, enum record_style style, msgpack_zone *arena,
                         moonq_error *error) {
-    const struct report *failure = job_failure(job);
-    moonq_code code = failure ? record_build_error(record, failure, style, zone, error) : MOONQ_OK;
+    const struct job_result *failure = job_failure(job);
+    moonq_code code = failure ? record_build_error(record, failure, style, arena, error) : MOONQ_OK;
     if (code) {
         return code;
     }
@@ -148,21 +149,21 @@ moonq_code record_build(struct record *record, const moonq_job *job, enum record
     }
     put_plain_members(record, job);
     struct slice result = job->report && !failure ? job->report->value : slice_of(NULL);
-    code = put_value(record, &record->tree, "result", result, zone, error);
-    if (!code && job_flow(job)) {
-        code = put_flow(record, job_flow(job), zone, error);
+    code = put_value(record, &record->tree, "result", result, arena, error);
+    if (!code && job_constraints(job)) {
+        code = put_constraints(record, job_constraints(job), arena, error);
     }
-    return code ? code : put_value(record, &record->tree, "payload", job_payload(job), zone, error);
+    return code ? code : put_value(record, &record->tree, "payload", job_payload(job), arena, error);
 }
 
 moonq_code record_write(const moonq_job *job, enum record_style style, uint64_t line, struct buffer *output,
                         moonq_error *error) {
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
     struct record record;
-    moonq_code code = record_build(&record, job, style, &zone, error);
+    moonq_code code = record_build(&record, job, style, &arena, error);
     if (!code && line > 0) {
         replace_line(&record, line);
     }
@@ -171,6 +172,6 @@ moonq_code record_write(const moonq_job *job, enum record_style style, uint64_t 
     } else if (!code) {
         value_pack_tree(output, &record.tree);
     }
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     return !code && output->failed ? error_no_memory(error) : code;
 }

@@ -22,12 +22,12 @@ struct record {
     char id[MOONQ_ID_SIZE];
 };
 
-moonq_code record_build(struct record *record, const moonq_job *job, enum record_style style, msgpack_zone *zone,
+moonq_code record_build(struct record *record, const moonq_job *job, enum record_style style, msgpack_zone *arena,
                         moonq_error *error);
 
 /* Builds the `error` member alone, into `tree`. */
-moonq_code record_build_error(struct record *record, const struct report *failure, enum record_style style,
-                              msgpack_zone *zone, moonq_error *error);
+moonq_code record_build_error(struct record *record, const struct job_result *failure, enum record_style style,
+                              msgpack_zone *arena, moonq_error *error);
 
 /* Appends the record, as JSON or for Lua as MessagePack. A `line` other than 0 takes the place of the job's own. */
 moonq_code record_write(const moonq_job *job, enum record_style style, uint64_t line, struct buffer *output,

@@ -81,24 +81,25 @@ static moonq_code resolve_options(const struct request_options *asked, const str
 }
 
 /* Leaves `parts->flow` NULL if the job needs none. */
-static moonq_code resolve_flow(const moonq_request *request, const struct job_birth *birth, struct job_flow *flow,
-                               struct job_parts *parts, moonq_error *error) {
-    *flow = (struct job_flow){
+static moonq_code resolve_constraints(const moonq_request *request, const struct job_init *init,
+                                      struct job_constraints *constraints, struct job_parts *parts,
+                                      moonq_error *error) {
+    *constraints = (struct job_constraints){
         .key = request->key.size > 0 ? request->key.data : NULL,
         .unique = request->unique.size > 0 ? request->unique.data : NULL,
         .unique_for_ns = request->options.unique_for_ns,
         .replaces = request->options.replaces,
-        .after = birth->after,
+        .after = init->after,
         .after_count = request_dependency_count(request),
     };
     if (request->key.failed || request->unique.failed || request->dependencies.failed) {
         return error_no_memory(error);
     }
-    if (!flow->unique && (flow->replaces || flow->unique_for_ns > 0)) {
+    if (!constraints->unique && (constraints->replaces || constraints->unique_for_ns > 0)) {
         return error_set(error, MOONQ_INVALID, "%s goes with unique, which names the key",
-                         flow->replaces ? "replace" : "unique_for");
+                         constraints->replaces ? "replace" : "unique_for");
     }
-    parts->flow = flow->key || flow->unique || flow->after_count > 0 ? flow : NULL;
+    parts->constraints = constraints->key || constraints->unique || constraints->after_count > 0 ? constraints : NULL;
     return MOONQ_OK;
 }
 
@@ -125,9 +126,9 @@ static moonq_code resolve_names(const moonq_request *request, struct catalog *ca
     return code;
 }
 
-moonq_code request_build(const moonq_request *request, struct catalog *catalog, const struct job_birth *birth,
+moonq_code request_build(const moonq_request *request, struct catalog *catalog, const struct job_init *init,
                          moonq_job **built, moonq_error *error) {
-    int64_t wall_ns = birth->wall_ns;
+    int64_t wall_ns = init->wall_ns;
     const struct task *task;
     const struct queue *queue;
     moonq_code code = resolve_names(request, catalog, &task, &queue, error);
@@ -135,22 +136,22 @@ moonq_code request_build(const moonq_request *request, struct catalog *catalog, 
         return code;
     }
     struct job_options options;
-    struct job_flow flow;
-    struct job_parts parts = {birth->follower, .tag = buffer_slice(&request->tag),
+    struct job_constraints constraints;
+    struct job_parts parts = {init->future, .tag = buffer_slice(&request->tag),
                               .payload = buffer_slice(&request->payload)};
     if (request->options.any || task->priority != 0) {
         parts.options = &options;
         code = resolve_options(&request->options, task, catalog, wall_ns, &options, error);
-        code = code ? code : resolve_flow(request, birth, &flow, &parts, error);
+        code = code ? code : resolve_constraints(request, init, &constraints, &parts, error);
     }
     if (code) {
         return code;
     }
-    moonq_job *job = job_new(birth->pool, &parts);
+    moonq_job *job = job_new(init->pool, &parts);
     if (!job) {
         return error_no_memory(error);
     }
-    job->entry.id = birth->id;
+    job->entry.id = init->id;
     job->task = task;
     job->queue = queue;
     job->enqueued_ns = wall_ns;

@@ -47,7 +47,7 @@ struct moonq_request {
         const struct child_key *child_key; /* NULL, or how the parent knows this child */
         bool is_stored;                    /* an earlier attempt has made the child, as `id` */
         bool leave_room;
-        bool impatient;
+        bool fails_fast;
     } options;
 };
 
@@ -77,16 +77,16 @@ static inline const char *request_dependency_text(const moonq_request *request, 
 moonq_request request_for_child(const moonq_request *request, const moonq_job *parent);
 
 /* What a job gets from the runtime rather than from its request. The pointers may be NULL. */
-struct job_birth {
+struct job_init {
     struct job_id id;
     int64_t wall_ns;
     struct pool *pool;
-    moonq_future *follower;
+    moonq_future *future;
     struct job_id *after; /* one for each dependency */
 };
 
 /* Checks the names and makes the job. */
-moonq_code request_build(const moonq_request *request, struct catalog *catalog, const struct job_birth *birth,
+moonq_code request_build(const moonq_request *request, struct catalog *catalog, const struct job_init *init,
                          moonq_job **job, moonq_error *error);
 
 #endif

@@ -1,7 +1,7 @@
 #include "core/schedule.h"
 
-#include "base/clock.h"
 #include "base/text.h"
+#include "os/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,6 +33,6 @@ int64_t schedule_fingerprint(const struct schedule *schedule) {
     char text[512];
     snprintf(text, sizeof text, "%" PRId64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %s",
              schedule->every_ns, values[CRON_MINUTE], values[CRON_HOUR], values[CRON_DAY], values[CRON_MONTH],
-             values[CRON_WEEKDAY], schedule->zone_name);
+             values[CRON_WEEKDAY], schedule->time_zone_name);
     return (int64_t)(text_hash(slice_of(text)) >> 1);
 }

@@ -12,8 +12,8 @@ struct schedule {
     struct slice payload;
     const char *cron_text; /* NULL if it has a period instead */
     struct cron cron;
-    const char *zone_name;
-    const struct zone *zone;
+    const char *time_zone_name;
+    const struct time_zone *zone;
     int64_t every_ns;
     int64_t skips_missed;
     int64_t overlaps;

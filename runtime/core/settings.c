@@ -1,7 +1,7 @@
 #include "core/settings.h"
 
-#include "base/platform.h"
 #include "base/text.h"
+#include "os/platform.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -45,7 +45,7 @@ struct settings *settings_new(void) {
         .http.idempotency_ns = 3600 * MOONQ_SECOND,
         .metrics = true,
     };
-    if (!msgpack_zone_init(&settings->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    if (!msgpack_zone_init(&settings->arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         free(settings);
         return NULL;
     }
@@ -68,7 +68,7 @@ void settings_free(struct settings *settings) {
     ring_free(&settings->lua.path);
     ring_free(&settings->lua.cpath);
     ring_free(&settings->http.hosts);
-    msgpack_zone_destroy(&settings->zone);
+    msgpack_zone_destroy(&settings->arena);
     free(settings);
 }
 
@@ -83,7 +83,7 @@ void *settings_find(const struct ring *entries, const char *name) {
 }
 
 struct queue_settings *settings_add_queue(struct settings *settings, const char *name) {
-    struct queue_settings *queue = zone_array(&settings->zone, 1, sizeof *queue);
+    struct queue_settings *queue = arena_array(&settings->arena, 1, sizeof *queue);
     if (!queue || !ring_push(&settings->queues, queue)) {
         return NULL;
     }
@@ -92,7 +92,7 @@ struct queue_settings *settings_add_queue(struct settings *settings, const char 
 }
 
 struct task_settings *settings_add_task(struct settings *settings, const char *name) {
-    struct task_settings *task = zone_array(&settings->zone, 1, sizeof *task);
+    struct task_settings *task = arena_array(&settings->arena, 1, sizeof *task);
     if (!task || !ring_push(&settings->tasks, task)) {
         return NULL;
     }
@@ -152,7 +152,7 @@ struct credentials settings_credentials(const struct store_settings *store) {
                                 by_key.password ? by_key.password : in_url.password};
 }
 
-const struct outside_store *settings_find_store(const struct host_settings *host, struct slice scheme) {
+const struct custom_store *settings_find_store(const struct host_settings *host, struct slice scheme) {
     for (size_t i = 0; i < host->store_count; i++) {
         if (slice_equals(scheme, host->stores[i].scheme)) {
             return &host->stores[i];

@@ -157,9 +157,9 @@ struct http_settings {
     int64_t idempotency_ns;
 };
 
-enum { MOST_OUTSIDE_STORES = 8, LONGEST_SCHEME = 31 };
+enum { MOST_CUSTOM_STORES = 8, LONGEST_SCHEME = 31 };
 
-struct outside_store {
+struct custom_store {
     char scheme[LONGEST_SCHEME + 1];
     const struct moonq_store_methods *methods;
     void *user;
@@ -172,7 +172,7 @@ struct host_settings {
     void *logger_user;
     void (*set_up_state)(void *user, struct lua_State *state);
     void *set_up_user;
-    struct outside_store stores[MOST_OUTSIDE_STORES];
+    struct custom_store stores[MOST_CUSTOM_STORES];
     size_t store_count;
     bool local_tasks_only;
     bool threadless;
@@ -184,7 +184,7 @@ struct host_settings {
 };
 
 struct settings {
-    msgpack_zone zone; /* owns everything that the fields point to */
+    msgpack_zone arena; /* owns everything that the fields point to */
     struct store_settings store;
     int64_t workers;
     const char *executable;                /* of child processes, or NULL for the usual one */
@@ -222,7 +222,7 @@ struct keep settings_keep(const struct settings *settings, moonq_state state);
 struct credentials settings_credentials(const struct store_settings *store);
 
 /* The one that the host has added under this scheme, or NULL. */
-const struct outside_store *settings_find_store(const struct host_settings *host, struct slice scheme);
+const struct custom_store *settings_find_store(const struct host_settings *host, struct slice scheme);
 
 /* These keep `name`, and return NULL without memory. */
 struct queue_settings *settings_add_queue(struct settings *settings, const char *name);

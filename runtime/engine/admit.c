@@ -13,7 +13,7 @@
 struct admission {
     struct engine *engine;
     struct instant now;
-    moonq_future *follower;
+    moonq_future *future;
     struct workflow *workflow;
 };
 
@@ -22,16 +22,16 @@ static struct admission admission_to(struct engine *engine) {
 }
 
 static __attribute__((cold)) moonq_code build_dependant(const struct admission *admission, const moonq_request *request,
-                                                        struct job_birth *birth, struct store_put *put,
+                                                        struct job_init *init, struct store_put *put,
                                                         moonq_error *error) {
-    moonq_code code = dependencies_resolve(request, admission->workflow, &birth->after, put, error);
+    moonq_code code = dependencies_resolve(request, admission->workflow, &init->after, put, error);
     if (!code) {
-        code = request_build(request, &admission->engine->catalog, birth, &put->job, error);
+        code = request_build(request, &admission->engine->catalog, init, &put->job, error);
     }
     if (code) {
         put_release_outcomes(put);
     }
-    free(birth->after);
+    free(init->after);
     return code;
 }
 
@@ -51,9 +51,9 @@ static moonq_code prepare(const struct admission *admission, const moonq_request
         .may_exist = options->has_id,
         .id = options->has_id ? options->id : engine_next_id(engine),
     };
-    struct job_birth birth = {put->id, admission->now.wall_ns, &engine->pool, admission->follower};
-    return request->dependencies.size > 0 ? build_dependant(admission, request, &birth, put, error)
-                                          : request_build(request, &engine->catalog, &birth, &put->job, error);
+    struct job_init init = {put->id, admission->now.wall_ns, &engine->pool, admission->future};
+    return request->dependencies.size > 0 ? build_dependant(admission, request, &init, put, error)
+                                          : request_build(request, &engine->catalog, &init, &put->job, error);
 }
 
 static void discard(const struct store_put *puts, size_t count) {
@@ -129,7 +129,8 @@ moonq_code admit_later(struct engine *engine, const moonq_request *request, stru
     struct admission admission = admission_to(engine);
     struct store_put put;
     moonq_code code = prepare(&admission, request, &put, error);
-    return code ? code : outbox_send(engine, put, (struct recipients){NULL, notice, request->options.impatient}, error);
+    return code ? code
+                : outbox_send(engine, put, (struct recipients){NULL, notice, request->options.fails_fast}, error);
 }
 
 /* An entry that is stored already needs no put, but later ones can still follow it. */
@@ -219,7 +220,7 @@ static moonq_code admit_with_future(struct engine *engine, const moonq_request *
                                     moonq_error *error) {
     bool by_id = request->options.has_id || request->unique.size > 0 || engine->depot;
     struct admission admission = admission_to(engine);
-    admission.follower = by_id ? NULL : future;
+    admission.future = by_id ? NULL : future;
     struct store_put put;
     moonq_code code = prepare(&admission, request, &put, error);
     if (code) {
@@ -227,7 +228,7 @@ static moonq_code admit_with_future(struct engine *engine, const moonq_request *
     }
     future->entry.id = put.id;
     if (engine->depot) {
-        return outbox_send(engine, put, (struct recipients){future, .impatient = request->options.impatient}, error);
+        return outbox_send(engine, put, (struct recipients){future, .fails_fast = request->options.fails_fast}, error);
     }
     return by_id ? follow_by_id(&admission, &put, future, error) : hand_over(&admission, &put, 1, NULL, error);
 }

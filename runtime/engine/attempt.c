@@ -15,12 +15,12 @@ int64_t attempt_remaining_ns(struct attempt *attempt) {
     if (deadline_ns == NEVER) {
         return NEVER;
     }
-    int64_t remaining_ns = deadline_ns - clock_now(&attempt->engine->clock).steady_ns;
+    int64_t remaining_ns = deadline_ns - clock_now(&attempt->engine->clock).monotonic_ns;
     return remaining_ns > 0 ? remaining_ns : 0;
 }
 
 enum stop_reason attempt_stop_reason(struct attempt *attempt) {
-    enum stop_reason reason = attempt_watch(attempt).reason;
+    enum stop_reason reason = attempt_stop_state(attempt).reason;
     struct depot *depot = attempt->engine->depot;
     /* A process that was frozen goes on with all its threads at once, and this one may be the first. */
     if (reason == STOP_NONE && depot && attempt->job && depot_has_lapsed(depot, attempt->token)) {
@@ -30,7 +30,7 @@ enum stop_reason attempt_stop_reason(struct attempt *attempt) {
     return reason == STOP_NONE && attempt_remaining_ns(attempt) == 0 ? STOP_TIMEOUT : reason;
 }
 
-enum stop_reason attempt_notice(struct attempt *attempt) {
+enum stop_reason attempt_stop_warning(struct attempt *attempt) {
     enum stop_reason reason = attempt_stop_reason(attempt);
     if (reason != STOP_NONE || !atomic_load(&attempt->engine->shutdown.noticed)) {
         return reason;
@@ -41,47 +41,47 @@ enum stop_reason attempt_notice(struct attempt *attempt) {
 
 enum stop_reason attempt_sleep(struct attempt *attempt, int64_t duration_ns) {
     struct clock *clock = &attempt->engine->clock;
-    int64_t until_ns = time_after(clock_now(clock).steady_ns, duration_ns);
+    int64_t until_ns = time_after(clock_now(clock).monotonic_ns, duration_ns);
     if (attempt->engine->runner) {
-        int64_t slept_ns = time_earlier(duration_ns, attempt_remaining_ns(attempt));
+        int64_t slept_ns = min_i64(duration_ns, attempt_remaining_ns(attempt));
         if (slept_ns == NEVER) {
             return STOP_TIMEOUT;
         }
         clock_advance(clock, slept_ns);
     }
     enum stop_reason reason;
-    while ((reason = attempt_stop_reason(attempt)) == STOP_NONE && clock_now(clock).steady_ns < until_ns) {
-        event_wait(&attempt->wake, clock_real_deadline(clock, until_ns));
+    while ((reason = attempt_stop_reason(attempt)) == STOP_NONE && clock_now(clock).monotonic_ns < until_ns) {
+        event_wait(&attempt->wake, clock_os_deadline(clock, until_ns));
     }
     return reason;
 }
 
-int attempt_bell(struct attempt *attempt) {
-    if (atomic_load(&attempt->bell) < 0) {
-        atomic_store(&attempt->bell, platform_flag_open());
+int attempt_wakeup(struct attempt *attempt) {
+    if (atomic_load(&attempt->wakeup) < 0) {
+        atomic_store(&attempt->wakeup, platform_wakeup_open());
     }
-    return atomic_load(&attempt->bell);
+    return atomic_load(&attempt->wakeup);
 }
 
 void attempt_close(struct attempt *attempt) {
-    if (atomic_load(&attempt->bell) >= 0) {
-        close(atomic_exchange(&attempt->bell, -1));
+    if (atomic_load(&attempt->wakeup) >= 0) {
+        close(atomic_exchange(&attempt->wakeup, -1));
     }
 }
 
 void attempt_note_program(struct attempt *attempt, pid_t program) {
     atomic_store(&attempt->runs_program, program != 0);
     /* The watchdog may be sleeping through a grace that is no longer needed. */
-    if (program == 0 && attempt_watch(attempt).phase == PHASE_ASKED) {
+    if (program == 0 && attempt_stop_state(attempt).phase == PHASE_ASKED) {
         watchdog_wake(&attempt->engine->watchdog);
     }
 }
 
 void attempt_exceed_memory(struct attempt *attempt) {
-    struct watch watch;
-    struct watch hooked;
+    struct stop_state watch;
+    struct stop_state hooked;
     do {
-        watch = attempt_watch(attempt);
+        watch = attempt_stop_state(attempt);
         if (watch.phase == PHASE_IDLE || watch.phase >= PHASE_HOOKED) {
             return;
         }
@@ -93,7 +93,7 @@ void attempt_exceed_memory(struct attempt *attempt) {
 }
 
 static int64_t time_left_to_log(void *attempt) {
-    return attempt_watch(attempt).reason == STOP_NONE ? attempt_remaining_ns(attempt) : 0;
+    return attempt_stop_state(attempt).reason == STOP_NONE ? attempt_remaining_ns(attempt) : 0;
 }
 
 void attempt_log(struct attempt *attempt, struct log_entry entry) {
@@ -113,9 +113,9 @@ void attempt_report_progress(struct attempt *attempt, double fraction, struct sl
     }
 }
 
-static struct block *find_loan(const struct attempt *attempt, const char *name) {
-    for (size_t i = attempt->loans.count; i > 0; i--) {
-        struct block *block = ring_at(&attempt->loans, i - 1);
+static struct blob *find_loan(const struct attempt *attempt, const char *name) {
+    for (size_t i = attempt->shared_blobs.count; i > 0; i--) {
+        struct blob *block = ring_at(&attempt->shared_blobs, i - 1);
         if (strcmp(block->name, name) == 0) {
             return block;
         }
@@ -123,35 +123,35 @@ static struct block *find_loan(const struct attempt *attempt, const char *name) 
     return NULL;
 }
 
-moonq_code attempt_borrow_block(struct attempt *attempt, const char *name, const struct block **borrowed,
-                                moonq_error *error) {
-    struct block *block = find_loan(attempt, name);
+moonq_code attempt_get_shared_blob(struct attempt *attempt, const char *name, const struct blob **borrowed,
+                                   moonq_error *error) {
+    struct blob *block = find_loan(attempt, name);
     if (!block) {
-        if (!ring_reserve(&attempt->loans, 1)) {
+        if (!ring_reserve(&attempt->shared_blobs, 1)) {
             return error_no_memory(error);
         }
-        block = shelf_take(&attempt->engine->shared, name);
+        block = blob_map_acquire(&attempt->engine->shared, name);
         if (!block) {
             return error_set(error, MOONQ_NOT_FOUND, "the host shares nothing named %s", quote(name).text);
         }
-        ring_push(&attempt->loans, block);
+        ring_push(&attempt->shared_blobs, block);
     }
     *borrowed = block;
     return MOONQ_OK;
 }
 
-moonq_code attempt_borrow(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error) {
-    const struct block *block;
-    moonq_code code = attempt_borrow_block(attempt, name, &block, error);
+moonq_code attempt_get_shared(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error) {
+    const struct blob *block;
+    moonq_code code = attempt_get_shared_blob(attempt, name, &block, error);
     if (!code) {
         *bytes = (struct slice){block->bytes, block->size};
     }
     return code;
 }
 
-void attempt_return_loans(struct attempt *attempt) {
-    while (attempt->loans.count > 0) {
-        block_release(ring_pop(&attempt->loans));
+void attempt_release_shared(struct attempt *attempt) {
+    while (attempt->shared_blobs.count > 0) {
+        blob_release(ring_pop(&attempt->shared_blobs));
     }
-    attempt->loans_returned++;
+    attempt->shared_releases++;
 }

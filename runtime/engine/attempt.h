@@ -6,7 +6,7 @@
 #ifndef MOONQ_ENGINE_ATTEMPT_H
 #define MOONQ_ENGINE_ATTEMPT_H
 
-#include "base/shelf.h"
+#include "core/blob_map.h"
 #include "core/request.h"
 #include "engine/exhibit.h"
 #include "engine/log.h"
@@ -33,7 +33,7 @@ enum stop_reason { STOP_NONE, STOP_TIMEOUT, STOP_CANCELLED, STOP_SHUTDOWN, STOP_
 extern const char *const STOP_REASON_NAMES[];
 
 /* The word, unpacked. */
-struct watch {
+struct stop_state {
     uint64_t serial;
     enum phase phase;
     enum stop_reason reason;
@@ -45,7 +45,7 @@ struct attempt {
     _Atomic int64_t deadline_ns;
     const char *_Atomic subject; /* the script being loaded, for the watchdog's message */
     struct event wake;           /* ends ctx:sleep */
-    _Atomic int bell;            /* the same for waits on descriptors; -1 until one needs it */
+    _Atomic int wakeup;          /* the same for waits on descriptors; -1 until one needs it */
     _Atomic bool runs_program;   /* which gets limits.exec_grace to end */
     struct engine *engine;
 
@@ -56,37 +56,38 @@ struct attempt {
     bool saw_shutdown;
     bool saw_lapse;
     bool has_children;
-    struct replay *replay;   /* NULL until the task uses a step or enqueues */
-    struct ring loans;       /* of the shared blocks that it has asked for */
-    uint64_t loans_returned; /* how many times, so that a view of one can tell that it is stale */
+    struct replay *replay;    /* NULL until the task uses a step or enqueues */
+    struct ring shared_blobs; /* of the shared blocks that it has asked for */
+    uint64_t shared_releases; /* how many times, so that a view of one can tell that it is stale */
 
     struct exhibit exhibit;
 };
 
-static inline uint64_t watch_pack(struct watch watch) {
+static inline uint64_t stop_state_pack(struct stop_state watch) {
     return watch.serial << 8 | (watch.is_task ? 1U << 6 : 0) | (uint64_t)watch.reason << 3 | watch.phase;
 }
 
-static inline struct watch watch_unpack(uint64_t word) {
-    return (struct watch){word >> 8, (enum phase)(word & PHASE_MASK), (enum stop_reason)(word >> 3 & 7), word >> 6 & 1};
+static inline struct stop_state stop_state_unpack(uint64_t word) {
+    return (struct stop_state){word >> 8, (enum phase)(word & PHASE_MASK), (enum stop_reason)(word >> 3 & 7),
+                               word >> 6 & 1};
 }
 
-static inline struct watch attempt_watch(const struct attempt *attempt) {
-    return watch_unpack(atomic_load(&attempt->word));
+static inline struct stop_state attempt_stop_state(const struct attempt *attempt) {
+    return stop_state_unpack(atomic_load(&attempt->word));
 }
 
 /* Returns false if the word no longer is `from`. */
-static inline bool attempt_change(struct attempt *attempt, struct watch from, struct watch to) {
-    uint64_t expected = watch_pack(from);
-    return atomic_compare_exchange_strong(&attempt->word, &expected, watch_pack(to));
+static inline bool attempt_change(struct attempt *attempt, struct stop_state from, struct stop_state to) {
+    uint64_t expected = stop_state_pack(from);
+    return atomic_compare_exchange_strong(&attempt->word, &expected, stop_state_pack(to));
 }
 
 /* Makes whatever the code waits for look at the slot and the clock again. */
 static inline void attempt_wake(struct attempt *attempt) {
     event_set(&attempt->wake);
-    int bell = atomic_load(&attempt->bell);
-    if (bell >= 0) {
-        platform_flag_raise(bell);
+    int wakeup = atomic_load(&attempt->wakeup);
+    if (wakeup >= 0) {
+        platform_wakeup_signal(wakeup);
     }
 }
 
@@ -98,13 +99,13 @@ void attempt_close(struct attempt *attempt);
 /* Why the code must stop now, if it must. */
 enum stop_reason attempt_stop_reason(struct attempt *attempt);
 /* The same, or STOP_SHUTDOWN as a notice that it should wrap up. */
-enum stop_reason attempt_notice(struct attempt *attempt);
+enum stop_reason attempt_stop_warning(struct attempt *attempt);
 /* NEVER without a time limit. */
 int64_t attempt_remaining_ns(struct attempt *attempt);
 /* Returns early, with the reason, if the code must stop. */
 enum stop_reason attempt_sleep(struct attempt *attempt, int64_t duration_ns);
 /* A flag descriptor that attempt_wake raises from now on, or -1 and errno. */
-int attempt_bell(struct attempt *attempt);
+int attempt_wakeup(struct attempt *attempt);
 /* The program that the code is waiting for, or 0 once it has ended. */
 void attempt_note_program(struct attempt *attempt, pid_t program);
 /* Has the watchdog stop the code by force, with no grace. */
@@ -115,11 +116,11 @@ void attempt_log(struct attempt *attempt, struct log_entry entry);
 /* Keeps the fraction within 0 and 1. */
 void attempt_report_progress(struct attempt *attempt, double fraction, struct slice note);
 /* What the host shares under this name. It stays valid and the same until the loans are returned. */
-moonq_code attempt_borrow(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error);
+moonq_code attempt_get_shared(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error);
 /* The same, as the block. */
-moonq_code attempt_borrow_block(struct attempt *attempt, const char *name, const struct block **block,
-                                moonq_error *error);
-void attempt_return_loans(struct attempt *attempt);
+moonq_code attempt_get_shared_blob(struct attempt *attempt, const char *name, const struct blob **block,
+                                   moonq_error *error);
+void attempt_release_shared(struct attempt *attempt);
 
 /* ---- children.c ---- */
 

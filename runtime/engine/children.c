@@ -102,21 +102,21 @@ static struct job_id hash_dependencies(const struct replay *replay, const moonq_
     return set;
 }
 
-static moonq_code hash_payload(struct slice payload, msgpack_zone *zone, struct job_id *hash, moonq_error *error) {
+static moonq_code hash_payload(struct slice payload, msgpack_zone *arena, struct job_id *hash, moonq_error *error) {
     msgpack_object tree = value_null();
-    moonq_code code = payload.size > 0 ? value_unpack(payload, zone, &tree, error) : MOONQ_OK;
+    moonq_code code = payload.size > 0 ? value_unpack(payload, arena, &tree, error) : MOONQ_OK;
     *hash = code ? (struct job_id){0} : hash_value(&tree);
-    msgpack_zone_clear(zone);
+    msgpack_zone_clear(arena);
     return code;
 }
 
 /* Covers what says which work the job is, and leaves out when and how it runs. Two children that differ only in their
  * `unique`, say, would otherwise be told apart by their order alone. */
-static moonq_code hash_content(const struct replay *replay, const moonq_request *request, msgpack_zone *zone,
+static moonq_code hash_content(const struct replay *replay, const moonq_request *request, msgpack_zone *arena,
                                struct job_id *hash, moonq_error *error) {
     const struct buffer *texts[] = {&request->task, &request->name,   &request->queue,
                                     &request->key,  &request->unique, &request->tag};
-    moonq_code code = hash_payload(buffer_slice(&request->payload), zone, hash, error);
+    moonq_code code = hash_payload(buffer_slice(&request->payload), arena, hash, error);
     for (size_t i = 0; i < sizeof texts / sizeof(struct buffer *); i++) {
         *hash = hash_pair(*hash, texts[i]->size > 0 ? hash_bytes(buffer_slice(texts[i])) : (struct job_id){0});
     }
@@ -157,9 +157,9 @@ static moonq_code match_by_name(struct replay *replay, struct child *child, cons
     return MOONQ_OK;
 }
 
-static moonq_code match(struct replay *replay, struct child *child, msgpack_zone *zone, moonq_error *error) {
+static moonq_code match(struct replay *replay, struct child *child, msgpack_zone *arena, moonq_error *error) {
     struct job_id content;
-    moonq_code code = hash_content(replay, &child->request, zone, &content, error);
+    moonq_code code = hash_content(replay, &child->request, arena, &content, error);
     if (code || !(child->counters[0] = counter_of(replay, content))) {
         return code ? code : error_no_memory(error);
     }
@@ -182,15 +182,15 @@ static moonq_code match(struct replay *replay, struct child *child, msgpack_zone
 
 static moonq_code match_all(struct attempt *attempt, struct child *children, size_t count, moonq_error *error) {
     struct replay *replay = replay_of(attempt);
-    msgpack_zone zone;
-    if (!replay || !msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    msgpack_zone arena;
+    if (!replay || !msgpack_zone_init(&arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = replay->has_read_children ? MOONQ_OK : read_records(attempt, replay, error);
     for (size_t i = 0; i < count && !code; i++) {
-        code = match(replay, &children[i], &zone, error);
+        code = match(replay, &children[i], &arena, error);
     }
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 
@@ -245,7 +245,7 @@ static moonq_code send_many(struct engine *engine, const struct child *children,
 static moonq_code enqueue(struct attempt *attempt, struct child *children, size_t count, sender send,
                           char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
     struct engine *engine = attempt->engine;
-    if (attempt_watch(attempt).phase == PHASE_ABANDONED) {
+    if (attempt_stop_state(attempt).phase == PHASE_ABANDONED) {
         return refuse_orphan(error);
     }
     if (is_among(FEATURE_STEPS, engine->store->lacking)) {

@@ -8,37 +8,37 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static struct report *report_limit(const struct engine *engine, const struct policy *policy, moonq_kind kind,
-                                   const char *traceback) {
+static struct job_result *report_limit(const struct engine *engine, const struct policy *policy, moonq_kind kind,
+                                       const char *traceback) {
     if (kind == MOONQ_KIND_MEMORY) {
-        return report_format(kind, traceback, "the task needed more than limits.memory (%s)",
-                             size_format((uint64_t)engine->settings->limits.memory).text);
+        return job_result_format(kind, traceback, "the task needed more than limits.memory (%s)",
+                                 size_format((uint64_t)engine->settings->limits.memory).text);
     }
     if (kind == MOONQ_KIND_DEADLINE) {
-        return report_format(kind, traceback, "the job ran past its deadline of %s",
-                             duration_format(policy->deadline_ns).text);
+        return job_result_format(kind, traceback, "the job ran past its deadline of %s",
+                                 duration_format(policy->deadline_ns).text);
     }
-    return report_format(kind, traceback, "the attempt ran past its timeout of %s",
-                         duration_format(policy->timeout_ns).text);
+    return job_result_format(kind, traceback, "the attempt ran past its timeout of %s",
+                             duration_format(policy->timeout_ns).text);
 }
 
 void conclude_stopped(const struct engine *engine, const moonq_job *job, const struct policy *policy,
                       enum stop_reason reason, int64_t wall_ns, struct outcome *outcome) {
-    if (reason == STOP_SHUTDOWN && outcome->ending == ENDING_SUCCEEDED) {
+    if (reason == STOP_SHUTDOWN && outcome->ending == ATTEMPT_SUCCEEDED) {
         return;
     }
-    struct report *own = outcome->report;
+    struct job_result *own = outcome->report;
     if (reason == STOP_SHUTDOWN || reason == STOP_CANCELLED || reason == STOP_LEASE) {
-        *outcome = outcome_of(reason == STOP_CANCELLED ? ENDING_CANCELLED : ENDING_RETURNED);
+        *outcome = outcome_of(reason == STOP_CANCELLED ? ATTEMPT_CANCELLED : ATTEMPT_RETURNED);
     } else {
         moonq_kind out_of_time = wall_ns >= job_deadline_ns(job, policy) ? MOONQ_KIND_DEADLINE : MOONQ_KIND_TIMEOUT;
         moonq_kind kind = reason == STOP_MEMORY ? MOONQ_KIND_MEMORY : out_of_time;
         *outcome = outcome_failure(kind, report_limit(engine, policy, kind, own ? own->traceback.data : NULL));
     }
-    report_free(own);
+    job_result_free(own);
 }
 
-static struct report *report_missed_deadline(const struct policy *policy, struct report *last) {
+static struct job_result *report_missed_deadline(const struct policy *policy, struct job_result *last) {
     struct buffer message = {0};
     buffer_format(&message, "the next attempt would start past the deadline of %s",
                   duration_format(policy->deadline_ns).text);
@@ -46,17 +46,17 @@ static struct report *report_missed_deadline(const struct policy *policy, struct
         buffer_append_text(&message, "; the last one failed: ");
         buffer_append(&message, last->message.data, last->message.size);
     }
-    struct report *report =
-        report_failure(MOONQ_KIND_DEADLINE, buffer_slice(&message), last ? last->traceback : slice_of(NULL),
-                       last ? last->value : slice_of(NULL));
+    struct job_result *report =
+        job_result_failure(MOONQ_KIND_DEADLINE, buffer_slice(&message), last ? last->traceback : slice_of(NULL),
+                           last ? last->value : slice_of(NULL));
     buffer_free(&message);
-    report_free(last);
-    return report_or_bare(report, MOONQ_KIND_DEADLINE);
+    job_result_free(last);
+    return job_result_or_bare(report, MOONQ_KIND_DEADLINE);
 }
 
 /* A failure that the host will be shown is the host's to tell. */
-static moonq_level level_of_failure(struct engine *engine, const moonq_job *job, const struct verdict *verdict) {
-    if (verdict->is_retry) {
+static moonq_level level_of_failure(struct engine *engine, const moonq_job *job, const struct decision *decision) {
+    if (decision->is_retry) {
         return MOONQ_LOG_WARN;
     }
     return tracker_follows(&engine->tracker, job) ? MOONQ_LOG_DEBUG : MOONQ_LOG_ERROR;
@@ -64,21 +64,21 @@ static moonq_level level_of_failure(struct engine *engine, const moonq_job *job,
 
 static void log_failure(struct engine *engine, const struct store_settle *settle, int64_t wall_ns) {
     const moonq_job *job = settle->claim->job;
-    const struct report *failure = settle->report;
-    moonq_level level = level_of_failure(engine, job, &settle->verdict);
+    const struct job_result *failure = settle->report;
+    moonq_level level = level_of_failure(engine, job, &settle->decision);
     if (!failure || !log_wants(&engine->log, level)) {
         return;
     }
-    int64_t wait_ns = settle->verdict.due_ns - wall_ns;
+    int64_t wait_ns = settle->decision.due_ns - wall_ns;
     struct unit_text wait = duration_format(wait_ns - wait_ns % MOONQ_MILLISECOND);
     msgpack_object_kv members[3];
     msgpack_object fields = value_map(members);
     value_put(&fields, "kind", value_text(KIND_NAMES[failure->kind]));
     value_put(&fields, "error", value_string(failure->message));
-    if (settle->verdict.is_retry) {
+    if (settle->decision.is_retry) {
         value_put(&fields, "retry_in", value_text(wait.text));
     }
-    const char *message = settle->verdict.is_retry ? "attempt failed" : "job failed";
+    const char *message = settle->decision.is_retry ? "attempt failed" : "job failed";
     struct log_entry entry = {level, slice_of(message), job, job->attempts, &fields, failure->traceback};
     log_write(&engine->log, &entry);
 }
@@ -95,8 +95,8 @@ static moonq_job *make_handler_job(struct engine *engine, const moonq_job *faile
         failed ? record_write(failed, RECORD_FOR_LUA, 0, &request.payload, &error) : error_no_memory(&error);
     if (!code) {
         moonq_request child = request_for_child(&request, failed);
-        struct job_birth birth = {engine_next_id(engine), failed->finished_ns, &engine->pool};
-        code = request_build(&child, &engine->catalog, &birth, &made, &error);
+        struct job_init init = {engine_next_id(engine), failed->finished_ns, &engine->pool};
+        code = request_build(&child, &engine->catalog, &init, &made, &error);
     }
     if (code) {
         log_format(&engine->log, MOONQ_LOG_ERROR, "cannot enqueue on_failure task %s: %s", handler, error.message);
@@ -114,7 +114,7 @@ static moonq_job *make_handler_for_settle(struct engine *engine, const struct st
         return make_handler_job(engine, NULL, handler);
     }
     failed->state = MOONQ_STATE_FAILED;
-    failed->attempts = job->attempts - settle->verdict.refunds_attempt;
+    failed->attempts = job->attempts - settle->decision.refunds_attempt;
     failed->started_ns = job->started_ns;
     failed->finished_ns = wall_ns;
     failed->report = settle->report;
@@ -124,37 +124,37 @@ static moonq_job *make_handler_for_settle(struct engine *engine, const struct st
     return made;
 }
 
-moonq_job *conclude_follow_up(struct engine *engine, const moonq_job *failed) {
-    struct edition *edition = engine_take_edition(engine);
+moonq_job *conclude_failure_job(struct engine *engine, const moonq_job *failed) {
+    struct generation *generation = engine_take_generation(engine);
     struct policy scratch;
     const char *handler =
-        failed->queue->index == UNLISTED_QUEUE ? "" : edition_policy(edition, failed, &scratch)->on_failure;
+        failed->queue->index == UNLISTED_QUEUE ? "" : generation_policy(generation, failed, &scratch)->on_failure;
     moonq_job *made = handler[0] ? make_handler_job(engine, failed, handler) : NULL;
-    edition_release(edition);
+    generation_release(generation);
     return made;
 }
 
 static void handle_failure(struct engine *engine, const struct policy *policy, int64_t wall_ns,
                            struct store_settle *settle) {
-    if (settle->verdict.missed_deadline) {
+    if (settle->decision.missed_deadline) {
         settle->report = report_missed_deadline(policy, settle->report);
     }
     if (!atomic_load(&settle->claim->cancelled)) {
         log_failure(engine, settle, wall_ns);
     }
-    if (settle->verdict.state == MOONQ_STATE_FAILED && policy->on_failure[0] != '\0') {
-        settle->follow_up = make_handler_for_settle(engine, settle, policy->on_failure, wall_ns);
+    if (settle->decision.state == MOONQ_STATE_FAILED && policy->on_failure[0] != '\0') {
+        settle->failure_job = make_handler_for_settle(engine, settle, policy->on_failure, wall_ns);
     }
 }
 
 void conclude_settlement(struct engine *engine, const struct policy *policy, struct outcome *outcome, int64_t wall_ns,
                          uint64_t *random, struct store_settle *settle) {
-    double draw = outcome->ending == ENDING_FAILED ? random_fraction(random) : 0;
-    verdict_decide(outcome, settle->claim->job, policy, wall_ns, draw, &settle->verdict);
+    double draw = outcome->ending == ATTEMPT_FAILED ? random_fraction(random) : 0;
+    decide_after_attempt(outcome, settle->claim->job, policy, wall_ns, draw, &settle->decision);
     settle->report = outcome->report;
-    settle->follow_up = NULL;
+    settle->failure_job = NULL;
     outcome->report = NULL;
-    if (settle->verdict.state == MOONQ_STATE_FAILED || settle->verdict.is_retry) {
+    if (settle->decision.state == MOONQ_STATE_FAILED || settle->decision.is_retry) {
         handle_failure(engine, policy, wall_ns, settle);
     }
 }
@@ -178,7 +178,7 @@ void conclude_examine_estate(struct engine *engine, struct estate *estate) {
     if (job && !estate->has_outcome) {
         struct policy scratch;
         estate->outcome = outcome_failure(MOONQ_KIND_TIMEOUT, NULL);
-        conclude_stopped(engine, job, edition_policy(estate->edition, job, &scratch), estate->reason,
+        conclude_stopped(engine, job, generation_policy(estate->generation, job, &scratch), estate->reason,
                          clock_now(&engine->clock).wall_ns, &estate->outcome);
     }
 }
@@ -190,8 +190,8 @@ void conclude_estate(struct engine *engine, struct estate *estate) {
     }
     struct instant now = clock_now(&engine->clock);
     struct policy scratch;
-    const struct policy *policy = edition_policy(estate->edition, estate->claim->job, &scratch);
-    uint64_t random = (uint64_t)now.steady_ns;
+    const struct policy *policy = generation_policy(estate->generation, estate->claim->job, &scratch);
+    uint64_t random = (uint64_t)now.monotonic_ns;
     struct store_settle settle = {estate->claim};
     struct meter *meter = engine_take_meter(engine);
     meter_count(meter, estate->claim->job, &estate->outcome);
@@ -200,5 +200,5 @@ void conclude_estate(struct engine *engine, struct estate *estate) {
     struct batch_call call = {.batch = {.now = now, .settles = &settle, .settle_count = 1}};
     store_exchange_and_wait(engine->store, &call);
     free(estate->claim);
-    edition_release(estate->edition);
+    generation_release(estate->generation);
 }

@@ -15,7 +15,7 @@ void conclude_settlement(struct engine *engine, const struct policy *policy, str
                          uint64_t *random, struct store_settle *settle);
 
 /* The on_failure job for one that the store has failed, or NULL. */
-moonq_job *conclude_follow_up(struct engine *engine, const moonq_job *failed);
+moonq_job *conclude_failure_job(struct engine *engine, const moonq_job *failed);
 
 /* Logs that a worker was given up, and gives the estate's job, if there is one, its outcome. */
 void conclude_examine_estate(struct engine *engine, struct estate *estate);

@@ -11,24 +11,25 @@ static int hire(struct engine *engine, enum role role, struct estate estate) {
     struct crew *crew = &engine->crew;
     struct worker *worker = platform_allocate_aligned(sizeof *worker);
     struct store_claim *fresh_claim = estate.claim ? NULL : platform_allocate_aligned(sizeof *fresh_claim);
-    struct edition *fresh_edition = estate.claim || role == ROLE_SCOUT ? NULL : edition_retain(engine->edition);
+    struct generation *fresh_generation =
+        estate.claim || role == ROLE_SCOUT ? NULL : generation_retain(engine->generation);
     int failure = worker && (estate.claim || fresh_claim) ? 0 : ENOMEM;
     if (!failure) {
         worker->engine = engine;
         worker->attempt.engine = engine;
-        worker->attempt.bell = -1;
+        worker->attempt.wakeup = -1;
         worker->claim = estate.claim ? estate.claim : fresh_claim;
-        worker->edition = estate.claim ? estate.edition : fresh_edition;
+        worker->generation = estate.claim ? estate.generation : fresh_generation;
         worker->inherited = estate;
         worker->role = role;
         worker->loads_only = role == ROLE_LEAVING;
         worker->opening = !crew->open_for_work;
-        worker->random = (uint64_t)clock_real_ns() ^ (uintptr_t)worker;
+        worker->random = (uint64_t)os_monotonic_ns() ^ (uintptr_t)worker;
         size_t stack_size = engine->parts->executors[ISOLATION_THREAD]->stack_size;
         failure = platform_start_thread(&worker->thread, stack_size, worker_main, worker);
     }
     if (failure) {
-        edition_release(fresh_edition);
+        generation_release(fresh_generation);
         free(fresh_claim);
         free(worker);
         return failure;
@@ -218,7 +219,7 @@ static struct estate take_estate(struct worker *worker) {
     if (worker->claim->job) {
         worker->stuck_job = job_retain(worker->claim->job);
         estate.claim = worker->claim;
-        estate.edition = edition_retain(worker->edition);
+        estate.generation = generation_retain(worker->generation);
         estate.has_outcome = worker->has_outcome;
         estate.outcome = worker->outcome;
     }

@@ -3,22 +3,10 @@
 #include "base/text.h"
 #include "engine/future.h"
 
-#include <search.h>
 #include <stdlib.h>
 
-struct named_entry {
-    const char *name;
-    struct job_id id;
-};
-
-static int compare_names(const void *one, const void *other) {
-    return strcmp(((const struct named_entry *)one)->name, ((const struct named_entry *)other)->name);
-}
-
-static const struct named_entry *find_entry(const struct workflow *workflow, const char *name) {
-    struct named_entry *const *found =
-        workflow ? tfind(&(struct named_entry){name}, &workflow->names, compare_names) : NULL;
-    return found ? *found : NULL;
+static const struct job_id *find_entry(const struct workflow *workflow, const char *name) {
+    return workflow ? name_table_get(&workflow->ids, NULL, name) : NULL;
 }
 
 moonq_code workflow_add(struct workflow *workflow, const moonq_request *request, struct job_id id, moonq_error *error) {
@@ -28,11 +16,11 @@ moonq_code workflow_add(struct workflow *workflow, const moonq_request *request,
     if (find_entry(workflow, request->name.data)) {
         return error_set(error, MOONQ_INVALID, "an earlier entry has the name %s", quote(request->name.data).text);
     }
-    struct named_entry *entry = malloc(sizeof *entry);
+    struct job_id *entry = malloc(sizeof *entry);
     if (entry) {
-        *entry = (struct named_entry){request->name.data, id};
+        *entry = id;
     }
-    if (!entry || !tsearch(entry, &workflow->names, compare_names)) {
+    if (!entry || !name_table_set(&workflow->ids, NULL, request->name.data, entry)) {
         free(entry);
         return error_no_memory(error);
     }
@@ -40,7 +28,7 @@ moonq_code workflow_add(struct workflow *workflow, const moonq_request *request,
 }
 
 void workflow_close(struct workflow *workflow) {
-    tdestroy(workflow->names, free);
+    name_table_close(&workflow->ids, free);
 }
 
 static moonq_code refuse_name(const struct workflow *workflow, const char *name, moonq_error *error) {
@@ -83,12 +71,12 @@ moonq_code dependencies_resolve(const moonq_request *request, const struct workf
     for (size_t i = 0; i < count && !code; i++) {
         const char *text = request_dependency_text(request, i);
         const moonq_future *future = request_dependency(request, i)->future;
-        const struct named_entry *entry = find_entry(workflow, text);
+        const struct job_id *entry = find_entry(workflow, text);
         if (future) {
             (*ids)[i] = future_id(future);
             code = take_outcome(request, i, put, error);
         } else if (entry) {
-            (*ids)[i] = entry->id;
+            (*ids)[i] = *entry;
         } else if (!id_parse(slice_of(text), &(*ids)[i])) {
             code = refuse_name(workflow, text, error);
         }

@@ -2,6 +2,7 @@
 #ifndef MOONQ_ENGINE_DEPENDENCIES_H
 #define MOONQ_ENGINE_DEPENDENCIES_H
 
+#include "core/name_table.h"
 #include "core/request.h"
 #include "store/store.h"
 
@@ -9,7 +10,7 @@
 struct workflow {
     const moonq_request *const *requests; /* all of its entries, for messages */
     size_t count;
-    void *names; /* a search tree */
+    struct name_table ids; /* of struct job_id, by the name of the entry */
 };
 
 /* Lets later entries follow this one by its name, if it has one. */

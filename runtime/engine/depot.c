@@ -34,8 +34,8 @@ void depot_add_waiting(struct depot *depot, struct holding *holding) {
 }
 
 void depot_give_back(struct depot *depot, struct holding *holding, int64_t now_ns) {
-    struct verdict verdict = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !holding->claim.reserved, .is_return = true};
-    end(depot, holding, (struct store_settle){.verdict = verdict}, now_ns);
+    struct decision decision = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !holding->claim.reserved, .is_return = true};
+    end(depot, holding, (struct store_settle){.decision = decision}, now_ns);
 }
 
 void depot_return_unfit(struct depot *depot, int64_t now_ns) {
@@ -69,7 +69,7 @@ void depot_check_wound_down(struct depot *depot) {
 /* Returns whether the thread must hear of it. */
 static bool note_news(struct depot *depot, int64_t now_ns) {
     bool is_first = depot->news_due_ns == NEVER;
-    depot->news_due_ns = time_earlier(depot->news_due_ns, now_ns + NEWS_DELAY_NS);
+    depot->news_due_ns = min_i64(depot->news_due_ns, now_ns + NEWS_DELAY_NS);
     return is_first;
 }
 
@@ -88,7 +88,7 @@ static bool take_progress(struct depot *depot, const struct store_progress *upda
 
 static void take_settle(struct depot *depot, struct store_settle *settle, int64_t now_ns) {
     struct holding *holding = holdings_remove(&depot->running, (struct holding *)settle->claim->next);
-    int64_t took_ns = time_earlier(now_ns - holding->since_ns, SLOW_JOB_NS);
+    int64_t took_ns = min_i64(now_ns - holding->since_ns, SLOW_JOB_NS);
     depot->usual_job_ns += (took_ns - depot->usual_job_ns) / JOBS_IN_THE_AVERAGE;
     settle->claim->job = NULL;
     settle->refused = false;
@@ -112,11 +112,11 @@ static void lend(struct depot *depot, struct store_claim *lent, struct instant n
     holding->lent = lent;
     holding->since_ns = now_ns;
     holdings_add(&depot->running, holding);
-    time_lower(&depot->first_lapse_ns, holding->leased_until_ns);
+    atomic_min_i64(&depot->first_lapse_ns, holding->leased_until_ns);
 }
 
 static void serve_claim(struct depot *depot, struct store_batch *batch, int64_t now_ns) {
-    if (batch->now.steady_ns >= depot->next_due_ns) {
+    if (batch->now.monotonic_ns >= depot->next_due_ns) {
         depot->next_due_ns = NEVER;
         depot->dry = false;
     }
@@ -140,7 +140,7 @@ static void exchange(struct store *interface, struct store_batch *batch) {
     bool rings = false;
     batch->claim_count = 0;
     lock_acquire(&depot->lock);
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     bool had_ended = depot->ended.count > 0;
     for (size_t i = 0; i < batch->progress_count; i++) {
         rings |= take_progress(depot, &batch->progress[i], now_ns);
@@ -154,7 +154,7 @@ static void exchange(struct store *interface, struct store_batch *batch) {
     rings |= depot->unconfirmed.count > 0;
     rings |= (!had_ended && depot->ended.count > 0) || (batch->progress_count == 0 && depot->waiting.count == 0);
     if (rings && !depot->away) {
-        event_set(&depot->bell);
+        event_set(&depot->wakeup);
     }
     lock_release(&depot->lock);
     batch->done(batch);
@@ -173,7 +173,7 @@ static void wind_down(struct store *interface, struct instant now, struct instan
     engine_hear(depot->engine, STORE_NOTHING_TO_START);
     depot_check_wound_down(depot);
     lock_release(&depot->lock);
-    event_set(&depot->bell);
+    event_set(&depot->wakeup);
 }
 
 static void pass_on_revocations(struct depot *depot) {
@@ -195,16 +195,16 @@ void depot_hear(struct depot *depot, enum store_signal signal) {
     } else if (signal == STORE_RUINED && !depot->ruin.code) {
         /* A trip will bring back the reason. */
         depot->news_due_ns = 0;
-        event_set(&depot->bell);
+        event_set(&depot->wakeup);
     } else if (signal == STORE_WORK_ARRIVED) {
         depot->dry = false;
-        event_set(depot->asked ? &depot->bell : &depot->engine->crew.work);
+        event_set(depot->asked ? &depot->wakeup : &depot->engine->crew.work);
     }
     lock_release(&depot->lock);
 }
 
 bool depot_has_lapsed(struct depot *depot, uint64_t token) {
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     if (now_ns < atomic_load(&depot->first_lapse_ns)) {
         return false;
     }
@@ -220,7 +220,7 @@ bool depot_has_lapsed(struct depot *depot, uint64_t token) {
 
 void depot_staff(struct depot *depot, size_t workers) {
     if (atomic_exchange(&depot->workers, workers) != workers) {
-        event_set(&depot->bell);
+        event_set(&depot->wakeup);
     }
 }
 
@@ -254,7 +254,7 @@ static void close_depot(struct store *interface) {
     lock_acquire(&depot->lock);
     depot->closing = true;
     lock_release(&depot->lock);
-    event_set(&depot->bell);
+    event_set(&depot->wakeup);
     pthread_join(depot->thread, NULL);
     depot->store->close(depot->store);
     free_all(&depot->spare);
@@ -285,7 +285,7 @@ moonq_code depot_open(struct engine *engine, moonq_error *error) {
     for (size_t i = 0; i < sizeof all / sizeof(struct holdings *); i++) {
         TAILQ_INIT(&all[i]->list);
     }
-    int failure = platform_start_deaf_thread(&depot->thread, trips_main, depot);
+    int failure = platform_start_masked_thread(&depot->thread, trips_main, depot);
     if (failure) {
         free(depot);
         return error_system(error, "start the depot's thread", failure);

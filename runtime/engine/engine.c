@@ -44,7 +44,7 @@ static void on_job_finished(void *context, moonq_job *job) {
 }
 
 static moonq_job *on_job_failed_by_store(void *engine, const moonq_job *failed) {
-    return conclude_follow_up(engine, failed);
+    return conclude_failure_job(engine, failed);
 }
 
 static void on_store_log(void *context, moonq_level level, const char *message) {
@@ -78,18 +78,18 @@ static moonq_code choose_identity(struct engine *engine, moonq_error *error) {
     struct job_id first = id_first(clock_now(&engine->clock).wall_ns, entropy);
     engine->id_origin = first.origin;
     engine->next_sequence = first.sequence;
-    engine->fork_witness = platform_fork_witness_new();
-    return engine->fork_witness ? MOONQ_OK : error_system(error, "map a page", errno);
+    engine->fork_guard = platform_fork_guard_new();
+    return engine->fork_guard ? MOONQ_OK : error_system(error, "map a page", errno);
 }
 
-static moonq_code read_first_edition(struct engine *engine, const moonq_config *config, moonq_error *error) {
+static moonq_code read_first_generation(struct engine *engine, const moonq_config *config, moonq_error *error) {
     struct settings *settings = NULL;
     moonq_code code = config_copy(config, &engine->reloads.config, error);
     if (!code) {
         code = config_fix_working_folder(&engine->reloads.config, error);
     }
     if (!code) {
-        code = engine->parts->resolve(&engine->reloads.config, &engine->footprint, &settings, error);
+        code = engine->parts->resolve(&engine->reloads.config, &engine->watch_list, &settings, error);
     }
     if (!code) {
         code = catalog_open(&engine->catalog, settings, error);
@@ -98,10 +98,10 @@ static moonq_code read_first_edition(struct engine *engine, const moonq_config *
         settings_free(settings);
         return code;
     }
-    code = edition_new(settings, &engine->catalog, &engine->first_edition, error);
+    code = generation_new(settings, &engine->catalog, &engine->first_generation, error);
     if (!code) {
         engine->settings = settings;
-        engine->edition = edition_retain(engine->first_edition);
+        engine->generation = generation_retain(engine->first_generation);
         log_configure(&engine->log, &settings->log);
     }
     return code;
@@ -110,7 +110,7 @@ static moonq_code read_first_edition(struct engine *engine, const moonq_config *
 static moonq_code assemble(struct engine *engine, const moonq_config *config, moonq_error *error) {
     moonq_code code = log_open(&engine->log, &config->host, &engine->clock, error);
     if (!code) {
-        code = read_first_edition(engine, config, error);
+        code = read_first_generation(engine, config, error);
     }
     if (!code) {
         code = tracker_open(&engine->tracker, error);
@@ -201,7 +201,7 @@ moonq_code engine_open(const moonq_config *config, const struct engine_parts *pa
         engine_release(engine);
         return code;
     }
-    edition_warn(engine->first_edition, &engine->catalog, &engine->log);
+    generation_warn(engine->first_generation, &engine->catalog, &engine->log);
     warn_of_absent_functions(engine);
     *opened = engine;
     return MOONQ_OK;
@@ -209,11 +209,11 @@ moonq_code engine_open(const moonq_config *config, const struct engine_parts *pa
 
 void engine_shut_down(struct engine *engine, int64_t grace_ns) {
     struct instant now = clock_now(&engine->clock);
-    struct instant until = {time_after(now.steady_ns, grace_ns), time_after(now.wall_ns, grace_ns)};
+    struct instant until = {time_after(now.monotonic_ns, grace_ns), time_after(now.wall_ns, grace_ns)};
     bool can_start_jobs = crew_freeze(&engine->crew) > 0;
     outbox_seal(&engine->outbox);
     engine->store->wind_down(engine->store, now, can_start_jobs ? until : now);
-    time_lower(&engine->shutdown.halt_ns, until.steady_ns);
+    atomic_min_i64(&engine->shutdown.halt_ns, until.monotonic_ns);
     atomic_store(&engine->shutdown.begun, true);
     watchdog_wake(&engine->watchdog);
 }
@@ -235,7 +235,7 @@ moonq_code engine_close(struct engine *engine, int64_t grace_ns, moonq_error *er
         watchdog_stop(engine);
     }
     drops_flush(&engine->drops, &engine->log);
-    int64_t grace_left_ns = atomic_load(&engine->shutdown.halt_ns) - clock_now(&engine->clock).steady_ns;
+    int64_t grace_left_ns = atomic_load(&engine->shutdown.halt_ns) - clock_now(&engine->clock).monotonic_ns;
     bool logger_has_returned = log_close(&engine->log, grace_left_ns);
     size_t stuck = crew_census(&engine->crew).stuck;
     if (stuck > 0) {
@@ -267,11 +267,11 @@ void engine_release(struct engine *engine) {
     scheduler_close(&engine->scheduler);
     tracker_close(&engine->tracker);
     pool_close(&engine->pool);
-    shelf_close(&engine->shared);
-    footprint_close(&engine->footprint);
+    blob_map_close(&engine->shared);
+    watch_list_close(&engine->watch_list);
     config_close(&engine->reloads.config);
-    edition_release(engine->edition);
-    edition_release(engine->first_edition);
+    generation_release(engine->generation);
+    generation_release(engine->first_generation);
     engine_release_names(engine);
 }
 
@@ -284,7 +284,7 @@ void engine_release_names(struct engine *engine) {
         return;
     }
     catalog_close(&engine->catalog);
-    platform_fork_witness_free(engine->fork_witness);
+    platform_fork_guard_free(engine->fork_guard);
     free(engine);
 }
 
@@ -295,14 +295,14 @@ moonq_code engine_advance_clock(struct engine *engine, int64_t duration_ns, moon
     }
     clock_advance(&engine->clock, duration_ns);
     crew_wake_sleeping_tasks(&engine->crew);
-    event_set(&engine->scheduler.bell);
+    event_set(&engine->scheduler.wakeup);
     watchdog_wake(&engine->watchdog);
     return MOONQ_OK;
 }
 
-struct edition *engine_take_edition(struct engine *engine) {
+struct generation *engine_take_generation(struct engine *engine) {
     lock_acquire(&engine->crew.lock);
-    struct edition *edition = edition_retain(engine->edition);
+    struct generation *generation = generation_retain(engine->generation);
     lock_release(&engine->crew.lock);
-    return edition;
+    return generation;
 }

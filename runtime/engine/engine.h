@@ -26,7 +26,7 @@ struct shutdown {
 
 /* What the layers above choose. */
 struct engine_parts {
-    moonq_code (*resolve)(const moonq_config *config, struct footprint *footprint, struct settings **settings,
+    moonq_code (*resolve)(const moonq_config *config, struct watch_list *watch_list, struct settings **settings,
                           moonq_error *error);
     options_reader read_options;
     store_opener open_store;
@@ -37,15 +37,15 @@ struct engine_parts {
 
 struct engine {
     /* Read for every job, and seldom or never written. */
-    const struct settings *settings; /* the first edition's, for what a reload cannot change */
-    struct edition *_Atomic edition; /* the current one, which is replaced and retained under the crew's lock */
+    const struct settings *settings;       /* the first edition's, for what a reload cannot change */
+    struct generation *_Atomic generation; /* the current one, which is replaced and retained under the crew's lock */
     struct store *store;
     struct depot *depot;   /* NULL unless the store is shared, and then the same as `store` */
     struct runner *runner; /* NULL unless it takes the place of the threads */
     struct clock clock;
     struct log log;
     struct shutdown shutdown;
-    const volatile char *fork_witness;
+    const volatile char *fork_guard;
     uint64_t id_origin;
     _Atomic bool closed;
     struct drops drops;
@@ -60,12 +60,12 @@ struct engine {
     alignas(CACHE_LINE) struct tracker tracker;
     alignas(CACHE_LINE) struct outbox outbox;
 
-    alignas(CACHE_LINE) struct shelf shared; /* what the host has given to tasks */
+    alignas(CACHE_LINE) struct blob_map shared; /* what the host has given to tasks */
     const struct engine_parts *parts;
-    struct edition *first_edition;
+    struct generation *first_generation;
     struct reloads reloads;
     struct scheduler scheduler;
-    struct footprint footprint;
+    struct watch_list watch_list;
     struct meters meters;
     int listener; /* -1 if there is none, or once the layer above has taken it */
 };
@@ -94,11 +94,11 @@ void engine_release_names(struct engine *engine);
 moonq_code engine_advance_clock(struct engine *engine, int64_t duration_ns, moonq_error *error);
 
 /* The current edition, for the caller to release. */
-struct edition *engine_take_edition(struct engine *engine);
+struct generation *engine_take_generation(struct engine *engine);
 
 /* In the child of a fork the threads are gone and their locks may be held, so nothing may be touched. */
 static inline bool engine_is_inherited(const struct engine *engine) {
-    return *engine->fork_witness == 0;
+    return *engine->fork_guard == 0;
 }
 
 static inline struct meter *engine_take_meter(struct engine *engine) {

@@ -7,7 +7,7 @@
 enum { MOST_LOOKS = 8 };
 
 void exhibit_progress(struct attempt *attempt, const struct progress *progress) {
-    struct shown_progress shown = {attempt_watch(attempt).serial, progress->fraction, progress->has_note};
+    struct shown_progress shown = {attempt_stop_state(attempt).serial, progress->fraction, progress->has_note};
     struct slice note = text_truncate(slice_of(progress->has_note ? progress->note : ""), LONGEST_SHOWN_NOTE);
     memcpy(shown.note, note.data, note.size);
     lock_acquire(&attempt->exhibit.lock);
@@ -16,7 +16,7 @@ void exhibit_progress(struct attempt *attempt, const struct progress *progress) 
 }
 
 static uint64_t serial_of_task(const struct attempt *attempt) {
-    struct watch watch = attempt_watch(attempt);
+    struct stop_state watch = attempt_stop_state(attempt);
     return watch.is_task ? watch.serial : 0;
 }
 

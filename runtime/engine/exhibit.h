@@ -3,8 +3,8 @@
 #ifndef MOONQ_ENGINE_EXHIBIT_H
 #define MOONQ_ENGINE_EXHIBIT_H
 
-#include "base/sync.h"
 #include "core/job.h"
+#include "os/sync.h"
 
 struct attempt;
 

@@ -30,7 +30,7 @@ static void clear_flags(moonq_future *future, unsigned flags) {
 moonq_future *future_new(struct engine *engine) {
     moonq_future *future = malloc(sizeof *future);
     if (future) {
-        *future = (moonq_future){.engine = engine, .flags = HELD, .bell = -1};
+        *future = (moonq_future){.engine = engine, .flags = HELD, .wakeup = -1};
         engine_hold_names(engine);
     }
     return future;
@@ -47,7 +47,7 @@ static void let_go(moonq_future *future, unsigned flag) {
 
 void future_release(moonq_future *future) {
     struct engine *engine = future->engine;
-    if (future->bell >= 0) {
+    if (future->wakeup >= 0) {
         future_signal(future, -1);
     }
     let_go(future, HELD);
@@ -86,7 +86,7 @@ bool future_is_sending(const moonq_future *future) {
 
 void future_describe_rejection(const moonq_future *future, moonq_error *outcome) {
     if (future_is_finished(future) && future->job->state == MOONQ_STATE_REJECTED) {
-        const struct report *report = future->job->report;
+        const struct job_result *report = future->job->report;
         error_describe(outcome, report ? report->refusal : MOONQ_NO_MEMORY, "%s",
                        report ? report->message.data : "rejected");
     }
@@ -143,12 +143,12 @@ void future_call_back(moonq_future *future) {
 }
 
 /* An awaited future is resolved under the lock. */
-void future_signal(moonq_future *future, int bell) {
+void future_signal(moonq_future *future, int wakeup) {
     struct lock *lock = &future->engine->tracker.lock;
     lock_acquire(lock);
-    future->bell = bell;
-    if (bell >= 0 && (atomic_fetch_or(&future->flags, AWAITED) & FINISHED)) {
-        platform_flag_raise(bell);
+    future->wakeup = wakeup;
+    if (wakeup >= 0 && (atomic_fetch_or(&future->flags, AWAITED) & FINISHED)) {
+        platform_wakeup_signal(wakeup);
     }
     lock_release(lock);
 }
@@ -166,11 +166,11 @@ moonq_code future_wait(moonq_future *future, int64_t timeout_ns, const moonq_job
         }
     } else if (timeout_ns > 0 && !is_finished(future)) {
         atomic_fetch_or(&future->flags, AWAITED);
-        code =
-            tracker_wait_until(&future->engine->tracker, is_finished, future, time_after(clock_real_ns(), timeout_ns));
+        code = tracker_wait_until(&future->engine->tracker, is_finished, future,
+                                  time_after(os_monotonic_ns(), timeout_ns));
     }
     if (is_finished(future) && future->job->state == MOONQ_STATE_CLOSED) {
-        const struct report *reason = future->job->report;
+        const struct job_result *reason = future->job->report;
         return reason ? error_set(error, reason->refusal, "%s", reason->message.data) : error_no_memory(error);
     }
     if (is_finished(future)) {

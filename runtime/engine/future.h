@@ -20,7 +20,7 @@ struct moonq_future {
     struct id_entry entry;
     struct engine *engine;
     _Atomic unsigned flags;
-    int bell; /* an eventfd to raise, or -1. It is changed under the tracker's lock. */
+    int wakeup; /* an eventfd to raise, or -1. It is changed under the tracker's lock. */
     const moonq_job *job;
     struct listener listener;
     moonq_future *next_due; /* under the tracker's lock */
@@ -63,7 +63,7 @@ moonq_code future_on_finish(moonq_future *future, struct listener listener, moon
 /* Runs the callback of a future that the tracker has taken off its list. */
 void future_call_back(moonq_future *future);
 
-void future_signal(moonq_future *future, int bell);
+void future_signal(moonq_future *future, int wakeup);
 moonq_code future_wait(moonq_future *future, int64_t timeout_ns, const moonq_job **job, moonq_error *error);
 
 #endif

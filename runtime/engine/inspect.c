@@ -87,9 +87,9 @@ static bool has_seen_enough(const void *subject) {
 /* Other processes finish jobs without a word. The pause grows with the time that counting takes. */
 static moonq_code await_jobs_anywhere(struct engine *engine, struct drain *drain, size_t count, int64_t counting_ns,
                                       int64_t until_ns) {
-    int64_t pause_ns = time_later(SHORTEST_PAUSE_NS, time_earlier(counting_ns * 10, LONGEST_PAUSE_NS));
-    tracker_await(&engine->tracker, drain, count, time_earlier(until_ns, clock_real_ns() + pause_ns));
-    return clock_real_ns() < until_ns ? MOONQ_OK : MOONQ_TIMEOUT;
+    int64_t pause_ns = max_i64(SHORTEST_PAUSE_NS, min_i64(counting_ns * 10, LONGEST_PAUSE_NS));
+    tracker_await(&engine->tracker, drain, count, min_i64(until_ns, os_monotonic_ns() + pause_ns));
+    return os_monotonic_ns() < until_ns ? MOONQ_OK : MOONQ_TIMEOUT;
 }
 
 /* Returns once `count` more matching jobs have finished, or perhaps sooner. */
@@ -99,7 +99,7 @@ static moonq_code await_jobs(struct engine *engine, struct drain *drain, size_t 
         moonq_code code = tracker_await(&engine->tracker, drain, count, until_ns);
         return code == MOONQ_UNAVAILABLE ? tracker_refuse_endless_wait(error) : code;
     }
-    int64_t left_ns = until_ns == NEVER ? NEVER : until_ns - clock_now(&engine->clock).steady_ns;
+    int64_t left_ns = until_ns == NEVER ? NEVER : until_ns - clock_now(&engine->clock).monotonic_ns;
     drain->awaited = drain->finished + count;
     return left_ns < 0 ? MOONQ_TIMEOUT : runner_run(engine, has_seen_enough, drain, left_ns, error);
 }
@@ -110,7 +110,7 @@ static moonq_code await_quiet(struct engine *engine, struct drain *drain, int64_
     moonq_code waited = MOONQ_OK;
     for (;;) {
         struct store_query query = {.action = STORE_COUNT_UNFINISHED, .filter = drain->filter};
-        int64_t asked_ns = clock_real_ns();
+        int64_t asked_ns = os_monotonic_ns();
         moonq_code code = inspect_ask(engine, &query, error);
         if (code || (query.count == 0 && !crew_has_stuck_job(&engine->crew, drain->filter))) {
             return code;
@@ -118,7 +118,7 @@ static moonq_code await_quiet(struct engine *engine, struct drain *drain, int64_
         if (waited) {
             return waited == MOONQ_TIMEOUT ? explain_timeout(query.count, error) : waited;
         }
-        waited = engine->depot ? await_jobs_anywhere(engine, drain, query.count, clock_real_ns() - asked_ns, until_ns)
+        waited = engine->depot ? await_jobs_anywhere(engine, drain, query.count, os_monotonic_ns() - asked_ns, until_ns)
                                : await_jobs(engine, drain, query.count, until_ns, error);
     }
 }
@@ -126,7 +126,7 @@ static moonq_code await_quiet(struct engine *engine, struct drain *drain, int64_
 moonq_code inspect_drain(struct engine *engine, const moonq_filter *filter, int64_t timeout_ns, moonq_error *error) {
     struct drain drain = {.filter = filter};
     tracker_add_drain(&engine->tracker, &drain);
-    int64_t now_ns = engine->runner ? clock_now(&engine->clock).steady_ns : clock_real_ns();
+    int64_t now_ns = engine->runner ? clock_now(&engine->clock).monotonic_ns : os_monotonic_ns();
     moonq_code code = await_quiet(engine, &drain, time_after(now_ns, timeout_ns), error);
     tracker_remove_drain(&engine->tracker, &drain);
     return code;

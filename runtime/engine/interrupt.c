@@ -43,11 +43,11 @@ static IN_SIGNAL_HANDLER bool is_own(const siginfo_t *information) {
 }
 
 static IN_SIGNAL_HANDLER void time_out(struct attempt *attempt) {
-    struct watch watch = attempt_watch(attempt);
+    struct stop_state watch = attempt_stop_state(attempt);
     if (watch.phase != PHASE_IDLE) {
         watch.phase = PHASE_JUMPING;
         watch.reason = watch.reason == STOP_NONE ? STOP_TIMEOUT : watch.reason;
-        attempt->word = watch_pack(watch);
+        attempt->word = stop_state_pack(watch);
     }
 }
 
@@ -60,10 +60,10 @@ static IN_SIGNAL_HANDLER void handle(int signal_number, siginfo_t *information, 
     if (worker && information->si_code == SI_TIMER) {
         time_out(&worker->attempt);
     }
-    struct session *session = worker ? worker->interruptible : NULL;
-    enum phase phase = session ? (enum phase)(worker->attempt.word & PHASE_MASK) : PHASE_IDLE;
+    struct instance *instance = worker ? worker->interruptible : NULL;
+    enum phase phase = instance ? (enum phase)(worker->attempt.word & PHASE_MASK) : PHASE_IDLE;
     if (phase >= PHASE_HOOKED) {
-        session->executor->interrupt(session, platform_program_counter(context), phase >= PHASE_JUMPING);
+        instance->executor->interrupt(instance, platform_program_counter(context), phase >= PHASE_JUMPING);
     }
 }
 
@@ -102,5 +102,5 @@ void interrupt_send(const struct worker *worker) {
 
 int interrupt_open_alarm(timer_t *alarm, int signal_number) {
     interrupt_unblock(signal_number);
-    return platform_alarm_open(alarm, signal_number, &marker);
+    return platform_timer_open(alarm, signal_number, &marker);
 }

@@ -5,6 +5,7 @@
 #include "core/job.h"
 #include "core/settings.h"
 #include "engine/log_queue.h"
+#include "os/clock.h"
 
 enum { LEVEL_COUNT = MOONQ_LOG_ERROR + 1 };
 

@@ -1,7 +1,7 @@
 #include "engine/log_queue.h"
 
-#include "base/clock.h"
-#include "base/sync.h"
+#include "os/clock.h"
+#include "os/sync.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -67,7 +67,7 @@ static size_t cost_of(const struct entry *entry) {
 }
 
 static int64_t stalled_for_ns(const struct log_queue *queue) {
-    return time_later(0, clock_real_ns() - atomic_load(&queue->blocked_since_ns));
+    return max_i64(0, os_monotonic_ns() - atomic_load(&queue->blocked_since_ns));
 }
 
 static bool is_empty(const struct log_queue *queue) {
@@ -112,7 +112,7 @@ static void wake_thread(struct log_queue *queue) {
 static void begin_delivery(struct log_queue *queue) {
     queue->is_delivering = true;
     lock_release(&queue->lock);
-    atomic_store(&queue->blocked_since_ns, clock_real_ns());
+    atomic_store(&queue->blocked_since_ns, os_monotonic_ns());
 }
 
 static void end_delivery(struct log_queue *queue) {
@@ -142,7 +142,7 @@ static void write_to_stderr(struct log_queue *queue, const char *text, size_t si
         if (written > 0) {
             text += written;
             size -= (size_t)written;
-            atomic_store(&queue->blocked_since_ns, clock_real_ns());
+            atomic_store(&queue->blocked_since_ns, os_monotonic_ns());
         } else if (errno == EAGAIN) {
             poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
         } else if (errno != EINTR) {
@@ -210,7 +210,7 @@ moonq_code log_queue_open(const struct log_queue_setup *setup, struct log_queue 
         return error_no_memory(error);
     }
     *queue = (struct log_queue){.setup = *setup, .blocked_since_ns = NEVER, .end = &queue->first, .owners = 2};
-    int failure = platform_start_deaf_thread(&queue->thread, run, queue);
+    int failure = platform_start_masked_thread(&queue->thread, run, queue);
     if (failure) {
         free(queue);
         return error_system(error, "start the log's thread", failure);
@@ -256,7 +256,7 @@ static void try_to_deliver_first(struct log_queue *queue) {
 }
 
 static void wait_a_little(struct log_queue *queue, int64_t longest_ns) {
-    condition_wait(&queue->has_moved, &queue->lock, clock_real_ns() + time_earlier(longest_ns, CHECK_PERIOD_NS));
+    condition_wait(&queue->has_moved, &queue->lock, os_monotonic_ns() + min_i64(longest_ns, CHECK_PERIOD_NS));
 }
 
 static bool should_wait_for_room(const struct log_queue *queue, const struct backlog *backlog) {
@@ -275,14 +275,14 @@ static void wait_for_room(struct log_queue *queue, const struct log_waiter *wait
 /* The wait takes only a part of the time that the code has left, so that the log does not make it time out. */
 static void wait_for_delivery(struct log_queue *queue, const struct log_waiter *waiter) {
     uint64_t own = queue->pushed;
-    int64_t began_ns = clock_real_ns();
+    int64_t began_ns = os_monotonic_ns();
     while (queue->delivered < own && !queue->is_closing) {
         if (!queue->needs_thread && !queue->is_delivering) {
             try_to_deliver_first(queue);
             continue;
         }
-        int64_t allowed_ns = time_earlier(STALLED_AFTER_NS, waiter->remaining_ns(waiter->context) / 4);
-        int64_t used_ns = time_later(clock_real_ns() - began_ns, stalled_for_ns(queue));
+        int64_t allowed_ns = min_i64(STALLED_AFTER_NS, waiter->remaining_ns(waiter->context) / 4);
+        int64_t used_ns = max_i64(os_monotonic_ns() - began_ns, stalled_for_ns(queue));
         if (used_ns >= allowed_ns) {
             wake_thread(queue);
             return;
@@ -363,8 +363,8 @@ void log_queue_wait_while_congested(struct log_queue *queue) {
 /* ---- Flushing and closing ---- */
 
 static void wait_until_empty(struct log_queue *queue, int64_t longest_ns) {
-    int64_t until_ns = time_after(clock_real_ns(), longest_ns);
-    while (!is_empty(queue) && stalled_for_ns(queue) < GIVE_UP_AFTER_NS && clock_real_ns() < until_ns) {
+    int64_t until_ns = time_after(os_monotonic_ns(), longest_ns);
+    while (!is_empty(queue) && stalled_for_ns(queue) < GIVE_UP_AFTER_NS && os_monotonic_ns() < until_ns) {
         wait_a_little(queue, NEVER);
     }
 }
@@ -383,11 +383,11 @@ bool log_queue_close(struct log_queue *queue, int64_t grace_ns) {
     }
     queue->is_closing = true;
     wake_thread(queue);
-    int64_t awake_ns = clock_real_ns() + WAKING_NS;
-    while (!is_empty(queue) && clock_real_ns() < awake_ns) {
+    int64_t awake_ns = os_monotonic_ns() + WAKING_NS;
+    while (!is_empty(queue) && os_monotonic_ns() < awake_ns) {
         wait_a_little(queue, NEVER);
     }
-    wait_until_empty(queue, time_later(grace_ns, SHORTEST_CLOSING_NS));
+    wait_until_empty(queue, max_i64(grace_ns, SHORTEST_CLOSING_NS));
     /* A reader that is still moving is told how much it has missed. */
     drop_all(queue);
     wait_until_empty(queue, GIVE_UP_AFTER_NS);

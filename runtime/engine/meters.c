@@ -124,7 +124,7 @@ static inline size_t observe(struct histogram *histogram, size_t bucket, int64_t
         bucket--;
     }
     add_count(&histogram->counts[bucket], 1);
-    add_time(&histogram->sum_ns, (double)time_later(time_ns, 0));
+    add_time(&histogram->sum_ns, (double)max_i64(time_ns, 0));
     return bucket;
 }
 
@@ -137,14 +137,14 @@ void meter_time(struct meter *meter, const moonq_job *job, int64_t wait_ns, int6
 }
 
 void meter_count(struct meter *meter, const moonq_job *job, const struct outcome *outcome) {
-    static const uint8_t OUTCOMES[] = {[ENDING_SUCCEEDED] = OUTCOME_DONE,
-                                       [ENDING_SNOOZED] = OUTCOME_SNOOZED,
-                                       [ENDING_RETURNED] = OUTCOME_RETURNED,
-                                       [ENDING_EXPIRED] = MOONQ_KIND_DEADLINE,
-                                       [ENDING_CANCELLED] = OUTCOME_CANCELLED};
+    static const uint8_t OUTCOMES[] = {[ATTEMPT_SUCCEEDED] = OUTCOME_DONE,
+                                       [ATTEMPT_SNOOZED] = OUTCOME_SNOOZED,
+                                       [ATTEMPT_RETURNED] = OUTCOME_RETURNED,
+                                       [ATTEMPT_EXPIRED] = MOONQ_KIND_DEADLINE,
+                                       [ATTEMPT_CANCELLED] = OUTCOME_CANCELLED};
     struct row *row = meter ? row_for(meter, job) : NULL;
     if (row) {
-        size_t index = outcome->ending == ENDING_FAILED ? outcome->kind : OUTCOMES[outcome->ending];
+        size_t index = outcome->ending == ATTEMPT_FAILED ? outcome->kind : OUTCOMES[outcome->ending];
         add_count(&row->reading.outcomes[index], 1);
     }
 }

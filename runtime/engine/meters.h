@@ -3,8 +3,8 @@
 #ifndef MOONQ_ENGINE_METERS_H
 #define MOONQ_ENGINE_METERS_H
 
-#include "base/sync.h"
-#include "core/verdict.h"
+#include "core/decision.h"
+#include "os/sync.h"
 
 /* The outcomes that are failures have the numbers of their kinds. */
 enum {

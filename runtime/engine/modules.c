@@ -2,7 +2,7 @@
  * deploy its script from one version and the module from the next. */
 #include "core/paths.h"
 #include "engine/attempt.h"
-#include "engine/edition.h"
+#include "engine/generation.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -16,18 +16,18 @@ static bool is_lua_file(const char *path) {
     return extension && strcmp(extension, ".lua") == 0;
 }
 
-static bool is_copied(struct edition *edition, const char *real_path) {
-    struct block *block = shelf_take(&edition->modules, real_path);
-    block_release(block);
+static bool is_copied(struct generation *generation, const char *real_path) {
+    struct blob *block = blob_map_acquire(&generation->modules, real_path);
+    blob_release(block);
     return block != NULL;
 }
 
-static moonq_code copy_file(struct edition *edition, const char *real_path, moonq_error *error) {
+static moonq_code copy_file(struct generation *generation, const char *real_path, moonq_error *error) {
     struct buffer text = {0};
     moonq_code code = buffer_read_file(&text, real_path, LARGEST_SCRIPT, error);
     if (code) {
         error_prefix(error, "%s ", real_path);
-    } else if (!shelf_put(&edition->modules, real_path, buffer_slice(&text), SHELF_KEEP_FIRST)) {
+    } else if (!blob_map_put(&generation->modules, real_path, buffer_slice(&text), BLOB_KEEP_FIRST)) {
         code = error_no_memory(error);
     }
     buffer_free(&text);
@@ -37,8 +37,8 @@ static moonq_code copy_file(struct edition *edition, const char *real_path, moon
 /* ---- Copying ahead ---- */
 
 struct scan {
-    struct edition *edition;
-    struct footprint *footprint;
+    struct generation *generation;
+    struct watch_list *watch_list;
     const struct attempt *attempt;
     size_t files;
     size_t bytes;
@@ -55,16 +55,16 @@ static void scan_file(struct scan *scan, const char *folder, const char *name, s
     struct buffer watched = {0};
     struct buffer real = {0};
     buffer_format(&watched, "%s%s%s", scan->root->name, folder, name);
-    if (!buffer_text(&watched) || !paths_real(scan->edition->settings, buffer_slice(&watched), &real)) {
+    if (!buffer_text(&watched) || !paths_real(scan->generation->settings, buffer_slice(&watched), &real)) {
         scan->has_left_out = true;
-    } else if (!is_copied(scan->edition, real.data)) {
+    } else if (!is_copied(scan->generation, real.data)) {
         bool fits = scan->files < MOST_FILES && size <= MOST_BYTES - scan->bytes;
         if (fits) {
             scan->files++;
             scan->bytes += size;
-            footprint_note(scan->footprint, watched.data);
+            watch_list_add(scan->watch_list, watched.data);
         }
-        scan->has_left_out |= !fits || copy_file(scan->edition, real.data, NULL);
+        scan->has_left_out |= !fits || copy_file(scan->generation, real.data, NULL);
     }
     buffer_free(&watched);
     buffer_free(&real);
@@ -92,7 +92,7 @@ static void scan_entry(struct scan *scan, DIR *stream, const char *folder, const
 }
 
 static bool may_go_on(struct scan *scan) {
-    bool may = scan->entry_count < MOST_ENTRIES && attempt_watch(scan->attempt).reason == STOP_NONE;
+    bool may = scan->entry_count < MOST_ENTRIES && attempt_stop_state(scan->attempt).reason == STOP_NONE;
     scan->has_left_out |= !may;
     return may;
 }
@@ -130,95 +130,97 @@ static void scan_tree(struct scan *scan, const struct resolved_folder *root) {
     buffer_free(&scan->folders);
 }
 
-void edition_copy_modules(struct edition *edition, struct footprint *footprint, const struct attempt *attempt) {
-    struct scan scan = {.edition = edition, .footprint = footprint, .attempt = attempt};
-    for (const struct resolved_folder *folder = edition->settings->folders; folder; folder = folder->next) {
+void generation_copy_modules(struct generation *generation, struct watch_list *watch_list,
+                             const struct attempt *attempt) {
+    struct scan scan = {.generation = generation, .watch_list = watch_list, .attempt = attempt};
+    for (const struct resolved_folder *folder = generation->settings->folders; folder; folder = folder->next) {
         if (folder->holds_modules) {
             scan_tree(&scan, folder);
         }
     }
-    atomic_store(&edition->has_every_module, !scan.has_left_out);
+    atomic_store(&generation->has_every_module, !scan.has_left_out);
 }
 
 /* ---- Requiring ---- */
 
-static bool would_have_been_copied(const struct edition *edition, const char *real_path) {
+static bool would_have_been_copied(const struct generation *generation, const char *real_path) {
     bool is_within = false;
-    for (const struct resolved_folder *folder = edition->settings->folders; folder; folder = folder->next) {
+    for (const struct resolved_folder *folder = generation->settings->folders; folder; folder = folder->next) {
         is_within |= folder->holds_modules && paths_is_within(real_path, folder->real);
     }
-    return is_within && is_lua_file(real_path) && atomic_load(&edition->has_every_module);
+    return is_within && is_lua_file(real_path) && atomic_load(&generation->has_every_module);
 }
 
-static bool belongs_to_later_edition(const struct edition *edition, const struct stat *status) {
+static bool belongs_to_later_generation(const struct generation *generation, const struct stat *status) {
     int64_t changed_ns = status->st_ctim.tv_sec * MOONQ_SECOND + status->st_ctim.tv_nsec;
-    return atomic_load(&edition->is_replaced) && changed_ns > edition->read_at_ns;
+    return atomic_load(&generation->is_replaced) && changed_ns > generation->read_at_ns;
 }
 
-static moonq_code copy_late(struct edition *edition, const char *real_path, moonq_error *error) {
+static moonq_code copy_late(struct generation *generation, const char *real_path, moonq_error *error) {
     struct stat status;
     if (access(real_path, R_OK) != 0 || stat(real_path, &status) != 0) {
         return MOONQ_NOT_FOUND;
     }
-    if (!belongs_to_later_edition(edition, &status)) {
-        return copy_file(edition, real_path, error);
+    if (!belongs_to_later_generation(generation, &status)) {
+        return copy_file(generation, real_path, error);
     }
-    if (would_have_been_copied(edition, real_path)) {
+    if (would_have_been_copied(generation, real_path)) {
         return MOONQ_NOT_FOUND;
     }
     return error_set(error, MOONQ_CONFLICT, "%s has changed, and this job runs the code from before the reload",
                      real_path);
 }
 
-static moonq_code append_module(struct edition *edition, const char *real_path, struct buffer *text,
+static moonq_code append_module(struct generation *generation, const char *real_path, struct buffer *text,
                                 moonq_error *error) {
-    struct block *block;
-    while (!(block = shelf_take(&edition->modules, real_path))) {
-        moonq_code code = copy_late(edition, real_path, error);
+    struct blob *block;
+    while (!(block = blob_map_acquire(&generation->modules, real_path))) {
+        moonq_code code = copy_late(generation, real_path, error);
         if (code) {
             return code;
         }
     }
     buffer_append(text, block->bytes, block->size);
-    block_release(block);
+    blob_release(block);
     return text->failed ? error_no_memory(error) : MOONQ_OK;
 }
 
-moonq_code edition_read_module(struct edition *edition, const char *path, struct buffer *text, moonq_error *error) {
+moonq_code generation_read_module(struct generation *generation, const char *path, struct buffer *text,
+                                  moonq_error *error) {
     struct buffer real = {0};
-    moonq_code code = paths_real(edition->settings, slice_of(path), &real)
-                          ? append_module(edition, real.data, text, error)
+    moonq_code code = paths_real(generation->settings, slice_of(path), &real)
+                          ? append_module(generation, real.data, text, error)
                           : error_no_memory(error);
     buffer_free(&real);
-    if (!code && !shelf_put(&edition->required_modules, path, slice_of(NULL), SHELF_KEEP_FIRST)) {
+    if (!code && !blob_map_put(&generation->required_modules, path, slice_of(NULL), BLOB_KEEP_FIRST)) {
         code = error_no_memory(error);
     }
     if (code == MOONQ_UNAVAILABLE || code == MOONQ_NO_MEMORY) {
-        atomic_store(&edition->has_met_shortage, true);
+        atomic_store(&generation->has_met_shortage, true);
     }
     return code;
 }
 
-void edition_watch_module(const struct edition *edition, const char *path, struct footprint *footprint,
-                          bool even_if_absent) {
+void generation_watch_module(const struct generation *generation, const char *path, struct watch_list *watch_list,
+                             bool even_if_absent) {
     struct buffer absolute = {0};
-    if (paths_absolute(edition->settings, slice_of(path), &absolute) &&
+    if (paths_absolute(generation->settings, slice_of(path), &absolute) &&
         (even_if_absent || access(absolute.data, F_OK) == 0)) {
-        footprint_note(footprint, absolute.data);
+        watch_list_add(watch_list, absolute.data);
     }
     buffer_free(&absolute);
 }
 
-void edition_forget_module(struct edition *edition, const char *path) {
+void generation_forget_module(struct generation *generation, const char *path) {
     struct buffer real = {0};
-    if (paths_real(edition->settings, slice_of(path), &real)) {
-        shelf_remove(&edition->modules, real.data);
+    if (paths_real(generation->settings, slice_of(path), &real)) {
+        blob_map_remove(&generation->modules, real.data);
     }
-    shelf_remove(&edition->required_modules, path);
+    blob_map_remove(&generation->required_modules, path);
     buffer_free(&real);
 }
 
-moonq_code edition_recall_modules(struct edition *edition, struct edition *previous, moonq_error *error) {
-    shelf_list(&previous->required_modules, &edition->recalled_modules);
-    return edition->recalled_modules.failed ? error_no_memory(error) : MOONQ_OK;
+moonq_code generation_recall_modules(struct generation *generation, struct generation *previous, moonq_error *error) {
+    blob_map_list(&previous->required_modules, &generation->recalled_modules);
+    return generation->recalled_modules.failed ? error_no_memory(error) : MOONQ_OK;
 }

@@ -50,24 +50,24 @@ void outbox_count_parcel(struct outbox *outbox) {
 
 /* A request that is large, or waits behind others, is not late while the store gets on. */
 static int64_t answer_deadline_ns(struct engine *engine, int64_t asked_ns) {
-    int64_t since_ns = time_later(asked_ns, depot_progressed_ns(engine->depot));
+    int64_t since_ns = max_i64(asked_ns, depot_progressed_ns(engine->depot));
     return time_after(since_ns + LATE_ANSWER_NS, engine->settings->store.timeout_ns);
 }
 
 moonq_code outbox_await_answer(struct engine *engine, struct waiter *waiter, struct waiter **link,
                                struct attempt *attempt) {
     struct outbox *outbox = &engine->outbox;
-    int64_t asked_ns = clock_real_ns();
+    int64_t asked_ns = os_monotonic_ns();
     lock_acquire(&outbox->lock);
     while (!waiter->answered) {
-        int64_t now_ns = clock_real_ns();
+        int64_t now_ns = os_monotonic_ns();
         int64_t until_ns = answer_deadline_ns(engine, asked_ns);
         if (now_ns >= until_ns) {
             break;
         }
-        int64_t check_ns = attempt ? time_earlier(until_ns, now_ns + STOP_CHECK_PERIOD_NS) : until_ns;
+        int64_t check_ns = attempt ? min_i64(until_ns, now_ns + STOP_CHECK_PERIOD_NS) : until_ns;
         if (!condition_wait(&outbox->changed, &outbox->lock, check_ns) && attempt &&
-            attempt_watch(attempt).phase >= PHASE_HOOKED) {
+            attempt_stop_state(attempt).phase >= PHASE_HOOKED) {
             break;
         }
     }

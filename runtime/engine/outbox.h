@@ -3,10 +3,10 @@
 #ifndef MOONQ_ENGINE_OUTBOX_H
 #define MOONQ_ENGINE_OUTBOX_H
 
-#include "base/sync.h"
 #include "engine/attempt.h"
 #include "engine/future.h"
 #include "engine/notice.h"
+#include "os/sync.h"
 #include "store/store.h"
 
 struct outbox {
@@ -22,7 +22,7 @@ struct outbox {
 struct recipients {
     moonq_future *future;
     struct notice *notice; /* the outbox's if the call succeeds */
-    bool impatient;        /* see moonq_request_reject_when_unavailable */
+    bool fails_fast;       /* see moonq_request_reject_when_unavailable */
 };
 
 /* After either of these, the jobs and outcomes are not the caller's. */

@@ -131,7 +131,7 @@ moonq_code outbox_send(struct engine *engine, struct store_put put, struct recip
     parcel->bytes = put.job->payload_size;
     parcel->notices = (struct notices){recipients.notice, recipients.notice};
     parcel->future = recipients.future;
-    parcel->batch.errand.patient = !recipients.impatient;
+    parcel->batch.errand.patient = !recipients.fails_fast;
     parcel->batch.done = recipients.notice ? parcel_done : unheard_parcel_done;
     if (parcel->future) {
         future_begin_sending(parcel->future, parcel, put.job);

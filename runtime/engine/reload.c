@@ -89,15 +89,15 @@ static moonq_code read_settings(struct worker *scout, struct settings **settings
     if (code) {
         return code;
     }
-    session_begin_chore(scout);
+    instance_begin_chore(scout);
     atomic_store(&scout->attempt.subject, "the configuration");
-    footprint_renew(&engine->footprint);
-    code = engine->parts->resolve(&config, &engine->footprint, settings, error);
+    watch_list_refresh(&engine->watch_list);
+    code = engine->parts->resolve(&config, &engine->watch_list, settings, error);
     config_close(&config);
-    return session_end_chore(scout, "reading", code, error);
+    return instance_end_chore(scout, "reading", code, error);
 }
 
-static moonq_code read_edition(struct worker *scout, moonq_error *error) {
+static moonq_code read_generation(struct worker *scout, moonq_error *error) {
     struct engine *engine = scout->engine;
     struct settings *settings = NULL;
     moonq_code code = read_settings(scout, &settings, error);
@@ -110,11 +110,11 @@ static moonq_code read_edition(struct worker *scout, moonq_error *error) {
         settings_free(settings);
         return code;
     }
-    code = edition_new(settings, &engine->catalog, &scout->edition, error);
+    code = generation_new(settings, &engine->catalog, &scout->generation, error);
     if (!code) {
-        struct edition *current = engine_take_edition(engine);
-        code = edition_recall_modules(scout->edition, current, error);
-        edition_release(current);
+        struct generation *current = engine_take_generation(engine);
+        code = generation_recall_modules(scout->generation, current, error);
+        generation_release(current);
     }
     return code;
 }
@@ -122,31 +122,32 @@ static moonq_code read_edition(struct worker *scout, moonq_error *error) {
 /* Workers take up an edition under the same lock, so its code never runs before its tasks are known. */
 static moonq_code publish(struct worker *scout, moonq_error *error) {
     struct engine *engine = scout->engine;
-    const struct settings *settings = scout->edition->settings;
+    const struct settings *settings = scout->generation->settings;
     lock_acquire(&engine->crew.lock);
-    moonq_code code = engine->crew.frozen ? crew_refuse_change(error) : scheduler_expect(engine, scout->edition, error);
+    moonq_code code =
+        engine->crew.frozen ? crew_refuse_change(error) : scheduler_expect(engine, scout->generation, error);
     if (code) {
         lock_release(&engine->crew.lock);
         return code;
     }
-    struct edition *previous = atomic_exchange(&engine->edition, edition_retain(scout->edition));
+    struct generation *previous = atomic_exchange(&engine->generation, generation_retain(scout->generation));
     atomic_store(&previous->is_replaced, true);
-    edition_enter_tasks(scout->edition, sessions_any(scout), &engine->catalog);
+    generation_enter_tasks(scout->generation, instances_any(scout), &engine->catalog);
     log_configure(&engine->log, &settings->log);
     bool resizes = settings->workers != previous->settings->workers && !engine->runner;
     crew_reorganize(engine, resizes ? (size_t)settings->workers : engine->crew.wanted);
     lock_release(&engine->crew.lock);
-    edition_release(previous);
-    edition_warn(scout->edition, &engine->catalog, &engine->log);
+    generation_release(previous);
+    generation_warn(scout->generation, &engine->catalog, &engine->log);
     return MOONQ_OK;
 }
 
-static moonq_code try_edition(struct worker *scout, moonq_error *error) {
-    moonq_code code = read_edition(scout, error);
+static moonq_code try_generation(struct worker *scout, moonq_error *error) {
+    moonq_code code = read_generation(scout, error);
     struct engine *engine = scout->engine;
     if (!code) {
-        scout->loads_only = scout->edition->settings->workers == 0 && crew_census(&engine->crew).serving == 0;
-        code = sessions_open(scout, error);
+        scout->loads_only = scout->generation->settings->workers == 0 && crew_census(&engine->crew).serving == 0;
+        code = instances_open(scout, error);
     }
     if (code && atomic_load(&engine->shutdown.begun)) {
         return crew_refuse_change(error);
@@ -157,13 +158,13 @@ static moonq_code try_edition(struct worker *scout, moonq_error *error) {
 void reload_serve(struct worker *scout) {
     while (!scout->abandoned && take_request(scout->engine)) {
         moonq_error outcome;
-        outcome.code = try_edition(scout, &outcome);
+        outcome.code = try_generation(scout, &outcome);
         if (!scout->abandoned) {
             finish(scout->engine, &outcome);
         }
-        sessions_close(scout);
-        edition_release(scout->edition);
-        scout->edition = NULL;
+        instances_close(scout);
+        generation_release(scout->generation);
+        scout->generation = NULL;
     }
 }
 

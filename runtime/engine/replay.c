@@ -11,18 +11,14 @@ static void replay_free(struct replay *replay) {
     id_table_close(&replay->steps);
     id_table_close(&replay->children);
     id_table_close(&replay->counters);
-    msgpack_zone_destroy(&replay->zone);
+    msgpack_zone_destroy(&replay->arena);
     free(replay);
 }
 
 static struct replay *replay_new(void) {
     struct replay *replay = calloc(1, sizeof *replay);
-    if (!replay || !msgpack_zone_init(&replay->zone, ZONE_CHUNK_SIZE)) {
+    if (!replay || !msgpack_zone_init(&replay->arena, ZONE_CHUNK_SIZE)) {
         free(replay);
-        return NULL;
-    }
-    if (!id_table_open(&replay->steps) || !id_table_open(&replay->children) || !id_table_open(&replay->counters)) {
-        replay_free(replay);
         return NULL;
     }
     return replay;
@@ -37,7 +33,7 @@ struct replay *replay_of(struct attempt *attempt) {
 
 void *replay_entry(struct replay *replay, struct id_table *table, struct job_id key, size_t size) {
     struct id_entry *entry = id_table_find(table, key);
-    if (!entry && (entry = zone_array(&replay->zone, 1, size))) {
+    if (!entry && (entry = arena_array(&replay->arena, 1, size))) {
         entry->id = key;
         id_table_add(table, entry);
     }
@@ -54,11 +50,11 @@ moonq_code replay_fail(struct replay *replay, const moonq_error *problem, moonq_
 void replay_end(struct attempt *attempt, struct outcome *outcome) {
     struct replay *replay = attempt->replay;
     if (replay->misuse.code) {
-        struct report *own = outcome->report;
+        struct job_result *own = outcome->report;
         const char *traceback = own ? own->traceback.data : NULL;
-        struct report *report = report_format(MOONQ_KIND_FATAL, traceback, "%s", replay->misuse.message);
+        struct job_result *report = job_result_format(MOONQ_KIND_FATAL, traceback, "%s", replay->misuse.message);
         *outcome = outcome_failure(MOONQ_KIND_FATAL, report);
-        report_free(own);
+        job_result_free(own);
     }
     attempt->replay = NULL;
     replay_free(replay);

@@ -16,7 +16,7 @@ struct step {
 };
 
 struct replay {
-    msgpack_zone zone; /* holds the entries of the tables */
+    msgpack_zone arena; /* holds the entries of the tables */
     struct id_table steps;
     struct step *innermost;   /* of the open steps, or NULL */
     struct id_table children; /* the job's child records, under each of their keys */

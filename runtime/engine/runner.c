@@ -37,20 +37,20 @@ moonq_code runner_open(struct engine *engine, moonq_error *error) {
     struct worker *worker = &runner->worker;
     /* The seed is fixed, so that a test with jitter always sees the same waits. */
     *worker = (struct worker){
-        .attempt = {.engine = engine, .bell = -1}, .engine = engine, .thread = pthread_self(), .random = 1};
+        .attempt = {.engine = engine, .wakeup = -1}, .engine = engine, .thread = pthread_self(), .random = 1};
     worker->claim = &runner->claim;
     worker->meter = engine_take_meter(engine);
-    worker->edition = edition_retain(engine->edition);
+    worker->generation = generation_retain(engine->generation);
     int failure = interrupt_open_alarm(&runner->alarm, engine_stop_signal(engine));
     if (failure) {
         return error_system(error, "make a timer", failure);
     }
     runner->has_alarm = true;
     enter(runner, worker);
-    moonq_code code = sessions_open(worker, error);
+    moonq_code code = instances_open(worker, error);
     leave(runner);
     if (!code) {
-        edition_enter_tasks(worker->edition, sessions_any(worker), &engine->catalog);
+        generation_enter_tasks(worker->generation, instances_any(worker), &engine->catalog);
         scheduler_fire(engine);
     }
     return code;
@@ -62,12 +62,12 @@ void runner_close(struct engine *engine) {
         return;
     }
     enter(runner, &runner->worker);
-    sessions_close(&runner->worker);
+    instances_close(&runner->worker);
     leave(runner);
     worker_let_go(&runner->worker);
     attempt_close(&runner->worker.attempt);
     if (runner->has_alarm) {
-        platform_alarm_close(runner->alarm);
+        platform_timer_close(runner->alarm);
     }
     engine->runner = NULL;
     free(runner);
@@ -84,9 +84,9 @@ moonq_code runner_check_caller(const struct engine *engine, moonq_error *error) 
 
 /* Returns false, with the clock at `until_ns` unless that is NEVER, if nothing is due by then. */
 static bool skip_to_next_job(struct engine *engine, int64_t tick_ns, int64_t until_ns) {
-    int64_t due_ns = time_earlier(tick_ns, atomic_load(&engine->watchdog.work_ns));
-    int64_t next_ns = time_earlier(due_ns, until_ns);
-    int64_t now_ns = clock_now(&engine->clock).steady_ns;
+    int64_t due_ns = min_i64(tick_ns, atomic_load(&engine->watchdog.work_ns));
+    int64_t next_ns = min_i64(due_ns, until_ns);
+    int64_t now_ns = clock_now(&engine->clock).monotonic_ns;
     if (next_ns != NEVER && next_ns > now_ns) {
         clock_advance(&engine->clock, next_ns - now_ns);
     }
@@ -101,7 +101,7 @@ static moonq_code run_until(struct worker *worker, bool (*holds)(const void *sub
             return error_set(error, MOONQ_UNAVAILABLE, "%d attempts have run in one call, and the jobs seem endless",
                              MOST_ATTEMPTS_A_CALL);
         }
-        if (clock_now(&engine->clock).steady_ns > until_ns) {
+        if (clock_now(&engine->clock).monotonic_ns > until_ns) {
             return MOONQ_TIMEOUT;
         }
         moonq_code code = worker_prepare(worker, error);
@@ -128,21 +128,21 @@ moonq_code runner_run(struct engine *engine, bool (*holds)(const void *subject),
         return code;
     }
     enter(runner, &runner->worker);
-    code =
-        run_until(&runner->worker, holds, subject, time_after(clock_now(&engine->clock).steady_ns, duration_ns), error);
+    code = run_until(&runner->worker, holds, subject, time_after(clock_now(&engine->clock).monotonic_ns, duration_ns),
+                     error);
     leave(runner);
     return code;
 }
 
 void runner_reload(struct engine *engine) {
-    struct worker scout = {.attempt = {.engine = engine, .bell = -1}, .engine = engine};
+    struct worker scout = {.attempt = {.engine = engine, .wakeup = -1}, .engine = engine};
     enter(engine->runner, &scout);
     reload_serve(&scout);
     leave(engine->runner);
 }
 
 void runner_set_alarm(struct engine *engine, int64_t deadline_ns) {
-    int64_t allowed_ns = deadline_ns == NEVER ? NEVER : deadline_ns - clock_now(&engine->clock).steady_ns;
+    int64_t allowed_ns = deadline_ns == NEVER ? NEVER : deadline_ns - clock_now(&engine->clock).monotonic_ns;
     allowed_ns = allowed_ns < SHORTEST_REAL_TIMEOUT_NS ? SHORTEST_REAL_TIMEOUT_NS : allowed_ns;
-    platform_alarm_set(engine->runner->alarm, allowed_ns, ALARM_PERIOD_NS);
+    platform_timer_set(engine->runner->alarm, allowed_ns, ALARM_PERIOD_NS);
 }

@@ -21,7 +21,7 @@ struct plan {
 
 /* A schedule that a reload has added or changed has missed nothing. */
 static struct plan carry_over(const struct scheduler *scheduler, const struct schedule *schedule, int64_t wall_ns) {
-    const struct ring *earlier = scheduler->edition ? &scheduler->edition->settings->schedules : NULL;
+    const struct ring *earlier = scheduler->generation ? &scheduler->generation->settings->schedules : NULL;
     for (size_t i = 0; earlier && i < earlier->count; i++) {
         const struct schedule *twin = ring_at(earlier, i);
         if (strcmp(twin->name, schedule->name) == 0 && schedule_fingerprint(twin) == schedule_fingerprint(schedule)) {
@@ -34,18 +34,18 @@ static struct plan carry_over(const struct scheduler *scheduler, const struct sc
 /* Without memory it goes on with the old edition. */
 static void catch_up_with_reload(struct engine *engine) {
     struct scheduler *scheduler = &engine->scheduler;
-    struct edition *edition = engine_take_edition(engine);
-    const struct ring *schedules = &edition->settings->schedules;
-    struct plan *plans = edition == scheduler->edition ? NULL : calloc(schedules->count + 1, sizeof *plans);
+    struct generation *generation = engine_take_generation(engine);
+    const struct ring *schedules = &generation->settings->schedules;
+    struct plan *plans = generation == scheduler->generation ? NULL : calloc(schedules->count + 1, sizeof *plans);
     if (!plans) {
-        edition_release(edition);
+        generation_release(generation);
         return;
     }
     for (size_t i = 0; i < schedules->count; i++) {
         plans[i] = carry_over(scheduler, ring_at(schedules, i), clock_now(&engine->clock).wall_ns);
     }
     scheduler_close(scheduler);
-    scheduler->edition = edition;
+    scheduler->generation = generation;
     scheduler->plans = plans;
 }
 
@@ -60,7 +60,7 @@ static moonq_code enrol(struct engine *engine, const struct schedule *schedule, 
                    "it to start afresh",
                    quote(schedule->name).text);
     }
-    plan->next_ns = schedule_next_ns(schedule, time_later(query.wall_ns, plan->floor_ns));
+    plan->next_ns = schedule_next_ns(schedule, max_i64(query.wall_ns, plan->floor_ns));
     return code;
 }
 
@@ -128,46 +128,46 @@ static bool may_fire(struct engine *engine) {
 int64_t scheduler_fire(struct engine *engine) {
     struct scheduler *scheduler = &engine->scheduler;
     catch_up_with_reload(engine);
-    size_t count = scheduler->edition && may_fire(engine) ? scheduler->edition->settings->schedules.count : 0;
+    size_t count = scheduler->generation && may_fire(engine) ? scheduler->generation->settings->schedules.count : 0;
     int64_t next_ns = NEVER;
     for (size_t i = 0; i < count; i++) {
-        const struct schedule *schedule = ring_at(&scheduler->edition->settings->schedules, i);
+        const struct schedule *schedule = ring_at(&scheduler->generation->settings->schedules, i);
         moonq_error error;
         moonq_code code = fire(engine, schedule, &scheduler->plans[i], &error);
         if (code) {
             complain(engine, schedule, &scheduler->plans[i], &error);
         }
         if (is_store_trouble(code) || !scheduler->plans[i].is_enrolled) {
-            return clock_now(&engine->clock).steady_ns + LONGEST_SLEEP_NS;
+            return clock_now(&engine->clock).monotonic_ns + LONGEST_SLEEP_NS;
         }
         int64_t due_ns = scheduler->plans[i].next_ns;
         if (code == MOONQ_FULL) {
             due_ns = clock_now(&engine->clock).wall_ns + LONGEST_SLEEP_NS;
         }
-        next_ns = time_earlier(next_ns, due_ns);
+        next_ns = min_i64(next_ns, due_ns);
     }
     struct instant now = clock_now(&engine->clock);
-    return next_ns == NEVER ? NEVER : time_after(now.steady_ns, time_later(next_ns - now.wall_ns, 0));
+    return next_ns == NEVER ? NEVER : time_after(now.monotonic_ns, max_i64(next_ns - now.wall_ns, 0));
 }
 
 static void *keep_firing(void *argument) {
     struct engine *engine = argument;
     platform_name_thread("moonq-schedules");
     while (!atomic_load(&engine->scheduler.stopping)) {
-        int64_t next_ns = clock_real_deadline(&engine->clock, scheduler_fire(engine));
-        event_wait(&engine->scheduler.bell, time_earlier(next_ns, clock_real_ns() + LONGEST_SLEEP_NS));
+        int64_t next_ns = clock_os_deadline(&engine->clock, scheduler_fire(engine));
+        event_wait(&engine->scheduler.wakeup, min_i64(next_ns, os_monotonic_ns() + LONGEST_SLEEP_NS));
     }
     return NULL;
 }
 
-moonq_code scheduler_expect(struct engine *engine, const struct edition *edition, moonq_error *error) {
+moonq_code scheduler_expect(struct engine *engine, const struct generation *generation, moonq_error *error) {
     struct scheduler *scheduler = &engine->scheduler;
-    event_set(&scheduler->bell);
-    if (scheduler->has_thread || engine->runner || edition->settings->schedules.count == 0 ||
+    event_set(&scheduler->wakeup);
+    if (scheduler->has_thread || engine->runner || generation->settings->schedules.count == 0 ||
         engine->settings->host.skips_schedules) {
         return MOONQ_OK;
     }
-    int failure = platform_start_deaf_thread(&scheduler->thread, keep_firing, engine);
+    int failure = platform_start_masked_thread(&scheduler->thread, keep_firing, engine);
     scheduler->has_thread = !failure;
     return failure ? error_system(error, "start the scheduler's thread", failure) : MOONQ_OK;
 }
@@ -175,7 +175,7 @@ moonq_code scheduler_expect(struct engine *engine, const struct edition *edition
 moonq_code scheduler_open(struct engine *engine, moonq_error *error) {
     scheduler_fire(engine);
     lock_acquire(&engine->crew.lock);
-    moonq_code code = scheduler_expect(engine, engine->edition, error);
+    moonq_code code = scheduler_expect(engine, engine->generation, error);
     lock_release(&engine->crew.lock);
     return code;
 }
@@ -184,12 +184,12 @@ void scheduler_stop(struct engine *engine) {
     struct scheduler *scheduler = &engine->scheduler;
     if (scheduler->has_thread) {
         atomic_store(&scheduler->stopping, true);
-        event_set(&scheduler->bell);
+        event_set(&scheduler->wakeup);
         pthread_join(scheduler->thread, NULL);
     }
 }
 
 void scheduler_close(struct scheduler *scheduler) {
-    edition_release(scheduler->edition);
+    generation_release(scheduler->generation);
     free(scheduler->plans);
 }

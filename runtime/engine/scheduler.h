@@ -3,21 +3,21 @@
 #ifndef MOONQ_ENGINE_SCHEDULER_H
 #define MOONQ_ENGINE_SCHEDULER_H
 
-#include "base/sync.h"
 #include "moonq.h"
+#include "os/sync.h"
 
-struct edition;
+struct generation;
 struct engine;
 
 /* A zeroed one has nothing to fire. */
 struct scheduler {
-    struct event bell;
+    struct event wakeup;
     _Atomic bool stopping;
     bool has_thread; /* under the crew's lock */
     pthread_t thread;
 
     /* The thread's own. */
-    struct edition *edition;
+    struct generation *generation;
     struct plan *plans; /* one for each of its schedules */
 };
 
@@ -25,7 +25,7 @@ struct scheduler {
  */
 moonq_code scheduler_open(struct engine *engine, moonq_error *error);
 /* For an edition that is about to become the current one. The caller holds the crew's lock. */
-moonq_code scheduler_expect(struct engine *engine, const struct edition *edition, moonq_error *error);
+moonq_code scheduler_expect(struct engine *engine, const struct generation *generation, moonq_error *error);
 void scheduler_stop(struct engine *engine);
 void scheduler_close(struct scheduler *scheduler);
 

@@ -24,7 +24,7 @@ bool crew_report_opened(struct worker *worker, moonq_code code, const moonq_erro
         crew->opening_error = *error;
     }
     if (!code && !crew->open_for_work) {
-        edition_enter_tasks(worker->edition, sessions_any(worker), &worker->engine->catalog);
+        generation_enter_tasks(worker->generation, instances_any(worker), &worker->engine->catalog);
     }
     crew_finish_opening(worker);
     while (!crew->open_for_work && !crew->dismissed) {
@@ -49,9 +49,9 @@ void crew_set_failing(struct worker *worker, bool failing) {
 void crew_rest(struct worker *worker, int64_t duration_ns) {
     struct engine *engine = worker->engine;
     struct crew *crew = &engine->crew;
-    int64_t until_ns = time_after(clock_real_ns(), duration_ns);
+    int64_t until_ns = time_after(os_monotonic_ns(), duration_ns);
     lock_acquire(&crew->lock);
-    while (!crew->dismissed && !crew->overstaffed && worker->edition == engine->edition &&
+    while (!crew->dismissed && !crew->overstaffed && worker->generation == engine->generation &&
            condition_wait(&crew->changed, &crew->lock, until_ns)) {
     }
     lock_release(&crew->lock);

@@ -19,10 +19,10 @@ static moonq_code check_stored(struct slice value, moonq_error *error) {
 }
 
 moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, moonq_error *error) {
-    const struct job_flow *flow = job_flow(attempt->job);
+    const struct job_constraints *constraints = job_constraints(attempt->job);
     size_t limit = (size_t)attempt->engine->settings->limits.memory;
     moonq_code code =
-        flow && flow->after_count > 0
+        constraints && constraints->after_count > 0
             ? replay_ask(attempt, (struct store_query){STORE_READ_INPUTS, .limit = limit, .value = inputs}, error)
             : MOONQ_OK;
     if (code == MOONQ_FULL) {

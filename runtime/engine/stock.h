@@ -2,8 +2,8 @@
 #ifndef MOONQ_ENGINE_STOCK_H
 #define MOONQ_ENGINE_STOCK_H
 
-#include "base/sync.h"
 #include "engine/depot.h"
+#include "os/sync.h"
 
 #include <sys/queue.h>
 
@@ -46,7 +46,7 @@ struct depot {
     struct engine *engine;
     struct store *store;
     pthread_t thread;
-    struct event bell;
+    struct event wakeup;
     _Atomic size_t workers;
     _Atomic int64_t first_lapse_ns; /* no running job's lease ends sooner */
 

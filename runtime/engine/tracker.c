@@ -1,4 +1,5 @@
 #include "engine/tracker.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -13,7 +14,8 @@ struct delivery {
 
 moonq_code tracker_open(struct tracker *tracker, moonq_error *error) {
     *tracker = (struct tracker){.descriptor = -1};
-    return id_table_open(&tracker->following) ? MOONQ_OK : error_no_memory(error);
+    (void)error;
+    return MOONQ_OK;
 }
 
 static void forget_observed(struct tracker *tracker) {
@@ -37,7 +39,7 @@ static void update_listening(struct tracker *tracker) {
 
 static void raise_descriptor(struct tracker *tracker) {
     if (tracker->descriptor >= 0 && !tracker->raised) {
-        platform_flag_raise(tracker->descriptor);
+        platform_wakeup_signal(tracker->descriptor);
         tracker->raised = true;
     }
 }
@@ -84,14 +86,14 @@ void tracker_redirect(struct tracker *tracker, moonq_future *future, struct job_
     lock_release(&tracker->lock);
 }
 
-static void resolve_follower(struct tracker *tracker, moonq_future *future, const moonq_job *job) {
+static void resolve_future(struct tracker *tracker, moonq_future *future, const moonq_job *job) {
     bool awaited;
-    int bell = future->bell;
+    int wakeup = future->wakeup;
     if (future_resolve(future, job, &awaited)) {
         make_due(tracker, future);
     }
-    if (bell >= 0) {
-        platform_flag_raise(bell);
+    if (wakeup >= 0) {
+        platform_wakeup_signal(wakeup);
     }
     if (awaited) {
         condition_broadcast(&tracker->changed);
@@ -104,7 +106,7 @@ static void resolve_by_id(struct tracker *tracker, const moonq_job *job) {
            (future = (moonq_future *)id_table_find(&tracker->following, job->entry.id))) {
         id_table_remove(&tracker->following, &future->entry);
         update_listening(tracker);
-        resolve_follower(tracker, future, job);
+        resolve_future(tracker, future, job);
     }
 }
 
@@ -115,13 +117,13 @@ static void resolve_without_store(struct tracker *tracker, moonq_future *future,
     job->entry.id = future->entry.id;
     job->state = (uint8_t)state;
     job->finished_ns = 0;
-    job->report = report_format(MOONQ_KIND_ERROR, NULL, "%s", reason->message);
+    job->report = job_result_format(MOONQ_KIND_ERROR, NULL, "%s", reason->message);
     if (job->report) {
         job->report->refusal = reason->code;
     } else {
-        job->report = report_bare_refusal(reason->code);
+        job->report = job_result_bare_refusal(reason->code);
     }
-    resolve_follower(tracker, future, job);
+    resolve_future(tracker, future, job);
 }
 
 void tracker_end_unheard(struct tracker *tracker, moonq_future *future, moonq_state state, const moonq_error *reason) {
@@ -145,7 +147,7 @@ void tracker_end_unfinished(struct tracker *tracker, const moonq_error *reason) 
         next = id_table_next(&tracker->following, entry);
         resolve_without_store(tracker, (moonq_future *)entry, MOONQ_STATE_CLOSED, reason);
     }
-    id_table_clear(&tracker->following);
+    id_table_close(&tracker->following);
     update_listening(tracker);
     lock_release(&tracker->lock);
 }
@@ -204,14 +206,14 @@ static void tell_listeners(struct tracker *tracker, const moonq_job *job) {
 /* The future is resolved under the lock if a callback may follow, so that whoever has seen it finish can poll for
  * that callback at once. */
 void tracker_announce(struct tracker *tracker, const moonq_job *job) {
-    moonq_future *future = job_follower(job);
+    moonq_future *future = job_future(job);
     bool listening = atomic_load(&tracker->listening);
     if (!listening && (!future || future_resolve_quietly(future, job))) {
         return;
     }
     lock_acquire(&tracker->lock);
     if (future) {
-        resolve_follower(tracker, future, job);
+        resolve_future(tracker, future, job);
     }
     tell_listeners(tracker, job);
     lock_release(&tracker->lock);
@@ -221,7 +223,7 @@ bool tracker_follows(struct tracker *tracker, const moonq_job *job) {
     lock_acquire(&tracker->lock);
     bool follows = tracker->observer.callback || id_table_find(&tracker->following, job->entry.id);
     lock_release(&tracker->lock);
-    return follows || (job_follower(job) && future_is_wanted(job_follower(job)));
+    return follows || (job_future(job) && future_is_wanted(job_future(job)));
 }
 
 void tracker_nudge(struct tracker *tracker, bool stalled) {
@@ -283,7 +285,7 @@ static struct delivery take_delivery(struct tracker *tracker, size_t *left) {
     }
     *left = tracker->due_count + tracker->observed.count;
     if (*left == 0 && tracker->raised) {
-        platform_flag_clear(tracker->descriptor);
+        platform_wakeup_clear(tracker->descriptor);
         tracker->raised = false;
     }
     lock_release(&tracker->lock);
@@ -303,7 +305,7 @@ static void deliver(struct delivery delivery) {
 
 size_t tracker_poll(struct tracker *tracker, int64_t budget_ns) {
     bool timed = budget_ns > 0 && budget_ns != NEVER;
-    int64_t until_ns = timed ? time_after(clock_real_ns(), budget_ns) : NEVER;
+    int64_t until_ns = timed ? time_after(os_monotonic_ns(), budget_ns) : NEVER;
     size_t most = 1;
     size_t ran = 0;
     do {
@@ -316,14 +318,14 @@ size_t tracker_poll(struct tracker *tracker, int64_t budget_ns) {
             most += left;
         }
         deliver(delivery);
-    } while (ran < most && (!timed || clock_real_ns() < until_ns));
+    } while (ran < most && (!timed || os_monotonic_ns() < until_ns));
     return ran;
 }
 
 moonq_code tracker_descriptor(struct tracker *tracker, int *descriptor, moonq_error *error) {
     lock_acquire(&tracker->lock);
     if (tracker->descriptor < 0) {
-        tracker->descriptor = platform_flag_open();
+        tracker->descriptor = platform_wakeup_open();
     }
     int failure = errno;
     *descriptor = tracker->descriptor;
@@ -371,7 +373,7 @@ static moonq_code wait_for_change(struct tracker *tracker, int64_t until_ns) {
 }
 
 moonq_code tracker_await(struct tracker *tracker, struct drain *drain, size_t count, int64_t until_ns) {
-    moonq_code code = clock_real_ns() < until_ns ? MOONQ_OK : MOONQ_TIMEOUT;
+    moonq_code code = os_monotonic_ns() < until_ns ? MOONQ_OK : MOONQ_TIMEOUT;
     lock_acquire(&tracker->lock);
     drain->awaited = count > 0 ? count : SIZE_MAX;
     while (!code && !drain->nudged && drain->finished < drain->awaited) {

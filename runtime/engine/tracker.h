@@ -4,10 +4,10 @@
 #define MOONQ_ENGINE_TRACKER_H
 
 #include "base/ring.h"
-#include "base/sync.h"
 #include "core/filter.h"
 #include "engine/future.h"
 #include "engine/notice.h"
+#include "os/sync.h"
 
 #include <stdalign.h>
 

@@ -19,11 +19,11 @@ static int64_t trusted_lease_ns(const struct depot *depot) {
 
 /* The other leases are renewed no sooner either, so it is short beside theirs. */
 static int64_t resend_wait_ns(const struct depot *depot) {
-    return time_earlier(RETRY_WAIT_NS, trusted_lease_ns(depot) / 4);
+    return min_i64(RETRY_WAIT_NS, trusted_lease_ns(depot) / 4);
 }
 
 static int64_t renewal_ns(const struct depot *depot, const struct holding *holding) {
-    return time_later(holding->leased_until_ns - trusted_lease_ns(depot) / 4 * 3, depot->next_resend_ns);
+    return max_i64(holding->leased_until_ns - trusted_lease_ns(depot) / 4 * 3, depot->next_resend_ns);
 }
 
 /* It grows when trips are slow, or no job could start over a slow link. One slow trip alone does not widen it, because
@@ -33,7 +33,7 @@ static int64_t start_window_ns(const struct depot *depot) {
     if (is_among(FEATURE_PAUSE, lacking) && is_among(FEATURE_CANCEL, lacking)) {
         return 0;
     }
-    return 2 * (DEPOT_SHELF_LIFE_NS + time_earlier(depot->trip_times_ns[0], depot->trip_times_ns[1]));
+    return 2 * (DEPOT_SHELF_LIFE_NS + min_i64(depot->trip_times_ns[0], depot->trip_times_ns[1]));
 }
 
 /* ---- Leaving ---- */
@@ -48,7 +48,7 @@ static size_t prefetch_target(const struct depot *depot, size_t workers) {
         return 0;
     }
     int64_t target = (int64_t)workers * (HORIZON_NS / (depot->usual_job_ns + 1));
-    return (size_t)time_earlier(target, (int64_t)depot->store->window);
+    return (size_t)min_i64(target, (int64_t)depot->store->window);
 }
 
 static void count_wanted(const struct depot *depot, struct store_batch *batch) {
@@ -70,20 +70,20 @@ static int64_t departure_ns(const struct depot *depot, int64_t now_ns) {
     bool has_new_staff = depot->workers_told != atomic_load(&depot->workers) && !depot->winding_down;
     int64_t due_ns = (needs_jobs || has_new_staff) && !depot->ruin.code ? now_ns : depot->news_due_ns;
     if (depot->ended.count > 0) {
-        due_ns = time_earlier(due_ns,
-                              holdings_first(&depot->ended)->since_ns + (depot->waiting.count > 0 ? GATHERING_NS : 0));
+        due_ns =
+            min_i64(due_ns, holdings_first(&depot->ended)->since_ns + (depot->waiting.count > 0 ? GATHERING_NS : 0));
     }
     if (depot->unconfirmed.count > 0) {
         due_ns = now_ns;
     }
     if (depot->postponed.count > 0) {
-        due_ns = time_earlier(due_ns, depot->next_resend_ns);
+        due_ns = min_i64(due_ns, depot->next_resend_ns);
     }
     const struct holding *holding;
     TAILQ_FOREACH(holding, &depot->running.list, link) {
-        due_ns = time_earlier(due_ns, renewal_ns(depot, holding));
+        due_ns = min_i64(due_ns, renewal_ns(depot, holding));
     }
-    return time_later(due_ns, depot->next_try_ns);
+    return max_i64(due_ns, depot->next_try_ns);
 }
 
 static bool grow(void *array, size_t count, size_t item_size) {
@@ -158,8 +158,8 @@ static void load(struct depot *depot) {
 static void come_back(struct store_batch *batch) {
     struct depot *depot = (struct depot *)((char *)batch - offsetof(struct depot, trip.batch));
     lock_acquire(&depot->lock);
-    depot->trip.back_ns = clock_real_ns();
-    event_set(&depot->bell);
+    depot->trip.back_ns = os_monotonic_ns();
+    event_set(&depot->wakeup);
     lock_release(&depot->lock);
 }
 
@@ -240,8 +240,8 @@ static size_t unload_settles(struct depot *depot, int64_t now_ns) {
         if (!trip->batch.code && !trip->settles[i].is_postponed) {
             holdings_add(&depot->spare, holding);
         } else if (gives_up) {
-            report_free(holding->settle.report);
-            job_release(holding->settle.follow_up);
+            job_result_free(holding->settle.report);
+            job_release(holding->settle.failure_job);
             holdings_add(&depot->stranded, holding);
             given_up++;
         } else {
@@ -330,7 +330,7 @@ static int64_t stop_lapsed(struct depot *depot, int64_t now_ns) {
     struct holding *holding;
     TAILQ_FOREACH(holding, &depot->running.list, link) {
         if (holding->leased_until_ns > now_ns) {
-            next_ns = time_earlier(next_ns, holding->leased_until_ns);
+            next_ns = min_i64(next_ns, holding->leased_until_ns);
         } else if (!atomic_exchange(&holding->lent->lost, true)) {
             engine_hear(depot->engine, STORE_CLAIM_REVOKED);
         }
@@ -342,14 +342,14 @@ static int64_t stop_lapsed(struct depot *depot, int64_t now_ns) {
 
 /* Returns when to look again. */
 static int64_t attend(struct depot *depot) {
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     if (depot->away && depot->trip.back_ns != 0) {
         receive(depot, now_ns);
     }
     depot_return_unfit(depot, now_ns);
     int64_t alarm_ns = stop_lapsed(depot, now_ns);
     if (depot->waiting.count > 0) {
-        alarm_ns = time_earlier(alarm_ns, holdings_first(&depot->waiting)->since_ns + DEPOT_SHELF_LIFE_NS);
+        alarm_ns = min_i64(alarm_ns, holdings_first(&depot->waiting)->since_ns + DEPOT_SHELF_LIFE_NS);
     }
     depot_check_wound_down(depot);
     bool is_idle = depot->winding_down && depot_count_held(depot) == 0;
@@ -357,7 +357,7 @@ static int64_t attend(struct depot *depot) {
     if (leaves_ns <= now_ns) {
         depart(depot, now_ns);
     }
-    return time_earlier(alarm_ns, leaves_ns);
+    return min_i64(alarm_ns, leaves_ns);
 }
 
 void *trips_main(void *argument) {
@@ -366,7 +366,7 @@ void *trips_main(void *argument) {
     lock_acquire(&depot->lock);
     for (int64_t alarm_ns = attend(depot); !depot->closing || depot->away; alarm_ns = attend(depot)) {
         lock_release(&depot->lock);
-        event_wait(&depot->bell, alarm_ns);
+        event_wait(&depot->wakeup, alarm_ns);
         lock_acquire(&depot->lock);
     }
     lock_release(&depot->lock);

@@ -11,9 +11,9 @@
 #ifndef MOONQ_ENGINE_WATCHDOG_H
 #define MOONQ_ENGINE_WATCHDOG_H
 
-#include "base/clock.h"
-#include "base/sync.h"
 #include "moonq.h"
+#include "os/clock.h"
+#include "os/sync.h"
 
 struct engine;
 
@@ -34,14 +34,14 @@ static inline void watchdog_wake(struct watchdog *watchdog) {
     event_set(&watchdog->wake);
 }
 
-static inline void watchdog_expect_deadline(struct watchdog *watchdog, int64_t steady_ns) {
-    if (time_lower(&watchdog->patrol_ns, steady_ns)) {
+static inline void watchdog_expect_deadline(struct watchdog *watchdog, int64_t monotonic_ns) {
+    if (atomic_min_i64(&watchdog->patrol_ns, monotonic_ns)) {
         watchdog_wake(watchdog);
     }
 }
 
-static inline void watchdog_expect_work(struct watchdog *watchdog, int64_t steady_ns) {
-    if (time_lower(&watchdog->work_ns, steady_ns)) {
+static inline void watchdog_expect_work(struct watchdog *watchdog, int64_t monotonic_ns) {
+    if (atomic_min_i64(&watchdog->work_ns, monotonic_ns)) {
         watchdog_wake(watchdog);
     }
 }

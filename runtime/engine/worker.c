@@ -21,8 +21,8 @@ static const int64_t GATHERING_NS = 8000;
 enum { JOBS_THAT_MAKE_A_STREAM = 2 };
 
 static void let_jobs_gather(struct worker *worker) {
-    int64_t until_ns = clock_real_ns() + GATHERING_NS;
-    while (clock_real_ns() < until_ns) {
+    int64_t until_ns = os_monotonic_ns() + GATHERING_NS;
+    while (os_monotonic_ns() < until_ns) {
         platform_relax();
     }
     worker->now = clock_now(&worker->engine->clock);
@@ -62,7 +62,7 @@ static bool exchange(struct worker *worker, bool claims) {
 static int64_t attempt_deadline_ns(const moonq_job *job, const struct policy *policy, struct instant now) {
     int64_t deadline_ns = job_deadline_ns(job, policy);
     int64_t allowed_ns = deadline_ns == NEVER ? NEVER : deadline_ns - now.wall_ns;
-    return time_after(now.steady_ns, time_earlier(policy->timeout_ns, allowed_ns));
+    return time_after(now.monotonic_ns, min_i64(policy->timeout_ns, allowed_ns));
 }
 
 static void begin_attempt(struct worker *worker, int64_t deadline_ns) {
@@ -79,28 +79,28 @@ static void begin_attempt(struct worker *worker, int64_t deadline_ns) {
      * taken from this thread, so a later cancel shows only in the count. */
     uint32_t cancels = atomic_load(&engine->watchdog.cancels);
     bool revoked = atomic_load(&claim->cancelled) || atomic_load(&claim->lost);
-    session_arm(worker, deadline_ns, true);
+    instance_arm(worker, deadline_ns, true);
     if (revoked || atomic_load(&engine->watchdog.cancels) != cancels || atomic_load(&engine->shutdown.halted)) {
         watchdog_wake(&engine->watchdog);
     }
 }
 
-static struct session *session_for(const struct worker *worker, const moonq_job *job) {
-    return worker->sessions[job->queue->isolation];
+static struct instance *instance_for(const struct worker *worker, const moonq_job *job) {
+    return worker->instances[job->queue->isolation];
 }
 
 /* Another process, which could not know better, may have put a native task into an isolated queue. */
 static __attribute__((cold)) struct outcome outcome_of_isolated_native(const moonq_job *job) {
     moonq_error error;
     refuse_isolated_native(job->task->name, job->queue->name, &error);
-    return outcome_failure(MOONQ_KIND_FATAL, report_format(MOONQ_KIND_FATAL, NULL, "%s", error.message));
+    return outcome_failure(MOONQ_KIND_FATAL, job_result_format(MOONQ_KIND_FATAL, NULL, "%s", error.message));
 }
 
 static void run_task(struct worker *worker, const moonq_job *job, struct outcome *outcome) {
-    const struct native_task *native = rulebook_native(&worker->edition->rulebook, job->task);
+    const struct native_task *native = policy_table_native(&worker->generation->policy_table, job->task);
     if (!native) {
-        struct session *session = session_for(worker, job);
-        session->executor->run(session, outcome);
+        struct instance *instance = instance_for(worker, job);
+        instance->executor->run(instance, outcome);
     } else if (job->queue->isolation == ISOLATION_THREAD) {
         native->run(native->user, &(moonq_context){&worker->attempt, outcome});
     } else {
@@ -112,34 +112,34 @@ static void run_task(struct worker *worker, const moonq_job *job, struct outcome
 static void time_attempt(struct worker *worker, const moonq_job *job) {
     struct instant began = worker->now;
     worker->now = clock_now(&worker->engine->clock);
-    meter_time(worker->meter, job, began.wall_ns - time_later(job->due_ns, job->enqueued_ns),
-               worker->now.steady_ns - began.steady_ns);
+    meter_time(worker->meter, job, began.wall_ns - max_i64(job->due_ns, job->enqueued_ns),
+               worker->now.monotonic_ns - began.monotonic_ns);
 }
 
 static void run_attempt(struct worker *worker, const struct policy *policy) {
     struct engine *engine = worker->engine;
     const moonq_job *job = worker->claim->job;
     int64_t deadline_ns = attempt_deadline_ns(job, policy, worker->now);
-    struct outcome outcome = outcome_of(ENDING_SUCCEEDED);
+    struct outcome outcome = outcome_of(ATTEMPT_SUCCEEDED);
     begin_attempt(worker, deadline_ns);
     run_task(worker, job, &outcome);
-    enum stop_reason reason = session_disarm(worker).reason;
+    enum stop_reason reason = instance_disarm(worker).reason;
     worker->attempt.job = NULL;
     if (worker->attempt.replay) {
         replay_end(&worker->attempt, &outcome);
     }
-    if (worker->attempt.loans.count > 0) {
-        attempt_return_loans(&worker->attempt);
+    if (worker->attempt.shared_blobs.count > 0) {
+        attempt_release_shared(&worker->attempt);
     }
     if (worker->abandoned) {
-        report_free(outcome.report);
+        job_result_free(outcome.report);
         return;
     }
     time_attempt(worker, job);
     if (reason == STOP_NONE && worker->attempt.saw_lapse) {
         reason = STOP_LEASE;
     }
-    if (reason == STOP_NONE && worker->now.steady_ns >= deadline_ns) {
+    if (reason == STOP_NONE && worker->now.monotonic_ns >= deadline_ns) {
         reason = STOP_TIMEOUT;
     }
     if (reason == STOP_NONE && worker->attempt.saw_shutdown) {
@@ -157,27 +157,28 @@ static void run_attempt(struct worker *worker, const struct policy *policy) {
 
 static struct outcome outcome_of_unfit(const struct store_claim *claim) {
     if (claim->damage) {
-        return outcome_failure(MOONQ_KIND_FATAL, report_format(MOONQ_KIND_FATAL, NULL,
-                                                               "the stored job is damaged in its %s", claim->damage));
+        return outcome_failure(
+            MOONQ_KIND_FATAL,
+            job_result_format(MOONQ_KIND_FATAL, NULL, "the stored job is damaged in its %s", claim->damage));
     }
-    return outcome_failure(MOONQ_KIND_CRASH, report_format(MOONQ_KIND_CRASH, NULL,
-                                                           "the process that ran the job died %" PRIu32
-                                                           " time%s, which is limits.crashes",
-                                                           claim->deaths, claim->deaths == 1 ? "" : "s"));
+    return outcome_failure(MOONQ_KIND_CRASH, job_result_format(MOONQ_KIND_CRASH, NULL,
+                                                               "the process that ran the job died %" PRIu32
+                                                               " time%s, which is limits.crashes",
+                                                               claim->deaths, claim->deaths == 1 ? "" : "s"));
 }
 
 static void perform(struct worker *worker, const struct policy *policy) {
     const moonq_job *job = worker->claim->job;
     if (worker->claim->damage || worker->claim->deaths >= worker->engine->settings->limits.crashes) {
         worker->outcome = outcome_of_unfit(worker->claim);
-    } else if (session_support(session_for(worker, job), job->task) == TASK_ABSENT &&
-               !rulebook_native(&worker->edition->rulebook, job->task)) {
+    } else if (instance_support(instance_for(worker, job), job->task) == TASK_ABSENT &&
+               !policy_table_native(&worker->generation->policy_table, job->task)) {
         const char *message = "no script here defines this task, so the job is put back";
         log_write(&worker->engine->log, &(struct log_entry){MOONQ_LOG_WARN, slice_of(message), job, job->attempts});
-        worker->outcome = outcome_of(ENDING_RETURNED);
+        worker->outcome = outcome_of(ATTEMPT_RETURNED);
         worker->outcome.wait_ns = UNKNOWN_TASK_WAIT_NS;
     } else if (worker->now.wall_ns >= job_deadline_ns(job, policy)) {
-        worker->outcome = outcome_of(ENDING_EXPIRED);
+        worker->outcome = outcome_of(ATTEMPT_EXPIRED);
     } else {
         run_attempt(worker, policy);
     }
@@ -187,20 +188,21 @@ static void perform(struct worker *worker, const struct policy *policy) {
 static void consult_retry_if(struct worker *worker) {
     const moonq_job *job = worker->claim->job;
     moonq_error error;
-    if (!worker->equipped && sessions_open(worker, &error)) {
+    if (!worker->equipped && instances_open(worker, &error)) {
         return;
     }
-    struct session *session = session_for(worker, job);
-    if (session_support(session, job->task) == TASK_PRESENT_WITH_RETRY_IF && !session_wants_retry(worker, session)) {
+    struct instance *instance = instance_for(worker, job);
+    if (instance_support(instance, job->task) == TASK_PRESENT_WITH_RETRY_IF &&
+        !instance_wants_retry(worker, instance)) {
         worker->outcome.retry_refused = true;
     }
 }
 
 /* A spoiled state is closed before its job is settled, so that a retry or a drain finds its files and locks let go. */
-static void clean_up_session(struct worker *worker, enum isolation isolation) {
-    const struct session *session = worker->abandoned ? NULL : worker->sessions[isolation];
-    if (session && (session->spoiled || session->untidy)) {
-        session_clean_up(worker, isolation);
+static void clean_up_instance(struct worker *worker, enum isolation isolation) {
+    const struct instance *instance = worker->abandoned ? NULL : worker->instances[isolation];
+    if (instance && (instance->poisoned || instance->needs_gc)) {
+        instance_clean_up(worker, isolation);
         worker->now = clock_now(&worker->engine->clock);
     }
 }
@@ -209,10 +211,10 @@ static void conclude(struct worker *worker, const struct policy *policy, bool ma
     bool consults = may_consult && outcome_may_retry(&worker->outcome, worker->claim->job, policy);
     enum isolation isolation = worker->claim->job->queue->isolation;
     worker->has_outcome = true;
-    clean_up_session(worker, isolation);
+    clean_up_instance(worker, isolation);
     if (consults && !worker->abandoned) {
         consult_retry_if(worker);
-        clean_up_session(worker, isolation);
+        clean_up_instance(worker, isolation);
         worker->now = clock_now(&worker->engine->clock);
     }
     if (!worker->abandoned) {
@@ -226,22 +228,22 @@ static void conclude(struct worker *worker, const struct policy *policy, bool ma
 }
 
 static bool is_outdated(const struct worker *worker) {
-    return worker->edition != atomic_load(&worker->engine->edition);
+    return worker->generation != atomic_load(&worker->engine->generation);
 }
 
 moonq_code worker_prepare(struct worker *worker, moonq_error *error) {
     if (is_outdated(worker)) {
-        sessions_close(worker);
-        edition_release(worker->edition);
-        worker->edition = engine_take_edition(worker->engine);
+        instances_close(worker);
+        generation_release(worker->generation);
+        worker->generation = engine_take_generation(worker->engine);
         worker->load_failures = 0;
     }
-    return worker->equipped || worker->abandoned ? MOONQ_OK : sessions_open(worker, error);
+    return worker->equipped || worker->abandoned ? MOONQ_OK : instances_open(worker, error);
 }
 
 /* A job that starts after a reload runs the new code, or is put back if that will not load here. */
 static bool catch_up_with_reload(struct worker *worker) {
-    worker->outcome = outcome_of(ENDING_RETURNED);
+    worker->outcome = outcome_of(ATTEMPT_RETURNED);
     worker->has_outcome = true;
     moonq_error error;
     bool ready = !worker_prepare(worker, &error) && !worker->abandoned;
@@ -259,8 +261,8 @@ static void handle_claim(struct worker *worker) {
         return;
     }
     struct policy scratch;
-    const struct policy *policy = edition_policy(worker->edition, job, &scratch);
-    bool has_retry_if = ready && session_support(session_for(worker, job), job->task) == TASK_PRESENT_WITH_RETRY_IF;
+    const struct policy *policy = generation_policy(worker->generation, job, &scratch);
+    bool has_retry_if = ready && instance_support(instance_for(worker, job), job->task) == TASK_PRESENT_WITH_RETRY_IF;
     if (ready) {
         perform(worker, policy);
     }
@@ -285,7 +287,7 @@ static void settle_inheritance(struct worker *worker) {
     if (estate->claim) {
         struct policy scratch;
         worker->outcome = estate->outcome;
-        conclude(worker, edition_policy(worker->edition, worker->claim->job, &scratch), !estate->has_outcome);
+        conclude(worker, generation_policy(worker->generation, worker->claim->job, &scratch), !estate->has_outcome);
     }
 }
 
@@ -339,8 +341,8 @@ static void serve(struct worker *worker) {
 
 void worker_let_go(struct worker *worker) {
     meters_give_back(&worker->engine->meters, worker->meter);
-    ring_free(&worker->attempt.loans);
-    edition_release(worker->edition);
+    ring_free(&worker->attempt.shared_blobs);
+    generation_release(worker->generation);
 }
 
 void *worker_main(void *argument) {
@@ -350,14 +352,14 @@ void *worker_main(void *argument) {
     worker->meter = engine_take_meter(worker->engine);
     if (crew_check_in(worker)) {
         moonq_error error;
-        goes_on = crew_report_opened(worker, sessions_open(worker, &error), &error);
+        goes_on = crew_report_opened(worker, instances_open(worker, &error), &error);
     }
     if (worker->role == ROLE_SCOUT) {
         reload_serve(worker);
     } else if (goes_on) {
         serve(worker);
     }
-    sessions_close(worker);
+    instances_close(worker);
     worker_let_go(worker);
     interrupt_adopt(NULL);
     crew_check_out(worker);

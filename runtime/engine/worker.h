@@ -9,9 +9,9 @@
 /* What a stuck worker leaves for another thread to finish. */
 struct estate {
     bool unsettled;
-    struct store_claim *claim; /* owned; NULL if the worker held none */
-    struct edition *edition;   /* retained, if there is a claim: the one that its job ran under */
-    bool has_outcome;          /* the task had ended, and something after it got stuck */
+    struct store_claim *claim;     /* owned; NULL if the worker held none */
+    struct generation *generation; /* retained, if there is a claim: the one that its job ran under */
+    bool has_outcome;              /* the task had ended, and something after it got stuck */
     struct outcome outcome;
     enum stop_reason reason;
 };
@@ -26,7 +26,7 @@ struct worker {
     struct attempt attempt;
     struct engine *engine;
     pthread_t thread;
-    struct session *volatile interruptible; /* for the signal handler */
+    struct instance *volatile interruptible; /* for the signal handler */
 
     /* The thread's own. If it is given up, the watchdog takes these three and the thread never touches them again. */
     struct store_claim *claim;
@@ -34,8 +34,8 @@ struct worker {
     struct outcome outcome;
 
     /* The thread's own. */
-    struct edition *edition; /* retained; the watchdog may read it while the attempt is armed */
-    struct session *sessions[ISOLATION_COUNT];
+    struct generation *generation; /* retained; the watchdog may read it while the attempt is armed */
+    struct instance *instances[ISOLATION_COUNT];
     bool equipped;          /* it has all that it needs of them */
     bool loads_only;        /* its sessions skip on_start, because no job will run */
     bool speaks_last_words; /* on_stop is running in a spoiled session */
@@ -58,7 +58,7 @@ struct worker {
     bool failing;   /* it cannot load its scripts */
     bool stuck;
     const moonq_job *stuck_job; /* retained */
-    struct watch stopped;       /* when it was given up */
+    struct stop_state stopped;  /* when it was given up */
     uint64_t stopping_serial;
     int64_t force_ns; /* when that serial's grace ends, in real time */
 };
@@ -75,27 +75,27 @@ bool worker_run_one(struct worker *worker);
 
 /* ---- session.c: running a user's code under the watchdog ---- */
 
-void session_arm(struct worker *worker, int64_t deadline_ns, bool is_task);
+void instance_arm(struct worker *worker, int64_t deadline_ns, bool is_task);
 /* Returns the watch as it was. Afterwards no signal is on its way, and `abandoned` is up to date. */
-struct watch session_disarm(struct worker *worker);
+struct stop_state instance_disarm(struct worker *worker);
 
 /* A chore is anything but a task. One that the watchdog had to stop has failed, whatever its `code`. */
-void session_begin_chore(struct worker *worker);
-moonq_code session_end_chore(struct worker *worker, const char *chore, moonq_code code, moonq_error *error);
+void instance_begin_chore(struct worker *worker);
+moonq_code instance_end_chore(struct worker *worker, const char *chore, moonq_code code, moonq_error *error);
 
 /* Readies those that the worker needs and lacks. */
-moonq_code sessions_open(struct worker *worker, moonq_error *error);
-void sessions_close(struct worker *worker);
+moonq_code instances_open(struct worker *worker, moonq_error *error);
+void instances_close(struct worker *worker);
 /* Tidies this one, or closes it if it is spoiled. */
-void session_clean_up(struct worker *worker, enum isolation isolation);
+void instance_clean_up(struct worker *worker, enum isolation isolation);
 
 /* For an equipped worker, whose sessions all have the same tasks. */
-static inline const struct session *sessions_any(const struct worker *worker) {
-    const struct session *in_thread = worker->sessions[ISOLATION_THREAD];
-    return in_thread ? in_thread : worker->sessions[ISOLATION_PROCESS];
+static inline const struct instance *instances_any(const struct worker *worker) {
+    const struct instance *in_thread = worker->instances[ISOLATION_THREAD];
+    return in_thread ? in_thread : worker->instances[ISOLATION_PROCESS];
 }
 
 /* Whether the task's retry_if agrees to retry `worker->outcome`. One that fails counts as agreeing. */
-bool session_wants_retry(struct worker *worker, struct session *session);
+bool instance_wants_retry(struct worker *worker, struct instance *instance);
 
 #endif

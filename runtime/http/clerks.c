@@ -38,7 +38,7 @@ static void *work(void *argument) {
     pthread_mutex_lock(&server->lock);
     for (struct call *call; (call = await_call(clerks));) {
         pthread_mutex_unlock(&server->lock);
-        if (server_steady_ns() - call->queued_ns > LONGEST_LINE_NS) {
+        if (server_monotonic_ns() - call->queued_ns > LONGEST_LINE_NS) {
             call_refuse(call, 0, MOONQ_UNAVAILABLE, "too many requests are waiting for the store; nothing was done");
         } else {
             call_handle(call);
@@ -64,7 +64,7 @@ static bool hire_if_needed(struct clerks *clerks) {
 moonq_code clerks_hand_over(struct call *call) {
     struct server *server = call->server;
     struct clerks *clerks = &server->clerks[call->route->desk];
-    call->queued_ns = server_steady_ns();
+    call->queued_ns = server_monotonic_ns();
     pthread_mutex_lock(&server->lock);
     bool is_stopping = atomic_load(&server->is_stopping);
     bool is_taken = !is_stopping && hire_if_needed(clerks);

@@ -1,6 +1,6 @@
 /* POST /v1/jobs. */
-#include "http/items.h"
 #include "http/state.h"
+#include "value/json_iter.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* The workflow around a job. A record names the jobs that it follows. No store keeps the way back for long, so the
  * jobs that follow it are looked for among the first of each state. */
+#include "core/name_table.h"
 #include "http/sample.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,18 +19,14 @@ struct graph {
     struct node nodes[MOST_NODES];
     size_t count;
     size_t explored;
-    void *tree; /* of the nodes */
+    struct name_table nodes_by_id;
     const moonq_job *followers[STORED_STATES * SAMPLE_SIZE];
     size_t follower_count;
     bool is_cut;
 };
 
-static int compare_ids(const void *one, const void *other) {
-    return strcmp(one, other);
-}
-
 static bool has_node(const struct graph *graph, const char *id) {
-    return tfind(id, &graph->tree, compare_ids) != NULL;
+    return name_table_get(&graph->nodes_by_id, NULL, id) != NULL;
 }
 
 /* Takes the job. */
@@ -39,7 +35,7 @@ static void add_node(struct graph *graph, const char id[MOONQ_ID_SIZE], const mo
     if (node) {
         memcpy(node->id, id, MOONQ_ID_SIZE);
     }
-    if (node && tsearch(node, &graph->tree, compare_ids)) {
+    if (node && name_table_set(&graph->nodes_by_id, NULL, node->id, node)) {
         node->job = job;
         graph->count++;
     } else {
@@ -127,10 +123,6 @@ static void write_node(const struct graph *graph, const struct node *node) {
     bytes_format(&call->output, "}");
 }
 
-static void leave_alone(void *node) {
-    (void)node;
-}
-
 moonq_code handle_graph(struct call *call) {
     struct graph *graph = calloc(1, sizeof *graph);
     if (!graph) {
@@ -146,7 +138,7 @@ moonq_code handle_graph(struct call *call) {
         }
         bytes_format(&call->output, "]}");
     }
-    tdestroy(graph->tree, leave_alone);
+    name_table_close(&graph->nodes_by_id, NULL);
     for (size_t i = 0; i < graph->count; i++) {
         moonq_job_release(graph->nodes[i].job);
     }

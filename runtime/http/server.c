@@ -30,25 +30,25 @@ enum {
 static const int64_t LONGEST_FAREWELL_NS = MOONQ_SECOND;
 
 void server_ring(struct server *server) {
-    eventfd_write(server->bell, 1);
+    eventfd_write(server->wakeup, 1);
 }
 
-int64_t server_steady_ns(void) {
+int64_t server_monotonic_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * MOONQ_SECOND + now.tv_nsec;
 }
 
-static void hear_bell(struct server *server) {
-    eventfd_read(server->bell, &(eventfd_t){0});
+static void hear_wakeup(struct server *server) {
+    eventfd_read(server->wakeup, &(eventfd_t){0});
     clerks_collect(server);
     waiters_release(server, false);
 }
 
 /* An event names a connection, or else the member of the server that it is about. */
 static void hear(struct server *server, const struct epoll_event *event) {
-    if (event->data.ptr == &server->bell) {
-        hear_bell(server);
+    if (event->data.ptr == &server->wakeup) {
+        hear_wakeup(server);
     } else if (event->data.ptr == &server->setup.listener) {
         listener_accept(server);
     } else if (event->data.ptr != &server->daemon) {
@@ -72,7 +72,7 @@ static void take_turn(struct server *server, int64_t until_ns) {
     until_ns = earlier_of(until_ns, server->waiters_due_ns);
     struct epoll_event events[MOST_EVENTS_A_TURN];
     int count = epoll_wait(server->epoll, events, MOST_EVENTS_A_TURN, milliseconds_until(server, until_ns));
-    server->now_ns = server_steady_ns();
+    server->now_ns = server_monotonic_ns();
     for (int i = 0; i < count; i++) {
         hear(server, &events[i]);
     }
@@ -84,7 +84,7 @@ static void take_turn(struct server *server, int64_t until_ns) {
 
 static void send_last_replies(struct server *server) {
     MHD_run(server->daemon);
-    server->now_ns = server_steady_ns();
+    server->now_ns = server_monotonic_ns();
     int64_t until_ns = server->now_ns + LONGEST_FAREWELL_NS;
     while (server->unsent_count > 0 && server->now_ns < until_ns) {
         take_turn(server, until_ns);
@@ -125,12 +125,12 @@ static bool watch_input(struct server *server, int descriptor, void *member) {
 
 static bool open_loop(struct server *server) {
     if ((server->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-        (server->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 || !(server->daemon = start_daemon(server))) {
+        (server->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 || !(server->daemon = start_daemon(server))) {
         return false;
     }
     int library_epoll = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    return watch_input(server, library_epoll, &server->daemon) && watch_input(server, server->bell, &server->bell) &&
-           listener_watch(server);
+    return watch_input(server, library_epoll, &server->daemon) &&
+           watch_input(server, server->wakeup, &server->wakeup) && listener_watch(server);
 }
 
 static void free_server(struct server *server) {
@@ -141,8 +141,8 @@ static void free_server(struct server *server) {
     if (server->epoll >= 0) {
         close(server->epoll);
     }
-    if (server->bell >= 0) {
-        close(server->bell);
+    if (server->wakeup >= 0) {
+        close(server->wakeup);
     }
     close(server->setup.listener);
     free(server);
@@ -166,7 +166,7 @@ int server_start(const struct server_setup *setup, struct server **started) {
         return ENOMEM;
     }
     size_t body_limit = moonq_payload_limit(setup->runtime) * BODY_TO_PAYLOAD_RATIO;
-    *server = (struct server){*setup, body_limit > LEAST_BODY_LIMIT ? body_limit : LEAST_BODY_LIMIT, .bell = -1,
+    *server = (struct server){*setup, body_limit > LEAST_BODY_LIMIT ? body_limit : LEAST_BODY_LIMIT, .wakeup = -1,
                               .epoll = -1, .waiters_due_ns = INT64_MAX};
     TAILQ_INIT(&server->waiters);
     connections_open(server);

@@ -120,7 +120,7 @@ struct server {
     size_t body_limit;
     pthread_t thread;
     _Atomic bool is_stopping;
-    int bell; /* an eventfd, for stopping, for clerks and for futures */
+    int wakeup; /* an eventfd, for stopping, for clerks and for futures */
 
     /* The loop's own. */
     int epoll;
@@ -142,7 +142,7 @@ struct server {
 /* ---- server.c ---- */
 
 void server_ring(struct server *server);
-int64_t server_steady_ns(void);
+int64_t server_monotonic_ns(void);
 
 static inline int64_t earlier_of(int64_t one_ns, int64_t other_ns) {
     return one_ns < other_ns ? one_ns : other_ns;

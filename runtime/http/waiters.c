@@ -23,9 +23,9 @@ static bool has_room(const struct server *server) {
 bool waiters_add(struct call *call) {
     struct server *server = call->server;
     bool waits = has_room(server) && !atomic_load(&server->is_stopping) && !call->connection->has_hung_up &&
-                 moonq_future_signal(call->future, server->bell, NULL) == MOONQ_OK;
+                 moonq_future_signal(call->future, server->wakeup, NULL) == MOONQ_OK;
     if (waits) {
-        call->wait_until_ns = server_steady_ns() + call->wait_ns;
+        call->wait_until_ns = server_monotonic_ns() + call->wait_ns;
         server->waiters_due_ns = earlier_of(server->waiters_due_ns, call->wait_until_ns);
         TAILQ_INSERT_TAIL(&server->waiters, call, link);
         server->waiter_count++;

@@ -1,12 +1,12 @@
 #include "net/fetch.h"
 
 #include "base/c_locale.h"
-#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/decompress.h"
 #include "net/redirect.h"
 #include "net/stamp.h"
+#include "os/clock.h"
 
 #include <curl/curl.h>
 #include <pthread.h>
@@ -297,14 +297,15 @@ static CURLMcode perform(struct fetcher *fetcher, int *running) {
     return status;
 }
 
-static moonq_code drive(struct fetcher *fetcher, const struct hop *hop, const struct vigil *vigil, moonq_error *error) {
+static moonq_code drive(struct fetcher *fetcher, const struct hop *hop, const struct wait_context *wait_context,
+                        moonq_error *error) {
     int running = 1;
     CURLMcode status;
     while (!(status = perform(fetcher, &running)) && running > 0) {
-        struct curl_waitfd bell = {vigil->bell, CURL_WAIT_POLLIN};
+        struct curl_waitfd wakeup = {wait_context->wakeup, CURL_WAIT_POLLIN};
         int events = 0;
-        status = curl_multi_poll(fetcher->connections, &bell, 1, milliseconds_until(vigil->until_ns), &events);
-        moonq_code code = vigil_check(vigil, bell.revents || events == 0, error);
+        status = curl_multi_poll(fetcher->connections, &wakeup, 1, milliseconds_until(wait_context->until_ns), &events);
+        moonq_code code = wait_context_check(wait_context, wakeup.revents || events == 0, error);
         if (code) {
             return code;
         }
@@ -324,14 +325,15 @@ static bool is_acceptance(long status) {
     return status / 100 == 2 || (status >= 301 && status <= 303);
 }
 
-static moonq_code exchange(struct fetcher *fetcher, struct hop *hop, const struct vigil *vigil, moonq_error *error) {
+static moonq_code exchange(struct fetcher *fetcher, struct hop *hop, const struct wait_context *wait_context,
+                           moonq_error *error) {
     hop->sendings = 0;
     hop->received = 0;
     buffer_clear(hop->fetch->response_body);
     struct curl_slist *headers = list_headers(hop);
     bool added =
         headers && prepare(fetcher, hop, headers) && !curl_multi_add_handle(fetcher->connections, fetcher->transfer);
-    moonq_code code = added ? drive(fetcher, hop, vigil, error) : error_no_memory(error);
+    moonq_code code = added ? drive(fetcher, hop, wait_context, error) : error_no_memory(error);
     curl_easy_getinfo(fetcher->transfer, CURLINFO_RESPONSE_CODE, &hop->fetch->status);
     if (!may_repeat(hop) && is_acceptance(hop->fetch->status)) {
         hop->accepted_status = hop->fetch->status;
@@ -384,10 +386,11 @@ static moonq_code follow(struct hop *hop, const char *location, moonq_error *err
     return MOONQ_OK;
 }
 
-static moonq_code pursue(struct fetcher **fetcher, struct hop *hop, const struct vigil *vigil, moonq_error *error) {
+static moonq_code pursue(struct fetcher **fetcher, struct hop *hop, const struct wait_context *wait_context,
+                         moonq_error *error) {
     for (int followed = 0;; followed++) {
         moonq_code code = hop->is_secure ? refresh_trust(fetcher, hop->fetch->ca_file, error) : MOONQ_OK;
-        code = code ? code : exchange(*fetcher, hop, vigil, error);
+        code = code ? code : exchange(*fetcher, hop, wait_context, error);
         if (code) {
             return code;
         }
@@ -417,11 +420,12 @@ static moonq_code describe_failure(const struct hop *hop, moonq_code code, moonq
     return error->code;
 }
 
-moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct vigil *vigil, moonq_error *error) {
+moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct wait_context *wait_context,
+                         moonq_error *error) {
     struct hop hop = {fetch, .method = fetch->method, .body = fetch->body, .is_secure = is_secure(fetch->url)};
     moonq_code code = *fetcher ? MOONQ_OK : open_fetcher(fetcher, error);
     code = code ? code : parse_url(fetch->url, &hop.url, error);
-    if (!code && (code = pursue(fetcher, &hop, vigil, error))) {
+    if (!code && (code = pursue(fetcher, &hop, wait_context, error))) {
         code = describe_failure(&hop, code, error);
     }
     curl_url_cleanup(hop.url);

@@ -3,7 +3,7 @@
 #define MOONQ_NET_FETCH_H
 
 #include "base/buffer.h"
-#include "base/vigil.h"
+#include "os/wait_context.h"
 
 /* Keeps connections open between the requests of one thread. */
 struct fetcher;
@@ -24,7 +24,8 @@ struct fetch {
 
 /* Makes `*fetcher` if it is NULL, and may replace it. Gives the vigil's failures, MOONQ_UNAVAILABLE for one that is
  * worth a retry, and MOONQ_INVALID for the rest. `error` must not be NULL. */
-moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct vigil *vigil, moonq_error *error);
+moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct wait_context *wait_context,
+                         moonq_error *error);
 
 /* Accepts NULL. */
 void fetcher_close(struct fetcher *fetcher);

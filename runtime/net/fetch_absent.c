@@ -3,10 +3,11 @@
 #include "parts.h"
 
 #if !WITH_CURL
-moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct vigil *vigil, moonq_error *error) {
+moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct wait_context *wait_context,
+                         moonq_error *error) {
     (void)fetcher;
     (void)fetch;
-    (void)vigil;
+    (void)wait_context;
     return error_set(error, MOONQ_UNSUPPORTED, "ctx:http is unsupported, because moonq was built with WITH_CURL=0");
 }
 

@@ -1,6 +1,6 @@
 #include "net/grpc.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <arpa/inet.h>
 #include <nghttp2/nghttp2.h>
@@ -13,7 +13,7 @@ enum { PREFIX_SIZE = 5, MOST_HEADERS = 24, WINDOW_SIZE = 16 << 20, LARGEST_REPLI
 enum { SIGN_OF_A_TRANSFER = 1024 };
 
 struct grpc_channel {
-    struct link *link;
+    struct conn *link;
     nghttp2_session *session;
     LIST_HEAD(, grpc_call) calls;
     bool is_secure;
@@ -28,7 +28,7 @@ struct grpc_channel {
 
 static void note_piece(struct grpc_channel *channel, size_t size) {
     if (size >= SIGN_OF_A_TRANSFER) {
-        channel->transferred_ns = clock_real_ns();
+        channel->transferred_ns = os_monotonic_ns();
     }
 }
 
@@ -159,10 +159,10 @@ static bool open_session(struct grpc_channel *channel) {
            nghttp2_session_set_local_window_size(channel->session, NGHTTP2_FLAG_NONE, 0, WINDOW_SIZE) == 0;
 }
 
-struct grpc_channel *grpc_channel_dial(struct loop *loop, const struct address *address, const struct tls *tls,
-                                       int64_t patience_ns) {
+struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
+                                          int64_t patience_ns) {
     struct grpc_channel *channel = calloc(1, sizeof *channel);
-    if (!channel || !open_session(channel) || !(channel->link = link_dial(loop, address, tls, patience_ns))) {
+    if (!channel || !open_session(channel) || !(channel->link = conn_connect(loop, address, tls, patience_ns))) {
         grpc_channel_free(channel);
         return NULL;
     }
@@ -183,17 +183,17 @@ void grpc_channel_free(struct grpc_channel *channel) {
     if (channel) {
         end_all(channel, "the connection was closed");
         nghttp2_session_del(channel->session);
-        link_free(channel->link);
+        conn_free(channel->link);
         free(channel);
     }
 }
 
 bool grpc_channel_is_open(const struct grpc_channel *channel) {
-    return channel && link_is_open(channel->link) && nghttp2_session_check_request_allowed(channel->session);
+    return channel && conn_is_open(channel->link) && nghttp2_session_check_request_allowed(channel->session);
 }
 
 const moonq_error *grpc_channel_failure(const struct grpc_channel *channel) {
-    return link_failure(channel->link);
+    return conn_failure(channel->link);
 }
 
 /* ---- Timeouts ----
@@ -202,13 +202,13 @@ const moonq_error *grpc_channel_failure(const struct grpc_channel *channel) {
  * the channel breaks only if the proxy itself is silent. */
 
 static int64_t expiry_ns(const struct grpc_channel *channel, const struct grpc_call *call) {
-    int64_t delay_ns = time_later(channel->transferred_ns - call->expected_ns, 0);
+    int64_t delay_ns = max_i64(channel->transferred_ns - call->expected_ns, 0);
     return time_after(call->deadline_ns, delay_ns);
 }
 
 /* NEVER if the server has been heard since the call's answer was expected. */
 static int64_t probe_time_ns(const struct grpc_channel *channel, const struct grpc_call *call) {
-    int64_t since_ns = time_later(call->expected_ns, channel->transferred_ns);
+    int64_t since_ns = max_i64(call->expected_ns, channel->transferred_ns);
     int64_t probe_ns = time_after(since_ns, channel->patience_ns / 2);
     return channel->heard_ns >= probe_ns ? NEVER : probe_ns;
 }
@@ -220,7 +220,7 @@ static int64_t next_timeout_ns(const struct grpc_channel *channel) {
     int64_t next_ns = NEVER;
     const struct grpc_call *call;
     LIST_FOREACH(call, &channel->calls, link) {
-        next_ns = time_earlier(next_ns, time_earlier(probe_time_ns(channel, call), expiry_ns(channel, call)));
+        next_ns = min_i64(next_ns, min_i64(probe_time_ns(channel, call), expiry_ns(channel, call)));
     }
     return next_ns;
 }
@@ -232,9 +232,9 @@ static void probe(struct grpc_channel *channel, int64_t now_ns) {
 }
 
 static void check_timeouts(struct grpc_channel *channel) {
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     if (channel->probed_ns && now_ns >= next_timeout_ns(channel)) {
-        link_break(channel->link, "no answer came in time");
+        conn_break(channel->link, "no answer came in time");
     }
     for (struct grpc_call *call = LIST_FIRST(&channel->calls), *next; call && !channel->probed_ns; call = next) {
         next = LIST_NEXT(call, link);
@@ -252,11 +252,11 @@ static void check_timeouts(struct grpc_channel *channel) {
 int64_t grpc_channel_send(struct grpc_channel *channel) {
     const uint8_t *bytes;
     ssize_t size = 0;
-    while (link_is_open(channel->link) && (size = nghttp2_session_mem_send(channel->session, &bytes)) > 0) {
-        link_send(channel->link, (struct slice){(const char *)bytes, (size_t)size});
+    while (conn_is_open(channel->link) && (size = nghttp2_session_mem_send(channel->session, &bytes)) > 0) {
+        conn_send(channel->link, (struct slice){(const char *)bytes, (size_t)size});
     }
     if (size < 0) {
-        link_break(channel->link, nghttp2_strerror((int)size));
+        conn_break(channel->link, nghttp2_strerror((int)size));
     }
     bool has_news = channel->has_ended_call || (grpc_channel_failure(channel) && !LIST_EMPTY(&channel->calls));
     channel->has_ended_call = false;
@@ -266,20 +266,20 @@ int64_t grpc_channel_send(struct grpc_channel *channel) {
 /* Timeouts count only once all that has come has been read, for this process may have been the one that was slow. */
 void grpc_channel_receive(struct grpc_channel *channel) {
     bool has_heard = false;
-    for (struct slice piece; (piece = link_peek(channel->link)).size > 0; has_heard = true) {
+    for (struct slice piece; (piece = conn_peek(channel->link)).size > 0; has_heard = true) {
         if (nghttp2_session_mem_recv(channel->session, (const uint8_t *)piece.data, piece.size) < 0) {
-            link_break(channel->link, "what it sends is not gRPC");
+            conn_break(channel->link, "what it sends is not gRPC");
         }
-        link_consume(channel->link, piece.size);
+        conn_consume(channel->link, piece.size);
     }
     if (has_heard) {
-        channel->heard_ns = clock_real_ns();
+        channel->heard_ns = os_monotonic_ns();
         channel->probed_ns = 0;
     } else {
         check_timeouts(channel);
     }
-    if (link_is_open(channel->link) && !nghttp2_session_want_read(channel->session)) {
-        link_break(channel->link, "it has ended the connection, or does not speak gRPC");
+    if (conn_is_open(channel->link) && !nghttp2_session_want_read(channel->session)) {
+        conn_break(channel->link, "it has ended the connection, or does not speak gRPC");
     }
     if (grpc_channel_failure(channel)) {
         end_all(channel, grpc_channel_failure(channel)->message);

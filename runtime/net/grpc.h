@@ -4,7 +4,7 @@
 #define MOONQ_NET_GRPC_H
 
 #include "base/buffer.h"
-#include "net/link.h"
+#include "net/conn.h"
 
 #include <sys/queue.h>
 
@@ -48,8 +48,8 @@ struct grpc_call {
 };
 
 /* NULL without memory. It breaks once the server has owed an answer, and sent nothing, for `patience_ns`. */
-struct grpc_channel *grpc_channel_dial(struct loop *loop, const struct address *address, const struct tls *tls,
-                                       int64_t patience_ns);
+struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
+                                          int64_t patience_ns);
 /* Ends the calls that are under way. Accepts NULL. */
 void grpc_channel_free(struct grpc_channel *channel);
 bool grpc_channel_is_open(const struct grpc_channel *channel);

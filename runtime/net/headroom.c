@@ -1,6 +1,6 @@
 #include "net/headroom.h"
 
-#include "base/platform.h"
+#include "os/platform.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@ enum { DESCRIPTORS_OF_A_BASE = 4 };
 int headroom_for_event_base(void) {
     int descriptors[DESCRIPTORS_OF_A_BASE];
     int count = 0;
-    while (count < DESCRIPTORS_OF_A_BASE && (descriptors[count] = platform_flag_open()) >= 0) {
+    while (count < DESCRIPTORS_OF_A_BASE && (descriptors[count] = platform_wakeup_open()) >= 0) {
         count++;
     }
     int failure = count < DESCRIPTORS_OF_A_BASE ? errno : 0;

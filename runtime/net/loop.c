@@ -1,8 +1,8 @@
 #include "net/loop.h"
 
-#include "base/clock.h"
-#include "base/platform.h"
 #include "net/headroom.h"
+#include "os/clock.h"
+#include "os/platform.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -16,13 +16,13 @@ struct loop {
     struct event_base *base;
     struct event *waking;
     struct event *alarm;
-    int bell;
+    int wakeup;
     _Atomic bool is_rung;
 };
 
-static void hear_bell(evutil_socket_t bell, short what, void *loop) {
+static void hear_wakeup(evutil_socket_t wakeup, short what, void *loop) {
     (void)what;
-    platform_flag_clear(bell);
+    platform_wakeup_clear(wakeup);
     atomic_store(&((struct loop *)loop)->is_rung, false);
 }
 
@@ -54,9 +54,9 @@ moonq_code loop_open(struct loop **opened, moonq_error *error) {
     if (!loop) {
         return error_no_memory(error);
     }
-    loop->bell = platform_flag_open();
-    if (loop->bell < 0 || !(loop->base = new_base()) ||
-        !(loop->waking = event_new(loop->base, loop->bell, EV_READ | EV_PERSIST, hear_bell, loop)) ||
+    loop->wakeup = platform_wakeup_open();
+    if (loop->wakeup < 0 || !(loop->base = new_base()) ||
+        !(loop->waking = event_new(loop->base, loop->wakeup, EV_READ | EV_PERSIST, hear_wakeup, loop)) ||
         !(loop->alarm = evtimer_new(loop->base, hear_alarm, NULL)) || event_add(loop->waking, NULL) != 0) {
         moonq_code code = error_system(error, "set up an event loop", errno);
         loop_close(loop);
@@ -79,19 +79,19 @@ void loop_close(struct loop *loop) {
     if (loop->base) {
         event_base_free(loop->base);
     }
-    if (loop->bell >= 0) {
-        close(loop->bell);
+    if (loop->wakeup >= 0) {
+        close(loop->wakeup);
     }
     free(loop);
 }
 
 struct timeval loop_duration(int64_t duration_ns) {
-    struct timespec time = time_to_timespec(time_later(0, time_earlier(duration_ns, 3600 * MOONQ_SECOND)) + 999);
+    struct timespec time = time_to_timespec(max_i64(0, min_i64(duration_ns, 3600 * MOONQ_SECOND)) + 999);
     return (struct timeval){time.tv_sec, time.tv_nsec / 1000};
 }
 
 void loop_turn(struct loop *loop, int64_t until_ns) {
-    struct timeval wait = loop_duration(until_ns - clock_real_ns());
+    struct timeval wait = loop_duration(until_ns - os_monotonic_ns());
     bool has_alarm = evtimer_add(loop->alarm, &wait) == 0;
     if (!has_alarm) {
         platform_sleep(BLIND_WAIT_NS);
@@ -101,7 +101,7 @@ void loop_turn(struct loop *loop, int64_t until_ns) {
 
 void loop_wake(struct loop *loop) {
     if (!atomic_exchange(&loop->is_rung, true)) {
-        platform_flag_raise(loop->bell);
+        platform_wakeup_signal(loop->wakeup);
     }
 }
 

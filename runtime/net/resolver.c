@@ -1,7 +1,7 @@
 #include "net/resolver.h"
 
 #include "base/c_locale.h"
-#include "base/platform.h"
+#include "os/platform.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -29,20 +29,20 @@ static void *resolve_name(void *argument) {
     struct lookup *lookup = argument;
     platform_name_thread("moonq-resolver");
     resolve(lookup, 0);
-    platform_flag_raise(lookup->descriptor);
+    platform_wakeup_signal(lookup->descriptor);
     lookup_release(lookup);
     return NULL;
 }
 
 /* Returns 0 or an errno. */
 static int start_thread(struct lookup *lookup) {
-    lookup->descriptor = platform_flag_open();
+    lookup->descriptor = platform_wakeup_open();
     if (lookup->descriptor < 0) {
         return errno;
     }
     pthread_t thread;
     lookup->references++;
-    int failure = platform_start_deaf_thread(&thread, resolve_name, lookup);
+    int failure = platform_start_masked_thread(&thread, resolve_name, lookup);
     if (failure) {
         lookup->references--;
         return failure;

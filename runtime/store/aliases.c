@@ -18,8 +18,7 @@ static void forget_oldest(struct aliases *aliases) {
 }
 
 void aliases_note(struct aliases *aliases, const struct store_put *put, const struct settings *settings) {
-    if (!put->watched || id_equals(put->id, put->job->entry.id) ||
-        (!aliases->by_id.buckets && !id_table_open(&aliases->by_id))) {
+    if (!put->watched || id_equals(put->id, put->job->entry.id)) {
         return;
     }
     struct alias *alias = malloc(sizeof *alias);
@@ -35,10 +34,10 @@ void aliases_note(struct aliases *aliases, const struct store_put *put, const st
 }
 
 void aliases_apply(const struct aliases *aliases, const moonq_job *job) {
-    struct job_flow *flow = aliases->in_order.count > 0 ? job_flow(job) : NULL;
-    for (size_t i = 0; flow && i < flow->after_count; i++) {
-        const struct alias *alias = (const struct alias *)id_table_find(&aliases->by_id, flow->after[i]);
-        flow->after[i] = alias ? alias->holder : flow->after[i];
+    struct job_constraints *constraints = aliases->in_order.count > 0 ? job_constraints(job) : NULL;
+    for (size_t i = 0; constraints && i < constraints->after_count; i++) {
+        const struct alias *alias = (const struct alias *)id_table_find(&aliases->by_id, constraints->after[i]);
+        constraints->after[i] = alias ? alias->holder : constraints->after[i];
     }
 }
 

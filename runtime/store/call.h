@@ -2,7 +2,7 @@
 #ifndef MOONQ_STORE_CALL_H
 #define MOONQ_STORE_CALL_H
 
-#include "base/sync.h"
+#include "os/sync.h"
 #include "store/store.h"
 
 struct batch_call {

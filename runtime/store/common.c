@@ -16,7 +16,7 @@ struct store_claim *claims_find(const struct claims *claims, uint64_t token) {
 void claims_take_progress(const struct claims *claims, struct store_progress *update) {
     const struct store_claim *claim = claims_find(claims, update->token);
     if (claim) {
-        report_set_progress(&claim->job->report, update->progress);
+        job_result_set_progress(&claim->job->report, update->progress);
     } else {
         free(update->progress);
     }
@@ -36,12 +36,12 @@ void puts_append_child_records(const struct store_put *puts, size_t count, struc
     }
 }
 
-struct report *report_dependency(const char *id, int state) {
+struct job_result *job_result_of_dependency(const char *id, int state) {
     if (state < 0) {
-        return report_format(MOONQ_KIND_DEPENDENCY, NULL, "a job that this one was to follow is gone");
+        return job_result_format(MOONQ_KIND_DEPENDENCY, NULL, "a job that this one was to follow is gone");
     }
-    return report_format(MOONQ_KIND_DEPENDENCY, NULL, "job %s, which this one was to follow, %s", id,
-                         state == MOONQ_STATE_FAILED ? "failed" : "was cancelled");
+    return job_result_format(MOONQ_KIND_DEPENDENCY, NULL, "job %s, which this one was to follow, %s", id,
+                             state == MOONQ_STATE_FAILED ? "failed" : "was cancelled");
 }
 
 moonq_code refuse_when_full(const struct queue *queue, uint64_t capacity, moonq_error *error) {

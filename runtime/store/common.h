@@ -11,23 +11,23 @@ static inline void claim_begin_attempt(struct store_claim *claim, int64_t wall_n
     job->attempts++;
     claim->is_first_start = job->started_ns == 0;
     if (claim->is_first_start) {
-        job->started_ns = time_later(wall_ns, time_later(job->due_ns, job->enqueued_ns));
+        job->started_ns = max_i64(wall_ns, max_i64(job->due_ns, job->enqueued_ns));
     }
 }
 
 /* The clock of another thread or process may have been a little ahead. */
 static inline int64_t finishing_time_ns(const moonq_job *job, int64_t wall_ns) {
-    return time_later(wall_ns, job->started_ns > 0 ? job->started_ns : job->enqueued_ns);
+    return max_i64(wall_ns, job->started_ns > 0 ? job->started_ns : job->enqueued_ns);
 }
 
 /* When a job that an operator retries is due. One that failed for a dependency may not have served its delay yet. */
 static inline int64_t due_time_on_retry_ns(const moonq_job *failed) {
-    return job_flow(failed) && failed->started_ns == 0 ? job_scheduled_ns(failed) : 0;
+    return job_constraints(failed) && failed->started_ns == 0 ? job_scheduled_ns(failed) : 0;
 }
 
 /* What a job counts for against `keep`'s bytes, and in a page: its payload, and its result or error. */
 static inline size_t job_weight(const moonq_job *job) {
-    const struct report *report = job->report;
+    const struct job_result *report = job->report;
     return job->payload_size + (report ? report->value.size + report->message.size + report->traceback.size : 0);
 }
 
@@ -49,7 +49,7 @@ bool query_answer_with(struct store_query *query, moonq_job *job);
 
 /* Since when a ready job has been waiting for a worker. */
 static inline int64_t ready_since_ns(const moonq_job *job) {
-    return time_later(job->due_ns, job->enqueued_ns);
+    return max_i64(job->due_ns, job->enqueued_ns);
 }
 
 /* When to look again at the record of an idempotency key that still counts. Past its own time, it counts because of its
@@ -105,7 +105,7 @@ void puts_append_child_records(const struct store_put *puts, size_t count, struc
 void puts_conclude(struct store_batch *batch, bool are_stored);
 
 /* The error of a job that cannot run because of this dependency, which is in `state` or, for -1, gone. */
-struct report *report_dependency(const char *id, int state);
+struct job_result *job_result_of_dependency(const char *id, int state);
 
 moonq_code refuse_when_full(const struct queue *queue, uint64_t capacity, moonq_error *error);
 moonq_code refuse_missing_dependency(struct job_id dependency, moonq_error *error);

@@ -22,7 +22,7 @@ struct store_errand *line_pop(struct line *line) {
 }
 
 static void hand_in(struct tray *tray, struct line *line, struct store_errand *errand) {
-    errand->arrived_ns = clock_real_ns();
+    errand->arrived_ns = os_monotonic_ns();
     lock_acquire(&tray->lock);
     errand->is_late = tray->sealed;
     line_push(line, errand);
@@ -49,7 +49,7 @@ void tray_hand_in_query(struct tray *tray, struct store_query *query) {
 void tray_seal(struct tray *tray) {
     lock_acquire(&tray->lock);
     tray->sealed = true;
-    time_lower(&tray->sealed_ns, clock_real_ns());
+    atomic_min_i64(&tray->sealed_ns, os_monotonic_ns());
     tray->ring(tray);
     lock_release(&tray->lock);
 }

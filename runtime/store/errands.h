@@ -2,7 +2,7 @@
 #ifndef MOONQ_STORE_ERRANDS_H
 #define MOONQ_STORE_ERRANDS_H
 
-#include "base/sync.h"
+#include "os/sync.h"
 #include "store/store.h"
 
 #include <stddef.h>
@@ -38,7 +38,7 @@ bool tray_collect(struct tray *tray);
 
 /* The real steady time from which store.timeout counts for it. */
 static inline int64_t tray_waits_since_ns(const struct tray *tray, const struct store_errand *errand) {
-    return errand->patient ? time_later(errand->arrived_ns, tray->sealed_ns) : errand->arrived_ns;
+    return errand->patient ? max_i64(errand->arrived_ns, tray->sealed_ns) : errand->arrived_ns;
 }
 
 /* Empties `others` onto the end. */

@@ -1,19 +1,19 @@
 #include "store/fate.h"
 
 struct fate fate_of(const struct store_settle *settle, int64_t wall_ns) {
-    const struct verdict *verdict = &settle->verdict;
+    const struct decision *decision = &settle->decision;
     const struct store_claim *claim = settle->claim;
     const moonq_job *job = claim->job;
     bool cancelled = atomic_load(&claim->cancelled);
-    bool gives_way = settle->is_superseded && verdict->state == MOONQ_STATE_SCHEDULED;
+    bool gives_way = settle->is_superseded && decision->state == MOONQ_STATE_SCHEDULED;
     struct fate fate = {
-        .state = cancelled || gives_way ? MOONQ_STATE_CANCELLED : verdict->state,
-        .attempts = job->attempts - (verdict->refunds_attempt && (!cancelled || verdict->is_return)),
-        .started_ns = verdict->is_return && claim->is_first_start ? 0 : job->started_ns,
-        .takes_report = !cancelled && (settle->report || verdict->state == MOONQ_STATE_DONE),
+        .state = cancelled || gives_way ? MOONQ_STATE_CANCELLED : decision->state,
+        .attempts = job->attempts - (decision->refunds_attempt && (!cancelled || decision->is_return)),
+        .started_ns = decision->is_return && claim->is_first_start ? 0 : job->started_ns,
+        .takes_report = !cancelled && (settle->report || decision->state == MOONQ_STATE_DONE),
     };
-    fate.time_ns = state_is_final(fate.state) ? finishing_time_ns(job, wall_ns) : verdict->due_ns;
-    if (fate.state == MOONQ_STATE_SCHEDULED && verdict->is_return && verdict->due_ns <= wall_ns) {
+    fate.time_ns = state_is_final(fate.state) ? finishing_time_ns(job, wall_ns) : decision->due_ns;
+    if (fate.state == MOONQ_STATE_SCHEDULED && decision->is_return && decision->due_ns <= wall_ns) {
         fate.state = MOONQ_STATE_READY;
         fate.time_ns = job->due_ns;
     }
@@ -25,9 +25,9 @@ static void conclude_settle(struct claims *claims, const struct store_listener *
     struct fate fate = settle->refused ? (struct fate){0} : fate_of(settle, wall_ns);
     moonq_job *job = settle->claim->job ? claims_remove(claims, settle->claim) : NULL;
     if (job && fate.takes_report) {
-        job->report = report_supersede(job->report, settle->report);
+        job->report = job_result_supersede(job->report, settle->report);
     } else {
-        report_free(settle->report);
+        job_result_free(settle->report);
     }
     if (job && state_is_final(fate.state)) {
         job->state = (uint8_t)fate.state;
@@ -36,7 +36,7 @@ static void conclude_settle(struct claims *claims, const struct store_listener *
         job->finished_ns = fate.time_ns;
         listener->finished(listener->context, job);
     }
-    job_release(settle->follow_up);
+    job_release(settle->failure_job);
     job_release(job);
 }
 

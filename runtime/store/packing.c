@@ -19,17 +19,17 @@ static const struct number {
 enum { NUMBER_COUNT = sizeof NUMBERS / sizeof *NUMBERS, OTHER_COUNT = 11 };
 
 /* The ids are one string. */
-static void put_flow(msgpack_object *map, const struct job_flow *flow, struct buffer *ids) {
-    if (flow->key) {
-        value_put(map, "key", value_text(flow->key));
+static void put_constraints(msgpack_object *map, const struct job_constraints *constraints, struct buffer *ids) {
+    if (constraints->key) {
+        value_put(map, "key", value_text(constraints->key));
     }
-    if (flow->unique) {
-        value_put(map, "unique", value_text(flow->unique));
-        value_put(map, "unique_for", value_integer(flow->unique_for_ns));
+    if (constraints->unique) {
+        value_put(map, "unique", value_text(constraints->unique));
+        value_put(map, "unique_for", value_integer(constraints->unique_for_ns));
     }
-    for (size_t i = 0; i < flow->after_count; i++) {
+    for (size_t i = 0; i < constraints->after_count; i++) {
         char bytes[ID_BYTES];
-        id_to_bytes(flow->after[i], bytes);
+        id_to_bytes(constraints->after[i], bytes);
         buffer_append(ids, bytes, ID_BYTES);
     }
     if (ids->size > 0) {
@@ -70,8 +70,8 @@ void options_pack(const moonq_job *job, struct buffer *output) {
         value_put(&map, "child", value_boolean(true));
     }
     struct buffer ids = {0};
-    if (job_flow(job)) {
-        put_flow(&map, job_flow(job), &ids);
+    if (job_constraints(job)) {
+        put_constraints(&map, job_constraints(job), &ids);
     }
     if (map.via.map.size > 0) {
         value_pack_tree(output, &map);
@@ -112,32 +112,32 @@ static bool read_handler(const msgpack_object *map, struct catalog *catalog, con
     return true;
 }
 
-static bool read_key(const msgpack_object *map, const char *key, msgpack_zone *zone, const char **text) {
+static bool read_key(const msgpack_object *map, const char *key, msgpack_zone *arena, const char **text) {
     const msgpack_object *member = value_get(map, slice_of(key));
     if (member && value_is_string(member) && !name_problem(value_string_of(member))) {
-        *text = zone_copy(zone, value_string_of(member));
+        *text = arena_copy(arena, value_string_of(member));
     }
     return !member || *text;
 }
 
-static bool read_after(const msgpack_object *map, msgpack_zone *zone, struct job_flow *flow) {
+static bool read_after(const msgpack_object *map, msgpack_zone *arena, struct job_constraints *constraints) {
     const msgpack_object *member = value_get(map, slice_of("after"));
     if (!member || !value_is_string(member)) {
         return !member;
     }
     struct slice ids = value_string_of(member);
-    flow->after_count = ids.size / ID_BYTES;
-    flow->after = zone_array(zone, flow->after_count, sizeof *flow->after);
-    for (size_t i = 0; flow->after && i < flow->after_count; i++) {
-        flow->after[i] = id_from_bytes(ids.data + i * ID_BYTES);
+    constraints->after_count = ids.size / ID_BYTES;
+    constraints->after = arena_array(arena, constraints->after_count, sizeof *constraints->after);
+    for (size_t i = 0; constraints->after && i < constraints->after_count; i++) {
+        constraints->after[i] = id_from_bytes(ids.data + i * ID_BYTES);
     }
-    return flow->after && ids.size % ID_BYTES == 0;
+    return constraints->after && ids.size % ID_BYTES == 0;
 }
 
-bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *zone, struct job_options *options,
-                    struct job_flow *flow) {
+bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *arena, struct job_options *options,
+                    struct job_constraints *constraints) {
     msgpack_object map;
-    if (value_unpack(bytes, zone, &map, NULL) || map.type != MSGPACK_OBJECT_MAP) {
+    if (value_unpack(bytes, arena, &map, NULL) || map.type != MSGPACK_OBJECT_MAP) {
         return false;
     }
     int64_t line = 0;
@@ -145,8 +145,8 @@ bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *z
         read_number(&map, "scheduled_at", &options->scheduled_ns) && read_number(&map, "line", &line) &&
         read_number(&map, "digest", &options->digest) && read_number(&map, "remember", &options->remember_ns) &&
         read_factor(&map, &options->policy.retry.factor) && read_handler(&map, catalog, &options->policy.on_failure) &&
-        read_key(&map, "key", zone, &flow->key) && read_key(&map, "unique", zone, &flow->unique) &&
-        read_number(&map, "unique_for", &flow->unique_for_ns) && read_after(&map, zone, flow);
+        read_key(&map, "key", arena, &constraints->key) && read_key(&map, "unique", arena, &constraints->unique) &&
+        read_number(&map, "unique_for", &constraints->unique_for_ns) && read_after(&map, arena, constraints);
     for (size_t i = 0; i < NUMBER_COUNT && valid; i++) {
         valid = read_number(&map, NUMBERS[i].key, (int64_t *)((char *)options + NUMBERS[i].offset));
     }

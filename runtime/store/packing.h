@@ -8,9 +8,9 @@
  * store can keep a long list in parts. */
 void options_pack(const moonq_job *job, struct buffer *output);
 
-/* Sets what the bytes hold, and leaves the rest of `options` and `flow` alone. Returns false if they are damaged. The
- * flow points into the zone, which is for the caller to clear. */
-bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *zone, struct job_options *options,
-                    struct job_flow *flow);
+/* Sets what the bytes hold, and leaves the rest of `options` and `constraints` alone. Returns false if they are
+ * damaged. The flow points into the zone, which is for the caller to clear. */
+bool options_unpack(struct slice bytes, struct catalog *catalog, msgpack_zone *arena, struct job_options *options,
+                    struct job_constraints *constraints);
 
 #endif

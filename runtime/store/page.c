@@ -2,7 +2,7 @@
 
 #include "store/common.h"
 
-bool page_pass(struct page *page, bool matches, struct bookmark bookmark) {
+bool page_pass(struct page *page, bool matches, struct page_cursor bookmark) {
     bool is_full = query_is_full(page->query, page->jobs.count);
     if (page->is_closed || page->looked_at == BROWSE_REACH || (matches && is_full)) {
         page->is_closed = true;

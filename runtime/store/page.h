@@ -7,7 +7,7 @@
 
 struct page {
     struct store_query *query;
-    struct bookmark bookmark; /* past the last job that it has taken in */
+    struct page_cursor bookmark; /* past the last job that it has taken in */
     struct ring jobs;
     size_t looked_at;
     bool is_closed;  /* a job is left for the next page */
@@ -25,7 +25,7 @@ static inline void page_fail(struct page *page) {
 
 /* Moves the page past one more job, to `bookmark`, or closes it and returns false. A full page still passes over jobs
  * that do not match, so that the one with the last match can tell that the browse is over. */
-bool page_pass(struct page *page, bool matches, struct bookmark bookmark);
+bool page_pass(struct page *page, bool matches, struct page_cursor bookmark);
 
 /* Takes the snapshot of a match that has been passed. NULL stands for a lack of memory. */
 void page_add(struct page *page, moonq_job *snapshot);

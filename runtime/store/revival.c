@@ -6,11 +6,11 @@
 #include <math.h>
 
 static int64_t within(int64_t number, int64_t least, int64_t most) {
-    return time_later(least, time_earlier(number, most));
+    return max_i64(least, min_i64(number, most));
 }
 
-static bool is_sound(struct slice value, msgpack_zone *zone) {
-    return value.size == 0 || value_check_stored(value, zone, NULL) == MOONQ_OK;
+static bool is_sound(struct slice value, msgpack_zone *arena) {
+    return value.size == 0 || value_check_stored(value, arena, NULL) == MOONQ_OK;
 }
 
 static moonq_kind kind_named(struct slice name) {
@@ -23,17 +23,17 @@ static moonq_kind kind_named(struct slice name) {
 }
 
 /* This and read_names return false without memory. */
-static bool read_report(const struct stored_job *stored, msgpack_zone *zone, struct report **report) {
+static bool read_report(const struct stored_job *stored, msgpack_zone *arena, struct job_result **report) {
     moonq_kind kind = kind_named(stored->kind);
     struct slice message = kind == MOONQ_KIND_NONE || stored->message.data ? stored->message : slice_of("");
-    moonq_code code = stored->value.size > 0 ? value_check_stored(stored->value, zone, NULL) : MOONQ_OK;
+    moonq_code code = stored->value.size > 0 ? value_check_stored(stored->value, arena, NULL) : MOONQ_OK;
     if (code == MOONQ_NO_MEMORY) {
         return false;
     }
     if (code) {
-        *report = report_format(MOONQ_KIND_FATAL, NULL, "the job's stored outcome is damaged");
+        *report = job_result_format(MOONQ_KIND_FATAL, NULL, "the job's stored outcome is damaged");
     } else if (kind != MOONQ_KIND_NONE || stored->value.size > 0) {
-        *report = report_failure(kind, message, stored->traceback, stored->value);
+        *report = job_result_failure(kind, message, stored->traceback, stored->value);
     }
     if (!*report && (kind != MOONQ_KIND_NONE || stored->value.size > 0)) {
         return false;
@@ -41,24 +41,24 @@ static bool read_report(const struct stored_job *stored, msgpack_zone *zone, str
     double fraction = fmin(fmax(stored->fraction, 0), 1);
     struct progress *progress = stored->has_progress ? progress_new(fraction, stored->note) : NULL;
     if (progress) {
-        report_set_progress(report, progress);
+        job_result_set_progress(report, progress);
     }
     return progress || !stored->has_progress;
 }
 
 /* The job with its options, tag and payload. */
-static moonq_job *read_body(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *zone,
+static moonq_job *read_body(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *arena,
                             const char **damage) {
     const struct job_options plain = {
         .policy = POLICY_UNSET,
-        .scheduled_ns = time_later(stored->enqueued_ns, 1),
+        .scheduled_ns = max_i64(stored->enqueued_ns, 1),
         .priority = (int32_t)within(stored->priority, -INT32_MAX, INT32_MAX),
     };
     struct job_options options = plain;
-    struct job_flow flow = {0};
-    if (stored->options.data && !options_unpack(stored->options, catalog, zone, &options, &flow)) {
+    struct job_constraints constraints = {0};
+    if (stored->options.data && !options_unpack(stored->options, catalog, arena, &options, &constraints)) {
         options = plain;
-        flow = (struct job_flow){0};
+        constraints = (struct job_constraints){0};
         *damage = "options";
     }
     struct slice tag = stored->tag;
@@ -67,14 +67,14 @@ static moonq_job *read_body(const struct stored_job *stored, struct catalog *cat
         *damage = "tag";
     }
     struct slice payload = stored->payload;
-    if (stored->lacks_payload || !is_sound(payload, zone)) {
+    if (stored->lacks_payload || !is_sound(payload, arena)) {
         payload = slice_of(NULL);
         *damage = "payload";
     }
     bool has_options = stored->options.data || tag.data || options.priority != 0;
-    bool has_flow = flow.key || flow.unique || flow.after_count > 0;
-    return job_new(NULL,
-                   &(struct job_parts){NULL, has_options ? &options : NULL, has_flow ? &flow : NULL, tag, payload});
+    bool has_constraints = constraints.key || constraints.unique || constraints.after_count > 0;
+    return job_new(NULL, &(struct job_parts){NULL, has_options ? &options : NULL, has_constraints ? &constraints : NULL,
+                                             tag, payload});
 }
 
 static bool read_names(const struct stored_job *stored, struct catalog *catalog, moonq_job *job, const char **damage) {
@@ -90,26 +90,26 @@ static bool read_names(const struct stored_job *stored, struct catalog *catalog,
     return task != NULL;
 }
 
-moonq_job *job_revive(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *zone,
+moonq_job *job_revive(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *arena,
                       const char **damage) {
     const char *body_damage = NULL;
     errno = 0;
-    moonq_job *job = read_body(stored, catalog, zone, &body_damage);
+    moonq_job *job = read_body(stored, catalog, arena, &body_damage);
     /* A part that there was no memory to read looks damaged, and that would fail the job for good. errno alone says
      * nothing, because malloc can set it and still succeed. */
     bool lacks_memory = !job || (body_damage && errno == ENOMEM);
     *damage = body_damage ? body_damage : *damage;
     bool is_whole =
-        !lacks_memory && read_names(stored, catalog, job, damage) && read_report(stored, zone, &job->report);
-    msgpack_zone_clear(zone);
+        !lacks_memory && read_names(stored, catalog, job, damage) && read_report(stored, arena, &job->report);
+    msgpack_zone_clear(arena);
     if (!is_whole) {
         job_release(job);
         return NULL;
     }
     job->state = (uint8_t)stored->state;
     job->attempts = (uint32_t)within(stored->attempts, 0, INT32_MAX);
-    job->enqueued_ns = time_later(stored->enqueued_ns, 1);
-    job->started_ns = time_later(stored->started_ns, 0);
-    job->due_ns = time_later(stored->time_ns, 0);
+    job->enqueued_ns = max_i64(stored->enqueued_ns, 1);
+    job->started_ns = max_i64(stored->started_ns, 0);
+    job->due_ns = max_i64(stored->time_ns, 0);
     return job;
 }

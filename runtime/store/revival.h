@@ -31,8 +31,8 @@ struct stored_job {
     struct slice note;
 };
 
-/* NULL without memory. The caller gives it its queue. `zone` is cleared. */
-moonq_job *job_revive(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *zone,
+/* NULL without memory. The caller gives it its queue. `arena` is cleared. */
+moonq_job *job_revive(const struct stored_job *stored, struct catalog *catalog, msgpack_zone *arena,
                       const char **damage);
 
 #endif

@@ -16,8 +16,9 @@
 #define MOONQ_STORE_STORE_H
 
 #include "core/child_record.h"
+#include "core/decision.h"
 #include "core/filter.h"
-#include "core/verdict.h"
+#include "os/clock.h"
 #include "store/features.h"
 
 /* A request that waits for a store's thread. */
@@ -113,13 +114,13 @@ struct store_claim {
 };
 
 /* A job whose claim was cancelled ends as cancelled, whatever the verdict. The store takes `report` and
- * `follow_up` unless the whole batch fails. */
+ * `failure_job` unless the whole batch fails. */
 struct store_settle {
     struct store_claim *claim;
-    struct verdict verdict;
-    struct report *report; /* without one, a job that is not done keeps its last error */
-    moonq_job *follow_up;  /* NULL, or a job to put in the same step if this one fails. It ignores capacity. */
-    bool refused;          /* out: the claim was no longer held */
+    struct decision decision;
+    struct job_result *report; /* without one, a job that is not done keeps its last error */
+    moonq_job *failure_job;    /* NULL, or a job to put in the same step if this one fails. It ignores capacity. */
+    bool refused;              /* out: the claim was no longer held */
     /* out: another job has taken its unique key by `replace`, so where it would wait again, it ends as cancelled */
     bool is_superseded;
     /* out: its server was not reached, though others were. The store has taken nothing, and it must be sent again. */
@@ -201,7 +202,7 @@ enum store_action {
  *
  * A job that stays in its state is not missed, whatever others do between two pages, but it may then come twice. On
  * Redis, that does not hold for a ready job that is being prefetched or given back. */
-struct bookmark {
+struct page_cursor {
     int64_t parts[4];
 };
 
@@ -235,11 +236,11 @@ struct store_query {
     const moonq_filter *filter;
     const struct queue *queue;
     size_t limit;
-    size_t heaviest;          /* 0, or a list or browse ends early once `weight` has reached this */
-    size_t weight;            /* grows by the bytes of each job that is listed */
-    bool recalls;             /* a list by id also finds the record that is held for a `unique_for` */
-    struct position position; /* moved on past the last job that was listed */
-    struct bookmark bookmark; /* likewise, past the last that was looked at */
+    size_t heaviest;             /* 0, or a list or browse ends early once `weight` has reached this */
+    size_t weight;               /* grows by the bytes of each job that is listed */
+    bool recalls;                /* a list by id also finds the record that is held for a `unique_for` */
+    struct list_cursor position; /* moved on past the last job that was listed */
+    struct page_cursor bookmark; /* likewise, past the last that was looked at */
     struct store_tally *tally;
     bool wants_ages; /* in that */
     uint64_t token;
@@ -284,7 +285,7 @@ struct store_listener {
      * Retain the job to keep it. */
     void (*finished)(void *context, moonq_job *job);
     /* NULL, or gives the on_failure job, if any, for one that the store itself has just failed. */
-    moonq_job *(*follow_up)(void *context, const moonq_job *failed);
+    moonq_job *(*failure_job)(void *context, const moonq_job *failed);
     /* NULL, or writes to the runtime's log. */
     void (*log)(void *context, moonq_level level, const char *message);
     /* NULL, or hears that this process has deleted that many failed jobs because of `keep.failed`. */
@@ -317,7 +318,7 @@ struct store {
 };
 
 static inline void store_note_progress(struct store *store) {
-    atomic_store(&store->progressed_ns, clock_real_ns());
+    atomic_store(&store->progressed_ns, os_monotonic_ns());
 }
 
 /* What the pointers lead to outlives the store. */

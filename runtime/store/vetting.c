@@ -1,8 +1,8 @@
 #include "store/vetting.h"
 
+#include "core/name_table.h"
 #include "store/common.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 /* A put that has been vetted, under the id that it came with. */
@@ -16,7 +16,7 @@ struct vetting {
     void *store;
     struct vetted *vetted; /* NULL if there is only one put */
     struct id_table by_id;
-    void *holders; /* a search tree of the puts that will hold a unique key */
+    struct name_table holders; /* the puts that will hold a unique key */
 };
 
 static const struct store_put *find_earlier(const struct vetting *vetting, struct job_id id) {
@@ -30,33 +30,27 @@ static bool will_exist(const struct vetting *vetting, struct job_id id) {
 }
 
 static moonq_code vet_dependencies(const struct vetting *vetting, const struct store_put *put, moonq_error *error) {
-    struct job_flow *flow = job_flow(put->job);
-    for (size_t i = 0; flow && i < flow->after_count; i++) {
-        const struct store_put *earlier = find_earlier(vetting, flow->after[i]);
-        flow->after[i] = earlier ? earlier->id : flow->after[i];
-        if (!(put->outcomes && put->outcomes[i]) && !will_exist(vetting, flow->after[i])) {
-            return refuse_missing_dependency(flow->after[i], error);
+    struct job_constraints *constraints = job_constraints(put->job);
+    for (size_t i = 0; constraints && i < constraints->after_count; i++) {
+        const struct store_put *earlier = find_earlier(vetting, constraints->after[i]);
+        constraints->after[i] = earlier ? earlier->id : constraints->after[i];
+        if (!(put->outcomes && put->outcomes[i]) && !will_exist(vetting, constraints->after[i])) {
+            return refuse_missing_dependency(constraints->after[i], error);
         }
     }
     return MOONQ_OK;
 }
 
-static int compare_keys(const void *one, const void *other) {
-    const moonq_job *left = ((const struct store_put *)one)->job;
-    const moonq_job *right = ((const struct store_put *)other)->job;
-    int order = strcmp(left->queue->name, right->queue->name);
-    return order != 0 ? order : strcmp(job_flow(left)->unique, job_flow(right)->unique);
-}
-
 static void vet_unique(struct vetting *vetting, struct store_put *put) {
-    const struct job_flow *flow = job_flow(put->job);
-    struct store_put *const *earlier = tfind(put, &vetting->holders, compare_keys);
-    struct key_holder holder = {earlier ? (*earlier)->id : put->id, HOLDER_WAITS};
-    bool is_held = earlier || vetting->lookups->find_holder(vetting->store, put->job->queue, flow->unique, &holder);
-    put->supersedes = is_held && flow->replaces && holder.standing == HOLDER_RUNS;
+    const struct job_constraints *constraints = job_constraints(put->job);
+    const struct store_put *earlier = name_table_get(&vetting->holders, put->job->queue, constraints->unique);
+    struct key_holder holder = {earlier ? earlier->id : put->id, HOLDER_WAITS};
+    bool is_held =
+        earlier || vetting->lookups->find_holder(vetting->store, put->job->queue, constraints->unique, &holder);
+    put->supersedes = is_held && constraints->replaces && holder.standing == HOLDER_RUNS;
     if (is_held && !put->supersedes) {
         put->existed = true;
-        put->replaces = flow->replaces && holder.standing == HOLDER_WAITS;
+        put->replaces = constraints->replaces && holder.standing == HOLDER_WAITS;
         put->id = holder.id;
     }
 }
@@ -71,7 +65,7 @@ static moonq_code vet_key(const struct vetting *vetting, struct store_put *put, 
 }
 
 static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_error *error) {
-    const struct job_flow *flow = job_flow(put->job);
+    const struct job_constraints *constraints = job_constraints(put->job);
     const struct store_put *twin = put->may_exist ? find_earlier(vetting, put->job->entry.id) : NULL;
     put->id = twin ? twin->id : put->job->entry.id;
     put->replaces = false;
@@ -83,20 +77,17 @@ static moonq_code vet(struct vetting *vetting, struct store_put *put, moonq_erro
     if (code) {
         return code;
     }
-    if (!put->existed && flow && flow->unique) {
+    if (!put->existed && constraints && constraints->unique) {
         vet_unique(vetting, put);
     }
     if (put->existed) {
         return MOONQ_OK;
     }
-    if (flow && flow->unique && vetting->vetted && !tsearch(put, &vetting->holders, compare_keys)) {
+    if (constraints && constraints->unique && vetting->vetted &&
+        !name_table_set(&vetting->holders, put->job->queue, constraints->unique, put)) {
         return error_no_memory(error);
     }
     return vet_dependencies(vetting, put, error);
-}
-
-static void leave_alone(void *put) {
-    (void)put;
 }
 
 moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *lookups, void *store,
@@ -107,8 +98,7 @@ moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *
         any_needs_it |= put_needs_vetting(&puts[i]);
     }
     moonq_code code = MOONQ_OK;
-    if (count > 1 && any_needs_it &&
-        (!id_table_open(&vetting.by_id) || !(vetting.vetted = calloc(count, sizeof(struct vetted))))) {
+    if (count > 1 && any_needs_it && !(vetting.vetted = calloc(count, sizeof(struct vetted)))) {
         code = error_no_memory(error);
     }
     for (size_t i = 0; i < count && !code; i++) {
@@ -123,7 +113,7 @@ moonq_code puts_vet(struct store_put *puts, size_t count, const struct lookups *
             lookups->between_puts(store);
         }
     }
-    tdestroy(vetting.holders, leave_alone);
+    name_table_close(&vetting.holders, NULL);
     id_table_close(&vetting.by_id);
     free(vetting.vetted);
     return code;

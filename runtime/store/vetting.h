@@ -22,7 +22,7 @@ struct lookups {
 };
 
 static inline bool put_needs_vetting(const struct store_put *put) {
-    return put->may_exist || put->tick || job_flow(put->job);
+    return put->may_exist || put->tick || job_constraints(put->job);
 }
 
 /* Sets `id`, `existed`, `replaces`, `supersedes` and `has_new_key` in each put. Where a job is to follow one that turns

@@ -40,7 +40,7 @@ static uint64_t skip_header(struct slice bytes, uint64_t *position) {
     return count * form.items_per_count;
 }
 
-bool headers_overpromise(struct slice bytes) {
+bool value_is_truncated(struct slice bytes) {
     /* Few values have either byte anywhere, and searching is much quicker than walking. */
     if (!memchr(bytes.data, ARRAY_32, bytes.size) && !memchr(bytes.data, MAP_32, bytes.size)) {
         return false;

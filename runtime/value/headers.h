@@ -6,6 +6,6 @@
 
 /* Whether its arrays and maps promise more items than its bytes could hold. msgpack-c allocates what a header promises,
  * which five bytes can make 256GiB. Only a count of 32 bits is sure to be noticed. */
-bool headers_overpromise(struct slice bytes);
+bool value_is_truncated(struct slice bytes);
 
 #endif

@@ -17,7 +17,7 @@ struct parser {
     const char *next;
     const char *end;
     const char *split_key; /* the member of the outermost object whose depth counts from 0, or NULL */
-    msgpack_zone zone;
+    msgpack_zone arena;
     struct buffer pending; /* the items of the arrays and objects that are open, as msgpack_object */
     struct buffer scratch;
     moonq_error *error;
@@ -98,7 +98,7 @@ static bool accept_word(struct parser *parser, const char *word) {
 static moonq_code keep_scratch(struct parser *parser, msgpack_object *value) {
     bool is_kept = !parser->scratch.failed;
     if (is_kept && value_is_string(value)) {
-        value->via.str.ptr = zone_copy(&parser->zone, value_string_of(value));
+        value->via.str.ptr = arena_copy(&parser->arena, value_string_of(value));
         is_kept = value->via.str.ptr != NULL;
     }
     return is_kept ? MOONQ_OK : error_no_memory(parser->error);
@@ -176,7 +176,7 @@ static moonq_code parse_number(struct parser *parser, msgpack_object *value) {
 /* Moves the pending items from `start` on into the zone. Returns NULL without memory. */
 static void *take_pending(struct parser *parser, size_t start) {
     size_t size = parser->pending.size - start;
-    void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(&parser->zone, size);
+    void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(&parser->arena, size);
     parser->pending.size = start;
     return items ? memcpy(items, parser->pending.data + start, size) : NULL;
 }
@@ -375,13 +375,13 @@ moonq_code json_split(struct slice text, const char *key, struct buffer *member,
                       moonq_error *error) {
     const char *start = text.data ? text.data : "";
     struct parser parser = {start, start, start + text.size, key, .error = error};
-    if (!msgpack_zone_init(&parser.zone, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&parser.arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = convert(&parser, member, others);
     buffer_free(&parser.scratch);
     buffer_free(&parser.pending);
-    msgpack_zone_destroy(&parser.zone);
+    msgpack_zone_destroy(&parser.arena);
     return code;
 }
 

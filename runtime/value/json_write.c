@@ -14,7 +14,7 @@ enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ZONE_SIZE = 2000 };
 struct writer {
     struct buffer *output;
     bool is_strict; /* it refuses the numbers and keys that need a mark */
-    msgpack_zone zone;
+    msgpack_zone arena;
     struct buffer scratch;
     moonq_error *error;
 };
@@ -82,7 +82,7 @@ static moonq_code spell_key(struct writer *writer, struct member *member, bool i
         buffer_append_text(text, is_marked ? mark : "");
         write_word(text, key);
     }
-    member->key = (struct slice){text->failed ? NULL : zone_copy(&writer->zone, buffer_slice(text)), text->size};
+    member->key = (struct slice){text->failed ? NULL : arena_copy(&writer->arena, buffer_slice(text)), text->size};
     return member->key.data ? MOONQ_OK : error_no_memory(writer->error);
 }
 
@@ -197,7 +197,7 @@ static void prefix_key(moonq_error *error, const struct member *member) {
 }
 
 static moonq_code write_map(struct writer *writer, const msgpack_object_map *map, int depth) {
-    struct member *members = zone_array(&writer->zone, map->size, sizeof *members);
+    struct member *members = arena_array(&writer->arena, map->size, sizeof *members);
     if (!members) {
         return error_no_memory(writer->error);
     }
@@ -246,7 +246,7 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
     }
     if (tree->type == MSGPACK_OBJECT_EXT) {
         msgpack_object unfolded;
-        moonq_code code = value_unfold(tree, &writer->zone, &unfolded, writer->error);
+        moonq_code code = value_unpack_nested(tree, &writer->arena, &unfolded, writer->error);
         return code ? code : write_tree(writer, &unfolded, depth + 1);
     }
     return write_scalar(writer, tree);
@@ -257,7 +257,7 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
 /* `name` is NULL unless the writer is to be strict. */
 static moonq_code write_whole(struct buffer *output, const msgpack_object *tree, const char *name, moonq_error *error) {
     struct writer writer = {.output = output, .is_strict = name != NULL, .error = error};
-    if (!msgpack_zone_init(&writer.zone, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&writer.arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = write_tree(&writer, tree, 0);
@@ -268,21 +268,21 @@ static moonq_code write_whole(struct buffer *output, const msgpack_object *tree,
         code = error_no_memory(error);
     }
     buffer_free(&writer.scratch);
-    msgpack_zone_destroy(&writer.zone);
+    msgpack_zone_destroy(&writer.arena);
     return code;
 }
 
 static moonq_code write_packed(struct buffer *output, struct slice bytes, const char *name, moonq_error *error) {
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
     msgpack_object tree;
-    moonq_code code = value_unpack(bytes, &zone, &tree, error);
+    moonq_code code = value_unpack(bytes, &arena, &tree, error);
     if (!code) {
         code = write_whole(output, &tree, name, error);
     }
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 

@@ -82,13 +82,13 @@ void value_pack_tree(struct buffer *buffer, const msgpack_object *tree) {
 
 /* msgpack-c also says that it lacks memory for a value that is too deep, or claims more items than it has. In a zone
  * that has room for an item a byte, only those remain. */
-static bool make_room(msgpack_zone *zone, size_t byte_count) {
+static bool make_room(msgpack_zone *arena, size_t byte_count) {
     size_t size = (byte_count + 1) * sizeof(msgpack_object);
-    if (!msgpack_zone_malloc_no_align(zone, size)) {
+    if (!msgpack_zone_malloc_no_align(arena, size)) {
         return false;
     }
-    zone->chunk_list.ptr -= size;
-    zone->chunk_list.free += size;
+    arena->chunk_list.ptr -= size;
+    arena->chunk_list.free += size;
     return true;
 }
 
@@ -96,21 +96,21 @@ static moonq_code refuse_cut_short(moonq_error *error) {
     return error_set(error, MOONQ_INVALID, "the MessagePack value is cut short");
 }
 
-moonq_code value_unpack(struct slice bytes, msgpack_zone *zone, msgpack_object *tree, moonq_error *error) {
+moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error) {
     if (bytes.size == 0) {
         *tree = value_null();
         return MOONQ_OK;
     }
-    if (headers_overpromise(bytes)) {
+    if (value_is_truncated(bytes)) {
         return refuse_cut_short(error);
     }
     int earlier_errno = errno;
-    msgpack_unpack_return status = msgpack_unpack(bytes.data, bytes.size, NULL, zone, tree);
+    msgpack_unpack_return status = msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
     if (status == MSGPACK_UNPACK_NOMEM_ERROR) {
-        if (!make_room(zone, bytes.size)) {
+        if (!make_room(arena, bytes.size)) {
             return error_no_memory(error);
         }
-        status = msgpack_unpack(bytes.data, bytes.size, NULL, zone, tree);
+        status = msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
     }
     errno = earlier_errno;
     switch (status) {
@@ -126,11 +126,12 @@ moonq_code value_unpack(struct slice bytes, msgpack_zone *zone, msgpack_object *
     }
 }
 
-moonq_code value_unfold(const msgpack_object *extension, msgpack_zone *zone, msgpack_object *tree, moonq_error *error) {
+moonq_code value_unpack_nested(const msgpack_object *extension, msgpack_zone *arena, msgpack_object *tree,
+                               moonq_error *error) {
     if (extension->via.ext.type != FOLDED_TREE) {
         return error_set(error, MOONQ_INVALID, "MessagePack extension types are not supported");
     }
-    return value_unpack((struct slice){extension->via.ext.ptr, extension->via.ext.size}, zone, tree, error);
+    return value_unpack((struct slice){extension->via.ext.ptr, extension->via.ext.size}, arena, tree, error);
 }
 
 static bool can_be_key(const msgpack_object *key) {
@@ -141,48 +142,48 @@ static bool can_be_key(const msgpack_object *key) {
            key->type == MSGPACK_OBJECT_POSITIVE_INTEGER || key->type == MSGPACK_OBJECT_NEGATIVE_INTEGER;
 }
 
-/* `zone` is for a fold, and NULL where none may be. */
-static moonq_code check_tree(const msgpack_object *tree, msgpack_zone *zone, moonq_error *error) {
+/* `arena` is for a fold, and NULL where none may be. */
+static moonq_code check_tree(const msgpack_object *tree, msgpack_zone *arena, moonq_error *error) {
     moonq_code code = MOONQ_OK;
-    if (tree->type == MSGPACK_OBJECT_EXT && zone) {
+    if (tree->type == MSGPACK_OBJECT_EXT && arena) {
         msgpack_object unfolded;
-        code = value_unfold(tree, zone, &unfolded, error);
+        code = value_unpack_nested(tree, arena, &unfolded, error);
         return code ? code : check_tree(&unfolded, NULL, error);
     }
     if (tree->type == MSGPACK_OBJECT_EXT) {
         return error_set(error, MOONQ_INVALID, "MessagePack extension types are not supported");
     }
     for (uint32_t i = 0; tree->type == MSGPACK_OBJECT_ARRAY && i < tree->via.array.size && !code; i++) {
-        code = check_tree(&tree->via.array.ptr[i], zone, error);
+        code = check_tree(&tree->via.array.ptr[i], arena, error);
     }
     for (uint32_t i = 0; tree->type == MSGPACK_OBJECT_MAP && i < tree->via.map.size && !code; i++) {
         if (!can_be_key(&tree->via.map.ptr[i].key)) {
             return error_set(error, MOONQ_INVALID, "a map's keys must be strings, numbers or booleans");
         }
-        code = check_tree(&tree->via.map.ptr[i].val, zone, error);
+        code = check_tree(&tree->via.map.ptr[i].val, arena, error);
     }
     return code;
 }
 
-moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *zone, msgpack_object *tree, moonq_error *error) {
-    moonq_code code = value_unpack(bytes, zone, tree, error);
+moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error) {
+    moonq_code code = value_unpack(bytes, arena, tree, error);
     return code ? code : check_tree(tree, NULL, error);
 }
 
-moonq_code value_check_stored(struct slice bytes, msgpack_zone *zone, moonq_error *error) {
+moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_error *error) {
     msgpack_object tree;
-    moonq_code code = value_unpack(bytes, zone, &tree, error);
-    return code ? code : check_tree(&tree, zone, error);
+    moonq_code code = value_unpack(bytes, arena, &tree, error);
+    return code ? code : check_tree(&tree, arena, error);
 }
 
 moonq_code value_check(struct slice bytes, moonq_error *error) {
     enum { ZONE_SIZE = 1000 };
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, ZONE_SIZE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
         return error_no_memory(error);
     }
-    moonq_code code = value_check_stored(bytes, &zone, error);
-    msgpack_zone_destroy(&zone);
+    moonq_code code = value_check_stored(bytes, &arena, error);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 
@@ -196,7 +197,7 @@ static moonq_code check_view(moonq_value value, moonq_error *error) {
     return value.size > INT32_MAX ? error_set(error, MOONQ_INVALID, "the value is larger than 2GiB") : MOONQ_OK;
 }
 
-moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *zone, msgpack_object *tree,
+moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *arena, msgpack_object *tree,
                       moonq_error *error) {
     struct slice input = {value.data, value.size};
     moonq_code code = check_view(value, error);
@@ -209,19 +210,19 @@ moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *zon
     }
     if (value.format == MOONQ_JSON) {
         code = json_to_msgpack(input, bytes, error);
-        return code ? code : value_unpack(buffer_slice(bytes), zone, tree, error);
+        return code ? code : value_unpack(buffer_slice(bytes), arena, tree, error);
     }
-    return value_read_msgpack(input, zone, tree, error);
+    return value_read_msgpack(input, arena, tree, error);
 }
 
 static moonq_code check_msgpack(struct slice bytes, moonq_error *error) {
-    msgpack_zone zone;
-    if (!msgpack_zone_init(&zone, SMALL_ZONE)) {
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, SMALL_ZONE)) {
         return error_no_memory(error);
     }
     msgpack_object tree;
-    moonq_code code = value_read_msgpack(bytes, &zone, &tree, error);
-    msgpack_zone_destroy(&zone);
+    moonq_code code = value_read_msgpack(bytes, &arena, &tree, error);
+    msgpack_zone_destroy(&arena);
     return code;
 }
 
@@ -263,15 +264,15 @@ bool value_key_is_identifier(struct slice text) {
     return text.size > 0 && text.size <= 64 && !isdigit((unsigned char)text.data[0]);
 }
 
-char *zone_copy(msgpack_zone *zone, struct slice text) {
-    char *copy = zone_array(zone, text.size + 1, 1);
+char *arena_copy(msgpack_zone *arena, struct slice text) {
+    char *copy = arena_array(arena, text.size + 1, 1);
     if (copy && text.size > 0) {
         memcpy(copy, text.data, text.size);
     }
     return copy;
 }
 
-void *zone_array(msgpack_zone *zone, size_t count, size_t item_size) {
-    void *memory = msgpack_zone_malloc(zone, count * item_size);
+void *arena_array(msgpack_zone *arena, size_t count, size_t item_size) {
+    void *memory = msgpack_zone_malloc(arena, count * item_size);
     return memory ? memset(memory, 0, count * item_size) : NULL;
 }

@@ -22,27 +22,28 @@ msgpack_packer value_packer(struct buffer *buffer);
 void value_pack_string(msgpack_packer *packer, struct slice string);
 /* Packs a whole number as an integer where that is exact, and any other as a double. */
 void value_pack_number(msgpack_packer *packer, double number);
-/* Packs a tree of any depth. See value_unfold. */
+/* Packs a tree of any depth. See value_unpack_nested. */
 void value_pack_tree(struct buffer *buffer, const msgpack_object *tree);
 
-moonq_code value_unpack(struct slice bytes, msgpack_zone *zone, msgpack_object *tree, moonq_error *error);
+moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
 /* msgpack-c unpacks 32 levels, and a job record that holds such a payload has more. value_pack_tree folds the
  * deeper part into an extension, and a reader that meets one calls this. */
-moonq_code value_unfold(const msgpack_object *extension, msgpack_zone *zone, msgpack_object *tree, moonq_error *error);
+moonq_code value_unpack_nested(const msgpack_object *extension, msgpack_zone *arena, msgpack_object *tree,
+                               moonq_error *error);
 
 /* Unpacks a caller's MessagePack, and checks that Lua can hold all of it. */
-moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *zone, msgpack_object *tree, moonq_error *error);
+moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
 /* Checks bytes that a store has kept, and which may therefore hold folds. The zone is for the caller to clear. */
-moonq_code value_check_stored(struct slice bytes, msgpack_zone *zone, moonq_error *error);
+moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_error *error);
 
 /* The same, with a zone of its own. */
 moonq_code value_check(struct slice bytes, moonq_error *error);
 
 /* Like value_read_msgpack, for a value of any format. `bytes` receives the
  * MessagePack that JSON turns into, and must outlive the tree. */
-moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *zone, msgpack_object *tree,
+moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *arena, msgpack_object *tree,
                       moonq_error *error);
 
 /* Appends a caller's value as checked MessagePack. */
@@ -100,10 +101,10 @@ const msgpack_object *value_get(const msgpack_object *map, struct slice key);
 /* Whether a path in a message, such as payload.user, shows this key after a dot and not in brackets. */
 bool value_key_is_identifier(struct slice text);
 
-/* A terminated copy of `text` in `zone`, or NULL without memory. */
-char *zone_copy(msgpack_zone *zone, struct slice text);
+/* A terminated copy of `text` in `arena`, or NULL without memory. */
+char *arena_copy(msgpack_zone *arena, struct slice text);
 
-/* Zeroed and aligned room for `count` items in `zone`, or NULL without memory. */
-void *zone_array(msgpack_zone *zone, size_t count, size_t item_size);
+/* Zeroed and aligned room for `count` items in `arena`, or NULL without memory. */
+void *arena_array(msgpack_zone *arena, size_t count, size_t item_size);
 
 #endif

@@ -1,5 +1,5 @@
-#include "base/cgroup.h"
 #include "check.h"
+#include "os/cgroup.h"
 
 #include <limits.h>
 #include <stdio.h>

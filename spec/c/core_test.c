@@ -1,7 +1,7 @@
 #include "check.h"
+#include "core/decision.h"
 #include "core/hash.h"
-#include "core/share.h"
-#include "core/verdict.h"
+#include "core/wrr.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,14 +46,14 @@ TEST(a_layer_that_sets_min_or_max_past_the_other_takes_it_along) {
     CHECK_EQUAL(MILLISECONDS(5), backoff_wait_ns(&policy.retry, 0, 0));
 }
 
-static struct verdict decide(struct outcome outcome, uint32_t attempts, int64_t now_ns) {
+static struct decision decide(struct outcome outcome, uint32_t attempts, int64_t now_ns) {
     struct policy policy = POLICY_BUILT_IN;
     policy.retry.count = 2;
     policy.deadline_ns = SECONDS(10);
     moonq_job job = {.attempts = attempts, .started_ns = SECONDS(100)};
-    struct verdict verdict;
-    verdict_decide(&outcome, &job, &policy, now_ns, 0, &verdict);
-    return verdict;
+    struct decision decision;
+    decide_after_attempt(&outcome, &job, &policy, now_ns, 0, &decision);
+    return decision;
 }
 
 TEST(only_kinds_that_are_not_final_are_retried_and_only_while_retries_remain) {
@@ -64,7 +64,7 @@ TEST(only_kinds_that_are_not_final_are_retried_and_only_while_retries_remain) {
 }
 
 TEST(a_retry_or_snooze_that_would_start_past_the_deadline_fails_at_once) {
-    struct outcome snooze = outcome_of(ENDING_SNOOZED);
+    struct outcome snooze = outcome_of(ATTEMPT_SNOOZED);
     snooze.wait_ns = SECONDS(5);
     CHECK(decide(snooze, 1, SECONDS(104)).refunds_attempt);
     CHECK(decide(snooze, 1, SECONDS(106)).missed_deadline);
@@ -84,22 +84,22 @@ TEST(ids_survive_their_text_and_sort_as_they_were_made) {
 }
 
 TEST(a_feeder_gets_enough_for_the_workers_and_never_a_whole_queue) {
-    CHECK_EQUAL(1, feeder_capacity(1, 8));
-    CHECK_EQUAL(5, feeder_capacity(10, 8));
-    CHECK_EQUAL(2, feeder_capacity(100, 2));
-    CHECK_EQUAL(3906, feeder_capacity(1000000, 2));
+    CHECK_EQUAL(1, producer_capacity(1, 8));
+    CHECK_EQUAL(5, producer_capacity(10, 8));
+    CHECK_EQUAL(2, producer_capacity(100, 2));
+    CHECK_EQUAL(3906, producer_capacity(1000000, 2));
 }
 
 static void check_hash(const char *expected, const char *json) {
     struct buffer bytes = {0};
-    msgpack_zone zone;
+    msgpack_zone arena;
     msgpack_object tree;
     char text[MOONQ_ID_SIZE];
-    CHECK(msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE));
-    CHECK_OK(value_read(moonq_json(json), &bytes, &zone, &tree, &failure));
+    CHECK(msgpack_zone_init(&arena, MSGPACK_ZONE_CHUNK_SIZE));
+    CHECK_OK(value_read(moonq_json(json), &bytes, &arena, &tree, &failure));
     id_format(hash_value(&tree), text);
     CHECK_TEXT(expected, text);
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     buffer_free(&bytes);
 }
 

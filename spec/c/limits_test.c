@@ -10,11 +10,11 @@ static struct settings *resolve_without_limits(const char *store) {
     CHECK_OK(config_add(&config, SOURCE_YAML, "limited", slice_of(limited), &failure));
     CHECK_OK(config_add(&config, SOURCE_YAML, "lifted", slice_of(lifted), &failure));
     CHECK_OK(config_add(&config, SOURCE_ASSIGNMENT, "store", slice_of(store), &failure));
-    struct footprint footprint = {0};
+    struct watch_list watch_list = {0};
     struct settings *settings;
-    CHECK_OK(config_resolve(&config, &footprint, &settings, &failure));
+    CHECK_OK(config_resolve(&config, &watch_list, &settings, &failure));
     config_close(&config);
-    footprint_close(&footprint);
+    watch_list_close(&watch_list);
     return settings;
 }
 

@@ -1,9 +1,9 @@
 /* A store of the host's own that is slow, or that fails for some messages and works for the rest. */
 #include "base/buffer.h"
-#include "base/clock.h"
-#include "base/platform.h"
 #include "host.h"
 #include "moonq_store.h"
+#include "os/clock.h"
+#include "os/platform.h"
 #include "parts.h"
 
 #include <stdatomic.h>
@@ -20,8 +20,8 @@
 /* A message that holds this word is the one that the store has trouble with. */
 #define MARK "marked"
 #define AWAIT(condition)                                                                                               \
-    for (int64_t give_up_ns = clock_real_ns() + SECONDS(40); !(condition); platform_sleep(MOONQ_MILLISECOND)) {        \
-        CHECK(clock_real_ns() < give_up_ns);                                                                           \
+    for (int64_t give_up_ns = os_monotonic_ns() + SECONDS(40); !(condition); platform_sleep(MOONQ_MILLISECOND)) {      \
+        CHECK(os_monotonic_ns() < give_up_ns);                                                                         \
     }
 
 enum { MOST_MESSAGES = 4096 };

@@ -7,32 +7,32 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static bool rings_within(int bell, int64_t wait_ns) {
-    return poll(&(struct pollfd){bell, POLLIN}, 1, (int)(wait_ns / MOONQ_MILLISECOND)) == 1 &&
-           eventfd_read(bell, &(eventfd_t){0}) == 0;
+static bool rings_within(int wakeup, int64_t wait_ns) {
+    return poll(&(struct pollfd){wakeup, POLLIN}, 1, (int)(wait_ns / MOONQ_MILLISECOND)) == 1 &&
+           eventfd_read(wakeup, &(eventfd_t){0}) == 0;
 }
 
 TEST(signals_the_end_of_a_job_unless_its_future_has_been_released) {
     moonq_runtime *runtime = host_open_with_test_clock("");
-    int bell = eventfd(0, 0);
+    int wakeup = eventfd(0, 0);
     moonq_future *released = host_submit(runtime, "{'task': 'echo', 'delay': '1s'}");
     moonq_future *held = host_submit(runtime, "{'task': 'echo', 'delay': '1h'}");
     CHECK_OK(moonq_future_wait_stored(held, &failure));
-    CHECK_OK(moonq_future_signal(released, bell, &failure));
-    CHECK_OK(moonq_future_signal(held, bell, &failure));
+    CHECK_OK(moonq_future_signal(released, wakeup, &failure));
+    CHECK_OK(moonq_future_signal(held, wakeup, &failure));
     moonq_future_release(released);
     CHECK_OK(moonq_advance(runtime, SECONDS(1), &failure));
     moonq_future *later = host_submit(runtime, "{'task': 'echo'}");
     host_outcome(later);
-    CHECK(!rings_within(bell, 0));
-    CHECK_OK(moonq_future_signal(later, bell, &failure));
-    CHECK(rings_within(bell, 0));
+    CHECK(!rings_within(wakeup, 0));
+    CHECK_OK(moonq_future_signal(later, wakeup, &failure));
+    CHECK(rings_within(wakeup, 0));
     CHECK_OK(moonq_future_cancel(held, &failure));
-    CHECK(rings_within(bell, PATIENCE));
+    CHECK(rings_within(wakeup, PATIENCE));
     moonq_future_release(later);
     moonq_future_release(held);
     moonq_free(runtime);
-    close(bell);
+    close(wakeup);
 }
 
 TEST(browses_for_one_id_and_refuses_a_limit_of_none) {

@@ -3,9 +3,9 @@
 #include "base/random.h"
 #include "config/options.h"
 #include "config/resolve.h"
+#include "exec/lua/executor.h"
 #include "host.h"
 #include "relay_store.h"
-#include "script/executor.h"
 
 #include <stdlib.h>
 

@@ -27,31 +27,31 @@ TEST(the_calendar_agrees_with_the_c_library) {
     }
 }
 
-static void expect_same_offset(const struct zone *zone, int64_t moment) {
+static void expect_same_offset(const struct time_zone *zone, int64_t moment) {
     struct tm expected;
     CHECK(localtime_r(&(time_t){moment}, &expected));
-    if (zone_offset(zone, moment) != expected.tm_gmtoff) {
-        check_fail(__FILE__, __LINE__, "%s at %" PRId64 " is %" PRId64 " seconds ahead, not %ld", zone_name(zone),
-                   moment, zone_offset(zone, moment), expected.tm_gmtoff);
+    if (time_zone_offset(zone, moment) != expected.tm_gmtoff) {
+        check_fail(__FILE__, __LINE__, "%s at %" PRId64 " is %" PRId64 " seconds ahead, not %ld", time_zone_name(zone),
+                   moment, time_zone_offset(zone, moment), expected.tm_gmtoff);
     }
 }
 
-static void expect_same_change(const struct zone *zone, int64_t before, int64_t after) {
-    int64_t offset = zone_offset(zone, before);
+static void expect_same_change(const struct time_zone *zone, int64_t before, int64_t after) {
+    int64_t offset = time_zone_offset(zone, before);
     while (after - before > 1) {
         int64_t middle = before + (after - before) / 2;
-        *(zone_offset(zone, middle) == offset ? &before : &after) = middle;
+        *(time_zone_offset(zone, middle) == offset ? &before : &after) = middle;
     }
     expect_same_offset(zone, before);
     expect_same_offset(zone, after);
 }
 
-static void expect_same_year(const struct zone *zone, int year) {
+static void expect_same_year(const struct time_zone *zone, int year) {
     for (int month = 1; month < 12; month += 2) {
         int64_t start = noon_of(year, month, 1);
         int64_t end = noon_of(year, month, 63);
         expect_same_offset(zone, start);
-        if (zone_offset(zone, start) != zone_offset(zone, end)) {
+        if (time_zone_offset(zone, start) != time_zone_offset(zone, end)) {
             expect_same_change(zone, start, end);
         }
     }
@@ -59,8 +59,8 @@ static void expect_same_year(const struct zone *zone, int year) {
 
 /* From 2040 on a zone only repeats its rule, so a few of those years stand for the rest. */
 static void expect_same_zone(const char *name) {
-    struct zone *zone;
-    CHECK_OK(zone_open(name, &zone, &failure));
+    struct time_zone *zone;
+    CHECK_OK(time_zone_open(name, &zone, &failure));
     char setting[128];
     snprintf(setting, sizeof setting, ":%s", name);
     CHECK(setenv("TZ", setting, true) == 0);
@@ -69,7 +69,7 @@ static void expect_same_zone(const char *name) {
         expect_same_year(zone, year);
     }
     expect_same_year(zone, 2100);
-    zone_close(zone);
+    time_zone_close(zone);
 }
 
 static void expect_same_zones(const char *form) {
@@ -100,9 +100,9 @@ TEST(every_fat_zone_agrees_with_the_c_library) {
 }
 
 static int offset_by_rule(const char *text, int64_t moment) {
-    struct zone_rule rule;
-    CHECK(zone_rule_parse(text, &rule));
-    return zone_rule_offset(&rule, moment);
+    struct tz_rule rule;
+    CHECK(tz_rule_parse(text, &rule));
+    return tz_rule_offset(&rule, moment);
 }
 
 TEST(a_rule_may_count_days_with_or_without_the_leap_day) {

@@ -26,15 +26,15 @@ moonq_job *fuzz_job_from_entry(struct fuzz_world *world, struct slice entry) {
     request_reset(&request);
     moonq_code code = options_from_entry(&request, (moonq_value){MOONQ_JSON, entry.data, entry.size}, &error);
     size_t count = request_dependency_count(&request);
-    struct job_birth birth = {{1, 2}, START_NS, .after = calloc(count + 1, sizeof(struct job_id))};
-    EXPECT(birth.after);
+    struct job_init init = {{1, 2}, START_NS, .after = calloc(count + 1, sizeof(struct job_id))};
+    EXPECT(init.after);
     for (size_t i = 0; i < count; i++) {
-        id_parse(slice_of(request_dependency_text(&request, i)), &birth.after[i]);
+        id_parse(slice_of(request_dependency_text(&request, i)), &init.after[i]);
     }
-    if (code || request_build(&request, &world->catalog, &birth, &job, &error)) {
+    if (code || request_build(&request, &world->catalog, &init, &job, &error)) {
         fuzz_expect_message(error.message);
     }
-    free(birth.after);
+    free(init.after);
     request_close(&request);
     return job;
 }
@@ -70,11 +70,11 @@ static void expect_same_policy(struct policy one, struct policy other) {
     EXPECT(fuzz_same_text(one.on_failure, other.on_failure));
 }
 
-static struct job_flow flow_of(const moonq_job *job) {
-    return job_flow(job) ? *job_flow(job) : (struct job_flow){0};
+static struct job_constraints constraints_of(const moonq_job *job) {
+    return job_constraints(job) ? *job_constraints(job) : (struct job_constraints){0};
 }
 
-static void expect_same_flow(struct job_flow one, struct job_flow other) {
+static void expect_same_constraints(struct job_constraints one, struct job_constraints other) {
     EXPECT(fuzz_same_text(one.key, other.key) && fuzz_same_text(one.unique, other.unique));
     EXPECT(!one.unique || one.unique_for_ns == other.unique_for_ns);
     EXPECT(one.after_count == other.after_count);
@@ -89,11 +89,11 @@ void fuzz_expect_same_job(const moonq_job *one, const moonq_job *other) {
     EXPECT(one->enqueued_ns == other->enqueued_ns && job_scheduled_ns(one) == job_scheduled_ns(other));
     EXPECT(moonq_job_line(one) == moonq_job_line(other) && moonq_job_is_child(one) == moonq_job_is_child(other));
     expect_same_policy(policy_of(one), policy_of(other));
-    expect_same_flow(flow_of(one), flow_of(other));
+    expect_same_constraints(constraints_of(one), constraints_of(other));
 }
 
 void fuzz_expect_same_history(const moonq_job *one, const moonq_job *other) {
-    const struct report *failure = job_failure(one);
+    const struct job_result *failure = job_failure(one);
     EXPECT(one->attempts == other->attempts && one->started_ns == other->started_ns);
     EXPECT(moonq_job_error_kind(one) == moonq_job_error_kind(other));
     if (failure) {

@@ -3,6 +3,7 @@
 #define MOONQ_SPEC_FUZZ_JOBS_H
 
 #include "core/job.h"
+#include "os/clock.h"
 
 /* All that a store needs to read a job. */
 struct fuzz_world {

@@ -1,7 +1,7 @@
 #include "proxy.h"
 
-#include "base/platform.h"
 #include "fuzz.h"
+#include "os/platform.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,7 +137,7 @@ void fuzz_proxy_start(struct fuzz_proxy *proxy, struct slice script) {
     EXPECT((size_t)length < sizeof proxy->address.sun_path);
     EXPECT(bind(proxy->listener, (struct sockaddr *)&proxy->address, sizeof proxy->address) == 0);
     EXPECT(listen(proxy->listener, SOMAXCONN) == 0);
-    EXPECT(platform_start_deaf_thread(&proxy->thread, serve, proxy) == 0);
+    EXPECT(platform_start_masked_thread(&proxy->thread, serve, proxy) == 0);
 }
 
 void fuzz_proxy_stop(struct fuzz_proxy *proxy) {

@@ -6,13 +6,13 @@ SWEEP_OBJECTS := $(call objects,$(wildcard spec/sweep/*.c))
 # malloc is called before a sanitizer is ready, and the compiler must not take these files' own for the usual one.
 $(call objects,$(addprefix spec/sweep/,allocator.c faults.c holdings.c)): COMPILE += -fno-sanitize=all -fno-builtin
 
-# The command, as one function. Its other names would clash with the sweep's.
-$(BUILD)/objects/spec/sweep/moonq.o: $(COMMAND_OBJECTS)
+# The command, as one function, and the library. Their inner names would clash with the sweep's.
+$(BUILD)/objects/spec/sweep/moonq.o: $(COMMAND_OBJECTS) $(BUILD)/objects/whole.o
 	@mkdir -p $(@D)
 	@$(CC) -r -nostdlib -Wl,--force-group-allocation $(CFLAGS) $(SANITIZE) $(WHOLE_LIBRARY) $(WHOLE_LIBRARY_OUTPUT) $^ -o $@
-	@$(OBJCOPY) --redefine-sym main=command_main --keep-global-symbol=command_main $@
+	@$(OBJCOPY) --redefine-sym main=command_main --wildcard --keep-global-symbol=command_main --keep-global-symbol='moonq_*' $@
 
-$(BUILD)/spec/sweep: $(SWEEP_OBJECTS) $(BUILD)/objects/spec/sweep/moonq.o $(BUILD)/objects/library.o
+$(BUILD)/spec/sweep: $(SWEEP_OBJECTS) $(BUILD)/objects/spec/sweep/moonq.o
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) $^ $$(nm --defined-only $(SWEEP_OBJECTS) | sed -n 's/.* __wrap_/-Wl,--wrap=/p') $(LIBS) -o $@

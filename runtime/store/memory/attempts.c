@@ -4,24 +4,24 @@
 static moonq_code read_inputs(struct bond *bond, struct store_query *query) {
     size_t count = bond ? bond->input_count : 0;
     for (size_t i = 0; i < count && query->value->size <= query->limit; i++) {
-        const struct report *report = bond->inputs[i]->report;
+        const struct job_result *report = bond->inputs[i]->report;
         inputs_append(query->value, report ? report->value : slice_of(NULL));
     }
     return query->value->size > query->limit ? MOONQ_FULL : MOONQ_OK;
 }
 
 static moonq_code read_step(struct bond *bond, struct store_query *query) {
-    struct block *step = bond ? shelf_take(&bond->steps, query->name) : NULL;
+    struct blob *step = bond ? blob_map_acquire(&bond->steps, query->name) : NULL;
     if (!step) {
         return MOONQ_NOT_FOUND;
     }
     buffer_append(query->value, step->bytes, step->size);
-    block_release(step);
+    blob_release(step);
     return MOONQ_OK;
 }
 
 static moonq_code write_step(struct bond *bond, const struct store_query *query) {
-    bool written = bond && shelf_put(&bond->steps, query->name, buffer_slice(query->value), SHELF_REPLACE);
+    bool written = bond && blob_map_put(&bond->steps, query->name, buffer_slice(query->value), BLOB_REPLACE);
     if (!written) {
         return error_no_memory(query->error);
     }

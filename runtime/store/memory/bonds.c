@@ -15,7 +15,7 @@ struct bond *bond_find(const struct memory_store *store, struct job_id id) {
 
 struct bond *bond_of(struct memory_store *store, moonq_job *job) {
     struct bond *bond = bond_find(store, job->entry.id);
-    size_t input_count = job_flow(job) ? job_flow(job)->after_count : 0;
+    size_t input_count = job_constraints(job) ? job_constraints(job)->after_count : 0;
     if (!bond && (bond = calloc(1, sizeof *bond + input_count * sizeof(moonq_job *)))) {
         bond->entry.id = job->entry.id;
         bond->job = job;
@@ -26,8 +26,8 @@ struct bond *bond_of(struct memory_store *store, moonq_job *job) {
 }
 
 static void drop_steps(struct bond *bond) {
-    shelf_close(&bond->steps);
-    bond->steps = (struct shelf){0};
+    blob_map_close(&bond->steps);
+    bond->steps = (struct blob_map){0};
     bond->step_bytes = 0;
     buffer_free(&bond->children_in_steps);
     buffer_free(&bond->plain_children);
@@ -71,11 +71,11 @@ void bond_clear_obstacle(struct memory_store *store, struct bond *bond) {
     }
 }
 
-static void fail_blocked(struct memory_store *store, moonq_job *job, struct report *report) {
+static void fail_blocked(struct memory_store *store, moonq_job *job, struct job_result *report) {
     store->blocked_count--;
-    job->report = report_supersede(job->report, report);
+    job->report = job_result_supersede(job->report, report);
     archive_finish(store, job_retain(job), MOONQ_STATE_FAILED);
-    moonq_job *handler = store->listener.follow_up ? store->listener.follow_up(store->listener.context, job) : NULL;
+    moonq_job *handler = store->listener.failure_job ? store->listener.failure_job(store->listener.context, job) : NULL;
     if (handler) {
         waiting_admit_follow_up(store, handler);
         signal_listener(store, STORE_WORK_ARRIVED);
@@ -91,8 +91,8 @@ static void doom(struct memory_store *store, moonq_job *job, const moonq_job *de
         return;
     }
     id_format(dependency ? dependency->entry.id : job->entry.id, id);
-    struct report *report = report_dependency(id, dependency ? dependency->state : -1);
-    fail_blocked(store, job, report_or_bare(report, MOONQ_KIND_DEPENDENCY));
+    struct job_result *report = job_result_of_dependency(id, dependency ? dependency->state : -1);
+    fail_blocked(store, job, job_result_or_bare(report, MOONQ_KIND_DEPENDENCY));
 }
 
 static bool await(struct memory_store *store, struct bond *bond, moonq_job *dependency, size_t position) {
@@ -109,22 +109,22 @@ static bool may_yet_be_done(const moonq_job *job) {
 }
 
 static void fail_without_memory(struct memory_store *store, moonq_job *job) {
-    fail_blocked(store, job, report_or_bare(NULL, MOONQ_KIND_MEMORY));
+    fail_blocked(store, job, job_result_or_bare(NULL, MOONQ_KIND_MEMORY));
 }
 
 /* Returns false, having failed the job, if it cannot run. Even then it is tied to every dependency that may yet be
  * done, because an operator may retry it after `keep` has dropped them. */
 static bool tie_to_dependencies(struct memory_store *store, struct bond *bond, const moonq_job **outcomes) {
-    const struct job_flow *flow = job_flow(bond->job);
+    const struct job_constraints *constraints = job_constraints(bond->job);
     bool is_doomed = false;
     const moonq_job *culprit = NULL;
-    for (size_t i = 0; i < flow->after_count; i++) {
+    for (size_t i = 0; i < constraints->after_count; i++) {
         if (bond->inputs[i]) {
             continue;
         }
-        moonq_job *stored = index_find(store, flow->after[i]);
+        moonq_job *stored = index_find(store, constraints->after[i]);
         const moonq_job *dependency = outcomes && outcomes[i] ? outcomes[i] : stored;
-        dependency = dependency ? dependency : unique_recall(store, flow->after[i]);
+        dependency = dependency ? dependency : unique_recall(store, constraints->after[i]);
         if (dependency && dependency->state == MOONQ_STATE_DONE) {
             bond->inputs[i] = job_retain(dependency);
             continue;
@@ -152,14 +152,14 @@ static bool take_unique_key(struct memory_store *store, struct bond *bond) {
 }
 
 void bonds_tie(struct memory_store *store, moonq_job *job, const moonq_job **outcomes) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     struct bond *bond = bond_of(store, job);
     if (bond) {
         bond->obstacles = 1;
         join_blocked(store, bond);
     }
-    if (!bond || (flow->unique && !take_unique_key(store, bond)) ||
-        (flow->key && !key_lines_join(store, bond, flow->key))) {
+    if (!bond || (constraints->unique && !take_unique_key(store, bond)) ||
+        (constraints->key && !key_lines_join(store, bond, constraints->key))) {
         fail_without_memory(store, job);
     } else if (waiting_is_hopeless(store, job)) {
         waiting_cancel(store, job);
@@ -176,7 +176,7 @@ static void tell_dependants(struct memory_store *store, struct bond *bond) {
         size_t position = dependants[i].position;
         /* The id may have gone to another job since. */
         if (!waiter || position >= waiter->input_count || waiter->inputs[position] ||
-            !id_equals(job_flow(waiter->job)->after[position], bond->entry.id)) {
+            !id_equals(job_constraints(waiter->job)->after[position], bond->entry.id)) {
             continue;
         }
         if (bond->job->state == MOONQ_STATE_DONE) {
@@ -197,7 +197,7 @@ void bonds_note_end(struct memory_store *store, moonq_job *job) {
     if (!bond) {
         return;
     }
-    if (job_flow(job) && job_flow(job)->unique) {
+    if (job_constraints(job) && job_constraints(job)->unique) {
         unique_note_end(store, job);
     }
     leave_blocked(store, bond);
@@ -259,7 +259,7 @@ void bonds_browse_blocked(const struct memory_store *store, struct page *page) {
     }
     for (; bond && !page->is_closed; bond = bond->next_blocked) {
         struct job_id id = bond->entry.id;
-        struct bookmark next = {{(int64_t)bond->blocked_turn, (int64_t)id.origin, (int64_t)id.sequence}};
+        struct page_cursor next = {{(int64_t)bond->blocked_turn, (int64_t)id.origin, (int64_t)id.sequence}};
         browse_offer(page, bond->job, next);
     }
 }

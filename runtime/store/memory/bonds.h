@@ -4,7 +4,7 @@
 #ifndef MOONQ_STORE_MEMORY_BONDS_H
 #define MOONQ_STORE_MEMORY_BONDS_H
 
-#include "base/shelf.h"
+#include "core/blob_map.h"
 #include "store/memory/state.h"
 
 struct bond {
@@ -17,7 +17,7 @@ struct bond {
     struct bond *ahead, *behind;
     uint64_t blocked_turn; /* 0 unless it is in the store's list of blocked jobs */
     struct bond *previous_blocked, *next_blocked;
-    struct shelf steps;
+    struct blob_map steps;
     uint64_t step_bytes;
     uint64_t archived_bytes;         /* what it adds to the weight of its job, while that is failed */
     struct buffer children_in_steps; /* child records */

@@ -25,7 +25,7 @@ void break_for(struct memory_store *store, void (*work)(void *data), void *data)
     without_lock(store, work, data);
     store->is_on_break = false;
     store->work_done = work_done;
-    store->next_break_ns = clock_real_ns() + WORKING_NS;
+    store->next_break_ns = os_monotonic_ns() + WORKING_NS;
 }
 
 void break_if_due(struct memory_store *store) {
@@ -33,8 +33,8 @@ void break_if_due(struct memory_store *store) {
         return;
     }
     if (store->work_done == MOST_WITHOUT_BREAK) {
-        store->next_break_ns = clock_real_ns() + WORKING_NS;
-    } else if (clock_real_ns() >= store->next_break_ns) {
+        store->next_break_ns = os_monotonic_ns() + WORKING_NS;
+    } else if (os_monotonic_ns() >= store->next_break_ns) {
         break_for(store, rest, NULL);
     }
 }

@@ -4,7 +4,7 @@
 /* The parts of a bookmark among ready or scheduled jobs. The rank is a heap's key, or 0 for a lane's `plain`. */
 enum { LANE, HAS_BEGUN, RANK, TURN };
 
-void browse_offer(struct page *page, moonq_job *job, struct bookmark bookmark) {
+void browse_offer(struct page *page, moonq_job *job, struct page_cursor bookmark) {
     bool matches = !(job->store_marks & MARK_FORGOTTEN) && filter_matches(page->query->filter, job);
     if (page_pass(page, matches, bookmark) && matches) {
         page_add(page, job_snapshot(job));
@@ -12,7 +12,7 @@ void browse_offer(struct page *page, moonq_job *job, struct bookmark bookmark) {
 }
 
 /* The entries after `from` whose keys are no higher than `last_key`. */
-static void browse_heap(struct page *page, const struct heap *heap, struct bookmark from, int64_t last_key) {
+static void browse_heap(struct page *page, const struct heap *heap, struct page_cursor from, int64_t last_key) {
     if (page->is_closed) {
         return;
     }
@@ -20,7 +20,8 @@ static void browse_heap(struct page *page, const struct heap *heap, struct bookm
     struct heap_walk walk;
     heap_walk_open(&walk, heap, from.parts[HAS_BEGUN] ? &entry : NULL);
     while (!page->is_closed && heap_walk_next(&walk, &entry) && entry.key <= last_key) {
-        browse_offer(page, entry.item, (struct bookmark){{from.parts[LANE], true, entry.key, (int64_t)entry.arrival}});
+        browse_offer(page, entry.item,
+                     (struct page_cursor){{from.parts[LANE], true, entry.key, (int64_t)entry.arrival}});
     }
     if (walk.has_failed) {
         page_fail(page);
@@ -31,13 +32,13 @@ static void browse_heap(struct page *page, const struct heap *heap, struct bookm
 static void browse_plain(struct page *page, const struct lane *lane, int64_t index, uint64_t first_turn) {
     uint64_t position = first_turn > lane->first_turn ? first_turn - lane->first_turn : 0;
     for (; position < lane->plain.count && !page->is_closed; position++) {
-        struct bookmark next = {{index, true, 0, (int64_t)(lane->first_turn + position + 1)}};
+        struct page_cursor next = {{index, true, 0, (int64_t)(lane->first_turn + position + 1)}};
         browse_offer(page, ring_at(&lane->plain, position), next);
     }
 }
 
-static void browse_lane(struct page *page, const struct lane *lane, struct bookmark from) {
-    const struct bookmark plain = {{from.parts[LANE], true}};
+static void browse_lane(struct page *page, const struct lane *lane, struct page_cursor from) {
+    const struct page_cursor plain = {{from.parts[LANE], true}};
     if (!from.parts[HAS_BEGUN] || from.parts[RANK] < 0) {
         browse_heap(page, &lane->ranked, from, -1);
         from = plain;
@@ -53,12 +54,12 @@ static bool may_have_matches(const struct lane *lane, const moonq_filter *filter
 }
 
 static void browse_ready(const struct memory_store *store, struct page *page) {
-    struct bookmark from = page->bookmark;
+    struct page_cursor from = page->bookmark;
     for (uint64_t i = (uint64_t)from.parts[LANE]; i < store->lane_count && !page->is_closed; i++) {
         if (may_have_matches(&store->lanes[i], page->query->filter)) {
             browse_lane(page, &store->lanes[i], from);
         }
-        from = (struct bookmark){{(int64_t)i + 1}};
+        from = (struct page_cursor){{(int64_t)i + 1}};
     }
 }
 
@@ -71,7 +72,7 @@ static void browse_running(const struct memory_store *store, struct page *page) 
         oldest = claim;
     }
     for (const struct store_claim *claim = oldest; claim && !page->is_closed; claim = claim->previous) {
-        browse_offer(page, claim->job, (struct bookmark){{(int64_t)claim->token}});
+        browse_offer(page, claim->job, (struct page_cursor){{(int64_t)claim->token}});
     }
 }
 
@@ -80,7 +81,7 @@ static void browse_finished(const struct archive *archive, struct page *page) {
     uint64_t end_turn = (uint64_t)page->bookmark.parts[0] - 1;
     uint64_t left = end_turn > archive->first_turn ? end_turn - archive->first_turn : 0;
     for (left = left < archive->jobs.count ? left : archive->jobs.count; left > 0 && !page->is_closed; left--) {
-        struct bookmark next = {{(int64_t)(archive->first_turn + left)}};
+        struct page_cursor next = {{(int64_t)(archive->first_turn + left)}};
         browse_offer(page, ring_at(&archive->jobs, left - 1), next);
     }
 }

@@ -18,7 +18,7 @@ static struct key_record *find(const struct memory_store *store, struct job_id i
 }
 
 static bool is_held(const struct memory_store *store, const struct key_record *record) {
-    return record && record->held_until_ns > store->now.steady_ns;
+    return record && record->held_until_ns > store->now.monotonic_ns;
 }
 
 static bool still_counts(const struct memory_store *store, const struct key_record *record) {
@@ -49,7 +49,7 @@ static bool ensure_record(struct memory_store *store, struct job_id id, int64_t 
 }
 
 bool idempotency_reserve(struct memory_store *store, const struct store_put *put) {
-    int64_t check_ns = time_after(store->now.steady_ns, job_options(put->job)->remember_ns);
+    int64_t check_ns = time_after(store->now.monotonic_ns, job_options(put->job)->remember_ns);
     return ensure_record(store, put->job->entry.id, check_ns) && ensure_record(store, put->id, check_ns);
 }
 
@@ -58,22 +58,22 @@ void idempotency_record(struct memory_store *store, const struct store_put *put)
     record->job = put->id;
     record->digest = job_digest(put->job);
     record->remember_ns = job_options(put->job)->remember_ns;
-    record->held_until_ns = time_after(store->now.steady_ns, record->remember_ns);
+    record->held_until_ns = time_after(store->now.monotonic_ns, record->remember_ns);
     struct key_record *joined = find(store, put->id);
-    joined->remember_ns = time_later(joined->remember_ns, record->remember_ns);
+    joined->remember_ns = max_i64(joined->remember_ns, record->remember_ns);
 }
 
 void idempotency_note_end(struct memory_store *store, const moonq_job *job) {
     struct key_record *record = find(store, job->entry.id);
     if (record) {
-        record->held_until_ns = time_after(store->now.steady_ns, record->remember_ns);
+        record->held_until_ns = time_after(store->now.monotonic_ns, record->remember_ns);
     }
 }
 
 /* A push that follows a pop has room. */
 void idempotency_trim(struct memory_store *store, size_t put_count) {
     struct heap *checks = &store->idempotency_checks;
-    int64_t now_ns = store->now.steady_ns;
+    int64_t now_ns = store->now.monotonic_ns;
     for (size_t left = TRIMMED_AHEAD + 2 * put_count; left > 0 && checks->count > 0 && checks->entries[0].key <= now_ns;
          left--) {
         struct key_record *record = heap_pop(checks);

@@ -1,6 +1,6 @@
 #include "store/memory/inbox.h"
 
-#include "core/share.h"
+#include "core/wrr.h"
 
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@ bool inbox_open(struct inbox *inbox, const struct settings *settings) {
         const struct queue_settings *queue = ring_at(&settings->queues, i);
         struct gate *gate = &inbox->gates[i];
         gate->capacity = queue->capacity == UNSET ? DEFAULT_CAPACITY : (uint64_t)queue->capacity;
-        gate->feeder_capacity = feeder_capacity(gate->capacity, (uint64_t)settings->workers);
+        gate->producer_capacity = producer_capacity(gate->capacity, (uint64_t)settings->workers);
     }
     return inbox->gates != NULL;
 }
@@ -43,7 +43,7 @@ static moonq_code pass_gate(struct inbox *inbox, const struct store_put *put, mo
         return MOONQ_OK;
     }
     struct gate *gate = gate_of(inbox, put);
-    uint64_t capacity = put->leave_room ? gate->feeder_capacity : gate->capacity;
+    uint64_t capacity = put->leave_room ? gate->producer_capacity : gate->capacity;
     if (gate->entered - gate->left_when_last_seen >= capacity) {
         gate->left_when_last_seen = atomic_load(&gate->left);
     }

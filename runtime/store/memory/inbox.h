@@ -3,7 +3,7 @@
 #ifndef MOONQ_STORE_MEMORY_INBOX_H
 #define MOONQ_STORE_MEMORY_INBOX_H
 
-#include "base/platform.h"
+#include "os/platform.h"
 #include "store/common.h"
 
 #include <stdalign.h>
@@ -16,7 +16,7 @@ struct gate {
     alignas(CACHE_LINE) uint64_t entered;
     uint64_t left_when_last_seen;
     uint64_t capacity;
-    uint64_t feeder_capacity;
+    uint64_t producer_capacity;
     _Atomic bool paused; /* then a new job is no reason to wake a worker */
     /* Written under the store's lock, and read by producers only when the queue looks full. */
     alignas(CACHE_LINE) _Atomic uint64_t left;

@@ -1,7 +1,6 @@
 /* Jobs of one key, which run one at a time and in order. */
 #include "store/memory/bonds.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 /* The unfinished jobs of one queue and key. Only the first is not blocked by it. */
@@ -11,22 +10,15 @@ struct key_line {
     struct bond *first, *last;
 };
 
-static int compare_lines(const void *one, const void *other) {
-    const struct key_line *left = one;
-    const struct key_line *right = other;
-    return left->queue != right->queue ? (int)left->queue->index - (int)right->queue->index
-                                       : strcmp(left->key, right->key);
-}
-
 static struct key_line *line_of(struct memory_store *store, const struct queue *queue, const char *key) {
-    struct key_line *const *found = tfind(&(struct key_line){queue, key}, &store->key_lines, compare_lines);
+    struct key_line *found = name_table_get(&store->key_lines, queue, key);
     size_t key_size = strlen(key) + 1;
-    struct key_line *line = found ? *found : malloc(sizeof *line + key_size);
+    struct key_line *line = found ? found : malloc(sizeof *line + key_size);
     if (found || !line) {
         return line;
     }
     *line = (struct key_line){queue, memcpy(line + 1, key, key_size)};
-    if (!tsearch(line, &store->key_lines, compare_lines)) {
+    if (!name_table_set(&store->key_lines, queue, line->key, line)) {
         free(line);
         return NULL;
     }
@@ -52,7 +44,7 @@ void key_lines_leave(struct memory_store *store, struct bond *bond) {
     *(bond->behind ? &bond->behind->ahead : &line->last) = bond->ahead;
     bond->line = NULL;
     if (!line->first) {
-        tdelete(line, &store->key_lines, compare_lines);
+        name_table_remove(&store->key_lines, line->queue, line->key);
         free(line);
     } else if (!bond->ahead) {
         bond_clear_obstacle(store, line->first);
@@ -60,5 +52,5 @@ void key_lines_leave(struct memory_store *store, struct bond *bond) {
 }
 
 void key_lines_close(struct memory_store *store) {
-    tdestroy(store->key_lines, free);
+    name_table_close(&store->key_lines, free);
 }

@@ -11,7 +11,7 @@ static void enter(struct memory_store *store, struct instant now) {
         now = clock_now(store->clock);
     }
     /* Another thread may have read the clock later and got here sooner. */
-    if (now.steady_ns >= store->now.steady_ns) {
+    if (now.monotonic_ns >= store->now.monotonic_ns) {
         store->now = now;
     }
     store->work_done = 0;
@@ -39,7 +39,7 @@ static bool has_job(void *store, struct job_id id) {
 static void start_afresh(struct memory_store *store, moonq_job *holder, struct slice payload) {
     job_replace_payload(holder, payload);
     bonds_drop_steps(store, holder);
-    report_free(holder->report);
+    job_result_free(holder->report);
     holder->report = NULL;
     holder->attempts = 0;
     holder->started_ns = 0;
@@ -73,8 +73,8 @@ static void admit(struct memory_store *store, struct store_put *put) {
 /* A holder that has been vetted as waiting or running must stay so until it has been replaced. */
 static bool may_take_breaks(const struct store_batch *batch) {
     for (size_t i = 0; i < batch->put_count; i++) {
-        const struct job_flow *flow = job_flow(batch->puts[i].job);
-        if (flow && flow->replaces) {
+        const struct job_constraints *constraints = job_constraints(batch->puts[i].job);
+        if (constraints && constraints->replaces) {
             return false;
         }
     }
@@ -165,26 +165,26 @@ static void hold(struct memory_store *store, struct store_claim *claim, moonq_jo
     claims_add(&store->claims, claim);
 }
 
-static void apply_verdict(struct memory_store *store, moonq_job *job, const struct store_settle *settle) {
-    const struct verdict *verdict = &settle->verdict;
-    if (settle->report || (job->report && verdict->state == MOONQ_STATE_DONE)) {
-        job->report = report_supersede(job->report, settle->report);
+static void apply_decision(struct memory_store *store, moonq_job *job, const struct store_settle *settle) {
+    const struct decision *decision = &settle->decision;
+    if (settle->report || (job->report && decision->state == MOONQ_STATE_DONE)) {
+        job->report = job_result_supersede(job->report, settle->report);
     }
-    job->attempts -= verdict->refunds_attempt;
-    if (verdict->state != MOONQ_STATE_SCHEDULED) {
-        archive_finish(store, job, verdict->state);
+    job->attempts -= decision->refunds_attempt;
+    if (decision->state != MOONQ_STATE_SCHEDULED) {
+        archive_finish(store, job, decision->state);
         return;
     }
-    if (job_flow(job) && job_flow(job)->unique && unique_is_superseded(store, job)) {
+    if (job_constraints(job) && job_constraints(job)->unique && unique_is_superseded(store, job)) {
         archive_finish(store, job, MOONQ_STATE_CANCELLED);
         return;
     }
-    if (verdict->is_snooze) {
+    if (decision->is_snooze) {
         bonds_drop_plain_children(store, job);
     }
-    store->totals.retried += verdict->is_retry;
-    job->store_marks = verdict->is_retry ? MARK_RETRYING : 0;
-    job->due_ns = verdict->due_ns;
+    store->totals.retried += decision->is_retry;
+    job->store_marks = decision->is_retry ? MARK_RETRYING : 0;
+    job->due_ns = decision->due_ns;
     waiting_schedule(store, job);
 }
 
@@ -192,8 +192,8 @@ static void settle(struct memory_store *store, struct store_settle *settle) {
     struct store_claim *claim = settle->claim;
     settle->refused = claim->job == NULL;
     if (settle->refused || atomic_load_explicit(&claim->cancelled, memory_order_relaxed)) {
-        report_free(settle->report);
-        job_release(settle->follow_up);
+        job_result_free(settle->report);
+        job_release(settle->failure_job);
         if (!settle->refused) {
             inbox_forget_bar(&store->inbox, claim);
             archive_finish(store, claims_remove(&store->claims, claim), MOONQ_STATE_CANCELLED);
@@ -201,10 +201,10 @@ static void settle(struct memory_store *store, struct store_settle *settle) {
         return;
     }
     moonq_job *job = claims_remove(&store->claims, claim);
-    if (settle->follow_up) {
-        waiting_admit_follow_up(store, settle->follow_up);
+    if (settle->failure_job) {
+        waiting_admit_follow_up(store, settle->failure_job);
     }
-    apply_verdict(store, job, settle);
+    apply_decision(store, job, settle);
 }
 
 static void claim(struct memory_store *store, struct store_batch *batch) {
@@ -280,7 +280,7 @@ static void wind_down(struct store *interface, struct instant now, struct instan
     await_long_work(store);
     inbox_seal(&store->inbox);
     waiting_catch_up(store);
-    if (!store->winding_down || until.steady_ns < store->last_start.steady_ns) {
+    if (!store->winding_down || until.monotonic_ns < store->last_start.monotonic_ns) {
         store->last_start = until;
     }
     store->winding_down = true;
@@ -337,9 +337,8 @@ moonq_code memory_store_open(const struct store_setup *setup, struct store **ope
         .clock = setup->clock,
         .pool = setup->pool,
     };
-    if (!inbox_open(&store->inbox, settings) || !id_table_open(&store->index) || !id_table_open(&store->bonds) ||
-        !id_table_open(&store->finished_holders) || !id_table_open(&store->idempotency_keys) ||
-        !open_lanes(store, &settings->queues) || !archive_open(store, settings)) {
+    if (!inbox_open(&store->inbox, settings) || !open_lanes(store, &settings->queues) ||
+        !archive_open(store, settings)) {
         close_store(&store->interface);
         return error_no_memory(error);
     }

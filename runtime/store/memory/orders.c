@@ -21,7 +21,7 @@ static moonq_code cancel(struct memory_store *store, moonq_job *job, struct stor
 }
 
 static bool has_key_conflict(struct memory_store *store, const moonq_job *failed, struct store_query *query) {
-    const char *unique = job_flow(failed) ? job_flow(failed)->unique : NULL;
+    const char *unique = job_constraints(failed) ? job_constraints(failed)->unique : NULL;
     struct key_holder holder;
     if (!unique || !unique_find_holder(store, failed->queue, unique, &holder) ||
         holder.standing == HOLDER_HAS_FINISHED) {
@@ -55,7 +55,7 @@ static moonq_code purge(struct memory_store *store, moonq_job *job, struct store
     if (!state_is_final(job->state)) {
         waiting_cancel(store, job);
     }
-    if (job_flow(job) && job_flow(job)->unique) {
+    if (job_constraints(job) && job_constraints(job)->unique) {
         unique_let_go(store, job);
     }
     archive_forget(store, job);

@@ -27,11 +27,11 @@ static moonq_job *next_match(const struct memory_store *store, const moonq_filte
     return job;
 }
 
-static struct position position_of(const moonq_job *job) {
-    return (struct position){(uint64_t)job->enqueued_ns, job->entry.id.sequence};
+static struct list_cursor position_of(const moonq_job *job) {
+    return (struct list_cursor){(uint64_t)job->enqueued_ns, job->entry.id.sequence};
 }
 
-static int compare_positions(struct position left, struct position right) {
+static int compare_positions(struct list_cursor left, struct list_cursor right) {
     if (left.major != right.major) {
         return left.major < right.major ? -1 : 1;
     }
@@ -194,11 +194,11 @@ void query_cancel_hopeless(struct memory_store *store) {
     moonq_job *job = next_match(store, &everything, waiting, NULL);
     while (job) {
         moonq_job *next = next_match(store, &everything, waiting, job);
-        size_t bucket_count = store->index.bucket_count;
+        size_t mask = store->index.mask;
         if (waiting_is_hopeless(store, job)) {
             waiting_cancel(store, job);
         }
-        job = store->index.bucket_count == bucket_count ? next : next_match(store, &everything, waiting, NULL);
+        job = store->index.mask == mask ? next : next_match(store, &everything, waiting, NULL);
     }
 }
 

@@ -7,7 +7,8 @@
 #define MOONQ_STORE_MEMORY_STATE_H
 
 #include "base/heap.h"
-#include "core/share.h"
+#include "core/name_table.h"
+#include "core/wrr.h"
 #include "store/memory/inbox.h"
 #include "store/page.h"
 #include "store/vetting.h"
@@ -19,7 +20,7 @@ enum mark {
 
 /* One queue. */
 struct lane {
-    struct share share;
+    struct wrr_entry share;
     struct ring plain;   /* ready jobs of priority 0 */
     uint64_t first_turn; /* the number by which a bookmark knows the first of those. A job's never falls. */
     struct heap ranked;  /* the other ready jobs, highest priority first */
@@ -74,8 +75,8 @@ struct memory_store {
     size_t blocked_count;
     struct bond *first_blocked, *last_blocked;
     uint64_t last_blocked_turn;
-    void *key_lines;   /* a search tree */
-    void *unique_keys; /* likewise */
+    struct name_table key_lines;
+    struct name_table unique_keys;
     struct heap key_expiries;
     struct id_table finished_holders; /* of unique keys that linger */
     struct id_table idempotency_keys;
@@ -221,7 +222,7 @@ static inline moonq_job *index_find(const struct memory_store *store, struct job
 
 moonq_code browse_answer(const struct memory_store *store, struct store_query *query);
 /* Shows the page a job or a tombstone. `bookmark` is the place behind it. */
-void browse_offer(struct page *page, moonq_job *job, struct bookmark bookmark);
+void browse_offer(struct page *page, moonq_job *job, struct page_cursor bookmark);
 
 /* ---- orders.c ---- */
 

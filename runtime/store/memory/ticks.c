@@ -26,7 +26,7 @@ moonq_code ticks_enrol(struct memory_store *store, struct store_query *query) {
         cursor->fingerprint = query->fingerprint;
         cursor->since_ns = store->now.wall_ns;
     }
-    query->wall_ns = time_later(cursor->since_ns, cursor->last_tick_ns);
+    query->wall_ns = max_i64(cursor->since_ns, cursor->last_tick_ns);
     return MOONQ_OK;
 }
 
@@ -39,7 +39,7 @@ bool ticks_is_due(void *store, const struct store_tick *tick) {
 void ticks_record(struct memory_store *store, const struct store_put *put) {
     struct cursor *cursor = settings_find(&store->schedules, put->tick->schedule);
     if (cursor) {
-        cursor->last_tick_ns = time_later(cursor->last_tick_ns, put->tick->wall_ns);
+        cursor->last_tick_ns = max_i64(cursor->last_tick_ns, put->tick->wall_ns);
         cursor->last_job = put->existed ? cursor->last_job : put->id;
     }
 }

@@ -1,7 +1,6 @@
 /* Which job holds each unique key. */
 #include "store/memory/bonds.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 struct unique_key {
@@ -12,25 +11,16 @@ struct unique_key {
     struct job_id replaced; /* if `has_replaced`: a job that still runs, and that the holder waits for */
     bool has_replaced;
     bool lingers;   /* its holder has finished, and it waits among the expiries, which free it */
-    bool is_listed; /* in the tree */
+    bool is_listed; /* in `unique_keys` */
 };
 
-static int compare_keys(const void *one, const void *other) {
-    const struct unique_key *left = one;
-    const struct unique_key *right = other;
-    return left->queue != right->queue ? (int)left->queue->index - (int)right->queue->index
-                                       : strcmp(left->name, right->name);
-}
-
 static struct unique_key *find(const struct memory_store *store, const struct queue *queue, const char *name) {
-    struct unique_key *const *found =
-        tfind(&(struct unique_key){.queue = queue, name}, &store->unique_keys, compare_keys);
-    return found ? *found : NULL;
+    return name_table_get(&store->unique_keys, queue, name);
 }
 
 /* The key stays among the expiries, which free it. */
 static void end_lingering(struct memory_store *store, struct unique_key *key) {
-    tdelete(key, &store->unique_keys, compare_keys);
+    name_table_remove(&store->unique_keys, key->queue, key->name);
     key->is_listed = false;
     id_table_remove(&store->finished_holders, &key->holder);
     job_release(key->record);
@@ -40,14 +30,14 @@ static void unlist(struct memory_store *store, struct unique_key *key) {
     if (key->lingers) {
         end_lingering(store, key);
     } else {
-        tdelete(key, &store->unique_keys, compare_keys);
+        name_table_remove(&store->unique_keys, key->queue, key->name);
         free(key);
     }
 }
 
 /* NULL unless this very job holds its key. */
 static struct unique_key *held_by(const struct memory_store *store, const moonq_job *job) {
-    struct unique_key *key = find(store, job->queue, job_flow(job)->unique);
+    struct unique_key *key = find(store, job->queue, job_constraints(job)->unique);
     return key && id_equals(key->holder.id, job->entry.id) ? key : NULL;
 }
 
@@ -65,7 +55,7 @@ bool unique_find_holder(void *store, const struct queue *queue, const char *uniq
 
 /* A job comes here only if the key has no unfinished holder, or it replaces one that is running. */
 bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wait) {
-    const char *name = job_flow(job)->unique;
+    const char *name = job_constraints(job)->unique;
     struct unique_key *key = find(store, job->queue, name);
     if (key && !key->lingers) {
         key->replaced = key->holder.id;
@@ -83,7 +73,7 @@ bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wa
         *key =
             (struct unique_key){{job->entry.id}, NULL, job->queue, memcpy(key + 1, name, name_size), .is_listed = true};
     }
-    if (!key || !tsearch(key, &store->unique_keys, compare_keys)) {
+    if (!key || !name_table_set(&store->unique_keys, key->queue, key->name, key)) {
         free(key);
         return false;
     }
@@ -91,7 +81,7 @@ bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wa
 }
 
 bool unique_is_superseded(const struct memory_store *store, const moonq_job *job) {
-    const struct unique_key *key = find(store, job->queue, job_flow(job)->unique);
+    const struct unique_key *key = find(store, job->queue, job_constraints(job)->unique);
     return key && key->has_replaced && id_equals(key->replaced, job->entry.id);
 }
 
@@ -107,8 +97,8 @@ static void end_replacement(struct memory_store *store, struct unique_key *key, 
 }
 
 void unique_note_end(struct memory_store *store, const moonq_job *job) {
-    struct unique_key *key = find(store, job->queue, job_flow(job)->unique);
-    int64_t linger_ns = job_flow(job)->unique_for_ns;
+    struct unique_key *key = find(store, job->queue, job_constraints(job)->unique);
+    int64_t linger_ns = job_constraints(job)->unique_for_ns;
     if (key && key->has_replaced) {
         end_replacement(store, key, job->entry.id);
         return;
@@ -116,7 +106,8 @@ void unique_note_end(struct memory_store *store, const moonq_job *job) {
     if (!key || key->lingers || !id_equals(key->holder.id, job->entry.id)) {
         return;
     }
-    key->lingers = linger_ns > 0 && heap_push(&store->key_expiries, time_after(store->now.steady_ns, linger_ns), key);
+    key->lingers =
+        linger_ns > 0 && heap_push(&store->key_expiries, time_after(store->now.monotonic_ns, linger_ns), key);
     if (key->lingers) {
         key->record = job_retain(job);
         id_table_add(&store->finished_holders, &key->holder);
@@ -137,8 +128,8 @@ void unique_let_go(struct memory_store *store, const moonq_job *job) {
     }
 }
 
-static void expire_until(struct memory_store *store, int64_t steady_ns) {
-    while (store->key_expiries.count > 0 && store->key_expiries.entries[0].key <= steady_ns) {
+static void expire_until(struct memory_store *store, int64_t monotonic_ns) {
+    while (store->key_expiries.count > 0 && store->key_expiries.entries[0].key <= monotonic_ns) {
         struct unique_key *key = heap_pop(&store->key_expiries);
         if (key->is_listed) {
             end_lingering(store, key);
@@ -148,12 +139,12 @@ static void expire_until(struct memory_store *store, int64_t steady_ns) {
 }
 
 void unique_expire(struct memory_store *store) {
-    expire_until(store, store->now.steady_ns);
+    expire_until(store, store->now.monotonic_ns);
 }
 
 void unique_close(struct memory_store *store) {
     expire_until(store, NEVER);
     heap_free(&store->key_expiries);
     id_table_close(&store->finished_holders);
-    tdestroy(store->unique_keys, free);
+    name_table_close(&store->unique_keys, free);
 }

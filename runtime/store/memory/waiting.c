@@ -36,7 +36,7 @@ static void push_ready(struct lane *lane, moonq_job *job) {
 
 /* Timers run on steady time, so that a step of the wall clock neither hurries nor holds up a delay. */
 static void push_timer(struct memory_store *store, moonq_job *job) {
-    int64_t offset_ns = store->now.wall_ns - store->now.steady_ns;
+    int64_t offset_ns = store->now.wall_ns - store->now.monotonic_ns;
     heap_push(&store->timers, job->due_ns == NEVER ? NEVER : job->due_ns - offset_ns, job);
     store->scheduled_count++;
 }
@@ -46,7 +46,7 @@ bool waiting_is_hopeless(const struct memory_store *store, const moonq_job *job)
         return false;
     }
     const struct lane *lane = lane_of(store, job);
-    if (store->now.steady_ns >= store->last_start.steady_ns || lane->tally.paused || !lane->served) {
+    if (store->now.monotonic_ns >= store->last_start.monotonic_ns || lane->tally.paused || !lane->served) {
         return true;
     }
     bool retries_in_time = (job->store_marks & MARK_RETRYING) && job->due_ns < store->last_start.wall_ns;
@@ -86,9 +86,9 @@ static moonq_state state_on_release(struct memory_store *store, const moonq_job 
 }
 
 void waiting_admit_directly(struct memory_store *store, moonq_job *job, const moonq_job **outcomes) {
-    job->state = (uint8_t)(job_flow(job) ? MOONQ_STATE_BLOCKED : state_on_release(store, job));
+    job->state = (uint8_t)(job_constraints(job) ? MOONQ_STATE_BLOCKED : state_on_release(store, job));
     register_job(store, job);
-    if (job_flow(job)) {
+    if (job_constraints(job)) {
         store->blocked_count++;
         bonds_tie(store, job, outcomes);
     } else {
@@ -99,7 +99,7 @@ void waiting_admit_directly(struct memory_store *store, moonq_job *job, const mo
 void waiting_admit_follow_up(struct memory_store *store, moonq_job *job) {
     waiting_catch_up(store);
     inbox_count_entry(&store->inbox, job->queue);
-    job->due_ns = time_earlier(job->due_ns, store->now.wall_ns);
+    job->due_ns = min_i64(job->due_ns, store->now.wall_ns);
     waiting_admit_directly(store, job, NULL);
 }
 
@@ -162,7 +162,7 @@ static void admit_inbox(struct memory_store *store) {
 }
 
 static bool timer_is_due(const struct memory_store *store) {
-    return store->timers.count > 0 && store->timers.entries[0].key <= store->now.steady_ns;
+    return store->timers.count > 0 && store->timers.entries[0].key <= store->now.monotonic_ns;
 }
 
 /* A job set for a wall time must wait on if that clock has been put back. */
@@ -217,14 +217,14 @@ static int64_t next_start_ns(const struct lane *lane) {
 
 static __attribute__((cold)) bool is_within_limits(const struct memory_store *store, struct lane *lane) {
     return (lane->concurrency == 0 || lane->tally.jobs[MOONQ_STATE_RUNNING] < (uint64_t)lane->concurrency) &&
-           next_start_ns(lane) <= store->now.steady_ns && heap_reserve(&lane->starts, 1);
+           next_start_ns(lane) <= store->now.monotonic_ns && heap_reserve(&lane->starts, 1);
 }
 
 static __attribute__((cold)) void count_start(const struct memory_store *store, struct lane *lane) {
-    while (lane->starts.count > 0 && lane->starts.entries[0].key <= store->now.steady_ns - lane->rate.period_ns) {
+    while (lane->starts.count > 0 && lane->starts.entries[0].key <= store->now.monotonic_ns - lane->rate.period_ns) {
         heap_pop(&lane->starts);
     }
-    heap_push(&lane->starts, store->now.steady_ns, NULL);
+    heap_push(&lane->starts, store->now.monotonic_ns, NULL);
 }
 
 static bool can_start(const struct memory_store *store, struct lane *lane) {
@@ -250,7 +250,7 @@ static moonq_job *pop_ready(struct lane *lane) {
         return heap_pop(&lane->ranked);
     }
     if (lane->plain.count > 1) {
-        __builtin_prefetch(job_follower(ring_at(&lane->plain, 1)), 1);
+        __builtin_prefetch(job_future(ring_at(&lane->plain, 1)), 1);
     }
     if (lane->plain.count > PREFETCH_DISTANCE) {
         job_prefetch(ring_at(&lane->plain, PREFETCH_DISTANCE));
@@ -265,13 +265,13 @@ moonq_job *waiting_take(struct memory_store *store) {
     if (must_catch_up(store)) {
         waiting_catch_up(store);
     }
-    struct round round = {0};
+    struct wrr_round round = {0};
     for (size_t i = 0; i < store->lane_count; i++) {
         if (can_start(store, &store->lanes[i])) {
-            round_enter(&round, &store->lanes[i].share);
+            wrr_add(&round, &store->lanes[i].share);
         }
     }
-    struct lane *lane = (struct lane *)round_finish(&round);
+    struct lane *lane = (struct lane *)wrr_pick(&round);
     if (!lane || !waiting_reserve_timers(store, 1)) {
         return NULL;
     }
@@ -306,8 +306,8 @@ int64_t waiting_next_due_ns(const struct memory_store *store) {
     int64_t due_ns = store->scheduled_count > 0 ? store->timers.entries[0].key : NEVER;
     for (size_t i = 0; store->has_rates && i < store->lane_count; i++) {
         const struct lane *lane = &store->lanes[i];
-        if (has_ready(lane) && next_start_ns(lane) > store->now.steady_ns) {
-            due_ns = time_earlier(due_ns, next_start_ns(lane));
+        if (has_ready(lane) && next_start_ns(lane) > store->now.monotonic_ns) {
+            due_ns = min_i64(due_ns, next_start_ns(lane));
         }
     }
     return due_ns;
@@ -326,7 +326,7 @@ static int64_t oldest_ranked_ns(const struct heap *ranked) {
     }
     int64_t oldest_ns = NEVER;
     for (size_t i = 0; i < AGED_PRIORITIES; i++) {
-        oldest_ns = firsts[i] ? time_earlier(oldest_ns, ready_since_ns(firsts[i]->item)) : oldest_ns;
+        oldest_ns = firsts[i] ? min_i64(oldest_ns, ready_since_ns(firsts[i]->item)) : oldest_ns;
     }
     return oldest_ns;
 }
@@ -338,7 +338,7 @@ int64_t waiting_oldest_ready_ns(struct lane *lane) {
         lane->first_turn++;
     }
     int64_t plain_ns = lane->plain.count > 0 ? ready_since_ns(ring_at(&lane->plain, 0)) : NEVER;
-    int64_t oldest_ns = time_earlier(plain_ns, oldest_ranked_ns(&lane->ranked));
+    int64_t oldest_ns = min_i64(plain_ns, oldest_ranked_ns(&lane->ranked));
     return oldest_ns == NEVER ? 0 : oldest_ns;
 }
 

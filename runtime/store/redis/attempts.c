@@ -36,7 +36,7 @@ static void take_inputs(struct redis_store *store, struct store_query *query, co
 }
 
 static enum stride read_inputs(struct redis_store *store, const struct store_claim *claim, struct store_query *query) {
-    int64_t count = job_flow(claim->job) ? (int64_t)job_flow(claim->job)->after_count : 0;
+    int64_t count = job_constraints(claim->job) ? (int64_t)job_constraints(claim->job)->after_count : 0;
     int64_t *read = &query->errand.looked_at;
     struct call call = begin_call(store, claim, "read_inputs");
     wire_integer(wire_key(&call.argument, "offset"), *read);

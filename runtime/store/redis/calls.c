@@ -88,7 +88,7 @@ static void write_header(const struct redis_store *store, const struct call *cal
     if (store->setup.clock->manual) {
         struct instant now = clock_now(store->setup.clock);
         wire_time(wire_key(wire, "now"), now.wall_ns);
-        wire_time(wire_key(wire, "mono"), now.steady_ns);
+        wire_time(wire_key(wire, "mono"), now.monotonic_ns);
     }
     if (store->works) {
         write_keep(store, shard, wire);
@@ -100,8 +100,8 @@ static void write_header(const struct redis_store *store, const struct call *cal
         write_awaited(store, call, wire);
     }
     wire_flag(wire, "resumes_continuation", call->helps);
-    if (clock_real_ns() >= shard->recovers_from_ns) {
-        wire_time(wire_key(wire, "recovers_until"), latest_expected_ns(store, shard, clock_real_ns()));
+    if (os_monotonic_ns() >= shard->recovers_from_ns) {
+        wire_time(wire_key(wire, "recovers_until"), latest_expected_ns(store, shard, os_monotonic_ns()));
     }
     wire_flag(wire, "runs_maintenance", call->tidies);
     wire_flag(wire, "only_reads", call->only_reads);
@@ -136,11 +136,11 @@ static bool send_script(struct redis_store *store, const struct call *call, bool
 
 static void drop_reply(struct call *call) {
     reply_free(call->reply);
-    if (call->zone) {
-        msgpack_zone_free(call->zone);
+    if (call->arena) {
+        msgpack_zone_free(call->arena);
     }
     call->reply = NULL;
-    call->zone = NULL;
+    call->arena = NULL;
 }
 
 static void refresh_argument(struct redis_store *store, struct call *call) {
@@ -176,11 +176,11 @@ static bool run_script(struct redis_store *store, struct call *call) {
 static bool read_reply(struct redis_store *store, struct call *call) {
     const redisReply *reply = call->reply;
     call->shard->has_moved = reply_is_error(reply, "MOVED ");
-    call->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
-    if (!call->zone) {
+    call->arena = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    if (!call->arena) {
         return lack_memory(store);
     }
-    if (reply->type != REDIS_REPLY_STRING || value_unpack(reply_text(reply), call->zone, &call->tree, NULL) ||
+    if (reply->type != REDIS_REPLY_STRING || value_unpack(reply_text(reply), call->arena, &call->tree, NULL) ||
         text_of(member(&call->tree, "now")).size != TIME_DIGITS) {
         return connection_blame_reply(store, &call->shard->commands, reply);
     }
@@ -188,14 +188,14 @@ static bool read_reply(struct redis_store *store, struct call *call) {
     call->cargo = member(&call->tree, "data");
     call->agenda = integer_of(member(&call->tree, "continuation"));
     call->now.wall_ns = digits_of(text_of(member(&call->tree, "now")));
-    call->now.steady_ns = digits_of(text_of(member(&call->tree, "mono")));
+    call->now.monotonic_ns = digits_of(text_of(member(&call->tree, "mono")));
     return true;
 }
 
 /* WAIT covers all that the connection has written, and every call writes its receipt. The trips wait behind it, so once
  * replicas are known to be missing it is brief. That lasts only a while, or a slow replica would never count again. */
 static enum outcome_of_try await_replicas(struct redis_store *store, struct shard *shard) {
-    bool is_brief = clock_real_ns() < shard->doubts_replicas_until_ns;
+    bool is_brief = os_monotonic_ns() < shard->doubts_replicas_until_ns;
     int64_t wait_ns = is_brief ? BRIEF_WAIT_NS : patience_ns(store) / 4 * 3;
     char count[24];
     char milliseconds[24];
@@ -216,7 +216,7 @@ static enum outcome_of_try await_replicas(struct redis_store *store, struct shar
     if (outcome != TRY_LACKS_REPLICAS) {
         shard->doubts_replicas_until_ns = 0;
     } else if (!is_brief) {
-        shard->doubts_replicas_until_ns = time_after(clock_real_ns(), 2 * patience_ns(store));
+        shard->doubts_replicas_until_ns = time_after(os_monotonic_ns(), 2 * patience_ns(store));
     }
     reply_free(reply);
     return outcome;
@@ -225,10 +225,10 @@ static enum outcome_of_try await_replicas(struct redis_store *store, struct shar
 /* After a leap, the other processes get time to renew their leases. */
 static void follow_clock(struct redis_store *store, const struct call *call, int64_t sent_ns) {
     struct shard *shard = call->shard;
-    if (call->now.steady_ns > latest_expected_ns(store, shard, sent_ns)) {
-        shard->recovers_from_ns = time_after(clock_real_ns(), store->setup.settings->limits.lease_ns / 2);
+    if (call->now.monotonic_ns > latest_expected_ns(store, shard, sent_ns)) {
+        shard->recovers_from_ns = time_after(os_monotonic_ns(), store->setup.settings->limits.lease_ns / 2);
     }
-    shard->clock_lead_ns = call->now.steady_ns - sent_ns;
+    shard->clock_lead_ns = call->now.monotonic_ns - sent_ns;
 }
 
 static void note_recovery(struct redis_store *store, struct shard *shard) {
@@ -277,7 +277,7 @@ static enum outcome_of_try try_once(struct redis_store *store, struct call *call
     if (!shard_connect(store, shard)) {
         return TRY_HAS_FAILED;
     }
-    int64_t sent_ns = clock_real_ns();
+    int64_t sent_ns = os_monotonic_ns();
     int64_t before_ns = clock_now(store->setup.clock).wall_ns;
     if (!run_script(store, call) || !read_reply(store, call)) {
         return TRY_HAS_FAILED;
@@ -318,7 +318,7 @@ static void judge_if_down(struct redis_store *store, struct shard *shard) {
 /* A refusal fails the trip, and then the depot tells of it. */
 static void note_failure(struct redis_store *store, struct shard *shard) {
     shard_disconnect(shard);
-    shard->next_dial_ns = clock_real_ns() + (shard->failures > 0 ? link_redial_wait_ns(shard->failures - 1) : 0);
+    shard->next_dial_ns = os_monotonic_ns() + (shard->failures > 0 ? conn_reconnect_delay_ns(shard->failures - 1) : 0);
     shard->failures++;
     judge_if_down(store, shard);
     if (store->trouble.code != MOONQ_UNAVAILABLE) {
@@ -332,7 +332,7 @@ static void note_failure(struct redis_store *store, struct shard *shard) {
 }
 
 static bool await_next_dial(struct redis_store *store, const struct shard *shard) {
-    while (clock_real_ns() < shard->next_dial_ns) {
+    while (os_monotonic_ns() < shard->next_dial_ns) {
         if (!patience_wait(store, shard->next_dial_ns)) {
             return false;
         }

@@ -52,7 +52,7 @@ bool children_are_distant(struct redis_store *store, const struct store_batch *b
 
 /* Returns how many. */
 static size_t write_some(struct wire *wire, const struct store_batch *batch, size_t first, bool are_stored) {
-    size_t count = (size_t)time_earlier((int64_t)(batch->put_count - first), RECORDS_A_CALL);
+    size_t count = (size_t)min_i64((int64_t)(batch->put_count - first), RECORDS_A_CALL);
     wire_flag(wire, "is_in_step", batch->puts[0].child_key->is_in_step);
     wire_begin_list(wire_key(wire, "records"));
     for (size_t at = 0; at < count; at += LONGEST_RUN) {

@@ -88,8 +88,8 @@ static bool take_run(struct redis_store *store, struct trip *trip, const struct 
 
 static void note_next_due(struct redis_store *store, struct store_batch *batch, struct slice time, int64_t now_ns) {
     int64_t time_ns = time.data ? digits_of(time) : NEVER;
-    int64_t wait_ns = time_ns == NEVER ? NEVER : time_later(time_ns, now_ns) - now_ns;
-    batch->next_due_ns = time_earlier(batch->next_due_ns, time_after(clock_now(store->setup.clock).steady_ns, wait_ns));
+    int64_t wait_ns = time_ns == NEVER ? NEVER : max_i64(time_ns, now_ns) - now_ns;
+    batch->next_due_ns = min_i64(batch->next_due_ns, time_after(clock_now(store->setup.clock).monotonic_ns, wait_ns));
 }
 
 /* Returns how many more jobs could start. */
@@ -132,7 +132,7 @@ bool claims_take_cargo(struct redis_store *store, struct trip *trip, const struc
     }
     lock_release(&store->lock);
     note_next_due(store, trip->batch, text_of(member(call->cargo, "next_due")), call->now.wall_ns);
-    note_next_due(store, trip->batch, text_of(member(call->cargo, "next_start")), call->now.steady_ns);
+    note_next_due(store, trip->batch, text_of(member(call->cargo, "next_start")), call->now.monotonic_ns);
     bool is_hungry = take_allowances(store, call) == 0 && trip->grant_count - earlier_count < wish->idle;
     trip->is_sated |= !is_hungry;
     call->shard->passes_on_ns = NEVER;
@@ -142,13 +142,13 @@ bool claims_take_cargo(struct redis_store *store, struct trip *trip, const struc
 /* ---- Cluster ---- */
 
 static struct lane *draw(struct redis_store *store) {
-    struct round round = {0};
+    struct wrr_round round = {0};
     for (struct lane *lane = store->lanes; lane < store->lanes + count_lanes(store); lane++) {
         if (lane->starts + lane->prefetch < lane->allowance) {
-            round_enter(&round, &lane->share);
+            wrr_add(&round, &lane->share);
         }
     }
-    return (struct lane *)round_finish(&round);
+    return (struct lane *)wrr_pick(&round);
 }
 
 /* As in lua/redis/claim.lua. */

@@ -62,8 +62,8 @@ bool connection_blame_reply(struct redis_store *store, const struct connection *
 
 /* Returns false once the link has broken, or the errands cannot wait any longer. */
 static bool await_progress(struct redis_store *store, const struct connection *connection) {
-    const moonq_error *failure = link_failure(connection->link);
-    if (link_was_silent(connection->link)) {
+    const moonq_error *failure = conn_failure(connection->conn);
+    if (conn_timed_out(connection->conn)) {
         probes_note_silence(store, &connection->node);
     }
     if (failure) {
@@ -78,8 +78,8 @@ static bool await_progress(struct redis_store *store, const struct connection *c
 bool connection_start_dialling(struct redis_store *store, struct connection *connection, int64_t patience_ns) {
     const struct node *node = &connection->node;
     connection->reader = redisReaderCreate();
-    connection->link = link_dial(store->loop, &(struct address){node->host, node->port}, store->tls, patience_ns);
-    return (connection->reader && connection->link) || lack_memory(store);
+    connection->conn = conn_connect(store->loop, &(struct address){node->host, node->port}, store->tls, patience_ns);
+    return (connection->reader && connection->conn) || lack_memory(store);
 }
 
 bool connection_dial(struct redis_store *store, struct connection *connection, const struct node *node) {
@@ -90,7 +90,7 @@ bool connection_dial(struct redis_store *store, struct connection *connection, c
     if (!connection_start_dialling(store, connection, probes_silence_ns(store))) {
         return false;
     }
-    while (!link_is_open(connection->link)) {
+    while (!conn_is_open(connection->conn)) {
         if (!await_progress(store, connection)) {
             return false;
         }
@@ -99,16 +99,16 @@ bool connection_dial(struct redis_store *store, struct connection *connection, c
 }
 
 void connection_close(struct connection *connection) {
-    link_free(connection->link);
+    conn_free(connection->conn);
     if (connection->reader) {
         redisReaderFree(connection->reader);
     }
-    connection->link = NULL;
+    connection->conn = NULL;
     connection->reader = NULL;
 }
 
 bool connection_is_open(const struct connection *connection) {
-    return connection->link && link_is_open(connection->link);
+    return connection->conn && conn_is_open(connection->conn);
 }
 
 void connection_send(struct connection *connection, const struct slice *words, size_t count) {
@@ -121,10 +121,10 @@ void connection_send(struct connection *connection, const struct slice *words, s
     char *command = NULL;
     long long size = redisFormatCommandArgv(&command, (int)count, texts, sizes);
     if (size < 0) {
-        link_break(connection->link, "out of memory");
+        conn_break(connection->conn, "out of memory");
         return;
     }
-    link_send(connection->link, (struct slice){command, (size_t)size});
+    conn_send(connection->conn, (struct slice){command, (size_t)size});
     redisFreeCommand(command);
 }
 
@@ -138,25 +138,25 @@ void connection_say(struct connection *connection, const char *const *words) {
 }
 
 redisReply *connection_take(struct connection *connection) {
-    for (struct slice piece; (piece = link_peek(connection->link)).size > 0;) {
+    for (struct slice piece; (piece = conn_peek(connection->conn)).size > 0;) {
         redisReaderFeed(connection->reader, piece.data, piece.size);
-        link_consume(connection->link, piece.size);
+        conn_consume(connection->conn, piece.size);
     }
     void *reply = NULL;
     if (redisReaderGetReply(connection->reader, &reply) != REDIS_OK) {
         bool lacks_memory = connection->reader->err == REDIS_ERR_OOM;
-        link_break(connection->link, lacks_memory ? "out of memory" : "what it sends is not the Redis protocol");
+        conn_break(connection->conn, lacks_memory ? "out of memory" : "what it sends is not the Redis protocol");
     }
     return reply;
 }
 
 static redisReply *await_within(struct redis_store *store, struct connection *connection, int64_t silence_ns) {
     redisReply *reply;
-    link_set_patience(connection->link, silence_ns);
-    link_expect_answer(connection->link, true);
+    conn_set_timeout(connection->conn, silence_ns);
+    conn_expect_answer(connection->conn, true);
     while (!(reply = connection_take(connection)) && await_progress(store, connection)) {
     }
-    link_expect_answer(connection->link, false);
+    conn_expect_answer(connection->conn, false);
     return reply;
 }
 
@@ -165,13 +165,12 @@ redisReply *connection_await(struct redis_store *store, struct connection *conne
 }
 
 redisReply *connection_await_script(struct redis_store *store, struct connection *connection) {
-    bool waits_longer = clock_real_ns() < connection->longer_silence_until_ns;
-    int64_t silence_ns = time_later(probes_silence_ns(store), waits_longer ? connection->longer_silence_ns : 0);
+    bool waits_longer = os_monotonic_ns() < connection->longer_silence_until_ns;
+    int64_t silence_ns = max_i64(probes_silence_ns(store), waits_longer ? connection->longer_silence_ns : 0);
     redisReply *reply = await_within(store, connection, silence_ns);
-    if (!reply && link_was_silent(connection->link)) {
-        connection->longer_silence_ns =
-            time_earlier(time_after(silence_ns, silence_ns), store->settings->timeout_ns / 2);
-        connection->longer_silence_until_ns = time_after(clock_real_ns(), LONGER_SILENCE_LASTS_NS);
+    if (!reply && conn_timed_out(connection->conn)) {
+        connection->longer_silence_ns = min_i64(time_after(silence_ns, silence_ns), store->settings->timeout_ns / 2);
+        connection->longer_silence_until_ns = time_after(os_monotonic_ns(), LONGER_SILENCE_LASTS_NS);
     }
     return reply;
 }

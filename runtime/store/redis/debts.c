@@ -17,7 +17,7 @@ static bool carry(struct redis_store *store, const msgpack_object *debt) {
 static bool write_follow_up(struct redis_store *store, struct wire *wire, const msgpack_object *record) {
     const struct store_listener *listener = &store->setup.listener;
     moonq_job *failed = record_read_job(store, record);
-    moonq_job *handler = failed && listener->follow_up ? listener->follow_up(listener->context, failed) : NULL;
+    moonq_job *handler = failed && listener->failure_job ? listener->failure_job(listener->context, failed) : NULL;
     if (handler) {
         follow_up_pack(store, wire_key(wire, "failure_job"), handler);
     }
@@ -29,13 +29,13 @@ static bool write_follow_up(struct redis_store *store, struct wire *wire, const 
 /* A debt to a shard that is down is left for later. */
 static bool write_repayment(struct redis_store *store, struct wire *wire, const struct call *list, size_t index) {
     msgpack_object debt;
-    moonq_code code = value_unpack(text_of(item(list->cargo, index + 1)), list->zone, &debt, NULL);
+    moonq_code code = value_unpack(text_of(item(list->cargo, index + 1)), list->arena, &debt, NULL);
     if (code == MOONQ_NO_MEMORY) {
         return lack_memory(store);
     }
     bool is_made_here = !code && has(&debt, "failed");
     if (!code && !is_made_here && !carry(store, &debt)) {
-        list->shard->next_repayment_ns = clock_real_ns() + CARRYING_AGAIN_NS;
+        list->shard->next_repayment_ns = os_monotonic_ns() + CARRYING_AGAIN_NS;
         return store->awaited_shard != NULL;
     }
     wire_begin_map(wire);
@@ -47,10 +47,10 @@ static bool write_repayment(struct redis_store *store, struct wire *wire, const 
 
 /* Each that is carried takes a call. */
 static bool write_repayments(struct redis_store *store, struct wire *wire, const struct call *list) {
-    int64_t until_ns = clock_real_ns() + LONGEST_STAY_NS;
+    int64_t until_ns = os_monotonic_ns() + LONGEST_STAY_NS;
     bool succeeded = true;
     wire_begin_list(wire);
-    for (size_t i = 0; succeeded && i < count_of(list->cargo) && (i == 0 || clock_real_ns() < until_ns); i += 2) {
+    for (size_t i = 0; succeeded && i < count_of(list->cargo) && (i == 0 || os_monotonic_ns() < until_ns); i += 2) {
         succeeded = write_repayment(store, wire, list, i);
     }
     wire_end(wire);

@@ -170,14 +170,14 @@ bool discovery_locate(struct redis_store *store, struct shard *shard, struct nod
 /* A sentinel that refuses the subscription is asked from time to time, like one that has gone. */
 static bool has_word_from_sentinel(struct redis_store *store) {
     bool has_word = false;
-    for (redisReply *reply; store->sentinel.link && (reply = connection_take(&store->sentinel));) {
+    for (redisReply *reply; store->sentinel.conn && (reply = connection_take(&store->sentinel));) {
         has_word |= slice_equals(reply_text(reply_item(reply, 0)), "message");
         if (reply->type == REDIS_REPLY_ERROR) {
             connection_close(&store->sentinel);
         }
         reply_free(reply);
     }
-    return has_word || (!connection_is_open(&store->sentinel) && clock_real_ns() >= store->next_sentinel_ns);
+    return has_word || (!connection_is_open(&store->sentinel) && os_monotonic_ns() >= store->next_sentinel_ns);
 }
 
 bool discovery_has_switched(struct redis_store *store, struct shard *shard) {
@@ -185,6 +185,6 @@ bool discovery_has_switched(struct redis_store *store, struct shard *shard) {
         return false;
     }
     struct node master = {0};
-    store->next_sentinel_ns = clock_real_ns() + SENTINEL_RETRY_NS;
+    store->next_sentinel_ns = os_monotonic_ns() + SENTINEL_RETRY_NS;
     return discovery_locate(store, shard, &master) && !is_same_node(&master, &shard->commands.node);
 }

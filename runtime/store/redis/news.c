@@ -47,7 +47,7 @@ bool news_read_ending(struct redis_store *store, const msgpack_object *record) {
 /* One that is damaged is passed over. */
 static bool read_message(struct redis_store *store, const struct call *call, struct slice bytes, uint64_t *dropped) {
     msgpack_object message;
-    moonq_code code = value_unpack(bytes, call->zone, &message, NULL);
+    moonq_code code = value_unpack(bytes, call->arena, &message, NULL);
     if (code) {
         return code != MOONQ_NO_MEMORY || lack_memory(store);
     }
@@ -93,16 +93,16 @@ static void write_passes(struct redis_store *store, struct call *call) {
 
 /* A test's clock stands still, so nothing comes due by itself. */
 static int64_t look_period_ns(const struct redis_store *store) {
-    int64_t period_ns = time_earlier(store->setup.settings->limits.lease_ns / 3, LONGEST_LOOK_PERIOD_NS);
-    return store->setup.clock->manual ? NEVER : time_later(period_ns, SHORTEST_LOOK_PERIOD_NS);
+    int64_t period_ns = min_i64(store->setup.settings->limits.lease_ns / 3, LONGEST_LOOK_PERIOD_NS);
+    return store->setup.clock->manual ? NEVER : max_i64(period_ns, SHORTEST_LOOK_PERIOD_NS);
 }
 
 static void expect_lapse(const struct redis_store *store, const struct call *call) {
     if (has(call->result, "next_lapse") && !store->setup.clock->manual) {
-        int64_t lapse_ns = time_later(digits_of(text_of(member(call->result, "next_lapse"))), call->now.steady_ns);
+        int64_t lapse_ns = max_i64(digits_of(text_of(member(call->result, "next_lapse"))), call->now.monotonic_ns);
         int64_t due_ns =
-            time_after(clock_real_ns(), time_later(lapse_ns - call->now.steady_ns, SHORTEST_LOOK_PERIOD_NS));
-        call->shard->next_look_ns = time_earlier(call->shard->next_look_ns, due_ns);
+            time_after(os_monotonic_ns(), max_i64(lapse_ns - call->now.monotonic_ns, SHORTEST_LOOK_PERIOD_NS));
+        call->shard->next_look_ns = min_i64(call->shard->next_look_ns, due_ns);
     }
 }
 
@@ -113,7 +113,7 @@ static bool look(struct redis_store *store, struct call call) {
     call.may_defer = true;
     wire_begin_map(&call.argument);
     trips_write_holdings(store, &call);
-    if (clock_real_ns() >= call.shard->passes_on_ns) {
+    if (os_monotonic_ns() >= call.shard->passes_on_ns) {
         write_passes(store, &call);
     }
     wire_end(&call.argument);
@@ -127,7 +127,7 @@ static bool look(struct redis_store *store, struct call call) {
 }
 
 static bool may_repay(const struct shard *shard) {
-    return shard->has_debts && clock_real_ns() >= shard->next_repayment_ns;
+    return shard->has_debts && os_monotonic_ns() >= shard->next_repayment_ns;
 }
 
 bool news_is_pending(const struct shard *shard) {
@@ -137,9 +137,9 @@ bool news_is_pending(const struct shard *shard) {
 void news_catch_up(struct redis_store *store, struct shard *shard) {
     int64_t until_ns = NEVER;
     for (bool goes_on = true; goes_on && (news_is_pending(shard) || shard->is_doubted);) {
-        until_ns = time_earlier(until_ns, clock_real_ns() + LONGEST_STAY_NS);
+        until_ns = min_i64(until_ns, os_monotonic_ns() + LONGEST_STAY_NS);
         goes_on = shard->has_mail || shard->is_doubted ? look(store, (struct call){shard}) : debts_repay(store, shard);
-        goes_on &= clock_real_ns() < until_ns;
+        goes_on &= os_monotonic_ns() < until_ns;
     }
 }
 
@@ -154,7 +154,7 @@ bool news_await_agenda(struct redis_store *store, struct shard *shard, int64_t i
 
 bool news_look(struct redis_store *store, struct shard *shard) {
     bool polls = shard->polls_until_ns != 0;
-    shard->next_look_ns = time_after(clock_real_ns(), polls ? POLLING_PERIOD_NS : look_period_ns(store));
+    shard->next_look_ns = time_after(os_monotonic_ns(), polls ? POLLING_PERIOD_NS : look_period_ns(store));
     /* A bell can be lost with the process that it was rung for, and so can the watch for a job that comes due. */
     shard->may_have_missed_work |= store->works && (polls || !store->setup.clock->manual);
     bool succeeded =
@@ -173,44 +173,44 @@ static void hear(struct redis_store *store, struct shard *shard, const redisRepl
         return;
     }
     if (!slice_equals(kind, "message") && !slice_equals(kind, "smessage")) {
-        link_break(shard->bell.link, "it has ended the subscription");
+        conn_break(shard->wakeup.conn, "it has ended the subscription");
     } else if (!slice_equals(reason, "work")) {
         shard->next_look_ns = 0;
     } else {
-        int64_t passes_on_ns = store->setup.clock->manual ? NEVER : clock_real_ns() + PASSING_ON_AFTER_NS;
-        shard->passes_on_ns = time_earlier(shard->passes_on_ns, passes_on_ns);
+        int64_t passes_on_ns = store->setup.clock->manual ? NEVER : os_monotonic_ns() + PASSING_ON_AFTER_NS;
+        shard->passes_on_ns = min_i64(shard->passes_on_ns, passes_on_ns);
         signal_listener(store, STORE_WORK_ARRIVED);
     }
 }
 
 static void listen_to(struct redis_store *store, struct shard *shard) {
-    struct connection *bell = &shard->bell;
-    for (redisReply *message; (message = connection_take(bell));) {
-        link_expect_answer(bell->link, false);
+    struct connection *wakeup = &shard->wakeup;
+    for (redisReply *message; (message = connection_take(wakeup));) {
+        conn_expect_answer(wakeup->conn, false);
         hear(store, shard, message);
         reply_free(message);
     }
-    int64_t now_ns = clock_real_ns();
-    if (!connection_is_open(bell) || !connection_is_open(&shard->commands)) {
+    int64_t now_ns = os_monotonic_ns();
+    if (!connection_is_open(wakeup) || !connection_is_open(&shard->commands)) {
         shard_disconnect(shard);
     } else if (now_ns >= shard->next_ping_ns) {
         shard->next_ping_ns = time_after(now_ns, look_period_ns(store));
-        connection_say(bell, (const char *[]){"PING", NULL});
-        link_expect_answer(bell->link, true);
+        connection_say(wakeup, (const char *[]){"PING", NULL});
+        conn_expect_answer(wakeup->conn, true);
     }
 }
 
 /* ---- Attending ---- */
 
 static int64_t look_due_ns(const struct shard *shard) {
-    int64_t due_ns = shard->listens ? time_earlier(shard->next_look_ns, shard->passes_on_ns) : NEVER;
-    return time_later(shard->is_down ? 0 : due_ns, shard->next_dial_ns);
+    int64_t due_ns = shard->listens ? min_i64(shard->next_look_ns, shard->passes_on_ns) : NEVER;
+    return max_i64(shard->is_down ? 0 : due_ns, shard->next_dial_ns);
 }
 
 static int64_t work_due_ns(const struct shard *shard) {
     bool has_work = shard->has_mail || shard->is_unfinished || shard->is_doubted;
     int64_t due_ns = shard->has_debts ? shard->next_repayment_ns : NEVER;
-    return time_later(has_work ? 0 : due_ns, shard->next_dial_ns);
+    return max_i64(has_work ? 0 : due_ns, shard->next_dial_ns);
 }
 
 /* It is one short piece, so that errands go in between. */
@@ -226,24 +226,24 @@ static void work_on(struct redis_store *store, struct shard *shard) {
 
 /* A bell may have rung during a call, so that is followed by another round. */
 static int64_t attend(struct redis_store *store, struct shard *shard) {
-    if (shard->bell.link) {
+    if (shard->wakeup.conn) {
         listen_to(store, shard);
     }
-    int64_t now_ns = clock_real_ns();
-    int64_t due_ns = time_earlier(look_due_ns(shard), work_due_ns(shard));
+    int64_t now_ns = os_monotonic_ns();
+    int64_t due_ns = min_i64(look_due_ns(shard), work_due_ns(shard));
     if (now_ns >= look_due_ns(shard)) {
         news_look(store, shard);
     } else if (now_ns >= work_due_ns(shard)) {
         work_on(store, shard);
     }
-    return time_earlier(due_ns, shard->bell.link ? shard->next_ping_ns : NEVER);
+    return min_i64(due_ns, shard->wakeup.conn ? shard->next_ping_ns : NEVER);
 }
 
 int64_t news_attend(struct redis_store *store) {
     int64_t next_ns = NEVER;
     probes_attend(store);
     for (size_t i = 0; i < store->shards.count && !atomic_load(&store->tray.closing); i++) {
-        next_ns = time_earlier(next_ns, attend(store, shard_at(store, i)));
+        next_ns = min_i64(next_ns, attend(store, shard_at(store, i)));
     }
     return !atomic_load(&store->tray.closing) && watches_attend(store) ? 0 : next_ns;
 }

@@ -19,7 +19,7 @@ bool puts_are_alike(const struct store_put *one, const struct store_put *other) 
 }
 
 static size_t count_dependencies(const struct store_put *put) {
-    return job_flow(put->job) ? job_flow(put->job)->after_count : 0;
+    return job_constraints(put->job) ? job_constraints(put->job)->after_count : 0;
 }
 
 static const moonq_job *outcome_at(const struct store_put *put, size_t position) {
@@ -62,7 +62,7 @@ bool puts_are_large(const struct store_batch *batch) {
 static void write_room(const struct redis_store *store, struct wire *wire, const struct store_put *put) {
     int64_t capacity = store->lanes[put->job->queue->index].settings->capacity;
     if (capacity != UNSET) {
-        uint64_t for_feeder = feeder_capacity((uint64_t)capacity, (uint64_t)store->setup.settings->workers);
+        uint64_t for_feeder = producer_capacity((uint64_t)capacity, (uint64_t)store->setup.settings->workers);
         wire_integer(wire_key(wire, "room"), put->leave_room ? (int64_t)for_feeder : capacity);
     }
 }
@@ -87,17 +87,17 @@ void run_begin(struct redis_store *store, struct wire *wire, const struct store_
 }
 
 static void write_bond(struct wire *wire, const moonq_job *job) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     wire_begin_map(wire_key(wire, "bond"));
     wire_time(wire_key(wire, "due"), job_scheduled_ns(job));
-    wire_integer(wire_key(wire, "after"), (int64_t)flow->after_count);
-    if (flow->key) {
-        wire_text(wire_key(wire, "key"), flow->key);
+    wire_integer(wire_key(wire, "after"), (int64_t)constraints->after_count);
+    if (constraints->key) {
+        wire_text(wire_key(wire, "key"), constraints->key);
     }
-    if (flow->unique) {
-        wire_text(wire_key(wire, "unique"), flow->unique);
-        wire_time(wire_key(wire, "unique_for"), flow->unique_for_ns);
-        wire_flag(wire, "replaces", flow->replaces);
+    if (constraints->unique) {
+        wire_text(wire_key(wire, "unique"), constraints->unique);
+        wire_time(wire_key(wire, "unique_for"), constraints->unique_for_ns);
+        wire_flag(wire, "replaces", constraints->replaces);
     }
     wire_end(wire);
 }
@@ -108,7 +108,7 @@ static void write_job(struct redis_store *store, struct wire *wire, const moonq_
     if (record_is_bulky(job)) {
         record_write_bulk(wire_key(wire, "bulk"), job);
     }
-    if (job_flow(job)) {
+    if (job_constraints(job)) {
         write_bond(wire, job);
     }
 }
@@ -139,7 +139,7 @@ static void write_dependency(struct wire *wire, const struct store_put *put, siz
     const moonq_job *outcome = outcome_at(put, position);
     wire_begin_map(wire);
     wire_begin_text(wire_key(wire, "after"));
-    record_append_id(&wire->bytes, job_flow(put->job)->after[position]);
+    record_append_id(&wire->bytes, job_constraints(put->job)->after[position]);
     wire_end(wire);
     if (outcome && outcome->state == MOONQ_STATE_DONE) {
         record_write_report(wire_key(wire, "outcome"), outcome->report);

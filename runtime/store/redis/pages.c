@@ -12,7 +12,7 @@ static const int64_t LARGEST_QUEUE = INT64_C(1) << 52;
 static const int64_t LARGEST_MINOR = 9999999999999;
 
 static int64_t within(int64_t number, int64_t largest) {
-    return time_later(-largest, time_earlier(number, largest));
+    return max_i64(-largest, min_i64(number, largest));
 }
 
 /* The first that may have matches, from the bookmark's on, to which that is moved. NULL if none is left. */
@@ -29,7 +29,7 @@ static struct shard *enter_shard(const struct redis_store *store, struct store_q
         }
     }
     if (first && page_number_queue(first->queue) != query->bookmark.parts[QUEUE]) {
-        query->bookmark = (struct bookmark){{page_number_queue(first->queue)}};
+        query->bookmark = (struct page_cursor){{page_number_queue(first->queue)}};
     }
     return first;
 }
@@ -79,7 +79,7 @@ static enum stride move_on(const struct redis_store *store, struct store_query *
         return is_full || query->errand.looked_at >= BROWSE_REACH ? STRIDE_IS_LAST : STRIDE_GOES_ON;
     }
     if (is_cluster(store)) {
-        query->bookmark = (struct bookmark){{query->bookmark.parts[QUEUE] + 1}};
+        query->bookmark = (struct page_cursor){{query->bookmark.parts[QUEUE] + 1}};
     }
     query->is_over = !is_cluster(store) || !enter_shard(store, query);
     return query->is_over || query_is_heavy(query) ? STRIDE_IS_LAST : STRIDE_GOES_ON;

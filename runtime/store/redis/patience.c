@@ -7,8 +7,8 @@ static const int64_t LEAST_PATIENCE_NS = 200 * MOONQ_MILLISECOND;
 
 /* There must be time left to connect again before an errand fails or a lease runs out. */
 int64_t patience_ns(const struct redis_store *store) {
-    int64_t longest_ns = time_earlier(store->settings->timeout_ns / 2, store->setup.settings->limits.lease_ns / 4);
-    return time_later(longest_ns, LEAST_PATIENCE_NS);
+    int64_t longest_ns = min_i64(store->settings->timeout_ns / 2, store->setup.settings->limits.lease_ns / 4);
+    return max_i64(longest_ns, LEAST_PATIENCE_NS);
 }
 
 static bool is_trip(struct store_errand *errand) {
@@ -37,7 +37,7 @@ static struct delay delay_of(struct redis_store *store) {
 static bool has_run_out(struct redis_store *store, struct store_errand *errand, struct delay delay, int64_t now_ns) {
     errand->patient |= is_trip(errand);
     int64_t timeout_ns = delay.trouble->code && is_dispensable(errand) ? 0 : store->settings->timeout_ns;
-    return time_after(time_later(tray_waits_since_ns(&store->tray, errand), delay.since_ns), timeout_ns) <= now_ns;
+    return time_after(max_i64(tray_waits_since_ns(&store->tray, errand), delay.since_ns), timeout_ns) <= now_ns;
 }
 
 static void fail(struct redis_store *store, struct store_errand *errand, const moonq_error *trouble) {
@@ -95,18 +95,18 @@ int64_t patience_sweep_postponed(struct redis_store *store) {
     int64_t next_ns = NEVER;
     for (size_t i = 0; i < store->shards.count; i++) {
         struct shard *shard = shard_at(store, i);
-        if (shard->postponed.first && clock_real_ns() >= shard->next_sweep_ns) {
-            shard->next_sweep_ns = clock_real_ns() + SWEEP_PERIOD_NS;
-            sweep(store, &shard->postponed, (struct delay){shard->answered_ns, &shard->trouble}, clock_real_ns());
+        if (shard->postponed.first && os_monotonic_ns() >= shard->next_sweep_ns) {
+            shard->next_sweep_ns = os_monotonic_ns() + SWEEP_PERIOD_NS;
+            sweep(store, &shard->postponed, (struct delay){shard->answered_ns, &shard->trouble}, os_monotonic_ns());
         }
-        next_ns = time_earlier(next_ns, shard->postponed.first ? shard->next_sweep_ns : NEVER);
+        next_ns = min_i64(next_ns, shard->postponed.first ? shard->next_sweep_ns : NEVER);
     }
     return next_ns;
 }
 
 bool patience_wait(struct redis_store *store, int64_t until_ns) {
-    loop_turn(store->loop, time_earlier(until_ns, clock_real_ns() + SWEEP_PERIOD_NS));
-    int64_t now_ns = clock_real_ns();
+    loop_turn(store->loop, min_i64(until_ns, os_monotonic_ns() + SWEEP_PERIOD_NS));
+    int64_t now_ns = os_monotonic_ns();
     if (now_ns < store->next_sweep_ns) {
         return true;
     }

@@ -21,8 +21,8 @@ static struct probe *probe_at(const struct redis_store *store, size_t index) {
 
 /* A node that is merely distant must not count as silent time and again. */
 int64_t probes_silence_ns(const struct redis_store *store) {
-    int64_t silence_ns = time_later(SHORTEST_SILENCE_NS, PROBE_TIMES_A_SILENCE * store->last_probe_took_ns);
-    return time_earlier(has_several_shards(store) ? silence_ns : NEVER, patience_ns(store));
+    int64_t silence_ns = max_i64(SHORTEST_SILENCE_NS, PROBE_TIMES_A_SILENCE * store->last_probe_took_ns);
+    return min_i64(has_several_shards(store) ? silence_ns : NEVER, patience_ns(store));
 }
 
 bool probes_is_silent(const struct redis_store *store, const struct node *node) {
@@ -43,9 +43,9 @@ void probes_note_silence(struct redis_store *store, const struct node *node) {
 /* Returns whether the node is still silent. One that refuses a connection is not, since trying it costs no time. */
 static bool advance(struct redis_store *store, struct probe *probe) {
     struct connection *connection = &probe->connection;
-    if (!connection->link || link_was_silent(connection->link)) {
+    if (!connection->conn || conn_timed_out(connection->conn)) {
         connection_close(connection);
-        probe->began_ns = clock_real_ns();
+        probe->began_ns = os_monotonic_ns();
         probe->has_asked = false;
         if (!connection_start_dialling(store, connection, patience_ns(store))) {
             return false;
@@ -53,14 +53,14 @@ static bool advance(struct redis_store *store, struct probe *probe) {
     }
     if (connection_is_open(connection) && !probe->has_asked) {
         connection_say(connection, (const char *[]){"PING", NULL});
-        link_expect_answer(connection->link, true);
+        conn_expect_answer(connection->conn, true);
         probe->has_asked = true;
     }
     redisReply *reply = connection_take(connection);
     if (!reply) {
-        return !link_failure(connection->link);
+        return !conn_failure(connection->conn);
     }
-    store->last_probe_took_ns = clock_real_ns() - probe->began_ns;
+    store->last_probe_took_ns = os_monotonic_ns() - probe->began_ns;
     reply_free(reply);
     return false;
 }

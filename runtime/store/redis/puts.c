@@ -44,12 +44,12 @@ void puts_refuse_at_maxmemory(struct store_batch *batch) {
 
 /* ---- Hearing ---- */
 
-static void hear_refusal(struct redis_store *store, struct store_batch *batch, const msgpack_object *verdict) {
-    struct slice reason = text_of(member(verdict, "refusal"));
-    const struct queue *queue = batch->puts[size_of(member(verdict, "index")) % batch->put_count].job->queue;
+static void hear_refusal(struct redis_store *store, struct store_batch *batch, const msgpack_object *decision) {
+    struct slice reason = text_of(member(decision, "refusal"));
+    const struct queue *queue = batch->puts[size_of(member(decision, "index")) % batch->put_count].job->queue;
     moonq_error refusal;
     if (slice_equals(reason, "missing")) {
-        id_parse(text_of(member(verdict, "id")), &batch->puts[0].id);
+        id_parse(text_of(member(decision, "id")), &batch->puts[0].id);
         refuse_missing_dependency(batch->puts[0].id, &refusal);
     } else if (slice_equals(reason, "reused_key")) {
         refuse_reused_key(&refusal);
@@ -61,13 +61,13 @@ static void hear_refusal(struct redis_store *store, struct store_batch *batch, c
     batch_keep_refusal(batch, &refusal);
 }
 
-static bool hear_of_stand_in(struct redis_store *store, struct store_put *put, const msgpack_object *verdict) {
+static bool hear_of_stand_in(struct redis_store *store, struct store_put *put, const msgpack_object *decision) {
     put->existed = true;
-    put->replaces = has(verdict, "replaces");
-    put->is_gone = has(verdict, "is_gone");
-    id_parse(text_of(member(verdict, "id")), &put->id);
-    if (has(verdict, "existing") && !put->existing &&
-        !(put->existing = record_read_job(store, member(verdict, "existing")))) {
+    put->replaces = has(decision, "replaces");
+    put->is_gone = has(decision, "is_gone");
+    id_parse(text_of(member(decision, "id")), &put->id);
+    if (has(decision, "existing") && !put->existing &&
+        !(put->existing = record_read_job(store, member(decision, "existing")))) {
         return false;
     }
     aliases_note(&store->aliases, put, store->setup.settings);
@@ -75,19 +75,19 @@ static bool hear_of_stand_in(struct redis_store *store, struct store_put *put, c
 }
 
 /* A refusal may be for several batches in a row. */
-bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *verdict) {
-    int64_t first = integer_of(member(verdict, "batch"));
-    int64_t last = has(verdict, "last_batch") ? integer_of(member(verdict, "last_batch")) : first;
-    size_t index = size_of(member(verdict, "index"));
+bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *decision) {
+    int64_t first = integer_of(member(decision, "batch"));
+    int64_t last = has(decision, "last_batch") ? integer_of(member(decision, "last_batch")) : first;
+    size_t index = size_of(member(decision, "index"));
     if (batch->errand.serial < first || batch->errand.serial > last || index >= batch->put_count) {
         return true;
     }
-    if (has(verdict, "refusal")) {
-        hear_refusal(store, batch, verdict);
-    } else if (has(verdict, "supersedes")) {
+    if (has(decision, "refusal")) {
+        hear_refusal(store, batch, decision);
+    } else if (has(decision, "supersedes")) {
         batch->puts[index].supersedes = true;
     } else {
-        return hear_of_stand_in(store, &batch->puts[index], verdict);
+        return hear_of_stand_in(store, &batch->puts[index], decision);
     }
     return true;
 }
@@ -222,7 +222,7 @@ static void write_batches(struct redis_store *store, struct wire *wire) {
 
 /* A later job may follow this one by its own id, which must first be known to be a duplicate's or not. */
 static bool may_become_alias(const struct store_batch *batch) {
-    return batch->puts[0].watched && job_flow(batch->puts[0].job) && job_flow(batch->puts[0].job)->unique;
+    return batch->puts[0].watched && job_constraints(batch->puts[0].job) && job_constraints(batch->puts[0].job)->unique;
 }
 
 static bool has_same_destination(struct redis_store *store, struct store_errand *errand) {

@@ -89,12 +89,12 @@ static bool enrol_schedule(struct redis_store *store, struct store_query *query)
         wire_end(wire);
         succeeded = call_make(store, &call);
         if (succeeded) {
-            since_ns = time_earlier(since_ns, digits_of(text_of(member(call.result, "since"))));
-            last_tick_ns = time_later(last_tick_ns, digits_of(text_of(member(call.result, "last_tick"))));
+            since_ns = min_i64(since_ns, digits_of(text_of(member(call.result, "since"))));
+            last_tick_ns = max_i64(last_tick_ns, digits_of(text_of(member(call.result, "last_tick"))));
         }
         call_close(&call);
     }
-    query->wall_ns = time_later(since_ns, last_tick_ns);
+    query->wall_ns = max_i64(since_ns, last_tick_ns);
     return succeeded;
 }
 

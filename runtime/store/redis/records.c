@@ -13,15 +13,16 @@ enum part_of_report { REPORT_KIND, REPORT_MESSAGE, REPORT_TRACEBACK, REPORT_VALU
 
 /* The options of a job with a flow may be large too, and a unique job's payload may be replaced. */
 bool record_is_bulky(const moonq_job *job) {
-    const struct job_flow *flow = job_flow(job);
-    return job->payload_size > LARGEST_INLINE_PAYLOAD || (flow && (flow->unique || flow->after_count > 0));
+    const struct job_constraints *constraints = job_constraints(job);
+    return job->payload_size > LARGEST_INLINE_PAYLOAD ||
+           (constraints && (constraints->unique || constraints->after_count > 0));
 }
 
 static char form_of(const moonq_job *job) {
     if (!record_is_bulky(job)) {
         return 'i';
     }
-    return job_flow(job) && job_flow(job)->replaces ? 'r' : 'x';
+    return job_constraints(job) && job_constraints(job)->replaces ? 'r' : 'x';
 }
 
 static void append_name(struct buffer *buffer, const char *name) {
@@ -91,7 +92,7 @@ static void write_if_any(struct wire *wire, struct slice text) {
     }
 }
 
-void record_write_report(struct wire *wire, const struct report *report) {
+void record_write_report(struct wire *wire, const struct job_result *report) {
     wire_begin_text(wire);
     if (report) {
         wire_begin_list(wire);
@@ -157,12 +158,12 @@ static uint32_t read_status(struct slice rest, struct stored_job *stored) {
     int64_t deaths = digits_of(take_until(&rest, ' '));
     stored->started_ns = digits_of(take_until(&rest, ' '));
     stored->time_ns = digits_of(rest);
-    return (uint32_t)time_later(0, time_earlier(deaths, INT32_MAX));
+    return (uint32_t)max_i64(0, min_i64(deaths, INT32_MAX));
 }
 
 /* The tree lasts until the store's zone is cleared. What is damaged is nothing. Returns false without memory. */
 static bool unpack_part(struct redis_store *store, struct slice bytes, msgpack_object *tree) {
-    moonq_code code = value_unpack(bytes, &store->zone, tree, NULL);
+    moonq_code code = value_unpack(bytes, &store->arena, tree, NULL);
     if (code) {
         *tree = value_null();
     }
@@ -190,7 +191,7 @@ bool record_read_result(struct redis_store *store, struct slice report, struct s
     msgpack_object tree;
     bool has_memory = unpack_part(store, report, &tree);
     *result = text_of(item(&tree, REPORT_VALUE));
-    msgpack_zone_clear(&store->zone);
+    msgpack_zone_clear(&store->arena);
     return has_memory;
 }
 
@@ -206,7 +207,7 @@ bool record_read(struct redis_store *store, const msgpack_object *record, struct
         return lack_memory(store);
     }
     const struct queue *queue = queue_named(store, name);
-    claim->job = queue ? job_revive(&stored, store->setup.catalog, &store->zone, &claim->damage) : NULL;
+    claim->job = queue ? job_revive(&stored, store->setup.catalog, &store->arena, &claim->damage) : NULL;
     if (!claim->job) {
         return lack_memory(store);
     }

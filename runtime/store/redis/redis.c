@@ -1,7 +1,7 @@
 /* The store's methods. */
 #include "store/redis/redis.h"
 
-#include "base/platform.h"
+#include "os/platform.h"
 #include "store/redis/state.h"
 
 #include <inttypes.h>
@@ -45,7 +45,7 @@ static void close_store(struct store *interface) {
     buffer_free(&store->nodes);
     buffer_free(&store->script);
     buffer_free(&store->scratch);
-    msgpack_zone_destroy(&store->zone);
+    msgpack_zone_destroy(&store->arena);
     free(store);
 }
 
@@ -66,7 +66,7 @@ static moonq_code prepare(struct redis_store *store, moonq_error *error) {
 
 moonq_code redis_store_open(const struct store_setup *setup, struct store **opened, moonq_error *error) {
     struct redis_store *store = calloc(1, sizeof *store);
-    if (!store || !msgpack_zone_init(&store->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    if (!store || !msgpack_zone_init(&store->arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         free(store);
         return error_no_memory(error);
     }

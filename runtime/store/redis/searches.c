@@ -103,7 +103,7 @@ static enum stride end_search(struct redis_store *store, struct store_query *que
     query_withdraw_answer(query);
     query->errand.is_prepared = false;
     query->errand.looked_at = 0;
-    query->position = (struct position){0};
+    query->position = (struct list_cursor){0};
     for (size_t i = 0; i < store->shards.count; i++) {
         if (shard_at(store, i)->is_down) {
             shard_await(store, shard_at(store, i));
@@ -118,14 +118,14 @@ static enum stride leave_shard(struct redis_store *store, struct store_query *qu
     if (next == store->shards.count) {
         return end_search(store, query);
     }
-    query->position = (struct position){0, next};
+    query->position = (struct list_cursor){0, next};
     return STRIDE_GOES_ON;
 }
 
 static void take_counts(struct store_query *query, const msgpack_object *result) {
     query->count += size_of(member(result, "count"));
     query->key_conflicts += size_of(member(result, "key_conflicts"));
-    query->start_wait_ns = time_later(query->start_wait_ns, digits_of(text_of(member(result, "start_wait"))));
+    query->start_wait_ns = max_i64(query->start_wait_ns, digits_of(text_of(member(result, "start_wait"))));
     if (has(result, "digest")) {
         query->digest = integer_of(member(result, "digest"));
     }

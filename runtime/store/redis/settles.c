@@ -23,11 +23,11 @@ static const struct settling *end_of(const struct run *run) {
 }
 
 static bool is_retry(const struct settling *settling) {
-    return settling->fate.state == MOONQ_STATE_SCHEDULED && settling->settle->verdict.is_retry;
+    return settling->fate.state == MOONQ_STATE_SCHEDULED && settling->settle->decision.is_retry;
 }
 
 static bool is_snooze(const struct settling *settling) {
-    return !state_is_final(settling->fate.state) && settling->settle->verdict.is_snooze;
+    return !state_is_final(settling->fate.state) && settling->settle->decision.is_snooze;
 }
 
 static bool are_alike(const struct settling *one, const struct settling *other) {
@@ -39,11 +39,11 @@ static bool are_alike(const struct settling *one, const struct settling *other) 
            (one->fate.state != MOONQ_STATE_READY || have_one_list);
 }
 
-static bool holds_outcome(const struct report *report) {
+static bool holds_outcome(const struct job_result *report) {
     return report && (report->kind != MOONQ_KIND_NONE || report->value.size > 0);
 }
 
-static size_t size_of_report(const struct report *report) {
+static size_t size_of_report(const struct job_result *report) {
     return report ? report->message.size + report->traceback.size + report->value.size : 0;
 }
 
@@ -51,9 +51,9 @@ static size_t size_of_report(const struct report *report) {
 static size_t weigh(const struct store_settle *settle) {
     const moonq_job *job = settle->claim->job;
     size_t bytes = job->payload_size + size_of_report(settle->report);
-    bytes += settle->follow_up ? settle->follow_up->payload_size : 0;
-    return 1 + bytes / BYTES_A_WEIGHT + (job_flow(job) ? WEIGHT_OF_A_RELEASE : 0) +
-           (settle->follow_up ? WEIGHT_OF_A_SPECIAL_JOB : 0);
+    bytes += settle->failure_job ? settle->failure_job->payload_size : 0;
+    return 1 + bytes / BYTES_A_WEIGHT + (job_constraints(job) ? WEIGHT_OF_A_RELEASE : 0) +
+           (settle->failure_job ? WEIGHT_OF_A_SPECIAL_JOB : 0);
 }
 
 /* What it counts for against `keep`'s bytes. */
@@ -127,8 +127,8 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
     wire_end(wire);
     wire_begin_list(wire_key(wire, "failure_jobs"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        if (each->settle->follow_up && each->fate.state == MOONQ_STATE_FAILED) {
-            follow_up_pack(store, wire, each->settle->follow_up);
+        if (each->settle->failure_job && each->fate.state == MOONQ_STATE_FAILED) {
+            follow_up_pack(store, wire, each->settle->failure_job);
         }
     }
     wire_end(wire);

@@ -117,14 +117,14 @@ bool shard_await(struct redis_store *store, struct shard *shard) {
 /* Redis 8 refuses subscriptions at its maxmemory, which is just when the queue must drain. */
 static void begin_polling(struct redis_store *store, struct shard *shard, const redisReply *refusal) {
     if (shard->polls_until_ns == 0) {
-        connection_blame_reply(store, &shard->bell, refusal);
+        connection_blame_reply(store, &shard->wakeup, refusal);
         moonq_error line;
         error_describe(&line, MOONQ_UNAVAILABLE, "polling until a subscription is allowed: %s", store->trouble.message);
         write_to_log(store, MOONQ_LOG_WARN, line.message);
         store->trouble.code = MOONQ_OK;
     }
-    connection_close(&shard->bell);
-    shard->polls_until_ns = clock_real_ns() + SUBSCRIBING_AGAIN_NS;
+    connection_close(&shard->wakeup);
+    shard->polls_until_ns = os_monotonic_ns() + SUBSCRIBING_AGAIN_NS;
     shard->next_look_ns = 0;
 }
 
@@ -135,17 +135,17 @@ static bool take_subscription(struct redis_store *store, struct shard *shard, co
         return true;
     }
     if (reply->type != REDIS_REPLY_ARRAY) {
-        return connection_blame_reply(store, &shard->bell, reply);
+        return connection_blame_reply(store, &shard->wakeup, reply);
     }
-    link_set_patience(shard->bell.link, patience_ns(store));
+    conn_set_timeout(shard->wakeup.conn, patience_ns(store));
     shard->next_look_ns = store->setup.clock->manual ? shard->next_look_ns : 0;
     shard->polls_until_ns = 0;
     return true;
 }
 
 static bool subscribe(struct redis_store *store, struct shard *shard) {
-    struct connection *bell = &shard->bell;
-    if (!handshake_greet(store, bell, &shard->commands.node, settings_credentials(store->settings))) {
+    struct connection *wakeup = &shard->wakeup;
+    if (!handshake_greet(store, wakeup, &shard->commands.node, settings_credentials(store->settings))) {
         return false;
     }
     struct buffer channel = {0};
@@ -155,9 +155,9 @@ static bool subscribe(struct redis_store *store, struct shard *shard) {
         return lack_memory(store);
     }
     connection_send(
-        bell, (struct slice[]){slice_of(is_cluster(store) ? "SSUBSCRIBE" : "SUBSCRIBE"), buffer_slice(&channel)}, 2);
+        wakeup, (struct slice[]){slice_of(is_cluster(store) ? "SSUBSCRIBE" : "SUBSCRIBE"), buffer_slice(&channel)}, 2);
     buffer_free(&channel);
-    redisReply *reply = connection_await(store, bell);
+    redisReply *reply = connection_await(store, wakeup);
     bool succeeded = reply && take_subscription(store, shard, reply);
     reply_free(reply);
     return succeeded;
@@ -175,26 +175,27 @@ static bool dial(struct redis_store *store, struct shard *shard) {
     store->watches.is_due |= shard->seen > 0;
     if (shard->seen > 0 || shard->failures > 0) {
         shard->recovers_from_ns =
-            clock_real_ns() + time_earlier(RECONNECTING_GRACE_NS, store->setup.settings->limits.lease_ns);
+            os_monotonic_ns() + min_i64(RECONNECTING_GRACE_NS, store->setup.settings->limits.lease_ns);
     }
     return true;
 }
 
 bool shard_connect(struct redis_store *store, struct shard *shard) {
-    if (!connection_is_open(&shard->commands) || (shard->bell.link && !connection_is_open(&shard->bell)) ||
+    if (!connection_is_open(&shard->commands) || (shard->wakeup.conn && !connection_is_open(&shard->wakeup)) ||
         probes_is_silent(store, &shard->commands.node) || discovery_has_switched(store, shard)) {
         shard_disconnect(shard);
     }
-    if (!shard->commands.link && !dial(store, shard)) {
+    if (!shard->commands.conn && !dial(store, shard)) {
         return false;
     }
-    return !shard->listens || shard->bell.link || clock_real_ns() < shard->polls_until_ns || subscribe(store, shard);
+    return !shard->listens || shard->wakeup.conn || os_monotonic_ns() < shard->polls_until_ns ||
+           subscribe(store, shard);
 }
 
 /* A bell may have been missed, so it is due for a look. */
 void shard_disconnect(struct shard *shard) {
-    shard->may_have_missed_work |= shard->bell.link != NULL;
-    shard->next_look_ns = shard->bell.link ? 0 : shard->next_look_ns;
+    shard->may_have_missed_work |= shard->wakeup.conn != NULL;
+    shard->next_look_ns = shard->wakeup.conn ? 0 : shard->next_look_ns;
     connection_close(&shard->commands);
-    connection_close(&shard->bell);
+    connection_close(&shard->wakeup);
 }

@@ -3,8 +3,8 @@
 #ifndef MOONQ_STORE_REDIS_STATE_H
 #define MOONQ_STORE_REDIS_STATE_H
 
-#include "core/share.h"
-#include "net/link.h"
+#include "core/wrr.h"
+#include "net/conn.h"
 #include "store/aliases.h"
 #include "store/common.h"
 #include "store/errands.h"
@@ -27,7 +27,7 @@ struct node {
 
 /* A zeroed one is closed. */
 struct connection {
-    struct link *link;
+    struct conn *conn;
     redisReader *reader;
     struct node node;
     int64_t maxmemory; /* in bytes, as its INFO gave it, or 0 for none */
@@ -71,11 +71,11 @@ struct shard {
     char *keys;                /* what their names begin with */
 
     struct connection commands;
-    struct connection bell; /* see lua/redis/notify.lua */
-    bool listens;           /* to the bell, for a worker or a future */
-    int64_t polls_until_ns; /* 0, or the server has refused the subscription, and is asked again then */
-    bool has_moved;         /* the node of `commands` has said so, and knows where to */
-    unsigned failures;      /* since the last reply */
+    struct connection wakeup; /* see lua/redis/notify.lua */
+    bool listens;             /* to the bell, for a worker or a future */
+    int64_t polls_until_ns;   /* 0, or the server has refused the subscription, and is asked again then */
+    bool has_moved;           /* the node of `commands` has said so, and knows where to */
+    unsigned failures;        /* since the last reply */
     int64_t next_dial_ns;
     int64_t recovers_from_ns;
     int64_t clock_lead_ns; /* how far its clock is ahead of the real steady time at most, or 0 before its first reply */
@@ -121,7 +121,7 @@ struct shard {
 
 /* A queue of the catalog. */
 struct lane {
-    struct share share; /* first, for round_finish */
+    struct wrr_entry share; /* first, for wrr_pick */
     const struct queue *queue;
     const struct queue_settings *settings;
     struct shard *shard;
@@ -214,7 +214,7 @@ struct redis_store {
     struct watch_check watches;
 
     struct buffer scratch;
-    msgpack_zone zone;
+    msgpack_zone arena;
 };
 
 /* Which agendas are finished before a query is answered. See lua/redis/main.lua. */
@@ -243,7 +243,7 @@ struct call {
     int64_t agenda;     /* 0, or the id of what it has left to do */
 
     redisReply *reply;
-    msgpack_zone *zone;
+    msgpack_zone *arena;
     msgpack_object tree;
 };
 
@@ -409,7 +409,7 @@ void record_write_body(struct redis_store *store, struct wire *wire, const moonq
 void record_write_bulk(struct wire *wire, const moonq_job *job);
 void record_write_status(struct wire *wire, const struct store_claim *claim, struct fate fate);
 /* Accepts NULL. */
-void record_write_report(struct wire *wire, const struct report *report);
+void record_write_report(struct wire *wire, const struct job_result *report);
 void record_write_progress(struct wire *wire, const struct progress *progress);
 /* Finds the result in a stored report. Fails only without memory. */
 bool record_read_result(struct redis_store *store, struct slice report, struct slice *result);
@@ -451,7 +451,7 @@ void puts_serve(struct redis_store *store);
 void puts_begin_batch(struct redis_store *store, struct wire *wire, const struct store_batch *batch);
 void puts_refuse_at_maxmemory(struct store_batch *batch);
 /* Takes what the script says has become of a put or a batch, if that is this batch. */
-bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *verdict);
+bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *decision);
 
 /* ---- large_puts.c ---- */
 

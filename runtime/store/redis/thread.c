@@ -1,6 +1,6 @@
 /* The store's thread. It serves the errands a call or a few at a time, and in between attends to what other processes
  * have done. The waiting lines take turns, so a long errand holds up only those behind it in its own line. */
-#include "base/platform.h"
+#include "os/platform.h"
 #include "store/redis/state.h"
 
 /* While it is busy, the thread finds new errands by itself, and a flood of them should cost no system calls. */
@@ -157,7 +157,7 @@ static void *serve(void *argument) {
     latch_open(&store->has_tried);
     for (bool is_open = true; is_open;) {
         int64_t next_ns = news_attend(store);
-        next_ns = time_earlier(next_ns, patience_sweep_postponed(store));
+        next_ns = min_i64(next_ns, patience_sweep_postponed(store));
         atomic_store(&store->is_idle, true);
         is_open = thread_collect(store) || has_errands(store);
         if (is_open && !has_errands(store)) {
@@ -173,7 +173,7 @@ static void *serve(void *argument) {
 moonq_code thread_start(struct redis_store *store, moonq_error *error) {
     store->tray.ring = ring;
     store->tray.sealed_ns = NEVER;
-    int failure = platform_start_deaf_thread(&store->thread, serve, store);
+    int failure = platform_start_masked_thread(&store->thread, serve, store);
     if (failure) {
         return error_system(error, "start the store's thread", failure);
     }

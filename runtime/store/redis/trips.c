@@ -145,7 +145,7 @@ static void restage(const struct store_batch *batch, enum stage from, enum stage
 
 /* The next renewal waits for this trip, so it does not see a long cascade through. */
 static bool is_overdue(const struct redis_store *store, const struct trip *trip) {
-    int64_t took_ns = clock_real_ns() - trip->began_ns;
+    int64_t took_ns = os_monotonic_ns() - trip->began_ns;
     return took_ns > store->setup.settings->limits.lease_ns / TRIPS_A_LEASE ||
            (took_ns > LONGEST_STAY_NS && trip->call_count >= CALLS_OF_A_SHORT_TRIP);
 }
@@ -309,7 +309,7 @@ static void conclude(struct redis_store *store, struct trip *trip, bool succeede
 
 /* The settles that were written before a failure stay marked so, and are not sent again with the rest. */
 void trips_serve(struct redis_store *store) {
-    struct trip trip = {batch_of(store->serving.first), .began_ns = clock_real_ns()};
+    struct trip trip = {batch_of(store->serving.first), .began_ns = os_monotonic_ns()};
     struct store_batch *batch = trip.batch;
     prepare(store, batch);
     bool succeeded = travel(store, &trip);

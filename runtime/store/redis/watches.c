@@ -31,7 +31,7 @@ static void begin(struct redis_store *store) {
     }
     size_t count = ids.size / sizeof(struct job_id);
     check->entries = count > 0 ? calloc(count, sizeof *check->entries) : NULL;
-    check->is_due = ids.failed || (count > 0 && (!check->entries || !id_table_open(&check->unaccounted)));
+    check->is_due = ids.failed || (count > 0 && !check->entries);
     for (; !check->is_due && check->count < count; check->count++) {
         check->entries[check->count].id = ((const struct job_id *)ids.data)[check->count];
         id_table_add(&check->unaccounted, &check->entries[check->count]);

@@ -1,6 +1,6 @@
 #include "store/redis/wire.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <arpa/inet.h>
 
@@ -76,7 +76,7 @@ void wire_boolean(struct wire *wire, bool truth) {
 void append_digits(struct buffer *buffer, int64_t number, size_t width) {
     char digits[TIME_DIGITS];
     size_t count = 0;
-    for (int64_t rest = time_later(number, 0); rest > 0 || count < width; rest /= 10) {
+    for (int64_t rest = max_i64(number, 0); rest > 0 || count < width; rest /= 10) {
         count++;
         digits[sizeof digits - count] = (char)('0' + rest % 10);
     }
@@ -139,7 +139,7 @@ int64_t integer_of(const msgpack_object *object) {
 }
 
 size_t size_of(const msgpack_object *object) {
-    return (size_t)time_later(integer_of(object), 0);
+    return (size_t)max_i64(integer_of(object), 0);
 }
 
 double number_of(const msgpack_object *object) {

@@ -48,9 +48,9 @@ static Mq__Reply worst_of(const Mq__AckReply *reply) {
 static bool has_run_out(const struct ack *ack) {
     int64_t last_ns = 0;
     for (size_t i = 0; i < ack->count; i++) {
-        last_ns = time_later(last_ns, ack->receipts[i]->hidden_until_ns);
+        last_ns = max_i64(last_ns, ack->receipts[i]->hidden_until_ns);
     }
-    return last_ns <= clock_real_ns();
+    return last_ns <= os_monotonic_ns();
 }
 
 static void warn_of_repeat(const struct rocketmq *store) {
@@ -63,7 +63,7 @@ static bool conclude_ack(struct rocketmq *store, struct ack *ack) {
     Mq__Reply worst = worst_of(proxy_take(store, &ack->call, &mq__ack_reply__descriptor));
     struct broker *broker = ack->receipts[0]->broker;
     if (status_of(&worst) == STATUS_OK) {
-        store->answered_ns = clock_real_ns();
+        store->answered_ns = os_monotonic_ns();
         broker->is_slow = false;
         broker->fails_acks = false;
         return true;
@@ -80,7 +80,7 @@ static bool conclude_ack(struct rocketmq *store, struct ack *ack) {
     }
     grpc_close(&ack->call);
     ack->is_sent = false;
-    ack->next_try_ns = clock_real_ns() + RETRY_PERIOD_NS;
+    ack->next_try_ns = os_monotonic_ns() + RETRY_PERIOD_NS;
     return false;
 }
 
@@ -97,7 +97,7 @@ static bool attend_to(struct rocketmq *store, struct ack *ack) {
     if (ack->is_sent) {
         return ack->call.is_over && conclude_ack(store, ack);
     }
-    if (clock_real_ns() < ack->next_try_ns || is_extending(ack)) {
+    if (os_monotonic_ns() < ack->next_try_ns || is_extending(ack)) {
         return false;
     }
     if (ack->next_try_ns > 0 && has_run_out(ack)) {
@@ -109,7 +109,7 @@ static bool attend_to(struct rocketmq *store, struct ack *ack) {
     } else {
         /* The next claim connects again. */
         store->host->wake(store->host);
-        ack->next_try_ns = clock_real_ns() + RETRY_PERIOD_NS;
+        ack->next_try_ns = os_monotonic_ns() + RETRY_PERIOD_NS;
     }
     return false;
 }
@@ -123,7 +123,7 @@ int64_t acks_attend(struct rocketmq *store) {
             /* A method may be waiting for it. */
             next_ns = 0;
         } else if (!ack->is_sent && !is_extending(ack)) {
-            next_ns = time_earlier(next_ns, ack->next_try_ns);
+            next_ns = min_i64(next_ns, ack->next_try_ns);
         }
     }
     return next_ns;
@@ -174,11 +174,11 @@ static struct ack *find_awaited(const struct rocketmq *store) {
 
 /* A broker counts as slow once no call at all has succeeded for this long. */
 static void await_acks(struct rocketmq *store, int64_t patience_ns) {
-    int64_t started_ns = clock_real_ns();
+    int64_t started_ns = os_monotonic_ns();
     proxy_turn(store, 0);
     for (struct ack *ack; (ack = find_awaited(store));) {
-        int64_t until_ns = time_after(time_later(started_ns, store->answered_ns), patience_ns);
-        if (clock_real_ns() < until_ns) {
+        int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), patience_ns);
+        if (os_monotonic_ns() < until_ns) {
             proxy_turn(store, until_ns);
         } else {
             ack->receipts[0]->broker->is_slow = true;

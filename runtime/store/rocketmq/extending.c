@@ -51,7 +51,7 @@ static void conclude_extension(struct rocketmq *store, struct receipt *receipt) 
     if (handle) {
         free(receipt->handle);
         receipt->handle = handle;
-        store->answered_ns = clock_real_ns();
+        store->answered_ns = os_monotonic_ns();
         receipt->hidden_until_ns = store->answered_ns + store->invisible_ns;
         receipt->has_unreported_extension = true;
         receipt->broker->is_slow = false;
@@ -69,13 +69,13 @@ void extensions_attend(struct rocketmq *store) {
 }
 
 static void await_extensions(struct rocketmq *store, struct receipt *const *receipts, size_t count) {
-    int64_t started_ns = clock_real_ns();
+    int64_t started_ns = os_monotonic_ns();
     proxy_turn(store, 0);
     for (size_t i = 0; i < count; i++) {
         struct broker *broker = receipts[i]->broker;
         while (receipts[i]->is_extending && !broker->is_slow) {
-            int64_t until_ns = time_after(time_later(started_ns, store->answered_ns), receipts_patience_ns(store));
-            if (clock_real_ns() < until_ns) {
+            int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), receipts_patience_ns(store));
+            if (os_monotonic_ns() < until_ns) {
                 proxy_turn(store, until_ns);
             } else {
                 broker->is_slow = true;
@@ -96,7 +96,7 @@ static bool is_extended(const struct rocketmq *store, const struct receipt *rece
 moonq_code rocketmq_extend(void *opened, void *const *claims, bool *are_lost, size_t count, moonq_error *error) {
     struct rocketmq *store = opened;
     struct receipt *const *receipts = (struct receipt *const *)claims;
-    int64_t started_ns = clock_real_ns();
+    int64_t started_ns = os_monotonic_ns();
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; !code && i < count; i++) {
         code = topic_register(store, receipts[i]->topic, error);

@@ -6,13 +6,13 @@
 #include <stdio.h>
 
 void proxy_turn(struct rocketmq *store, int64_t until_ns) {
-    msgpack_zone_clear(&store->zone);
+    msgpack_zone_clear(&store->arena);
     for (size_t i = 0; i < store->topic_count; i++) {
-        until_ns = time_earlier(until_ns, topic_keep_alive(store, &store->topics[i]));
+        until_ns = min_i64(until_ns, topic_keep_alive(store, &store->topics[i]));
     }
-    until_ns = time_earlier(until_ns, acks_attend(store));
+    until_ns = min_i64(until_ns, acks_attend(store));
     if (store->channel) {
-        until_ns = time_earlier(until_ns, grpc_channel_send(store->channel));
+        until_ns = min_i64(until_ns, grpc_channel_send(store->channel));
     }
     loop_turn(store->loop, until_ns);
     if (store->channel) {
@@ -28,8 +28,8 @@ void proxy_turn(struct rocketmq *store, int64_t until_ns) {
 /* A proxy that has restarted, or another one, knows nothing of this process. */
 static moonq_code dial(struct rocketmq *store, moonq_error *error) {
     grpc_channel_free(store->channel);
-    store->channel = grpc_channel_dial(store->loop, &store->settings->url.addresses[store->address], store->tls,
-                                       store->host->timeout_ns);
+    store->channel = grpc_channel_connect(store->loop, &store->settings->url.addresses[store->address], store->tls,
+                                          store->host->timeout_ns);
     for (struct topic *topic = store->topics; topic < store->topics + store->topic_count; topic++) {
         polls_attend(store, topic);
         topic->is_registered = false;
@@ -86,7 +86,7 @@ void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_
     char path[80];
     char timeout[24];
     snprintf(path, sizeof path, "/apache.rocketmq.v2.MessagingService/%s", method);
-    snprintf(timeout, sizeof timeout, "%" PRId64 "m", time_earlier(timeout_ns / MOONQ_MILLISECOND, 99999999));
+    snprintf(timeout, sizeof timeout, "%" PRId64 "m", min_i64(timeout_ns / MOONQ_MILLISECOND, 99999999));
     if (credentials.user) {
         sign(credentials, &signature);
     }
@@ -105,22 +105,22 @@ void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_
     if (bytes) {
         protobuf_c_message_pack(request, bytes);
     }
-    call->expected_ns = time_after(clock_real_ns(), wait_ns);
+    call->expected_ns = time_after(os_monotonic_ns(), wait_ns);
     call->deadline_ns = time_after(call->expected_ns, store->host->timeout_ns);
     grpc_start(store->channel, call, path, headers);
 }
 
-static void *allocate(void *zone, size_t size) {
-    return zone_array(zone, 1, size);
+static void *allocate(void *arena, size_t size) {
+    return arena_array(arena, 1, size);
 }
 
-static void leave_to_zone(void *zone, void *memory) {
-    (void)zone;
+static void leave_to_zone(void *arena, void *memory) {
+    (void)arena;
     (void)memory;
 }
 
 void *proxy_take(struct rocketmq *store, struct grpc_call *call, const ProtobufCMessageDescriptor *descriptor) {
-    ProtobufCAllocator allocator = {allocate, leave_to_zone, &store->zone};
+    ProtobufCAllocator allocator = {allocate, leave_to_zone, &store->arena};
     void *reply = NULL;
     for (struct slice bytes; !reply && grpc_take_reply(call, &bytes);) {
         reply = protobuf_c_message_unpack(descriptor, &allocator, bytes.size, (const uint8_t *)bytes.data);

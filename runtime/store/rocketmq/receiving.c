@@ -27,7 +27,7 @@ static void deliver(struct rocketmq *store, struct topic *topic, struct broker *
     }
     receipt->topic = topic;
     receipt->broker = broker;
-    receipt->hidden_until_ns = clock_real_ns() + store->invisible_ns;
+    receipt->hidden_until_ns = os_monotonic_ns() + store->invisible_ns;
     memcpy(receipt->id, facts->id, strlen(facts->id) + 1);
     uint32_t deaths = facts->deliveries > 1 ? (uint32_t)facts->deliveries - 1 : 0;
     store->host->deliver(store->host, &(moonq_store_delivery){topic->queue, message->body.data, message->body.len,
@@ -63,7 +63,7 @@ static void note_status(struct rocketmq *store, struct topic *topic, const struc
         complain_of_call(store, topic, &poll->call, reply, &topic->trouble);
         topic->is_registered = false;
         poll->broker->has_failed = true;
-        poll->broker->next_poll_ns = clock_real_ns() + PAUSE_AFTER_FAILURE_NS;
+        poll->broker->next_poll_ns = os_monotonic_ns() + PAUSE_AFTER_FAILURE_NS;
     } else {
         note_success(store, topic, poll->broker);
     }
@@ -129,8 +129,8 @@ static void start_poll(struct rocketmq *store, struct topic *topic, struct broke
     while (poll->most > 0) {
         poll++;
     }
-    *poll =
-        (struct poll){.most = most < MOST_A_POLL ? most : MOST_A_POLL, .broker = broker, .started_ns = clock_real_ns()};
+    *poll = (struct poll){
+        .most = most < MOST_A_POLL ? most : MOST_A_POLL, .broker = broker, .started_ns = os_monotonic_ns()};
     topic->is_anchored = true;
     topic->poll_count++;
     send_poll(store, topic, poll);
@@ -149,7 +149,7 @@ void topic_anchor(struct rocketmq *store, struct topic *topic) {
         }
     }
     topic->is_anchored = true;
-    store->anchored_ns = clock_real_ns();
+    store->anchored_ns = os_monotonic_ns();
 }
 
 static size_t count_polls(const struct topic *topic, const struct broker *broker) {
@@ -162,7 +162,7 @@ static size_t count_polls(const struct topic *topic, const struct broker *broker
 
 /* What the polls that are under way will soon bring. A broker that keeps one waiting has no backlog, or is frozen. */
 static size_t count_expected(struct topic *topic) {
-    int64_t long_ago_ns = clock_real_ns() - POLL_NS;
+    int64_t long_ago_ns = os_monotonic_ns() - POLL_NS;
     size_t count = 0;
     for (const struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
         if (poll->most > 0 && poll->started_ns < long_ago_ns && count_polls(topic, poll->broker) > 1) {
@@ -184,7 +184,7 @@ static bool has_backlog(const struct topic *topic) {
 /* One poll reads one broker, so each has one. */
 static void poll_each_broker(struct rocketmq *store, struct topic *topic, size_t most, bool spares_failed) {
     for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
-        bool is_resting = spares_failed && broker->has_failed && clock_real_ns() < broker->next_poll_ns;
+        bool is_resting = spares_failed && broker->has_failed && os_monotonic_ns() < broker->next_poll_ns;
         if (broker->is_listed && !is_resting && topic->poll_count < MOST_POLLS && count_polls(topic, broker) == 0) {
             start_poll(store, topic, broker, most);
         }
@@ -208,7 +208,7 @@ static void poll_busy_brokers(struct rocketmq *store, struct topic *topic, size_
 }
 
 static void await_all_polls(struct rocketmq *store, const struct topic *topic, int64_t until_ns) {
-    while (topic->poll_count > 0 && clock_real_ns() < until_ns) {
+    while (topic->poll_count > 0 && os_monotonic_ns() < until_ns) {
         proxy_turn(store, until_ns);
     }
 }
@@ -225,7 +225,7 @@ static moonq_code claim_dead_letters(struct rocketmq *store, struct topic *topic
         topic->searched_with_ns = store->invisible_ns;
         poll_each_broker(store, topic, most, false);
     }
-    await_all_polls(store, topic, clock_real_ns() + BUSY_WAIT_NS);
+    await_all_polls(store, topic, os_monotonic_ns() + BUSY_WAIT_NS);
     if (topic->poll_count > 0 || topic->searched_with_ns != store->invisible_ns) {
         return complain(store, error, MOONQ_TIMEOUT, "has not said whether there are dead letters");
     }
@@ -251,10 +251,10 @@ moonq_code rocketmq_claim(void *opened, const char *queue, size_t most, moonq_er
     uint64_t ended_polls = topic->ended_polls;
     poll_each_broker(store, topic, most, has_working_broker(topic));
     poll_busy_brokers(store, topic, most);
-    int64_t until_ns = clock_real_ns() + (has_backlog(topic) ? BUSY_WAIT_NS : 0);
+    int64_t until_ns = os_monotonic_ns() + (has_backlog(topic) ? BUSY_WAIT_NS : 0);
     do {
         proxy_turn(store, until_ns);
-    } while (topic->ended_polls == ended_polls && clock_real_ns() < until_ns);
+    } while (topic->ended_polls == ended_polls && os_monotonic_ns() < until_ns);
     return has_working_broker(topic) ? MOONQ_OK : tell_trouble(topic, error);
 }
 
@@ -270,7 +270,7 @@ void polls_cancel(struct topic *topic) {
  * takes much longer than a stock proxy's is with a frozen broker. */
 void rocketmq_finish_claims(void *opened) {
     struct rocketmq *store = opened;
-    int64_t until_ns = time_after(clock_real_ns() + STOCK_POLL_NS, store->host->timeout_ns);
+    int64_t until_ns = time_after(os_monotonic_ns() + STOCK_POLL_NS, store->host->timeout_ns);
     for (size_t i = 0; i < store->topic_count; i++) {
         await_all_polls(store, &store->topics[i], until_ns);
         polls_cancel(&store->topics[i]);

@@ -1,6 +1,6 @@
 /* Opening, closing and waiting. */
-#include "base/platform.h"
 #include "base/text.h"
+#include "os/platform.h"
 #include "store/rocketmq/state.h"
 
 #include <inttypes.h>
@@ -19,7 +19,7 @@ static void close_store(void *opened) {
     struct rocketmq *store = opened;
     acks_close(store);
     /* A proxy refuses the poll of a client that has said goodbye. */
-    while (grpc_channel_is_open(store->channel) && clock_real_ns() < store->anchored_ns + ANCHORING_NS) {
+    while (grpc_channel_is_open(store->channel) && os_monotonic_ns() < store->anchored_ns + ANCHORING_NS) {
         proxy_turn(store, store->anchored_ns + ANCHORING_NS);
     }
     for (size_t i = 0; i < store->topic_count; i++) {
@@ -28,7 +28,7 @@ static void close_store(void *opened) {
     grpc_channel_free(store->channel);
     loop_close(store->loop);
     tls_close(store->tls);
-    msgpack_zone_destroy(&store->zone);
+    msgpack_zone_destroy(&store->arena);
     free(store->topics);
     free(store);
 }
@@ -102,7 +102,7 @@ static moonq_code check_topics(struct rocketmq *store, moonq_error *error) {
 
 static moonq_code open_store(void *settings, const moonq_store_host *host, void **opened, moonq_error *error) {
     struct rocketmq *store = calloc(1, sizeof *store);
-    if (!store || !msgpack_zone_init(&store->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    if (!store || !msgpack_zone_init(&store->arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         free(store);
         return error_no_memory(error);
     }
@@ -123,7 +123,7 @@ static moonq_code open_store(void *settings, const moonq_store_host *host, void 
 }
 
 static void wait_for_news(void *store, int64_t timeout_ns) {
-    proxy_turn(store, time_after(clock_real_ns(), timeout_ns));
+    proxy_turn(store, time_after(os_monotonic_ns(), timeout_ns));
 }
 
 static void interrupt(void *store) {

@@ -31,12 +31,12 @@ static int64_t wall_time_ns(void) {
 static int64_t send_patience_ns(const struct rocketmq *store) {
     enum { PARTS_OF_THE_TIMEOUT = 8, TIMES_THE_USUAL = 4 };
     int64_t timeout_ns = store->host->timeout_ns;
-    int64_t short_ns = time_later(timeout_ns / PARTS_OF_THE_TIMEOUT, TIMES_THE_USUAL * store->last_send_ns);
-    return clock_real_ns() < store->suspicious_until_ns ? time_earlier(short_ns, timeout_ns) : timeout_ns;
+    int64_t short_ns = max_i64(timeout_ns / PARTS_OF_THE_TIMEOUT, TIMES_THE_USUAL * store->last_send_ns);
+    return os_monotonic_ns() < store->suspicious_until_ns ? min_i64(short_ns, timeout_ns) : timeout_ns;
 }
 
 static void restart_clock(const struct rocketmq *store, struct send *send) {
-    send->call.expected_ns = clock_real_ns();
+    send->call.expected_ns = os_monotonic_ns();
     send->call.deadline_ns = time_after(send->call.expected_ns, send_patience_ns(store));
 }
 
@@ -45,7 +45,7 @@ static void start_send(struct rocketmq *store, struct send *send) {
     const moonq_store_message *source = send->message;
     struct topic *topic = topic_of(store, source->queue);
     int64_t now_ns = wall_time_ns();
-    send->hop_ns = time_earlier(time_later(source->due_ns, now_ns) - now_ns, store->longest_hop_ns);
+    send->hop_ns = min_i64(max_i64(source->due_ns, now_ns) - now_ns, store->longest_hop_ns);
     char id[40];
     snprintf(id, sizeof id, "01%016" PRIX64 "%016" PRIX64, store->identity, ++store->last_message);
     Mq__Time born = time_of(now_ns);
@@ -101,8 +101,8 @@ static void note_silence(struct rocketmq *store, const struct topic *topic) {
     for (size_t i = 0; i < MOST_BROKERS; i++) {
         broker_count += topic->brokers[i].is_listed;
     }
-    if (broker_count > 1 && clock_real_ns() >= store->suspicious_until_ns) {
-        store->suspicious_until_ns = clock_real_ns() + SUSPICION_NS;
+    if (broker_count > 1 && os_monotonic_ns() >= store->suspicious_until_ns) {
+        store->suspicious_until_ns = os_monotonic_ns() + SUSPICION_NS;
     }
 }
 
@@ -111,7 +111,7 @@ static bool conclude_send(struct rocketmq *store, struct send *send, moonq_code 
     const Mq__SendReply *reply = proxy_take(store, &send->call, &mq__send_reply__descriptor);
     struct topic *topic = topic_of(store, send->message->queue);
     if (is_delay_refused(reply) && send->hop_ns > SHORTEST_HOP_NS) {
-        store->longest_hop_ns = time_earlier(store->longest_hop_ns, time_later(send->hop_ns / 2, SHORTEST_HOP_NS));
+        store->longest_hop_ns = min_i64(store->longest_hop_ns, max_i64(send->hop_ns / 2, SHORTEST_HOP_NS));
         grpc_close(&send->call);
         start_send(store, send);
         return false;
@@ -121,7 +121,7 @@ static bool conclude_send(struct rocketmq *store, struct send *send, moonq_code 
     }
     send->message->is_stored = status_of(reply) == STATUS_OK;
     if (send->message->is_stored) {
-        store->last_send_ns = clock_real_ns() - send->started_ns;
+        store->last_send_ns = os_monotonic_ns() - send->started_ns;
         topic->is_new |= is_first_of_partition(send, reply);
     } else {
         moonq_error failure;

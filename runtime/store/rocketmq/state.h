@@ -3,9 +3,9 @@
 #ifndef MOONQ_STORE_ROCKETMQ_STATE_H
 #define MOONQ_STORE_ROCKETMQ_STATE_H
 
-#include "base/clock.h"
 #include "messaging.pb-c.h"
 #include "net/grpc.h"
+#include "os/clock.h"
 #include "store/rocketmq/rocketmq.h"
 
 enum { LONGEST_TOPIC = 100, MOST_BROKERS = 16, MOST_POLLS = 2 * MOST_BROKERS, MOST_ACKS_A_CALL = 32 };
@@ -130,7 +130,7 @@ struct rocketmq {
     int64_t longest_hop_ns;
     uint64_t identity;
     uint64_t last_message;
-    msgpack_zone zone; /* for replies, until the loop next turns */
+    msgpack_zone arena; /* for replies, until the loop next turns */
 };
 
 /* ---- proxy.c: the connection, and calls of any kind ---- */

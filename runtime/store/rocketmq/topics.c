@@ -102,7 +102,7 @@ static int judge_route(const Mq__RouteReply *reply) {
 
 moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_error *error) {
     moonq_code code = proxy_connect(store, error);
-    if (code || clock_real_ns() < topic->route_expires_ns) {
+    if (code || os_monotonic_ns() < topic->route_expires_ns) {
         return code;
     }
     struct access_point point;
@@ -118,9 +118,9 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
     bool had_route = topic->route_expires_ns > 0;
     if (status_of(reply) == STATUS_OK) {
         list_brokers(topic, reply);
-        topic->route_expires_ns = clock_real_ns() + ROUTE_LIFE_NS;
+        topic->route_expires_ns = os_monotonic_ns() + ROUTE_LIFE_NS;
     } else if (had_route && call.status == GRPC_DEADLINE_EXCEEDED) {
-        topic->route_expires_ns = clock_real_ns() + STALE_ROUTE_LIFE_NS;
+        topic->route_expires_ns = os_monotonic_ns() + STALE_ROUTE_LIFE_NS;
     } else {
         code = complain_of_call(store, topic, &call, reply, error);
     }
@@ -196,7 +196,7 @@ moonq_code topic_register(struct rocketmq *store, struct topic *topic, moonq_err
     topic->telemetry.expected_ns = NEVER;
     topic->telemetry.deadline_ns = NEVER;
     topic->is_registered = true;
-    topic->next_heartbeat_ns = clock_real_ns() + HEARTBEAT_PERIOD_NS;
+    topic->next_heartbeat_ns = os_monotonic_ns() + HEARTBEAT_PERIOD_NS;
     return MOONQ_OK;
 }
 
@@ -221,8 +221,8 @@ int64_t topic_keep_alive(struct rocketmq *store, struct topic *topic) {
     for (struct slice command; grpc_take_reply(&topic->telemetry, &command);) {
         /* They ask for stack traces and the like, and need no answer. */
     }
-    if (clock_real_ns() >= topic->next_heartbeat_ns) {
-        topic->next_heartbeat_ns = clock_real_ns() + HEARTBEAT_PERIOD_NS;
+    if (os_monotonic_ns() >= topic->next_heartbeat_ns) {
+        topic->next_heartbeat_ns = os_monotonic_ns() + HEARTBEAT_PERIOD_NS;
         start_greeting(store, topic, "Heartbeat");
     }
     return topic->next_heartbeat_ns;

@@ -4,14 +4,15 @@
 
 #include <stdlib.h>
 
-void after_list_write_part(struct sqlite_store *store, int64_t place, const struct job_flow *flow, size_t last) {
+void after_list_write_part(struct sqlite_store *store, int64_t place, const struct job_constraints *constraints,
+                           size_t last) {
     char ids[IDS_A_PART][ID_BYTES];
     size_t count = last % IDS_A_PART + 1;
-    if (last < IDS_A_PART || (count < IDS_A_PART && last + 1 < flow->after_count)) {
+    if (last < IDS_A_PART || (count < IDS_A_PART && last + 1 < constraints->after_count)) {
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        id_to_bytes(flow->after[last + 1 - count + i], ids[i]);
+        id_to_bytes(constraints->after[last + 1 - count + i], ids[i]);
     }
     EXECUTE(store->database, "INSERT OR FAIL INTO after_parts VALUES (?, ?, ?)", as_integer(place),
             as_integer((int64_t)(last / IDS_A_PART)), as_blob((struct slice){(const char *)ids, count * ID_BYTES}));
@@ -32,14 +33,14 @@ void after_list_correct(struct sqlite_store *store, int64_t place, int64_t posit
     }
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT max(position) + 1 FROM dependencies WHERE place = ?", as_integer(place));
-    int64_t count = time_earlier(row_take_integer(row, 0), IDS_A_PART);
+    int64_t count = min_i64(row_take_integer(row, 0), IDS_A_PART);
     EXECUTE(store->database,
             "UPDATE jobs SET options = " WITH_ID("options", "length(options) - ?2") " WHERE place = ?3", id,
             as_integer((count - position) * ID_BYTES), as_integer(place));
 }
 
 /* Appends to `whole`, which has room for `most` ids. */
-static void read_parts(struct sqlite_store *store, int64_t place, struct job_flow *whole, size_t most) {
+static void read_parts(struct sqlite_store *store, int64_t place, struct job_constraints *whole, size_t most) {
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT ids FROM after_parts WHERE place = ? ORDER BY part", as_integer(place));
     for (; row; row = database_next(store->database, row)) {
@@ -51,9 +52,9 @@ static void read_parts(struct sqlite_store *store, int64_t place, struct job_flo
 }
 
 /* Takes the job's report. */
-static moonq_job *copy_with_flow(moonq_job *job, const struct job_flow *flow) {
-    moonq_job *copy =
-        job_new(NULL, &(struct job_parts){NULL, job_options(job), flow, slice_of(job_tag(job)), job_payload(job)});
+static moonq_job *copy_with_constraints(moonq_job *job, const struct job_constraints *constraints) {
+    moonq_job *copy = job_new(
+        NULL, &(struct job_parts){NULL, job_options(job), constraints, slice_of(job_tag(job)), job_payload(job)});
     if (copy) {
         memcpy(copy, job, sizeof *job);
         job->report = NULL;
@@ -62,19 +63,19 @@ static moonq_job *copy_with_flow(moonq_job *job, const struct job_flow *flow) {
 }
 
 moonq_job *after_list_complete(struct sqlite_store *store, int64_t place, moonq_job *job) {
-    if (!job || !job_flow(job) || job_flow(job)->after_count != IDS_A_PART) {
+    if (!job || !job_constraints(job) || job_constraints(job)->after_count != IDS_A_PART) {
         return job;
     }
     int64_t parts = row_take_integer(
         SELECT(store->database, "SELECT count(*) FROM after_parts WHERE place = ?", as_integer(place)), 0);
     size_t most = (size_t)(parts + 1) * IDS_A_PART;
-    struct job_flow whole = *job_flow(job);
+    struct job_constraints whole = *job_constraints(job);
     moonq_job *complete = NULL;
     whole.after = reallocarray(NULL, most, sizeof *whole.after);
     if (whole.after) {
-        memcpy(whole.after, job_flow(job)->after, IDS_A_PART * sizeof *whole.after);
+        memcpy(whole.after, job_constraints(job)->after, IDS_A_PART * sizeof *whole.after);
         read_parts(store, place, &whole, most);
-        complete = copy_with_flow(job, &whole);
+        complete = copy_with_constraints(job, &whole);
     }
     if (!complete) {
         database_lack_memory(store->database);

@@ -17,7 +17,7 @@ static int64_t oldest_listed_ns(struct sqlite_store *store, const struct lane *l
             break;
         }
         rank = sqlite3_column_int64(row, 1);
-        oldest_ns = time_earlier(oldest_ns, row_take_integer(row, NEVER));
+        oldest_ns = min_i64(oldest_ns, row_take_integer(row, NEVER));
     }
     return oldest_ns;
 }
@@ -33,8 +33,8 @@ static int64_t oldest_reserved_ns(struct sqlite_store *store, const struct lane 
 int64_t ages_oldest_ready_ns(struct sqlite_store *store, const struct lane *lane) {
     int64_t oldest_ns = lane->jobs[STATE_RESERVED] > 0 ? oldest_reserved_ns(store, lane) : NEVER;
     if (lane->jobs[MOONQ_STATE_READY] > 0) {
-        oldest_ns = time_earlier(oldest_ns, oldest_listed_ns(store, lane, true));
-        oldest_ns = time_earlier(oldest_ns, oldest_listed_ns(store, lane, false));
+        oldest_ns = min_i64(oldest_ns, oldest_listed_ns(store, lane, true));
+        oldest_ns = min_i64(oldest_ns, oldest_listed_ns(store, lane, false));
     }
     return oldest_ns == NEVER ? 0 : oldest_ns;
 }

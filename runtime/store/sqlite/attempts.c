@@ -3,7 +3,7 @@
 
 static enum step read_inputs(struct sqlite_store *store, const struct store_claim *claim, struct store_query *query) {
     struct database *database = store->database;
-    int64_t expected = job_flow(claim->job) ? (int64_t)job_flow(claim->job)->after_count : 0;
+    int64_t expected = job_constraints(claim->job) ? (int64_t)job_constraints(claim->job)->after_count : 0;
     int64_t *count = &query->errand.looked_at;
     sqlite3_stmt *row =
         SELECT(database, "SELECT input FROM dependencies WHERE place = ? AND position >= ? ORDER BY position",

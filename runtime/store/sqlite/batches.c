@@ -52,16 +52,16 @@ static bool is_known(void *store, struct job_id id) {
 }
 
 /* Returns false if it needs another chunk. */
-static bool apply_with_flow(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
-                            bool replaces) {
+static bool apply_with_constraints(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
+                                   bool replaces) {
     static const struct lookups LOOKUPS = {is_known, holders_find};
     struct store_put put = {row_find_abridged(store, place)};
     if (!put.job) {
         return false;
     }
-    struct job_flow *flow = job_flow(put.job);
-    if (flow && flow->unique) {
-        flow->replaces = replaces;
+    struct job_constraints *constraints = job_constraints(put.job);
+    if (constraints && constraints->unique) {
+        constraints->replaces = replaces;
         puts_vet(&put, 1, &LOOKUPS, store, NULL);
     }
     bool is_applied = !put.existed || duplicate_merge(store, batch, place, &put);
@@ -69,9 +69,10 @@ static bool apply_with_flow(struct sqlite_store *store, const struct stored_batc
         duplicate_note(store, batch, &put);
     }
     if (!put.existed) {
-        make_visible(store, place, lane_of(store, put.job->queue), flow ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY);
+        make_visible(store, place, lane_of(store, put.job->queue),
+                     constraints ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY);
     }
-    if (!put.existed && flow) {
+    if (!put.existed && constraints) {
         ties_tie(store, place, put.job, put.supersedes);
     }
     job_release(put.job);
@@ -95,7 +96,7 @@ static bool apply_job(struct sqlite_store *store, const struct stored_batch *bat
     if (bits & STAGED_IS_DUPLICATE) {
         rows_delete(store, (struct run){place, place});
     } else if (bits & STAGED_HAS_FLOW) {
-        is_applied = apply_with_flow(store, batch, place, bits & STAGED_REPLACES);
+        is_applied = apply_with_constraints(store, batch, place, bits & STAGED_REPLACES);
     } else {
         make_visible(store, place, lane, is_due ? MOONQ_STATE_READY : MOONQ_STATE_SCHEDULED);
     }

@@ -67,7 +67,7 @@ static const char *choose_statement(struct sqlite_store *store, const moonq_filt
 }
 
 static void read_list(struct sqlite_store *store, struct page *page, const char *statement, const char *queue,
-                      struct bookmark from) {
+                      struct page_cursor from) {
     enum { KEY_MAJOR, KEY_MINOR, PLACE, MATCHES };
     const moonq_filter *filter = page->query->filter;
     if (page->is_closed) {
@@ -108,26 +108,26 @@ static const struct queue *find_queue(const struct sqlite_store *store, const mo
 }
 
 static void read_ready(struct sqlite_store *store, struct page *page, const char *statement) {
-    struct bookmark from = page->bookmark;
+    struct page_cursor from = page->bookmark;
     const struct queue *queue;
     while (!page->is_closed && (queue = find_queue(store, page->query->filter, from.parts[QUEUE]))) {
         int64_t number = page_number_queue(queue);
         if (from.parts[QUEUE] != number || from.parts[STAGE] == NOT_BEGUN) {
-            from = (struct bookmark){{number, AMONG_SUSPECTS, INT64_MIN}};
+            from = (struct page_cursor){{number, AMONG_SUSPECTS, INT64_MIN}};
         }
         if (from.parts[STAGE] == AMONG_SUSPECTS) {
             read_list(store, page, statement, queue->name, from);
-            from = (struct bookmark){{number, AMONG_OTHERS, INT64_MIN}};
+            from = (struct page_cursor){{number, AMONG_OTHERS, INT64_MIN}};
         }
         read_list(store, page, statement, queue->name, from);
-        from = (struct bookmark){{number + 1}};
+        from = (struct page_cursor){{number + 1}};
     }
 }
 
 void browse_read_page(struct sqlite_store *store, struct store_query *query) {
     const moonq_filter *filter = query->filter;
     struct page page = page_open(query);
-    struct bookmark start = {{0, AMONG_OTHERS, state_is_final(filter->state) ? INT64_MAX : INT64_MIN}};
+    struct page_cursor start = {{0, AMONG_OTHERS, state_is_final(filter->state) ? INT64_MAX : INT64_MIN}};
     if (filter->state == MOONQ_STATE_READY) {
         read_ready(store, &page, choose_statement(store, filter));
     } else if (find_queue(store, filter, 0)) {

@@ -95,16 +95,16 @@ static int64_t set_allowances(struct sqlite_store *store) {
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         struct lane *lane = ring_at(&store->books.lanes, i);
         lane->allowance = lane_can_start(lane) ? lane->jobs[MOONQ_STATE_READY] : 0;
-        if (lane_is_barred(lane, store->now.steady_ns)) {
+        if (lane_is_barred(lane, store->now.monotonic_ns)) {
             lane->allowance = 0;
-            next_ns = time_earlier(next_ns, lane->barred_until_ns);
+            next_ns = min_i64(next_ns, lane->barred_until_ns);
         }
         if (lane->allowance > 0 && lane->concurrency > 0) {
-            lane->allowance = time_earlier(lane->allowance, lane->concurrency - lane->jobs[MOONQ_STATE_RUNNING] -
-                                                                lane->jobs[STATE_RESERVED]);
+            lane->allowance = min_i64(lane->allowance,
+                                      lane->concurrency - lane->jobs[MOONQ_STATE_RUNNING] - lane->jobs[STATE_RESERVED]);
         }
         if (lane->allowance > 0 && lane->rate.count > 0) {
-            lane->allowance = time_earlier(lane->allowance, rate_allowance(store, lane, &next_ns));
+            lane->allowance = min_i64(lane->allowance, rate_allowance(store, lane, &next_ns));
         }
     }
     return next_ns;
@@ -149,14 +149,14 @@ static bool grant_suspect(struct sqlite_store *store, struct store_batch *batch)
 /* Shares `count` starts between the lanes, and returns whether any has work. */
 static bool allot(const struct ring *lanes, size_t count) {
     for (size_t start = 0; start < count; start++) {
-        struct round round = {0};
+        struct wrr_round round = {0};
         for (size_t i = 0; i < lanes->count; i++) {
             struct lane *lane = ring_at(lanes, i);
             if (has_more(lane) && lane->allotted < (size_t)lane->allowance) {
-                round_enter(&round, &lane->share);
+                wrr_add(&round, &lane->share);
             }
         }
-        struct lane *winner = (struct lane *)round_finish(&round);
+        struct lane *winner = (struct lane *)wrr_pick(&round);
         if (!winner) {
             return start > 0;
         }
@@ -209,7 +209,7 @@ void claims_write(struct sqlite_store *store, struct store_batch *batch) {
     batch->ran_dry = !batch->more_ready;
     store->reported_due_ns = upkeep_next_due_ns(store);
     int64_t wait_ns = store->reported_due_ns == NEVER ? NEVER : store->reported_due_ns - store->now.wall_ns;
-    batch->next_due_ns = time_earlier(next_start_ns, time_after(store->now.steady_ns, time_later(wait_ns, 0)));
+    batch->next_due_ns = min_i64(next_start_ns, time_after(store->now.monotonic_ns, max_i64(wait_ns, 0)));
     /* This answer has taken account of all that the transaction has done so far. */
     store->transaction.stirred = false;
 }

@@ -1,6 +1,6 @@
 #include "store/sqlite/database.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -98,7 +98,7 @@ static int bind(sqlite3_stmt *statement, int number, const struct argument *argu
 
 void database_begin_chunk(struct database *database) {
     database->effort = 0;
-    database->chunk_ends_ns = clock_real_ns() + CHUNK_NS;
+    database->chunk_ends_ns = os_monotonic_ns() + CHUNK_NS;
 }
 
 /* On a slow or busy machine a chunk is smaller, though never so small that everyday work is divided. */
@@ -106,7 +106,7 @@ static void count_step(struct database *database) {
     enum { LEAST_CHUNK_EFFORT = CHUNK_EFFORT / 3, STEPS_A_LOOK = 32 };
     int64_t effort = ++database->effort;
     if (effort % STEPS_A_LOOK == 0 && effort >= LEAST_CHUNK_EFFORT && effort < CHUNK_EFFORT &&
-        clock_real_ns() >= database->chunk_ends_ns) {
+        os_monotonic_ns() >= database->chunk_ends_ns) {
         database->effort = CHUNK_EFFORT;
     }
 }

@@ -58,7 +58,7 @@ void dependencies_count(struct sqlite_store *store, int64_t place, int64_t posit
         bool is_awaited = sqlite3_column_int(row, IS_AWAITED);
         int state = sqlite3_column_type(row, STATE) == SQLITE_NULL ? ROW_ABSENT : row_state_of(row, STATE, false);
         if (is_awaited && (state == ROW_ABSENT || state == MOONQ_STATE_FAILED || state == MOONQ_STATE_CANCELLED)) {
-            struct report *report = report_dependency(row_text(row, ID), state);
+            struct job_result *report = job_result_of_dependency(row_text(row, ID), state);
             sqlite3_reset(row);
             row_fail(store, place, report);
             return;
@@ -111,7 +111,7 @@ bool dependants_tell(struct sqlite_store *store, struct ended_job ended, int64_t
         if (is_counted && ended.state == MOONQ_STATE_DONE) {
             ties_clear_obstacle(store, place);
         } else if (is_counted && !order_take_early(store, place)) {
-            row_fail(store, place, report_dependency(row_text(row, ID), ended.state));
+            row_fail(store, place, job_result_of_dependency(row_text(row, ID), ended.state));
         }
     }
     sqlite3_reset(row);

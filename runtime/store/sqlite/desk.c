@@ -15,7 +15,7 @@ struct desk {
     struct tray tray;
     struct sqlite_store *store;
     pthread_t thread;
-    struct event bell;
+    struct event wakeup;
     int64_t next_look_ns;
     int64_t next_upkeep_ns;
     int64_t next_sweep_ns;
@@ -34,7 +34,7 @@ struct desk {
 };
 
 static void ring(struct tray *tray) {
-    event_set(&((struct desk *)tray)->bell);
+    event_set(&((struct desk *)tray)->wakeup);
 }
 
 static void push_front(struct line *line, struct line *others) {
@@ -60,8 +60,8 @@ static void note_end(struct desk *desk, const struct store_errand *errand) {
 /* ---- Timeouts ---- */
 
 static bool has_timed_out(const struct desk *desk, const struct store_errand *errand, int64_t progressed_ns) {
-    int64_t since_ns = time_later(tray_waits_since_ns(&desk->tray, errand), progressed_ns);
-    return time_after(since_ns, desk->store->setup.settings->store.timeout_ns) <= clock_real_ns();
+    int64_t since_ns = max_i64(tray_waits_since_ns(&desk->tray, errand), progressed_ns);
+    return time_after(since_ns, desk->store->setup.settings->store.timeout_ns) <= os_monotonic_ns();
 }
 
 /* Looking needs no lock. A count is for a drain, though, which must not miss the jobs that wait ahead of it. */
@@ -70,8 +70,8 @@ static bool may_overtake(struct store_errand *errand) {
 }
 
 static bool overtakes(const struct desk *desk, struct store_errand *errand) {
-    int64_t locked_since_ns = time_later(errand->arrived_ns, desk->store->advanced_ns);
-    return may_overtake(errand) && clock_real_ns() - locked_since_ns >= OVERTAKING_AFTER_NS;
+    int64_t locked_since_ns = max_i64(errand->arrived_ns, desk->store->advanced_ns);
+    return may_overtake(errand) && os_monotonic_ns() - locked_since_ns >= OVERTAKING_AFTER_NS;
 }
 
 /* Fails the requests that have timed out, and moves the questions that have waited long enough to `overtaking`. */
@@ -107,9 +107,9 @@ static void sweep(struct desk *desk) {
 }
 
 static void wait_for_lock(struct desk *desk) {
-    if (clock_real_ns() >= desk->next_sweep_ns) {
+    if (os_monotonic_ns() >= desk->next_sweep_ns) {
         sweep(desk);
-        desk->next_sweep_ns = clock_real_ns() + LOOK_PERIOD_NS;
+        desk->next_sweep_ns = os_monotonic_ns() + LOOK_PERIOD_NS;
     }
     if (desk->store->file.lockfile.ticket == 0) {
         platform_sleep(BUSY_PAUSE_NS);
@@ -124,10 +124,10 @@ static bool wait_for_other_work(struct desk *desk, struct store_errand *errand) 
     store->wants_upkeep = true;
     if (store->books.chunks != desk->seen_chunks) {
         desk->seen_chunks = store->books.chunks;
-        desk->seen_chunks_ns = clock_real_ns();
+        desk->seen_chunks_ns = os_monotonic_ns();
         return true;
     }
-    desk->resume_ns = clock_real_ns() + BUSY_PAUSE_NS;
+    desk->resume_ns = os_monotonic_ns() + BUSY_PAUSE_NS;
     if (!has_timed_out(desk, errand, desk->seen_chunks_ns)) {
         return true;
     }
@@ -140,7 +140,7 @@ static bool wait_for_other_work(struct desk *desk, struct store_errand *errand) 
 /* For a request that is in no line. */
 static void follow_up(struct desk *desk, struct store_errand *errand, enum step step) {
     if (step == STEP_CONTINUES) {
-        errand->arrived_ns = clock_real_ns();
+        errand->arrived_ns = os_monotonic_ns();
     }
     if (step == STEP_FINISHED || (step == STEP_WAITS && !wait_for_other_work(desk, errand))) {
         note_end(desk, errand);
@@ -167,13 +167,13 @@ static bool has_long_work(const struct desk *desk) {
 
 /* An ongoing question needs no turn, so it does not wait while upkeep is locked out. */
 static void serve_chunk(struct desk *desk) {
-    int64_t began_ns = clock_real_ns();
+    int64_t began_ns = os_monotonic_ns();
     bool is_upkeep = desk->store->wants_upkeep && (desk->upkeep_is_next || !desk->ongoing.first);
     bool was_served = is_upkeep ? requests_run_upkeep(desk->store) : advance_first(desk, &desk->ongoing);
     desk->upkeep_is_next = !is_upkeep;
     desk->awaits_turn = !was_served;
     desk->owes_request = was_served;
-    desk->next_chunk_ns = 2 * clock_real_ns() - began_ns;
+    desk->next_chunk_ns = 2 * os_monotonic_ns() - began_ns;
     if (!was_served) {
         wait_for_lock(desk);
     }
@@ -208,7 +208,7 @@ static void serve_request(struct desk *desk) {
 
 static bool chunk_is_next(const struct desk *desk) {
     struct store_errand *first = desk->tray.waiting.first;
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     if (!has_long_work(desk) || now_ns < desk->resume_ns) {
         return false;
     }
@@ -222,7 +222,7 @@ static bool chunk_is_next(const struct desk *desk) {
 
 static void look(struct desk *desk) {
     struct sqlite_store *store = desk->store;
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     bool may_be_due = store->works && now_ns >= desk->next_upkeep_ns && !atomic_load(&store->winding_down);
     desk->next_look_ns = now_ns + LOOK_PERIOD_NS;
     if (may_be_due) {
@@ -252,9 +252,9 @@ static void *serve(void *argument) {
             serve_request(desk);
         } else {
             lockfile_end_turn(&desk->store->file.lockfile);
-            event_wait(&desk->bell, time_earlier(next_look_ns(desk), has_long_work(desk) ? desk->resume_ns : NEVER));
+            event_wait(&desk->wakeup, min_i64(next_look_ns(desk), has_long_work(desk) ? desk->resume_ns : NEVER));
         }
-        if (clock_real_ns() >= next_look_ns(desk)) {
+        if (os_monotonic_ns() >= next_look_ns(desk)) {
             look(desk);
         }
     }
@@ -267,7 +267,7 @@ moonq_code desk_open(struct sqlite_store *store, moonq_error *error) {
         return error_no_memory(error);
     }
     *desk = (struct desk){{ring, .sealed_ns = NEVER}, store};
-    int failure = platform_start_deaf_thread(&desk->thread, serve, desk);
+    int failure = platform_start_masked_thread(&desk->thread, serve, desk);
     if (failure) {
         free(desk);
         return error_system(error, "start the store's thread", failure);

@@ -1,6 +1,7 @@
 #include "store/sqlite/file.h"
 
-#include "base/sync.h"
+#include "os/clock.h"
+#include "os/sync.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -158,7 +159,7 @@ static bool answers_wal(sqlite3_stmt *row) {
 static void switch_to_wal(struct database *database, int64_t until_ns) {
     bool switched;
     while (!(switched = answers_wal(SELECT(database, "PRAGMA journal_mode = wal"))) &&
-           database->trouble == TROUBLE_BUSY && clock_real_ns() < until_ns) {
+           database->trouble == TROUBLE_BUSY && os_monotonic_ns() < until_ns) {
         database_recover(database);
         platform_sleep(MOONQ_MILLISECOND);
     }
@@ -182,7 +183,7 @@ static void migrate(struct database *database) {
 
 static void make_ready(struct file *file, const struct store_settings *settings) {
     struct database *database = &file->database;
-    int64_t until_ns = time_after(clock_real_ns(), settings->timeout_ns);
+    int64_t until_ns = time_after(os_monotonic_ns(), settings->timeout_ns);
     int format = identify(database);
     look_for_damage(database);
     if (!database->trouble) {
@@ -232,8 +233,7 @@ moonq_code file_open(struct file *file, const struct store_settings *settings, m
         open_connection(file);
     }
     if (!database->trouble) {
-        sqlite3_busy_timeout(database->connection,
-                             (int)time_earlier(settings->timeout_ns / MOONQ_MILLISECOND, INT32_MAX));
+        sqlite3_busy_timeout(database->connection, (int)min_i64(settings->timeout_ns / MOONQ_MILLISECOND, INT32_MAX));
         make_ready(file, settings);
         sqlite3_busy_timeout(database->connection, 0);
     }
@@ -272,7 +272,7 @@ bool file_is_short_of_room(struct file *file) {
     if (fstatvfs(file->lockfile.locks.descriptor, &disk) != 0) {
         return false;
     }
-    int64_t kept = time_earlier(ROOM_KEPT, (int64_t)(disk.f_blocks * disk.f_frsize / 8));
+    int64_t kept = min_i64(ROOM_KEPT, (int64_t)(disk.f_blocks * disk.f_frsize / 8));
     int64_t room = (int64_t)(disk.f_bavail * disk.f_frsize);
     const char *reusable = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
     return room < kept && room + row_take_integer(SELECT(&file->database, reusable), 0) < kept;

@@ -19,21 +19,21 @@ bool holders_find(void *context, const struct queue *queue, const char *unique, 
 }
 
 void holders_enter(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
     if (supersedes) {
         EXECUTE(store->database,
                 "INSERT OR FAIL INTO superseded SELECT place, ?, unique_for, replaces FROM unique_keys "
                 "WHERE queue = ? AND name = ?",
-                as_integer(place), as_text(job->queue->name), as_text(flow->unique));
+                as_integer(place), as_text(job->queue->name), as_text(constraints->unique));
     }
     /* REPLACE would not fire the trigger. */
     EXECUTE(store->database, "DELETE FROM unique_keys WHERE queue = ? AND name = ?", as_text(job->queue->name),
-            as_text(flow->unique));
+            as_text(constraints->unique));
     EXECUTE(store->database, "INSERT OR FAIL INTO unique_keys VALUES (?, ?, ?, ?, ?, ?, NULL)", as_integer(place),
-            as_text(id), as_text(job->queue->name), as_text(flow->unique), as_integer(flow->unique_for_ns),
-            as_integer(flow->replaces));
+            as_text(id), as_text(job->queue->name), as_text(constraints->unique),
+            as_integer(constraints->unique_for_ns), as_integer(constraints->replaces));
 }
 
 static int64_t successor_of(struct sqlite_store *store, int64_t place) {

@@ -62,7 +62,7 @@ static void measure(struct sqlite_store *store, moonq_state state) {
 static void subtract(struct sqlite_store *store, int state, int64_t turn, int64_t weight) {
     struct kept_bytes *kept = kept_bytes_of(store, state);
     if (turn <= kept->measured_turn) {
-        kept->bytes = time_later(kept->bytes - weight, 0);
+        kept->bytes = max_i64(kept->bytes - weight, 0);
         store->books.changed = true;
     }
 }

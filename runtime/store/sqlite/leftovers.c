@@ -34,7 +34,7 @@ static bool delete_rows(struct database *database, const char *statement, struct
 void leftovers_delete(struct sqlite_store *store, struct run run, bool are_deleted) {
     enum { LEAST_EFFORT = 8 };
     struct database *database = store->database;
-    int64_t most_effort = time_later(database->effort + LEAST_EFFORT, CHUNK_EFFORT);
+    int64_t most_effort = max_i64(database->effort + LEAST_EFFORT, CHUNK_EFFORT);
     if (ties_exist(store) &&
         !delete_rows(database, are_deleted ? OF_A_DELETED_JOB : OF_A_FINISHED_JOB, run, most_effort)) {
         backlog_add(store, (struct deferred){DEFERRED_LEFTOVERS, run.first, run.last, are_deleted});
@@ -64,7 +64,7 @@ static void add_obstacle(struct sqlite_store *store, int64_t place) {
 /* Blocking costs a job its position in its queue, so it takes more than a full chunk to do that. */
 void leftovers_restart(struct sqlite_store *store, int64_t place) {
     enum { LEAST_EFFORT = 200 };
-    if (!delete_steps_and_children(store, place, time_later(store->database->effort + LEAST_EFFORT, CHUNK_EFFORT))) {
+    if (!delete_steps_and_children(store, place, max_i64(store->database->effort + LEAST_EFFORT, CHUNK_EFFORT))) {
         add_obstacle(store, place);
         backlog_add(store, (struct deferred){DEFERRED_RESTART, place});
     }

@@ -1,7 +1,7 @@
 #include "store/sqlite/lockfile.h"
 
-#include "base/clock.h"
-#include "base/platform.h"
+#include "os/clock.h"
+#include "os/platform.h"
 
 #include <errno.h>
 
@@ -74,7 +74,7 @@ static void drop_ticket(struct lockfile *lockfile) {
 
 /* Returns 0 with the turn, EAGAIN with a ticket, or another errno. */
 static int try_turn(struct lockfile *lockfile) {
-    int64_t now_ns = clock_real_ns();
+    int64_t now_ns = os_monotonic_ns();
     int64_t ticket = lockfile->ticket != 0 ? lockfile->ticket : FIRST_TICKET + now_ns;
     int failure =
         must_give_way(lockfile, ticket, now_ns) ? EAGAIN : ofd_lock(&lockfile->locks, F_WRLCK, BYTE_OF_WRITER, 1);
@@ -91,7 +91,7 @@ static int try_turn(struct lockfile *lockfile) {
 
 bool lockfile_take_turn(struct lockfile *lockfile, struct database *database, int64_t until_ns) {
     int failure = try_turn(lockfile);
-    while (failure == EAGAIN && clock_real_ns() < until_ns) {
+    while (failure == EAGAIN && os_monotonic_ns() < until_ns) {
         platform_sleep(RETRY_PERIOD_NS);
         failure = try_turn(lockfile);
     }

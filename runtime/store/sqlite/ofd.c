@@ -1,6 +1,6 @@
 #include "store/sqlite/ofd.h"
 
-#include "base/sync.h"
+#include "os/sync.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -6,7 +6,7 @@
 
 static void await_holder(struct sqlite_store *store, struct store_query *query, int64_t holder) {
     process_notify(store, holder);
-    query->start_wait_ns = time_later(query->start_wait_ns, process_start_wait_ns(store, holder));
+    query->start_wait_ns = max_i64(query->start_wait_ns, process_start_wait_ns(store, holder));
 }
 
 static void cancel(struct sqlite_store *store, struct store_query *query, const struct scan *match) {
@@ -20,7 +20,7 @@ static void cancel(struct sqlite_store *store, struct store_query *query, const 
 }
 
 static void revive(struct sqlite_store *store, const struct scan *match, const moonq_job *job) {
-    int state = job_flow(job) ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY;
+    int state = job_constraints(job) ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY;
     lists_leave(store, match->place, match->state);
     EXECUTE(store->database,
             "UPDATE jobs SET state = ?, turn = ?, due_at = ?, finished_at = NULL, " FRESH_ATTEMPTS " WHERE place = ?",
@@ -28,7 +28,7 @@ static void revive(struct sqlite_store *store, const struct scan *match, const m
             as_integer(match->place));
     lists_enter(store, match->place, state);
     books_move(store, match->lane, match->state, state);
-    if (job_flow(job)) {
+    if (job_constraints(job)) {
         ties_tie(store, match->place, job, false);
     }
 }
@@ -38,7 +38,7 @@ static void retry(struct sqlite_store *store, struct store_query *query, const s
     if (!job) {
         return;
     }
-    const char *unique = job_flow(job) ? job_flow(job)->unique : NULL;
+    const char *unique = job_constraints(job) ? job_constraints(job)->unique : NULL;
     struct key_holder holder;
     if (unique && holders_find(store, job->queue, unique, &holder) && holder.standing != HOLDER_HAS_FINISHED) {
         query->key_conflicts++;
@@ -77,14 +77,14 @@ bool order_take_early(struct sqlite_store *store, int64_t place) {
 
 /* Workers would otherwise run each next chunk before the order has reached it. */
 static void bar(struct sqlite_store *store, struct lane *lane) {
-    lane->barred_until_ns = store->now.steady_ns + BAR_NS;
+    lane->barred_until_ns = store->now.monotonic_ns + BAR_NS;
     lane->changed = true;
 }
 
 static void renew_bars(struct sqlite_store *store) {
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         struct lane *lane = ring_at(&store->books.lanes, i);
-        if (lane_is_barred(lane, store->now.steady_ns)) {
+        if (lane_is_barred(lane, store->now.monotonic_ns)) {
             bar(store, lane);
         }
     }

@@ -16,8 +16,8 @@ void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns) {
     EXECUTE(store->database,
             "UPDATE processes SET leased_until = ?1, starts_until = iif(?2, max(starts_until, ?3), starts_until), "
             "start_window = max(start_window, ?2) WHERE id = ?4",
-            as_integer(time_after(store->now.steady_ns, store->setup.settings->limits.lease_ns)),
-            as_integer(start_window_ns), as_integer(time_after(store->now.steady_ns, start_window_ns)),
+            as_integer(time_after(store->now.monotonic_ns, store->setup.settings->limits.lease_ns)),
+            as_integer(start_window_ns), as_integer(time_after(store->now.monotonic_ns, start_window_ns)),
             as_integer(store->process));
 }
 
@@ -25,16 +25,16 @@ void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns) {
 
 int64_t process_start_wait_ns(struct sqlite_store *store, int64_t process) {
     sqlite3_stmt *row =
-        SELECT(store->database, SELECT_START_WAIT "id = ?2", as_integer(store->now.steady_ns), as_integer(process));
-    return time_later(row_take_integer(row, 0), 0);
+        SELECT(store->database, SELECT_START_WAIT "id = ?2", as_integer(store->now.monotonic_ns), as_integer(process));
+    return max_i64(row_take_integer(row, 0), 0);
 }
 
 int64_t process_longest_start_wait_ns(struct sqlite_store *store, const struct lane *lane) {
     sqlite3_stmt *row =
         SELECT(store->database,
                SELECT_START_WAIT "id IN (SELECT holder FROM held CROSS JOIN jobs USING (place) WHERE queue = ?2)",
-               as_integer(store->now.steady_ns), as_text(lane->queue->name));
-    return time_later(row_take_integer(row, 0), 0);
+               as_integer(store->now.monotonic_ns), as_text(lane->queue->name));
+    return max_i64(row_take_integer(row, 0), 0);
 }
 
 void process_report_workers(struct sqlite_store *store, size_t workers) {
@@ -107,7 +107,7 @@ int64_t process_find_lapsed(struct sqlite_store *store) {
 /* Nobody can tell which of its jobs has killed a process, so each is blamed. With a low limit on crashes, they
  * become suspects soon enough that those which only ran beside a killer never reach it. */
 static void recover_job(struct sqlite_store *store, int64_t place, struct lane *lane, int state, bool has_died) {
-    int64_t suspect_at = time_earlier(DEATHS_OF_A_SUSPECT, store->setup.settings->limits.crashes - 1);
+    int64_t suspect_at = min_i64(DEATHS_OF_A_SUSPECT, store->setup.settings->limits.crashes - 1);
     lists_leave(store, place, state);
     EXECUTE(store->database,
             "UPDATE jobs SET state = 'ready', attempts = attempts - (state = 'running'), "

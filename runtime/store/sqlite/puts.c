@@ -84,7 +84,8 @@ moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put
         return MOONQ_OK;
     }
     uint64_t capacity = (uint64_t)lane->capacity;
-    uint64_t allowed = put->leave_room ? feeder_capacity(capacity, (uint64_t)store->setup.settings->workers) : capacity;
+    uint64_t allowed =
+        put->leave_room ? producer_capacity(capacity, (uint64_t)store->setup.settings->workers) : capacity;
     if ((uint64_t)(lane_unfinished(lane) + lane->staged + earlier) >= allowed) {
         return refuse_when_full(lane->queue, capacity, error);
     }
@@ -138,12 +139,12 @@ static void write_put(struct sqlite_store *store, struct store_put *put) {
     if (put->watched) {
         outcomes_watch(store, place);
     }
-    const struct job_flow *flow = job_flow(put->job);
-    for (size_t i = 0; flow && i < flow->after_count; i++) {
-        dependency_write(store, place, (int64_t)i, flow->after[i], put->outcomes ? put->outcomes[i] : NULL,
+    const struct job_constraints *constraints = job_constraints(put->job);
+    for (size_t i = 0; constraints && i < constraints->after_count; i++) {
+        dependency_write(store, place, (int64_t)i, constraints->after[i], put->outcomes ? put->outcomes[i] : NULL,
                          (struct run){0});
     }
-    if (flow) {
+    if (constraints) {
         ties_tie(store, place, put->job, put->supersedes);
     }
 }
@@ -157,8 +158,8 @@ static bool is_large(const struct store_batch *batch) {
     size_t effort = 0;
     for (size_t i = 0; i < batch->put_count && effort <= MOST_EFFORT_UNSTAGED; i++) {
         const moonq_job *job = batch->puts[i].job;
-        const struct job_flow *flow = job_flow(job);
-        effort += PER_JOB + (flow ? PER_FLOW + flow->after_count * PER_DEPENDENCY : 0);
+        const struct job_constraints *constraints = job_constraints(job);
+        effort += PER_JOB + (constraints ? PER_FLOW + constraints->after_count * PER_DEPENDENCY : 0);
         /* A single payload cannot be divided. */
         effort += batch->put_count > 1 ? job->payload_size / BYTES_PER_STEP : 0;
     }

@@ -23,7 +23,7 @@ static enum step list(struct sqlite_store *store, struct store_query *query) {
         database_lack_memory(store->database);
         return STEP_FINISHED;
     }
-    query->errand.looked_at = time_later(query->errand.looked_at, (int64_t)query->position.major);
+    query->errand.looked_at = max_i64(query->errand.looked_at, (int64_t)query->position.major);
     struct scan scan = scan_open(store, query->filter, ANY_STATE, &query->errand.looked_at);
     while (scan_next(store, &scan)) {
         moonq_job *job = row_find(store, scan.place);

@@ -8,8 +8,7 @@ static int64_t time_of(const struct sqlite_store *store, sqlite3_stmt *row) {
     if (sqlite3_column_int64(row, BOOT) == store->boot) {
         return sqlite3_column_int64(row, STEADY_AT);
     }
-    return time_earlier(0, store->now.steady_ns -
-                               (store->now.wall_ns - time_later(sqlite3_column_int64(row, WALL_AT), 0)));
+    return min_i64(0, store->now.monotonic_ns - (store->now.wall_ns - max_i64(sqlite3_column_int64(row, WALL_AT), 0)));
 }
 
 static int64_t last_number(struct sqlite_store *store, const struct lane *lane) {
@@ -26,7 +25,7 @@ static int64_t forget_old(struct sqlite_store *store, const struct lane *lane, i
         SELECT(store->database, "SELECT number, boot, steady_at, wall_at FROM starts WHERE queue = ? ORDER BY number",
                as_text(lane->queue->name));
     for (int count = 0; row && count < STRIDE &&
-                        (time_of(store, row) <= store->now.steady_ns - lane->rate.period_ns ||
+                        (time_of(store, row) <= store->now.monotonic_ns - lane->rate.period_ns ||
                          sqlite3_column_int64(row, NUMBER) <= last - lane->rate.count);
          count++) {
         forgotten = sqlite3_column_int64(row, NUMBER);
@@ -45,13 +44,13 @@ int64_t rate_allowance(struct sqlite_store *store, const struct lane *lane, int6
     int64_t oldest_ns;
     int64_t allowance = lane->rate.count - forget_old(store, lane, &oldest_ns);
     if (allowance <= 0) {
-        *next_ns = time_earlier(*next_ns, time_after(oldest_ns, lane->rate.period_ns));
+        *next_ns = min_i64(*next_ns, time_after(oldest_ns, lane->rate.period_ns));
     }
     return allowance;
 }
 
 void rate_count_start(struct sqlite_store *store, const struct lane *lane) {
     EXECUTE(store->database, "INSERT OR FAIL INTO starts VALUES (?, ?, ?, ?, ?)", as_text(lane->queue->name),
-            as_integer(last_number(store, lane) + 1), as_integer(store->boot), as_integer(store->now.steady_ns),
+            as_integer(last_number(store, lane) + 1), as_integer(store->boot), as_integer(store->now.monotonic_ns),
             as_integer(store->now.wall_ns));
 }

@@ -43,7 +43,7 @@ static enum step wait_or_fail(struct sqlite_store *store, struct store_errand *e
 /* ---- Writing ---- */
 
 static bool begin_writing(struct sqlite_store *store) {
-    return transaction_begin_writing(store, clock_real_ns() + TURN_SLICE_NS);
+    return transaction_begin_writing(store, os_monotonic_ns() + TURN_SLICE_NS);
 }
 
 static bool commit(struct sqlite_store *store) {
@@ -180,7 +180,7 @@ static enum step advance_order(struct sqlite_store *store, struct store_query *q
 /* A ticket that was there before is for another request. */
 static void try_upkeep(struct sqlite_store *store) {
     bool had_ticket = store->file.lockfile.ticket != 0;
-    if (transaction_begin_writing(store, clock_real_ns() + UPKEEP_PATIENCE_NS)) {
+    if (transaction_begin_writing(store, os_monotonic_ns() + UPKEEP_PATIENCE_NS)) {
         upkeep_before_claims(store);
         commit(store);
     } else if (!had_ticket) {
@@ -190,8 +190,8 @@ static void try_upkeep(struct sqlite_store *store) {
 
 /* Nobody is to see a part of a batch and take it for all that will come. */
 static bool must_await_orphan(struct sqlite_store *store, const struct store_query *query) {
-    int64_t patient_until_ns = time_later(query->errand.arrived_ns, store->advanced_ns) + ORPHAN_PATIENCE_NS;
-    return !query->token && clock_real_ns() < patient_until_ns && batches_have_half_applied_orphan(store);
+    int64_t patient_until_ns = max_i64(query->errand.arrived_ns, store->advanced_ns) + ORPHAN_PATIENCE_NS;
+    return !query->token && os_monotonic_ns() < patient_until_ns && batches_have_half_applied_orphan(store);
 }
 
 /* An answer should not show what is overdue, but neither should it wait for a file that is locked. */

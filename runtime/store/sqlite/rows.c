@@ -40,7 +40,7 @@ int row_state_of(sqlite3_stmt *row, int column, bool is_held) {
 }
 
 int64_t row_deaths(sqlite3_stmt *row) {
-    return time_later(0, time_earlier(sqlite3_column_int64(row, DEATHS), INT32_MAX));
+    return max_i64(0, min_i64(sqlite3_column_int64(row, DEATHS), INT32_MAX));
 }
 
 static struct stored_job read_columns(sqlite3_stmt *row) {
@@ -75,7 +75,7 @@ static moonq_job *read_abridged(struct sqlite_store *store, sqlite3_stmt *row, s
         .deaths = (uint32_t)row_deaths(row),
     };
     struct stored_job stored = read_columns(row);
-    moonq_job *job = job_revive(&stored, store->setup.catalog, &store->zone, &facts->damage);
+    moonq_job *job = job_revive(&stored, store->setup.catalog, &store->arena, &facts->damage);
     if (!job) {
         database_lack_memory(store->database);
         return NULL;
@@ -123,7 +123,7 @@ void row_write_payload(struct sqlite_store *store, int64_t place, struct slice p
 
 int64_t row_insert(struct sqlite_store *store, const moonq_job *job) {
     int64_t place = ++store->books.last_place;
-    int state = job_flow(job) ? MOONQ_STATE_BLOCKED : job->state;
+    int state = job_constraints(job) ? MOONQ_STATE_BLOCKED : job->state;
     row_write(store, job, place, STATE_NAMES[state], books_next_serial(store));
     lists_enter(store, place, state);
     books_move(store, lane_of(store, job->queue), ROW_ABSENT, state);
@@ -178,18 +178,18 @@ void row_purge(struct sqlite_store *store, int64_t place, int state) {
     }
 }
 
-void row_fail(struct sqlite_store *store, int64_t place, struct report *report) {
+void row_fail(struct sqlite_store *store, int64_t place, struct job_result *report) {
     const struct store_listener *listener = &store->setup.listener;
     moonq_job *job = report ? end_row(store, place, MOONQ_STATE_BLOCKED, MOONQ_STATE_FAILED) : NULL;
     if (!job) {
-        report_free(report);
+        job_result_free(report);
         database_lack_memory(store->database);
         return;
     }
     EXECUTE(store->database, "UPDATE jobs SET error_kind = ?, error_message = ? WHERE place = ?",
             as_text(KIND_NAMES[report->kind]), as_string(report->message), as_integer(place));
-    job->report = report_supersede(job->report, report);
-    moonq_job *handler = listener->follow_up ? listener->follow_up(listener->context, job) : NULL;
+    job->report = job_result_supersede(job->report, report);
+    moonq_job *handler = listener->failure_job ? listener->failure_job(listener->context, job) : NULL;
     if (handler) {
         row_insert(store, handler);
         job_release(handler);

@@ -6,9 +6,9 @@
 #define IF_HELD "(SELECT place FROM held WHERE place = ? AND token = ?)"
 
 static void write_fate(struct sqlite_store *store, const struct store_settle *settle, struct fate fate) {
-    static const struct report BLANK = {0};
+    static const struct job_result BLANK = {0};
     const struct store_claim *claim = settle->claim;
-    const struct report *report = fate.takes_report ? settle->report : claim->job->report;
+    const struct job_result *report = fate.takes_report ? settle->report : claim->job->report;
     report = report ? report : &BLANK;
     bool is_final = state_is_final(fate.state);
     EXECUTE(store->database,
@@ -46,19 +46,19 @@ static void write_settle(struct sqlite_store *store, struct store_settle *settle
         return;
     }
     let_go(store, run_add(held, claim->place));
-    const struct job_flow *flow = job_flow(claim->job);
-    settle->is_superseded = flow && flow->unique && holders_is_superseded(store, claim->place);
+    const struct job_constraints *constraints = job_constraints(claim->job);
+    settle->is_superseded = constraints && constraints->unique && holders_is_superseded(store, claim->place);
     struct fate fate = fate_of(settle, store->now.wall_ns);
     write_fate(store, settle, fate);
-    if (settle->verdict.is_snooze) {
+    if (settle->decision.is_snooze) {
         children_forget_outside_steps(store, claim->place);
     }
     settle->refused = false;
     books_move(store, lane_of(store, claim->job->queue), claim->reserved ? STATE_RESERVED : MOONQ_STATE_RUNNING,
                (int)fate.state);
-    store->books.totals.retried += fate.state == MOONQ_STATE_SCHEDULED && settle->verdict.is_retry;
-    if (settle->follow_up && fate.state == MOONQ_STATE_FAILED) {
-        row_insert(store, settle->follow_up);
+    store->books.totals.retried += fate.state == MOONQ_STATE_SCHEDULED && settle->decision.is_retry;
+    if (settle->failure_job && fate.state == MOONQ_STATE_FAILED) {
+        row_insert(store, settle->failure_job);
     }
 }
 
@@ -83,7 +83,7 @@ static void write_holdings(struct sqlite_store *store, const struct store_batch 
         }
         if (claim->needs_confirmation) {
             const struct lane *lane = lane_of(store, claim->job->queue);
-            claim->is_paused = lane->paused || lane_is_barred(lane, store->now.steady_ns);
+            claim->is_paused = lane->paused || lane_is_barred(lane, store->now.monotonic_ns);
             confirms = true;
         }
     }

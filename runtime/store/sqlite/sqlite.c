@@ -44,13 +44,13 @@ static void close_store(struct store *interface) {
     aliases_close(&store->aliases);
     buffer_free(&store->grants);
     buffer_free(&store->scratch);
-    msgpack_zone_destroy(&store->zone);
+    msgpack_zone_destroy(&store->arena);
     free(store);
 }
 
 moonq_code sqlite_store_open(const struct store_setup *setup, struct store **opened, moonq_error *error) {
     struct sqlite_store *store = calloc(1, sizeof *store);
-    if (!store || !msgpack_zone_init(&store->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+    if (!store || !msgpack_zone_init(&store->arena, MSGPACK_ZONE_CHUNK_SIZE)) {
         free(store);
         return error_no_memory(error);
     }

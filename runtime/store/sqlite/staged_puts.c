@@ -1,7 +1,6 @@
 /* Checking and writing the puts of a large batch, one at a time. */
 #include "store/sqlite/staging.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 /* A put that makes no job, because an earlier one of its batch has its unique key. */
@@ -23,21 +22,13 @@ static int64_t place_of(const struct staging *staging, const struct store_put *p
 
 /* ---- Repeats within the batch ---- */
 
-static int compare_keys(const void *one, const void *other) {
-    const moonq_job *left = ((const struct store_put *)one)->job;
-    const moonq_job *right = ((const struct store_put *)other)->job;
-    int order = strcmp(left->queue->name, right->queue->name);
-    return order != 0 ? order : strcmp(job_flow(left)->unique, job_flow(right)->unique);
-}
-
 static struct job_id resolve_repeat(const struct staging *staging, struct job_id id) {
     const struct repeat *repeat = staging->repeats ? (struct repeat *)id_table_find(&staging->repeats_by_id, id) : NULL;
     return repeat ? repeat->stands_for : id;
 }
 
 static bool note_repeat(struct staging *staging, const struct store_put *put) {
-    if (!staging->repeats && (!id_table_open(&staging->repeats_by_id) ||
-                              !(staging->repeats = calloc(staging->batch->put_count, sizeof(struct repeat))))) {
+    if (!staging->repeats && !(staging->repeats = calloc(staging->batch->put_count, sizeof(struct repeat)))) {
         return false;
     }
     struct repeat *repeat = &staging->repeats[put - staging->batch->puts];
@@ -47,29 +38,30 @@ static bool note_repeat(struct staging *staging, const struct store_put *put) {
 }
 
 static bool would_supersede(struct sqlite_store *store, const moonq_job *job) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     struct key_holder holder;
-    return flow->replaces && holders_find(store, job->queue, flow->unique, &holder) && holder.standing == HOLDER_RUNS;
+    return constraints->replaces && holders_find(store, job->queue, constraints->unique, &holder) &&
+           holder.standing == HOLDER_RUNS;
 }
 
 /* This cannot wait until the put is applied, because the earlier job might have finished by then. */
 static void merge_repeated_key(struct sqlite_store *store, struct staging *staging, struct store_put *put) {
-    struct store_put **first = tsearch(put, &staging->keys, compare_keys);
-    if (first && *first != put && !job_flow((*first)->job)->replaces && would_supersede(store, put->job)) {
-        /* The earlier put is going to join the running holder, and this one is not. */
-        *first = put;
-    }
-    if (first && *first != put) {
+    const char *unique = job_constraints(put->job)->unique;
+    struct store_put *first = name_table_get(&staging->keys, put->job->queue, unique);
+    /* The earlier put may be going to join the running holder while this one is not. */
+    if (!first || (!job_constraints(first->job)->replaces && would_supersede(store, put->job))) {
+        first = name_table_set(&staging->keys, put->job->queue, unique, put) ? put : NULL;
+    } else {
         put->existed = true;
-        put->replaces = job_flow(put->job)->replaces;
-        put->id = (*first)->id;
+        put->replaces = job_constraints(put->job)->replaces;
+        put->id = first->id;
     }
     if (!first || (put->existed && !note_repeat(staging, put))) {
         database_lack_memory(store->database);
     } else if (put->replaces) {
-        row_write_payload(store, place_of(staging, *first), job_payload(put->job));
+        row_write_payload(store, place_of(staging, first), job_payload(put->job));
         EXECUTE(store->database, "UPDATE jobs SET turn = turn | ? WHERE place = ?", as_integer(STAGED_REPLACES),
-                as_integer(place_of(staging, *first)));
+                as_integer(place_of(staging, first)));
     }
 }
 
@@ -129,43 +121,44 @@ static moonq_code vet_id(struct sqlite_store *store, struct staging *staging, st
 }
 
 static bool is_likely_duplicate(struct sqlite_store *store, const moonq_job *job) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     struct key_holder holder;
-    return flow && flow->unique && holders_find(store, job->queue, flow->unique, &holder) &&
+    return constraints && constraints->unique && holders_find(store, job->queue, constraints->unique, &holder) &&
            !would_supersede(store, job);
 }
 
 /* A put that would only get the holder's id can be answered at once, and then cannot take up capacity later. Not so if
  * others may follow it, because `keep` might delete the holder before they are staged. */
 static void join_holder(struct sqlite_store *store, const struct staging *staging, struct store_put *put) {
-    const struct job_flow *flow = job_flow(put->job);
+    const struct job_constraints *constraints = job_constraints(put->job);
     struct key_holder holder;
-    if (!staging->has_dependencies && !flow->replaces && !put->watched && !tfind(put, &staging->keys, compare_keys) &&
-        holders_find(store, put->job->queue, flow->unique, &holder)) {
+    if (!staging->has_dependencies && !constraints->replaces && !put->watched &&
+        !name_table_get(&staging->keys, put->job->queue, constraints->unique) &&
+        holders_find(store, put->job->queue, constraints->unique, &holder)) {
         put->existed = true;
         put->id = holder.id;
     }
 }
 
 static moonq_code vet(struct sqlite_store *store, struct staging *staging, struct store_put *put, moonq_error *error) {
-    const struct job_flow *flow = job_flow(put->job);
+    const struct job_constraints *constraints = job_constraints(put->job);
     put->id = put->job->entry.id;
     put->existed = false;
     put->replaces = false;
     put->supersedes = false;
     moonq_code code = put->may_exist ? vet_id(store, staging, put, error) : MOONQ_OK;
     put->has_new_key = !put->existed && job_digest(put->job) != 0;
-    if (!put->existed && flow && flow->unique) {
+    if (!put->existed && constraints && constraints->unique) {
         join_holder(store, staging, put);
     }
-    if (!put->existed && flow && flow->unique) {
+    if (!put->existed && constraints && constraints->unique) {
         merge_repeated_key(store, staging, put);
     }
     if (put->existed) {
         return code;
     }
     aliases_apply(&store->aliases, put->job);
-    staging->bits = (flow ? STAGED_HAS_FLOW : 0) | (flow && flow->replaces ? STAGED_REPLACES : 0);
+    staging->bits = (constraints ? STAGED_HAS_FLOW : 0) | (constraints && constraints->replaces ? STAGED_REPLACES : 0);
     if (is_likely_duplicate(store, put->job)) {
         return MOONQ_OK;
     }
@@ -177,35 +170,35 @@ static moonq_code vet(struct sqlite_store *store, struct staging *staging, struc
 /* A duplicate makes no job, so it does not matter what it was to follow. */
 static moonq_code stage_dependencies(struct sqlite_store *store, struct staging *staging, const struct store_put *put,
                                      moonq_error *error) {
-    struct job_flow *flow = job_flow(put->job);
+    struct job_constraints *constraints = job_constraints(put->job);
     int64_t place = place_of(staging, put);
-    for (; flow && staging->written_after < flow->after_count && !chunk_is_full(store->database);
+    for (; constraints && staging->written_after < constraints->after_count && !chunk_is_full(store->database);
          staging->written_after++) {
         size_t i = staging->written_after;
-        flow->after[i] = resolve_repeat(staging, flow->after[i]);
-        bool exists = dependency_write(store, place, (int64_t)i, flow->after[i],
+        constraints->after[i] = resolve_repeat(staging, constraints->after[i]);
+        bool exists = dependency_write(store, place, (int64_t)i, constraints->after[i],
                                        put->outcomes ? put->outcomes[i] : NULL, staging->stored.places);
         if (store->transaction.met_staged) {
             break;
         }
         if (!exists && staging->bits & STAGED_IS_COUNTED) {
-            return refuse_missing_dependency(flow->after[i], error);
+            return refuse_missing_dependency(constraints->after[i], error);
         }
-        after_list_write_part(store, place, flow, i);
+        after_list_write_part(store, place, constraints, i);
     }
     return MOONQ_OK;
 }
 
 static void stage_row(struct sqlite_store *store, const struct staging *staging, const struct store_put *put) {
-    struct job_flow *flow = job_flow(put->job);
-    size_t after_count = flow ? flow->after_count : 0;
+    struct job_constraints *constraints = job_constraints(put->job);
+    size_t after_count = constraints ? constraints->after_count : 0;
     if (after_count > IDS_A_PART) {
-        flow->after_count = IDS_A_PART;
+        constraints->after_count = IDS_A_PART;
     }
     int bits = put->existed ? STAGED_IS_DUPLICATE : staging->bits;
     row_write(store, put->job, place_of(staging, put), STAGED, bits | (put->has_new_key ? STAGED_HAS_KEY : 0));
     if (after_count > IDS_A_PART) {
-        flow->after_count = after_count;
+        constraints->after_count = after_count;
     }
     if (put->existed) {
         duplicate_note(store, &staging->stored, put);
@@ -220,7 +213,7 @@ moonq_code staged_puts_write_next(struct sqlite_store *store, struct staging *st
     if (code || store->transaction.met_staged) {
         return code;
     }
-    size_t after_count = job_flow(put->job) && !put->existed ? job_flow(put->job)->after_count : 0;
+    size_t after_count = job_constraints(put->job) && !put->existed ? job_constraints(put->job)->after_count : 0;
     staging->is_vetted = true;
     code = after_count > 0 ? stage_dependencies(store, staging, put, error) : MOONQ_OK;
     if (code || staging->written_after < after_count) {
@@ -237,12 +230,8 @@ moonq_code staged_puts_write_next(struct sqlite_store *store, struct staging *st
     return MOONQ_OK;
 }
 
-static void leave_alone(void *put) {
-    (void)put;
-}
-
 void staged_puts_free(struct staging *staging) {
-    tdestroy(staging->keys, leave_alone);
+    name_table_close(&staging->keys, NULL);
     id_table_close(&staging->repeats_by_id);
     free(staging->repeats);
     buffer_free(&staging->demands);

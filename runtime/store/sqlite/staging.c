@@ -13,7 +13,7 @@ static bool stage_child_records(struct sqlite_store *store, struct staging *stag
         if (chunk_is_full(store->database)) {
             return false;
         }
-        size_t count = (size_t)time_earlier((int64_t)(batch->put_count - staging->recorded_count), CHILD_RECORDS_A_ROW);
+        size_t count = (size_t)min_i64((int64_t)(batch->put_count - staging->recorded_count), CHILD_RECORDS_A_ROW);
         children_write(store, staging->stored.parent, batch->puts + staging->recorded_count, count,
                        staging->stored.number);
         staging->recorded_count += count;
@@ -114,7 +114,7 @@ static void answer_put(struct sqlite_store *store, const struct stored_batch *st
         return;
     }
     put->existed = true;
-    put->replaces = duplicate.replaces && job_flow(put->job) && job_flow(put->job)->replaces;
+    put->replaces = duplicate.replaces && job_constraints(put->job) && job_constraints(put->job)->replaces;
     put->id = duplicate.final_id;
 }
 
@@ -162,8 +162,8 @@ static struct staging *staging_new(struct store_batch *batch) {
     staging->batch = batch;
     batch->put_code = MOONQ_OK;
     for (size_t i = 0; i < batch->put_count; i++) {
-        const struct job_flow *flow = job_flow(batch->puts[i].job);
-        staging->has_dependencies |= flow && flow->after_count > 0;
+        const struct job_constraints *constraints = job_constraints(batch->puts[i].job);
+        staging->has_dependencies |= constraints && constraints->after_count > 0;
         batch->puts[i].existing = NULL;
     }
     return staging;

@@ -2,6 +2,7 @@
 #ifndef MOONQ_STORE_SQLITE_STAGING_H
 #define MOONQ_STORE_SQLITE_STAGING_H
 
+#include "core/name_table.h"
 #include "store/sqlite/batches.h"
 
 struct staging {
@@ -21,8 +22,8 @@ struct staging {
 
     struct repeat *repeats; /* NULL, or one for each put */
     struct id_table repeats_by_id;
-    void *keys;            /* a search tree of the staged puts that have a unique key */
-    struct buffer demands; /* of struct demand */
+    struct name_table keys; /* the staged puts that have a unique key */
+    struct buffer demands;  /* of struct demand */
 };
 
 /* Stages the next put, or as much of it as fits into the chunk. It stops at a staged job of another batch, and sets the

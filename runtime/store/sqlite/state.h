@@ -5,7 +5,7 @@
 #ifndef MOONQ_STORE_SQLITE_STATE_H
 #define MOONQ_STORE_SQLITE_STATE_H
 
-#include "core/share.h"
+#include "core/wrr.h"
 #include "store/aliases.h"
 #include "store/common.h"
 #include "store/errands.h"
@@ -39,7 +39,7 @@ enum step {
 
 /* One queue. */
 struct lane {
-    struct share share;
+    struct wrr_entry share;
     const struct queue *queue;
     int64_t capacity;    /* UNSET: none */
     int64_t concurrency; /* 0: no limit */
@@ -131,7 +131,7 @@ struct sqlite_store {
     struct buffer grants; /* of claims to hand over then. The engine's own may still be in use for a settle. */
     size_t grants_handed_over;
     struct buffer scratch;
-    msgpack_zone zone;
+    msgpack_zone arena;
     struct match_arguments { /* of a scan, which SQLite reads at each row */
         char id[MOONQ_ID_SIZE];
         char states[128];
@@ -174,8 +174,8 @@ enum { ROW_ABSENT = -1 };
 void books_move(struct sqlite_store *store, struct lane *lane, int from, int to);
 
 /* A bar that lies further ahead than any can is from before the machine restarted. */
-static inline bool lane_is_barred(const struct lane *lane, int64_t steady_ns) {
-    return lane->barred_until_ns > steady_ns && lane->barred_until_ns <= steady_ns + BAR_NS;
+static inline bool lane_is_barred(const struct lane *lane, int64_t monotonic_ns) {
+    return lane->barred_until_ns > monotonic_ns && lane->barred_until_ns <= monotonic_ns + BAR_NS;
 }
 
 static inline bool lane_can_start(const struct lane *lane) {
@@ -234,7 +234,7 @@ moonq_job *row_find(struct sqlite_store *store, int64_t place);
 /* Likewise, but with no more than the first part of a long `after`. */
 moonq_job *row_find_abridged(struct sqlite_store *store, int64_t place);
 /* Fails a blocked job, takes the report, and enqueues its on_failure job. */
-void row_fail(struct sqlite_store *store, int64_t place, struct report *report);
+void row_fail(struct sqlite_store *store, int64_t place, struct job_result *report);
 /* Ends a job that no live claim holds as cancelled. */
 void row_cancel(struct sqlite_store *store, int64_t place, int state);
 /* Likewise, and has ties_release delete it when its dependants have been told. */
@@ -285,7 +285,8 @@ bool dependants_tell(struct sqlite_store *store, struct ended_job ended, int64_t
 enum { IDS_A_PART = 200 };
 
 /* If the id at `last` ends a part that does not go into the job's row, writes that part. */
-void after_list_write_part(struct sqlite_store *store, int64_t place, const struct job_flow *flow, size_t last);
+void after_list_write_part(struct sqlite_store *store, int64_t place, const struct job_constraints *constraints,
+                           size_t last);
 /* For a job that is staged. */
 void after_list_correct(struct sqlite_store *store, int64_t place, int64_t position, struct job_id new_id);
 /* Takes the record that was made of a row, or NULL, and returns one with the whole list. NULL only after a failure. */

@@ -50,7 +50,7 @@ void ties_clear_obstacle(struct sqlite_store *store, int64_t place) {
 /* Returns whether another job is ahead. */
 static bool join_line(struct sqlite_store *store, int64_t place, const moonq_job *job) {
     struct argument queue = as_text(job->queue->name);
-    struct argument key = as_text(job_flow(job)->key);
+    struct argument key = as_text(job_constraints(job)->key);
     bool is_behind = row_take_integer(
         SELECT(store->database, "SELECT 1 FROM key_lines WHERE queue = ? AND key = ?", queue, key), false);
     EXECUTE(store->database, "INSERT OR FAIL INTO key_lines VALUES (?, ?, ?, ?, ?)", as_integer(place), queue, key,
@@ -83,13 +83,13 @@ static void leave_line(struct sqlite_store *store, int64_t place) {
 /* ---- Beginning and end ---- */
 
 void ties_tie(struct sqlite_store *store, int64_t place, const moonq_job *job, bool supersedes) {
-    const struct job_flow *flow = job_flow(job);
+    const struct job_constraints *constraints = job_constraints(job);
     store->transaction.bonds = BONDS_PRESENT;
-    if (flow->unique) {
+    if (constraints->unique) {
         holders_enter(store, place, job, supersedes);
     }
-    int64_t obstacles = supersedes + (flow->key && join_line(store, place, job));
-    if (flow->after_count > 0) {
+    int64_t obstacles = supersedes + (constraints->key && join_line(store, place, job));
+    if (constraints->after_count > 0) {
         dependencies_count(store, place, 0, obstacles);
     } else {
         ties_set_obstacles(store, place, obstacles);

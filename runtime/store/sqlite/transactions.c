@@ -11,7 +11,7 @@ static bool has_new_work(struct sqlite_store *store) {
 }
 
 static void note_commit(struct sqlite_store *store) {
-    store->advanced_ns = clock_real_ns();
+    store->advanced_ns = os_monotonic_ns();
     store_note_progress(&store->interface);
 }
 
@@ -30,7 +30,7 @@ static void catch_up(struct sqlite_store *store) {
         }
     }
     store->transaction = (struct transaction){
-        .posted_turn = store->books.serial, .suspect = store->suspect, .lapsed_before_ns = store->now.steady_ns};
+        .posted_turn = store->books.serial, .suspect = store->suspect, .lapsed_before_ns = store->now.monotonic_ns};
     database_begin_chunk(store->database);
 }
 
@@ -54,7 +54,7 @@ bool transaction_begin_writing(struct sqlite_store *store, int64_t until_ns) {
     database_recover(store->database);
     file_sync_folder(&store->file);
     if (store->file.lockfile.ticket == 0) {
-        store->asked_turn_ns = clock_now(store->setup.clock).steady_ns;
+        store->asked_turn_ns = clock_now(store->setup.clock).monotonic_ns;
     }
     if (store->database->trouble || !lockfile_take_turn(&store->file.lockfile, store->database, until_ns)) {
         return false;

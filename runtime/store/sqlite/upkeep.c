@@ -11,7 +11,7 @@ static sqlite3_stmt *select_scheduled(struct sqlite_store *store) {
 
 int64_t upkeep_next_due_ns(struct sqlite_store *store) {
     sqlite3_stmt *row = select_scheduled(store);
-    int64_t due_ns = row ? time_later(sqlite3_column_int64(row, TIME), 0) : NEVER;
+    int64_t due_ns = row ? max_i64(sqlite3_column_int64(row, TIME), 0) : NEVER;
     sqlite3_reset(row);
     return due_ns;
 }

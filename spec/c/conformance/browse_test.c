@@ -12,7 +12,7 @@ enum { MOST_JOBS = 2 * BROWSE_REACH, MOST_PAGES = 1000 };
 struct reader {
     moonq_filter filter;
     size_t limit;
-    struct bookmark bookmark;
+    struct page_cursor bookmark;
     bool is_over;
     size_t pages;
     size_t last_count; /* on the last page */
@@ -407,7 +407,7 @@ STORE_TEST(lists_the_oldest_matches_whatever_the_limit) {
         subject->last_id.sequence += 1000;
         clock_advance(&subject->clock, 1);
     }
-    struct position position = {0};
+    struct list_cursor position = {0};
     for (size_t listed = 0, limit = 1; listed < 50; limit++) {
         struct store_query query = {STORE_LIST, .filter = &(moonq_filter){0}, .limit = limit, .position = position};
         query = send_query(subject, query);

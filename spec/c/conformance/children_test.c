@@ -69,7 +69,7 @@ STORE_TEST(records_no_child_that_is_refused) {
 STORE_TEST(forgets_at_a_snooze_only_the_children_from_outside_steps) {
     struct store_claim held = {0};
     start_parent(subject, &held);
-    struct verdict snooze = {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .is_snooze = true, .refunds_attempt = true};
+    struct decision snooze = {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .is_snooze = true, .refunds_attempt = true};
     CHECK(settle(subject, (struct store_settle){&held, snooze}));
     start(subject, &held, 1);
     CHECK_EQUAL(0, child_under(subject, &held, 10));

@@ -1,5 +1,5 @@
 /* What even a store of messages must do. It may take its time, so these cases wait for each job. */
-#include "base/platform.h"
+#include "os/platform.h"
 #include "subject.h"
 
 #include <stdio.h>
@@ -11,9 +11,9 @@ enum { RENEWED_FOR_MS = 1200 };
 static const int64_t PATIENCE_NS = 60 * MOONQ_SECOND;
 
 static void await_claim(struct subject *subject, struct store_claim *held) {
-    int64_t give_up_ns = clock_real_ns() + PATIENCE_NS;
+    int64_t give_up_ns = os_monotonic_ns() + PATIENCE_NS;
     while (!claim(subject, held)) {
-        CHECK(clock_real_ns() < give_up_ns);
+        CHECK(os_monotonic_ns() < give_up_ns);
         platform_sleep(MOONQ_MILLISECOND);
     }
 }
@@ -85,8 +85,8 @@ DELIVERY_TEST(delivers_a_retry_with_its_count_and_last_error) {
     struct store_claim held = {0};
     await_job(subject, &held, 1);
     int64_t started_ns = held.job->started_ns;
-    struct verdict retry = {MOONQ_STATE_SCHEDULED, from_now(subject, MILLISECONDS(200)), .is_retry = true};
-    CHECK(settle(subject, (struct store_settle){&held, retry, report_format(MOONQ_KIND_PANIC, "here", "no")}));
+    struct decision retry = {MOONQ_STATE_SCHEDULED, from_now(subject, MILLISECONDS(200)), .is_retry = true};
+    CHECK(settle(subject, (struct store_settle){&held, retry, job_result_format(MOONQ_KIND_PANIC, "here", "no")}));
     await_job(subject, &held, 1);
     CHECK(from_now(subject, 0) >= retry.due_ns && held.deaths == 0);
     CHECK_EQUAL(2, held.job->attempts);
@@ -113,7 +113,7 @@ DELIVERY_TEST(delivers_the_follow_up_of_a_failure_and_the_job_itself_once_it_is_
     put(subject, "{'task': 'a'}");
     struct store_claim held = {0};
     await_job(subject, &held, 1);
-    struct report *report = report_format(MOONQ_KIND_ERROR, NULL, "no");
+    struct job_result *report = job_result_format(MOONQ_KIND_ERROR, NULL, "no");
     CHECK(settle(subject,
                  (struct store_settle){&held, {MOONQ_STATE_FAILED}, report, job_from(subject, "{'task': 'b'}")}));
     await_job(subject, &held, 2);
@@ -128,8 +128,8 @@ LEASE_TEST(delivers_to_no_one_else_while_a_claim_is_renewed) {
     put(subject, "{'task': 'a'}");
     struct store_claim held = {0};
     await_job(subject, &held, 1);
-    for (int64_t until_ns = clock_real_ns() + MILLISECONDS(RENEWED_FOR_MS);
-         subject->store->is_shared && clock_real_ns() < until_ns;) {
+    for (int64_t until_ns = os_monotonic_ns() + MILLISECONDS(RENEWED_FOR_MS);
+         subject->store->is_shared && os_monotonic_ns() < until_ns;) {
         act_as(subject, 1);
         CHECK(!claim(subject, &(struct store_claim){0}));
         act_as(subject, 0);

@@ -1,6 +1,6 @@
 #include "model.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 const struct model_queue QUEUES[MODEL_QUEUES] = {
     {"default"},

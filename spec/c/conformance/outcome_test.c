@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-static struct report *error_report(void) {
-    return report_format(MOONQ_KIND_ERROR, "where", "what");
+static struct job_result *error_report(void) {
+    return job_result_format(MOONQ_KIND_ERROR, "where", "what");
 }
 
 static struct job_id put_and_claim(struct subject *subject, const char *entry, struct store_claim *held) {
@@ -23,7 +23,7 @@ STORE_TEST(keeps_payloads_and_results_byte_for_byte) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a', 'payload': [9007199254740993, [], null]}", &held);
     struct slice result = {"\xC4\x02\x00\xFF", 4};
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}, report_result(result)}));
+    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}, job_result_success(result)}));
     moonq_job *job = find(subject, id);
     CHECK(job->payload_size == 12 && memcmp(job_payload(job).data, "\x93\xCF\x00\x20\0\0\0\0\0\x01\x90\xC0", 12) == 0);
     CHECK(job->report->value.size == 4 && memcmp(job->report->value.data, result.data, 4) == 0);
@@ -71,7 +71,7 @@ STORE_TEST(lets_no_spent_claim_change_a_job) {
     job_release(job);
 }
 
-STORE_TEST(makes_a_cancel_final_whatever_the_verdict) {
+STORE_TEST(makes_a_cancel_final_whatever_the_decision) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a'}", &held);
     CHECK_EQUAL(1, ask(subject, STORE_CANCEL, &(moonq_filter){.has_id = true, .id = id}).count);

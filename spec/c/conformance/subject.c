@@ -4,7 +4,7 @@
 #include "../relay_store.h"
 #include "config/resolve.h"
 #include "parts.h"
-#include "store/courier/courier.h"
+#include "store/broker/broker.h"
 #include "store/memory/memory.h"
 #include "store/redis/redis.h"
 #include "store/rocketmq/rocketmq.h"
@@ -32,13 +32,13 @@ static const moonq_store_methods *load_outside_store(void) {
 
 static moonq_code open_outside_store(const struct store_setup *setup, struct store **store, moonq_error *error) {
     ((struct settings *)setup->settings)->store.url.text = getenv("STORE_URL");
-    return courier_open(setup, load_outside_store(), NULL, store, error);
+    return broker_open(setup, load_outside_store(), NULL, store, error);
 }
 
 #if WITH_ROCKETMQ
 static moonq_code open_rocketmq(const struct store_setup *setup, struct store **store, moonq_error *error) {
     ((struct settings *)setup->settings)->store.prefix = getenv("ROCKETMQ_PREFIX");
-    return courier_open(setup, &ROCKETMQ_METHODS, (void *)&setup->settings->store, store, error);
+    return broker_open(setup, &ROCKETMQ_METHODS, (void *)&setup->settings->store, store, error);
 }
 #endif
 
@@ -91,10 +91,10 @@ static void open_subject(struct subject *subject, const char *configuration, enu
     moonq_config config = {0};
     CHECK_OK(config_add(&config, SOURCE_YAML, "store", slice_of(store), &failure));
     CHECK_OK(config_add(&config, SOURCE_YAML, "suite", slice_of(configuration), &failure));
-    struct footprint footprint = {0};
-    CHECK_OK(config_resolve(&config, &footprint, &subject->settings, &failure));
+    struct watch_list watch_list = {0};
+    CHECK_OK(config_resolve(&config, &watch_list, &subject->settings, &failure));
     config_close(&config);
-    footprint_close(&footprint);
+    watch_list_close(&watch_list);
     CHECK_OK(catalog_open(&subject->catalog, subject->settings, &failure));
     CHECK(subject->catalog.queue_count <= MOST_QUEUES);
     if (scope == CASE_OF_DELIVERY) {
@@ -184,9 +184,9 @@ moonq_job *job_from(struct subject *subject, const char *entry) {
         after[i] = id_of(strtoull(request_dependency_text(&request, i), NULL, 10));
     }
     subject->last_id.sequence++;
-    struct job_birth birth = {subject->last_id, from_now(subject, 0), &subject->pool, .after = after};
+    struct job_init init = {subject->last_id, from_now(subject, 0), &subject->pool, .after = after};
     moonq_job *job = NULL;
-    CHECK_OK(request_build(&request, &subject->catalog, &birth, &job, &failure));
+    CHECK_OK(request_build(&request, &subject->catalog, &init, &job, &failure));
     request_close(&request);
     return job;
 }
@@ -230,12 +230,13 @@ void start(struct subject *subject, struct store_claim *held, uint64_t number) {
 }
 
 void succeed(struct subject *subject, struct store_claim *held, char result) {
-    CHECK(settle(subject, (struct store_settle){held, {MOONQ_STATE_DONE}, report_result((struct slice){&result, 1})}));
+    CHECK(settle(subject,
+                 (struct store_settle){held, {MOONQ_STATE_DONE}, job_result_success((struct slice){&result, 1})}));
 }
 
 void fail(struct subject *subject, struct store_claim *held) {
     CHECK(settle(subject,
-                 (struct store_settle){held, {MOONQ_STATE_FAILED}, report_format(MOONQ_KIND_ERROR, NULL, "no")}));
+                 (struct store_settle){held, {MOONQ_STATE_FAILED}, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
 }
 
 void retry_later(struct subject *subject, struct store_claim *held, int64_t wait_ns) {

@@ -37,7 +37,7 @@ static void draw_options(struct trial *trial, int number, int first_of_batch) {
     }
 }
 
-static void print_flow(FILE *entry, const struct model_job *job) {
+static void print_constraints(FILE *entry, const struct model_job *job) {
     if (job->key) {
         fprintf(entry, ", 'key': 'k%d'", job->key);
     }
@@ -60,7 +60,7 @@ static moonq_job *build_job(struct trial *trial, int number) {
     fprintf(entry, "{'task': 'a', 'payload': %d, 'queue': '%s', 'tag': 't%d', 'priority': %d, 'delay': '%dms'", number,
             QUEUES[job->queue].name, job->tag, job->priority,
             (int)((job->first_due_ns - trial->model.now_ns) / MOONQ_MILLISECOND));
-    print_flow(entry, job);
+    print_constraints(entry, job);
     fputc('}', entry);
     CHECK(fclose(entry) == 0);
     check_note("  put %s\n", text);

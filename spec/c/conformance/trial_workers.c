@@ -16,15 +16,15 @@ static struct store_settle settle_for(struct trial_worker *worker, enum finale f
     struct store_settle settle = {&worker->claim, {MOONQ_STATE_SCHEDULED, due_ns}};
     char result = (char)worker->number;
     if (finale == FINALE_DONE) {
-        settle.verdict = (struct verdict){MOONQ_STATE_DONE};
-        settle.report = report_result((struct slice){&result, 1});
+        settle.decision = (struct decision){MOONQ_STATE_DONE};
+        settle.report = job_result_success((struct slice){&result, 1});
     } else if (finale == FINALE_RETURN) {
-        settle.verdict.refunds_attempt = true;
-        settle.verdict.is_return = true;
+        settle.decision.refunds_attempt = true;
+        settle.decision.is_return = true;
     } else {
-        settle.verdict.state = finale == FINALE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_SCHEDULED;
-        settle.verdict.is_retry = finale == FINALE_RETRY;
-        settle.report = report_format(MOONQ_KIND_ERROR, NULL, "it went wrong");
+        settle.decision.state = finale == FINALE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_SCHEDULED;
+        settle.decision.is_retry = finale == FINALE_RETRY;
+        settle.report = job_result_format(MOONQ_KIND_ERROR, NULL, "it went wrong");
     }
     return settle;
 }

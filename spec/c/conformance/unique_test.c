@@ -79,8 +79,8 @@ STORE_TEST(gives_a_replaced_payload_fresh_attempts) {
     struct store_claim held = {0};
     put(subject, UNIQUE);
     start(subject, &held, 1);
-    struct verdict retry = {MOONQ_STATE_SCHEDULED, from_now(subject, SECONDS(5)), true};
-    CHECK(settle(subject, (struct store_settle){&held, retry, report_format(MOONQ_KIND_ERROR, NULL, "no")}));
+    struct decision retry = {MOONQ_STATE_SCHEDULED, from_now(subject, SECONDS(5)), true};
+    CHECK(settle(subject, (struct store_settle){&held, retry, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
     CHECK_EQUAL(1, put(subject, REPLACEMENT).sequence);
     clock_advance(&subject->clock, SECONDS(5));
     start(subject, &held, 1);

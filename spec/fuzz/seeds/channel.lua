@@ -3,7 +3,7 @@ local bytes = require("spec.fuzz.bytes")
 local pack = bytes.pack
 local ABSENT = -1
 
-local header = assert(io.open("runtime/process/protocol.h"))
+local header = assert(io.open("runtime/exec/process/protocol.h"))
 local names = header:read("*a"):match("enum message_type (%b{})"):gsub("/%*.-%*/", "")
 header:close()
 

@@ -6,7 +6,7 @@
 #include "../jobs.h"
 #include "config/options.h"
 #include "engine/engine.h"
-#include "process/child.h"
+#include "exec/process/child.h"
 
 #include <sys/socket.h>
 
@@ -22,11 +22,11 @@ typedef bool (*copier)(struct message *message, struct channel *channel);
 static bool copy_outcome(struct message *message, struct channel *channel) {
     struct outcome outcome = protocol_take_outcome(message);
     if (!message->garbled) {
-        EXPECT((outcome.ending == ENDING_FAILED) == (outcome.kind != MOONQ_KIND_NONE));
+        EXPECT((outcome.ending == ATTEMPT_FAILED) == (outcome.kind != MOONQ_KIND_NONE));
         EXPECT(!outcome.report || !value_check(outcome.report->value, NULL));
         protocol_put_outcome(channel, &outcome);
     }
-    report_free(outcome.report);
+    job_result_free(outcome.report);
     return !message->garbled;
 }
 
@@ -114,8 +114,8 @@ static void play_both_ends(void *input, moonq_context *context) {
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
     struct channel far_end = {sockets[1], LARGEST_MESSAGE, gives_up_on_silence};
     struct child child = {
-        .setup = {engine->settings, engine->edition, &engine->catalog, &engine->footprint, context->attempt,
-                  &ENGINE_SERVICES, options_from_lua},
+        .setup = {engine->settings, engine->generation, &engine->catalog, &engine->watch_list, context->attempt,
+                  &ENGINE_OPS, options_from_lua},
         .channel = {sockets[0], LARGEST_MESSAGE, gives_up_on_silence},
     };
     send_messages(&far_end, *(struct slice *)input);

@@ -57,12 +57,12 @@ static void expect_sound_settings(const struct settings *settings) {
 static struct settings *resolve(const moonq_config *config, moonq_error *error) {
     static char *variables[] = {"WORD=moon", "NUMBER=3", "EMPTY=", NULL};
     char **real_variables = environ;
-    struct footprint footprint = {0};
+    struct watch_list watch_list = {0};
     struct settings *settings = NULL;
     environ = variables;
-    moonq_code code = config_resolve(config, &footprint, &settings, error);
+    moonq_code code = config_resolve(config, &watch_list, &settings, error);
     environ = real_variables;
-    footprint_close(&footprint);
+    watch_list_close(&watch_list);
     EXPECT(code == MOONQ_OK || code == MOONQ_INVALID || code == MOONQ_UNSUPPORTED);
     return settings;
 }

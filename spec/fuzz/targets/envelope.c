@@ -2,14 +2,14 @@
  * dead letter, and as the JSON entry of a job that is then sealed. */
 #include "../fuzz.h"
 #include "../jobs.h"
-#include "store/courier/state.h"
+#include "store/broker/state.h"
 
 /* Its job is NULL if the message is refused. `lane` is NULL for a dead letter. */
-static struct letter open_message(struct courier *courier, struct slice bytes, const struct lane *lane) {
+static struct letter open_message(struct broker *broker, struct slice bytes, const struct lane *lane) {
     struct letter letter = {0};
     moonq_error error;
     moonq_store_delivery delivery = {lane ? lane->queue->name : MOONQ_DEAD_LETTERS, bytes.data, bytes.size};
-    moonq_code code = envelope_open(courier, &delivery, lane, &letter, &error);
+    moonq_code code = envelope_open(broker, &delivery, lane, &letter, &error);
     if (code) {
         EXPECT(code == MOONQ_INVALID && !letter.job);
         fuzz_expect_message(error.message);
@@ -19,35 +19,35 @@ static struct letter open_message(struct courier *courier, struct slice bytes, c
     return letter;
 }
 
-static struct letter open_outgoing(struct courier *courier, const struct outgoing *outgoing, const struct lane *lane) {
+static struct letter open_outgoing(struct broker *broker, const struct outgoing *outgoing, const struct lane *lane) {
     struct slice bytes = {outgoing->message.data, outgoing->message.size};
-    struct letter letter = open_message(courier, bytes, lane);
+    struct letter letter = open_message(broker, bytes, lane);
     EXPECT_OF(bytes, letter.job && !letter.damage);
     return letter;
 }
 
-static void expect_round_trip(struct courier *courier, struct letter letter, const struct lane *lane) {
+static void expect_round_trip(struct broker *broker, struct letter letter, const struct lane *lane) {
     struct outgoing *outgoing = envelope_seal_waiting(letter.job, letter.deaths);
     EXPECT(outgoing);
     if (outgoing->message.failure && *outgoing->message.failure) {
         fuzz_expect_message(outgoing->message.failure);
     }
-    struct letter again = open_outgoing(courier, outgoing, lane);
+    struct letter again = open_outgoing(broker, outgoing, lane);
     EXPECT(again.deaths == letter.deaths);
     fuzz_expect_same_job(letter.job, again.job);
     fuzz_expect_same_history(letter.job, again.job);
     job_release(again.job);
-    if (envelope_shorten(outgoing, &courier->zone)) {
-        again = open_outgoing(courier, outgoing, lane);
+    if (envelope_shorten(outgoing, &broker->arena)) {
+        again = open_outgoing(broker, outgoing, lane);
         fuzz_expect_same_job(letter.job, again.job);
         job_release(again.job);
     }
     outgoing_free(outgoing);
 }
 
-static void try_letter(struct courier *courier, struct letter letter, const struct lane *lane) {
+static void try_letter(struct broker *broker, struct letter letter, const struct lane *lane) {
     if (letter.job) {
-        expect_round_trip(courier, letter, lane);
+        expect_round_trip(broker, letter, lane);
     }
     job_release(letter.job);
 }
@@ -55,12 +55,12 @@ static void try_letter(struct courier *courier, struct letter letter, const stru
 FUZZ_TARGET(envelope) {
     struct fuzz_world world;
     fuzz_world_open(&world);
-    struct courier courier = {.setup = {world.settings, &world.catalog, &world.clock}};
+    struct broker broker = {.setup = {world.settings, &world.catalog, &world.clock}};
     struct lane lane = {.queue = &world.catalog.queues[0]};
-    EXPECT(msgpack_zone_init(&courier.zone, MSGPACK_ZONE_CHUNK_SIZE));
-    try_letter(&courier, open_message(&courier, input, &lane), &lane);
-    try_letter(&courier, open_message(&courier, input, NULL), NULL);
-    try_letter(&courier, (struct letter){.job = fuzz_job_from_entry(&world, input)}, &lane);
-    msgpack_zone_destroy(&courier.zone);
+    EXPECT(msgpack_zone_init(&broker.arena, MSGPACK_ZONE_CHUNK_SIZE));
+    try_letter(&broker, open_message(&broker, input, &lane), &lane);
+    try_letter(&broker, open_message(&broker, input, NULL), NULL);
+    try_letter(&broker, (struct letter){.job = fuzz_job_from_entry(&world, input)}, &lane);
+    msgpack_zone_destroy(&broker.arena);
     fuzz_world_close(&world);
 }

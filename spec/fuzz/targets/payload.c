@@ -1,7 +1,7 @@
 /* Values between JSON, MessagePack and Lua. The input is tried as each of the formats that a caller can give. */
 #include "../fuzz.h"
-#include "script/codec.h"
-#include "script/library.h"
+#include "exec/lua/codec.h"
+#include "exec/lua/library.h"
 #include "value/headers.h"
 #include "value/json.h"
 
@@ -82,9 +82,9 @@ static bool are_equal(const msgpack_object *one, const msgpack_object *other) {
     return is_equal;
 }
 
-static void expect_equal(const msgpack_object *tree, struct slice bytes, msgpack_zone *zone) {
+static void expect_equal(const msgpack_object *tree, struct slice bytes, msgpack_zone *arena) {
     msgpack_object other;
-    EXPECT_OF(bytes, !value_read_msgpack(bytes, zone, &other, NULL) && are_equal(tree, &other));
+    EXPECT_OF(bytes, !value_read_msgpack(bytes, arena, &other, NULL) && are_equal(tree, &other));
 }
 
 /* ---- What a format cannot carry back ---- */
@@ -112,7 +112,7 @@ static unsigned find_losses(const msgpack_object *tree) {
 
 /* ---- The trips ---- */
 
-static void go_through_json(const msgpack_object *tree, msgpack_zone *zone) {
+static void go_through_json(const msgpack_object *tree, msgpack_zone *arena) {
     struct buffer json = {0};
     struct buffer back = {0};
     EXPECT(!json_write(&json, tree, NULL));
@@ -120,7 +120,7 @@ static void go_through_json(const msgpack_object *tree, msgpack_zone *zone) {
     fuzz_expect_message(buffer_text(&json));
     if (!(find_losses(tree) & LOST_IN_JSON)) {
         EXPECT_OF(buffer_slice(&json), !json_to_msgpack(buffer_slice(&json), &back, NULL));
-        expect_equal(tree, buffer_slice(&back), zone);
+        expect_equal(tree, buffer_slice(&back), arena);
     }
     buffer_free(&back);
     buffer_free(&json);
@@ -157,17 +157,17 @@ static lua_State *shared_state(void) {
     return state;
 }
 
-static void go_through_lua(struct slice bytes, const msgpack_object *tree, msgpack_zone *zone) {
+static void go_through_lua(struct slice bytes, const msgpack_object *tree, msgpack_zone *arena) {
     lua_State *state = shared_state();
     struct buffer back = {0};
     moonq_error error;
-    codec_push_value(state, bytes, zone);
+    codec_push_value(state, bytes, arena);
     EXPECT(lua_gettop(state) == 1);
     if (codec_encode(state, 1, "payload", SIZE_MAX, &back, &error)) {
         EXPECT_OF(slice_of(error.message), find_losses(tree) & LOST_IN_LUA);
         fuzz_expect_message(error.message);
     } else {
-        expect_equal(tree, buffer_slice(&back), zone);
+        expect_equal(tree, buffer_slice(&back), arena);
     }
     buffer_free(&back);
 }
@@ -189,7 +189,7 @@ static void go_through_a_record(const msgpack_object *tree) {
     buffer_free(&packed);
 }
 
-static void try_format(moonq_format format, struct slice input, msgpack_zone *zone) {
+static void try_format(moonq_format format, struct slice input, msgpack_zone *arena) {
     struct buffer bytes = {0};
     msgpack_object tree;
     moonq_error error;
@@ -198,19 +198,19 @@ static void try_format(moonq_format format, struct slice input, msgpack_zone *zo
         EXPECT(code == MOONQ_INVALID && format != MOONQ_BYTES);
         fuzz_expect_message(error.message);
     } else {
-        EXPECT(!value_read_msgpack(buffer_slice(&bytes), zone, &tree, NULL));
-        go_through_json(&tree, zone);
-        go_through_lua(buffer_slice(&bytes), &tree, zone);
+        EXPECT(!value_read_msgpack(buffer_slice(&bytes), arena, &tree, NULL));
+        go_through_json(&tree, arena);
+        go_through_lua(buffer_slice(&bytes), &tree, arena);
         go_through_a_record(&tree);
     }
     buffer_free(&bytes);
 }
 
 /* What passes as stored must be fit for a task and for a listing, folds and all. */
-static void try_as_stored(struct slice input, msgpack_zone *zone) {
+static void try_as_stored(struct slice input, msgpack_zone *arena) {
     struct buffer json = {0};
     if (!value_check(input, NULL)) {
-        codec_push_value(shared_state(), input, zone);
+        codec_push_value(shared_state(), input, arena);
         EXPECT(!json_from_msgpack(input, &json, NULL));
         fuzz_expect_json(buffer_slice(&json));
     }
@@ -218,27 +218,27 @@ static void try_as_stored(struct slice input, msgpack_zone *zone) {
 }
 
 /* The look at the headers must refuse nothing that msgpack-c would take. */
-static void try_headers(struct slice input, msgpack_zone *zone) {
+static void try_headers(struct slice input, msgpack_zone *arena) {
     struct buffer wrapped = {0};
     msgpack_object tree;
     buffer_append(&wrapped, "\xdd\0\0\0\x01", 5);
     buffer_append(&wrapped, input.data, input.size);
-    if (input.size > 0 && !value_unpack(input, zone, &tree, NULL)) {
-        EXPECT(!headers_overpromise(buffer_slice(&wrapped)));
+    if (input.size > 0 && !value_unpack(input, arena, &tree, NULL)) {
+        EXPECT(!value_is_truncated(buffer_slice(&wrapped)));
         wrapped.data[4] = 2;
-        EXPECT(headers_overpromise(buffer_slice(&wrapped)));
+        EXPECT(value_is_truncated(buffer_slice(&wrapped)));
     }
     buffer_free(&wrapped);
 }
 
 FUZZ_TARGET(payload) {
-    msgpack_zone zone;
-    EXPECT(msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE));
-    try_format(MOONQ_JSON, input, &zone);
-    try_format(MOONQ_MSGPACK, input, &zone);
-    try_format(MOONQ_BYTES, input, &zone);
+    msgpack_zone arena;
+    EXPECT(msgpack_zone_init(&arena, MSGPACK_ZONE_CHUNK_SIZE));
+    try_format(MOONQ_JSON, input, &arena);
+    try_format(MOONQ_MSGPACK, input, &arena);
+    try_format(MOONQ_BYTES, input, &arena);
     compare_with_jansson(input);
-    try_as_stored(input, &zone);
-    try_headers(input, &zone);
-    msgpack_zone_destroy(&zone);
+    try_as_stored(input, &arena);
+    try_headers(input, &arena);
+    msgpack_zone_destroy(&arena);
 }

@@ -27,14 +27,14 @@ static void write_record(struct redis_store *store, struct wire *wire, const str
 /* Its job is NULL if the bytes are not MessagePack. */
 static struct store_claim read_record(struct redis_store *store, struct slice bytes) {
     struct store_claim claim = {0};
-    msgpack_zone zone;
+    msgpack_zone arena;
     msgpack_object tree;
-    EXPECT(msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE));
-    if (!value_unpack(bytes, &zone, &tree, NULL)) {
+    EXPECT(msgpack_zone_init(&arena, MSGPACK_ZONE_CHUNK_SIZE));
+    if (!value_unpack(bytes, &arena, &tree, NULL)) {
         EXPECT(record_read(store, &tree, &claim));
         fuzz_expect_sound_job(claim.job);
     }
-    msgpack_zone_destroy(&zone);
+    msgpack_zone_destroy(&arena);
     return claim;
 }
 
@@ -74,11 +74,11 @@ FUZZ_TARGET(redis) {
     struct fuzz_world world;
     fuzz_world_open(&world);
     struct redis_store store = {.setup = {world.settings, &world.catalog, &world.clock}};
-    EXPECT(msgpack_zone_init(&store.zone, MSGPACK_ZONE_CHUNK_SIZE));
+    EXPECT(msgpack_zone_init(&store.arena, MSGPACK_ZONE_CHUNK_SIZE));
     try_claim(&store, read_record(&store, input));
     try_parts(&store, input);
     try_claim(&store, (struct store_claim){.job = fuzz_job_from_entry(&world, input)});
     buffer_free(&store.scratch);
-    msgpack_zone_destroy(&store.zone);
+    msgpack_zone_destroy(&store.arena);
     fuzz_world_close(&world);
 }

@@ -7,12 +7,12 @@
 /* NULL if it is refused. */
 static struct settings *read_url(struct slice url, moonq_error *error) {
     moonq_config config = {0};
-    struct footprint footprint = {0};
+    struct watch_list watch_list = {0};
     struct settings *settings = NULL;
     EXPECT(!config_add(&config, SOURCE_ASSIGNMENT, "store", url, NULL));
-    moonq_code code = config_resolve(&config, &footprint, &settings, error);
+    moonq_code code = config_resolve(&config, &watch_list, &settings, error);
     EXPECT(code == MOONQ_OK || code == MOONQ_INVALID);
-    footprint_close(&footprint);
+    watch_list_close(&watch_list);
     config_close(&config);
     return settings;
 }

@@ -1,0 +1,36 @@
+/* The yearly rule at the end of a TZif file, such as "CET-1CEST,M3.5.0,M10.5.0/3". It is written like the TZ variable
+ * of POSIX, with the extensions of RFC 8536. */
+#ifndef MOONQ_BASE_TZ_RULE_H
+#define MOONQ_BASE_TZ_RULE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum change_form {
+    CHANGE_ON_WEEKDAY,    /* "M3.5.0" */
+    CHANGE_ON_JULIAN_DAY, /* "J60": from 1, and 29 February is not counted */
+    CHANGE_ON_DAY_OF_YEAR /* "59": from 0 */
+};
+
+struct yearly_change {
+    enum change_form form;
+    int month;
+    int week;    /* 5 is the last */
+    int day;     /* of the week, or of the year */
+    int seconds; /* from that day's midnight, on the clock as it was before the change */
+};
+
+/* Offsets are seconds ahead of UTC. Daylight time may be the one that is behind, as in Ireland. */
+struct tz_rule {
+    int standard_offset;
+    int daylight_offset;
+    struct yearly_change start; /* of daylight time; both are unset if the offsets are equal */
+    struct yearly_change end;
+};
+
+bool tz_rule_parse(const char *text, struct tz_rule *rule);
+
+/* The offset at this many seconds since 1970. */
+int tz_rule_offset(const struct tz_rule *rule, int64_t seconds);
+
+#endif

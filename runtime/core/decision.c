@@ -1,0 +1,51 @@
+#include "core/decision.h"
+
+bool outcome_may_retry(const struct outcome *outcome, const moonq_job *job, const struct policy *policy) {
+    return outcome->ending == ATTEMPT_FAILED && !kind_is_final(outcome->kind) && !outcome->retry_refused &&
+           job->attempts <= policy->retry.count;
+}
+
+static struct decision within_deadline(struct decision decision, const moonq_job *job, const struct policy *policy) {
+    if (decision.due_ns < job_deadline_ns(job, policy)) {
+        return decision;
+    }
+    return (struct decision){.state = MOONQ_STATE_FAILED, .missed_deadline = true};
+}
+
+static struct decision after_failure(const struct outcome *outcome, const moonq_job *job, const struct policy *policy,
+                                     int64_t wall_ns, double draw) {
+    if (!outcome_may_retry(outcome, job, policy)) {
+        return (struct decision){.state = MOONQ_STATE_FAILED};
+    }
+    int64_t wait_ns = outcome->wait_ns;
+    if (wait_ns == UNSET) {
+        wait_ns = backoff_wait_ns(&policy->retry, job->attempts - 1, draw);
+    }
+    struct decision retry = {.state = MOONQ_STATE_SCHEDULED, .due_ns = time_after(wall_ns, wait_ns), .is_retry = true};
+    return within_deadline(retry, job, policy);
+}
+
+static struct decision put_back(const struct outcome *outcome, int64_t wall_ns) {
+    int64_t wait_ns = outcome->wait_ns == UNSET ? 0 : outcome->wait_ns;
+    return (struct decision){
+        .state = MOONQ_STATE_SCHEDULED, .due_ns = time_after(wall_ns, wait_ns), .refunds_attempt = true};
+}
+
+void decide_after_attempt(const struct outcome *outcome, const moonq_job *job, const struct policy *policy,
+                          int64_t wall_ns, double draw, struct decision *decision) {
+    if (outcome->ending == ATTEMPT_SUCCEEDED) {
+        *decision = (struct decision){.state = MOONQ_STATE_DONE};
+    } else if (outcome->ending == ATTEMPT_FAILED) {
+        *decision = after_failure(outcome, job, policy, wall_ns, draw);
+    } else if (outcome->ending == ATTEMPT_SNOOZED) {
+        *decision = within_deadline(put_back(outcome, wall_ns), job, policy);
+        decision->is_snooze = decision->state == MOONQ_STATE_SCHEDULED;
+    } else if (outcome->ending == ATTEMPT_RETURNED) {
+        *decision = put_back(outcome, wall_ns);
+        decision->is_return = true;
+    } else if (outcome->ending == ATTEMPT_EXPIRED) {
+        *decision = (struct decision){.state = MOONQ_STATE_FAILED, .refunds_attempt = true, .missed_deadline = true};
+    } else {
+        *decision = (struct decision){.state = MOONQ_STATE_CANCELLED};
+    }
+}

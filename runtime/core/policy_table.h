@@ -1,0 +1,36 @@
+/* The configured policies, arranged so that a worker finds a job's in constant time. */
+#ifndef MOONQ_CORE_POLICY_TABLE_H
+#define MOONQ_CORE_POLICY_TABLE_H
+
+#include "core/job.h"
+
+struct policy_table {
+    struct policy *by_queue;              /* already merged over the defaults */
+    const struct task_settings **by_task; /* NULL for a task that is not listed */
+    size_t task_count;
+};
+
+/* The rulebook points into `settings`, whose queues are the catalog's. Close it even after a failure. */
+moonq_code policy_table_open(struct policy_table *policy_table, const struct settings *settings,
+                             struct catalog *catalog, moonq_error *error);
+void policy_table_close(struct policy_table *policy_table);
+
+/* What `tasks:` or the host says of a task, or NULL. */
+static inline const struct task_settings *policy_table_task(const struct policy_table *policy_table,
+                                                            const struct task *task) {
+    return task->index < policy_table->task_count ? policy_table->by_task[task->index] : NULL;
+}
+
+/* NULL unless the host defines the task. */
+static inline const struct native_task *policy_table_native(const struct policy_table *policy_table,
+                                                            const struct task *task) {
+    const struct task_settings *listed = policy_table_task(policy_table, task);
+    return listed && listed->native.run ? &listed->native : NULL;
+}
+
+/* The merged policy, which may have been written to `scratch`. `options` may be NULL. */
+const struct policy *policy_table_policy(const struct policy_table *policy_table, const struct task *task,
+                                         const struct queue *queue, const struct job_options *options,
+                                         struct policy *scratch);
+
+#endif

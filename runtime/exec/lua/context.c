@@ -1,0 +1,168 @@
+/* ctx. A state has one, which always speaks for the attempt that is running, so a job allocates nothing for it. */
+#include "base/text.h"
+#include "base/units.h"
+#include "exec/lua/codec.h"
+#include "exec/lua/library.h"
+#include "exec/lua/scratch.h"
+#include "exec/lua/vm.h"
+
+#include <math.h>
+
+static struct attempt *running_attempt(lua_State *state) {
+    struct attempt *attempt = vm_of(state)->setup.attempt;
+    if (!attempt->job) {
+        luaL_error(state, "ctx can be used only while a task is running");
+    }
+    return attempt;
+}
+
+struct attempt *context_check(lua_State *state) {
+    if (lua_touserdata(state, 1) != vm_of(state)->context) {
+        luaL_error(state, "call the methods of ctx with a colon, as in ctx:cancelled()");
+    }
+    return running_attempt(state);
+}
+
+static struct slice optional_string(lua_State *state, int argument) {
+    struct slice string = {0};
+    string.data = luaL_optlstring(state, argument, NULL, &string.size);
+    return string;
+}
+
+static int context_cancelled(lua_State *state) {
+    lua_pushstring(state, STOP_REASON_NAMES[ops_of(state)->notice(context_check(state))]);
+    return 1;
+}
+
+static int context_remaining(lua_State *state) {
+    int64_t remaining_ns = ops_of(state)->remaining_ns(context_check(state));
+    lua_pushnumber(state, remaining_ns == NEVER ? INFINITY : seconds_from_ns(remaining_ns));
+    return 1;
+}
+
+int context_raise_stop(lua_State *state, enum stop_reason reason) {
+    vm_of(state)->was_unwound = true;
+    return luaL_error(state, "the attempt must stop: %s", STOP_REASON_NAMES[reason]);
+}
+
+static int context_sleep(lua_State *state) {
+    struct attempt *attempt = context_check(state);
+    enum stop_reason reason = ops_of(state)->sleep(attempt, library_check_duration(state, 2));
+    return reason == STOP_NONE ? 0 : context_raise_stop(state, reason);
+}
+
+static int context_progress(lua_State *state) {
+    struct attempt *attempt = context_check(state);
+    double fraction = luaL_checknumber(state, 2);
+    luaL_argcheck(state, !isnan(fraction), 2, "a fraction from 0 to 1 expected");
+    ops_of(state)->report_progress(attempt, fraction, optional_string(state, 3));
+    return 0;
+}
+
+static moonq_level check_level(lua_State *state, int argument) {
+    const char *name = luaL_checkstring(state, argument);
+    moonq_error error;
+    int level = text_choose(slice_of(name), LEVEL_NAMES, LEVEL_COUNT, "level", &error);
+    luaL_argcheck(state, level >= 0, argument, error.message);
+    return (moonq_level)level;
+}
+
+static int context_log(lua_State *state) {
+    struct attempt *attempt = context_check(state);
+    struct log_entry entry = {.level = check_level(state, 2)};
+    entry.message.data = luaL_checklstring(state, 3, &entry.message.size);
+    if (lua_isnoneornil(state, 4)) {
+        ops_of(state)->log(attempt, entry);
+        return 0;
+    }
+    luaL_checktype(state, 4, LUA_TTABLE);
+    lua_settop(state, 4);
+    struct scratch *scratch = scratch_take(state);
+    size_t limit = (size_t)vm_of(state)->setup.settings->limits.payload;
+    msgpack_object fields;
+    moonq_error error;
+    moonq_code code = codec_encode(state, 4, "fields", limit, &scratch->bytes, &error);
+    if (!code) {
+        code = value_unpack(buffer_slice(&scratch->bytes), &scratch->arena, &fields, &error);
+    }
+    if (!code) {
+        entry.fields = &fields;
+        ops_of(state)->log(attempt, entry);
+    }
+    scratch_return(state, 5);
+    return code ? luaL_error(state, "%s", error.message) : 0;
+}
+
+static int context_shared(lua_State *state) {
+    struct attempt *attempt = context_check(state);
+    size_t name_size;
+    const char *name = luaL_checklstring(state, 2, &name_size);
+    luaL_argcheck(state, strlen(name) == name_size, 2, "the string contains a NUL byte");
+    struct slice bytes;
+    moonq_error error;
+    if (ops_of(state)->get_shared(attempt, name, &bytes, &error)) {
+        return library_push_failure(state, &error);
+    }
+    vm_push_worker_field(state, "view");
+    lua_pushlightuserdata(state, (void *)bytes.data);
+    lua_pushnumber(state, (double)bytes.size);
+    lua_pushlightuserdata(state, &attempt->shared_releases);
+    lua_call(state, 3, 1);
+    lua_pushnumber(state, (double)bytes.size);
+    return 2;
+}
+
+static int read_field(lua_State *state) {
+    const struct attempt *attempt = running_attempt(state);
+    const char *key = lua_type(state, 2) == LUA_TSTRING ? lua_tostring(state, 2) : "";
+    if (strcmp(key, "attempt") == 0) {
+        lua_pushnumber(state, attempt->number);
+    } else if (strcmp(key, "id") == 0) {
+        char text[MOONQ_ID_SIZE];
+        id_format(attempt->job->entry.id, text);
+        lua_pushstring(state, text);
+    } else if (strcmp(key, "task") == 0) {
+        lua_pushstring(state, attempt->job->task->name);
+    } else if (strcmp(key, "queue") == 0) {
+        lua_pushstring(state, attempt->job->queue->name);
+    } else if (strcmp(key, "scheduled_at") == 0) {
+        lua_pushnumber(state, seconds_from_ns(job_scheduled_ns(attempt->job)));
+    } else {
+        lua_pushstring(state, strcmp(key, "tag") == 0 ? job_tag(attempt->job) : NULL);
+    }
+    return 1;
+}
+
+static int refuse_assignment(lua_State *state) {
+    return luaL_error(state, "ctx is read-only; keep your own values in a local or a table");
+}
+
+void context_push(struct vm *vm, lua_State *state) {
+    static const luaL_Reg METHODS[] = {
+        {"cancelled", context_cancelled},
+        {"remaining", context_remaining},
+        {"sleep", context_sleep},
+        {"log", context_log},
+        {"progress", context_progress},
+        {"shared", context_shared},
+        {NULL, NULL},
+    };
+    static const luaL_Reg FIELDS[] = {{"__index", read_field}, {NULL, NULL}};
+    static const luaL_Reg GUARD[] = {{"__newindex", refuse_assignment}, {NULL, NULL}};
+    vm->context = lua_newuserdata(state, 1);
+    lua_newtable(state);
+    vm_set_functions(vm, state, GUARD);
+    lua_pushliteral(state, "ctx");
+    lua_setfield(state, -2, "__metatable");
+
+    /* Methods come from a plain table, so that a loop around ctx:cancelled() can still be compiled. */
+    lua_newtable(state);
+    vm_set_functions(vm, state, METHODS);
+    workflow_set_methods(vm, state);
+    outside_set_methods(vm, state);
+    lua_newtable(state);
+    vm_set_functions(vm, state, FIELDS);
+    lua_setmetatable(state, -2);
+    lua_setfield(state, -2, "__index");
+    lua_setmetatable(state, -2);
+}

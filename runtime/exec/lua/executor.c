@@ -1,0 +1,313 @@
+#include "exec/lua/executor.h"
+
+#include "base/units.h"
+#include "exec/lua/codec.h"
+#include "exec/lua/library.h"
+#include "exec/lua/vm.h"
+
+#include <stdlib.h>
+
+/* Where describe_error leaves its results. */
+enum { DESCRIBED_SIGNAL = -4, DESCRIBED_MESSAGE, DESCRIBED_WAIT, DESCRIBED_DATA };
+
+struct retry_question {
+    const struct task *task;
+    const struct job_result *failure;
+    uint32_t attempt;
+    bool wanted;
+};
+
+static struct slice string_at(lua_State *state, int index) {
+    struct slice string = {0};
+    string.data = lua_tolstring(state, index, &string.size);
+    return string;
+}
+
+static struct slice traceback_of(const struct vm *vm) {
+    return vm->traceback.size > 0 ? buffer_slice(&vm->traceback) : slice_of(NULL);
+}
+
+static void close_instance(struct instance *instance) {
+    vm_close((struct vm *)instance);
+    free(instance->support);
+    free(instance);
+}
+
+static moonq_code open_instance(const struct instance_setup *setup, struct instance **instance, moonq_error *error) {
+    struct vm *vm = platform_allocate_aligned(sizeof *vm);
+    if (!vm) {
+        return error_no_memory(error);
+    }
+    vm->setup = *setup;
+    moonq_code code = vm_open(vm, error);
+    if (code) {
+        close_instance(&vm->instance);
+        return code;
+    }
+    *instance = &vm->instance;
+    return MOONQ_OK;
+}
+
+/* Replaces the error on top with what worker.describe makes of it. Returns false if even that fails. */
+static bool describe_error(lua_State *state) {
+    lua_getfield(state, VM_WORKER, "describe");
+    lua_insert(state, -2);
+    return lua_pcall(state, 1, -DESCRIBED_SIGNAL, 0) == 0;
+}
+
+/* ---- Chores ---- */
+
+struct chore {
+    bool (*perform)(struct vm *vm, lua_State *state, void *data); /* false leaves an error on the stack */
+    void *data;
+    bool succeeded;
+    moonq_error *error;
+};
+
+static void perform_chore(struct vm *vm, lua_State *state, void *data) {
+    struct chore *chore = data;
+    chore->succeeded = chore->perform(vm, state, chore->data);
+    if (!chore->succeeded && describe_error(state)) {
+        error_describe(chore->error, MOONQ_INVALID, "%s", lua_tostring(state, DESCRIBED_MESSAGE));
+    }
+}
+
+static moonq_code run_chore(struct instance *instance, bool (*perform)(struct vm *, lua_State *, void *), void *data,
+                            moonq_error *error) {
+    struct vm *vm = (struct vm *)instance;
+    struct chore chore = {perform, data, false, error};
+    error_describe(error, MOONQ_INVALID, "the script was stopped");
+    bool returned = vm_run(vm, perform_chore, &chore);
+    vm->exit_called = false;
+    instance->size = vm->allowance.used;
+    if (!returned && vm->lacked_memory) {
+        return error_no_memory(error);
+    }
+    return returned && chore.succeeded ? MOONQ_OK : MOONQ_INVALID;
+}
+
+static void push_list(lua_State *state, const struct ring *texts) {
+    lua_createtable(state, (int)texts->count, 0);
+    for (size_t i = 0; i < texts->count; i++) {
+        lua_pushstring(state, ring_at(texts, i));
+        lua_rawseti(state, -2, (int)i + 1);
+    }
+}
+
+static bool try_recalled_modules(struct vm *vm, lua_State *state) {
+    const struct buffer *paths = &vm->setup.generation->recalled_modules;
+    bool succeeded = true;
+    for (size_t offset = 0; offset < paths->size && succeeded; offset += strlen(paths->data + offset) + 1) {
+        lua_getfield(state, VM_WORKER, "try_module");
+        lua_pushstring(state, paths->data + offset);
+        succeeded = lua_pcall(state, 1, 0, 0) == 0;
+    }
+    return succeeded;
+}
+
+static bool load_scripts(struct vm *vm, lua_State *state, void *unused) {
+    (void)unused;
+    const struct settings *settings = vm->setup.settings;
+    lua_getfield(state, VM_WORKER, "configure");
+    codec_push_value(state, settings->user_settings, &vm->arena);
+    msgpack_zone_clear(&vm->arena);
+    push_list(state, &settings->lua.path);
+    push_list(state, &settings->lua.cpath);
+    lua_pushnumber(state, vm->setup.seed);
+    bool succeeded = lua_pcall(state, 4, 0, 0) == 0;
+    for (size_t i = 0; i < settings->scripts.count && succeeded; i++) {
+        const struct script_source *script = ring_at(&settings->scripts, i);
+        lua_getfield(state, VM_WORKER, "load_script");
+        lua_pushstring(state, script->name);
+        lua_pushlstring(state, script->text.data, script->text.size);
+        succeeded = lua_pcall(state, 2, 0, 0) == 0;
+    }
+    return succeeded && try_recalled_modules(vm, state);
+}
+
+static bool call_worker(struct vm *vm, lua_State *state, void *name) {
+    (void)vm;
+    lua_getfield(state, VM_WORKER, name);
+    return lua_pcall(state, 0, 0, 0) == 0;
+}
+
+static bool collect(struct vm *vm, lua_State *state, void *unused) {
+    (void)unused;
+    vm->instance.needs_gc = false;
+    vm->collector_stopped = false;
+    lua_gc(state, LUA_GCCOLLECT, 0);
+    vm->allowance.used_when_tidy = vm->allowance.used;
+    return true;
+}
+
+static bool ask_retry_if(struct vm *vm, lua_State *state, void *data) {
+    (void)vm;
+    struct retry_question *question = data;
+    lua_getfield(state, VM_WORKER, "wants_retry");
+    lua_pushnumber(state, question->task->index + 1);
+    library_push_error(state, question->failure);
+    lua_pushnumber(state, question->attempt);
+    bool succeeded = lua_pcall(state, 3, 1, 0) == 0;
+    question->wanted = lua_toboolean(state, -1);
+    return succeeded;
+}
+
+static moonq_code load(struct instance *instance, moonq_error *error) {
+    return run_chore(instance, load_scripts, NULL, error);
+}
+
+static moonq_code start(struct instance *instance, moonq_error *error) {
+    return run_chore(instance, call_worker, "start", error);
+}
+
+static moonq_code collect_garbage(struct instance *instance, moonq_error *error) {
+    return run_chore(instance, collect, NULL, error);
+}
+
+static moonq_code stop(struct instance *instance, moonq_error *error) {
+    if (instance->poisoned) {
+        vm_reprieve((struct vm *)instance);
+    }
+    return run_chore(instance, call_worker, "stop", error);
+}
+
+static moonq_code wants_retry(struct instance *instance, const struct task *task, const struct job_result *failure,
+                              uint32_t attempt, bool *wanted, moonq_error *error) {
+    struct retry_question question = {task, failure, attempt, true};
+    moonq_code code = run_chore(instance, ask_retry_if, &question, error);
+    *wanted = question.wanted;
+    return code;
+}
+
+/* ---- Jobs ---- */
+
+static moonq_code encode_top(struct vm *vm, lua_State *state, const char *name, moonq_error *error) {
+    buffer_clear(&vm->result);
+    return codec_encode(state, -1, name, (size_t)vm->setup.settings->limits.payload, &vm->result, error);
+}
+
+static void fail_as_panic(struct vm *vm, const char *message, struct outcome *outcome) {
+    job_result_free(outcome->report);
+    struct job_result *report =
+        job_result_failure(MOONQ_KIND_PANIC, slice_of(message), traceback_of(vm), slice_of(NULL));
+    *outcome = outcome_failure(MOONQ_KIND_PANIC, report);
+}
+
+/* Turns the error on top into the outcome, where it is of `kind` unless it says otherwise. */
+static void take_failure(struct vm *vm, lua_State *state, moonq_kind kind, struct outcome *outcome) {
+    if (vm->instance.poisoned || !describe_error(state)) {
+        fail_as_panic(vm, "the error could not be described", outcome);
+        return;
+    }
+    struct slice signal = string_at(state, DESCRIBED_SIGNAL);
+    struct slice data = encode_top(vm, state, "data", NULL) ? slice_of(NULL) : buffer_slice(&vm->result);
+    if (slice_equals(signal, "snooze")) {
+        *outcome = outcome_of(ATTEMPT_SNOOZED);
+    } else {
+        kind = slice_equals(signal, "retry") ? MOONQ_KIND_ERROR : kind;
+        kind = slice_equals(signal, "fatal") ? MOONQ_KIND_FATAL : kind;
+        *outcome = outcome_failure(
+            kind, job_result_failure(kind, string_at(state, DESCRIBED_MESSAGE), traceback_of(vm), data));
+    }
+    if (lua_isnumber(state, DESCRIBED_WAIT) &&
+        duration_from_seconds(lua_tonumber(state, DESCRIBED_WAIT), &outcome->wait_ns)) {
+        outcome->wait_ns = NEVER;
+    }
+}
+
+/* Running the task again would repeat its effects and give the same result, so a refused one is fatal. */
+static void take_result(struct vm *vm, lua_State *state, struct outcome *outcome) {
+    moonq_error error;
+    if (encode_top(vm, state, "result", &error)) {
+        *outcome = outcome_failure(MOONQ_KIND_FATAL, job_result_format(MOONQ_KIND_FATAL, NULL, "%s", error.message));
+        return;
+    }
+    outcome->report = job_result_success(buffer_slice(&vm->result));
+    if (!outcome->report) {
+        *outcome = outcome_failure(MOONQ_KIND_MEMORY, NULL);
+    }
+}
+
+static bool is_signal(lua_State *state, int index) {
+    if (!lua_getmetatable(state, index)) {
+        return false;
+    }
+    bool same = lua_rawequal(state, -1, VM_SIGNAL);
+    lua_pop(state, 1);
+    return same;
+}
+
+static void take_returned(struct vm *vm, lua_State *state, struct outcome *outcome) {
+    enum { FIRST = VM_SLOTS + 1, SECOND };
+    if (!lua_isnil(state, SECOND) && !lua_toboolean(state, FIRST)) {
+        take_failure(vm, state, MOONQ_KIND_ERROR, outcome);
+        return;
+    }
+    lua_settop(state, FIRST);
+    if (lua_istable(state, FIRST) && is_signal(state, FIRST)) {
+        take_failure(vm, state, MOONQ_KIND_ERROR, outcome);
+    } else {
+        take_result(vm, state, outcome);
+    }
+}
+
+static void call_task(struct vm *vm, lua_State *state, void *outcome) {
+    const moonq_job *job = vm->setup.attempt->job;
+    lua_pushvalue(state, VM_CALL);
+    lua_pushinteger(state, (lua_Integer)job->task->index + 1);
+    if (job->payload_size > 0) {
+        codec_push_value(state, job_payload(job), &vm->arena);
+        msgpack_zone_clear(&vm->arena);
+    }
+    if (lua_pcall(state, job->payload_size > 0 ? 2 : 1, LUA_MULTRET, VM_HANDLER) != 0) {
+        vm->was_unwound |= !vm->instance.poisoned && vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
+        take_failure(vm, state, MOONQ_KIND_PANIC, outcome);
+    } else if (lua_gettop(state) > VM_SLOTS) {
+        take_returned(vm, state, outcome);
+    }
+}
+
+/* The engine knows why it stopped a task, and replaces the outcome. Only a finalizer can stop one without it. */
+static void run(struct instance *instance, struct outcome *outcome) {
+    struct vm *vm = (struct vm *)instance;
+    buffer_clear(&vm->traceback);
+    vm->has_step_error = false;
+    if (!vm_run(vm, call_task, outcome)) {
+        fail_as_panic(vm, vm->lacked_memory ? "out of memory" : "a finalizer raised an error", outcome);
+    } else if (vm->exit_called) {
+        fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
+    }
+    /* The task may have been in the middle of something that outlives it, such as a transaction on a connection. */
+    if (vm->was_unwound) {
+        instance->poisoned = true;
+    }
+    vm->exit_called = false;
+    instance->size = vm->allowance.used;
+    instance->needs_gc = vm->collector_stopped || allowance_wants_collection(&vm->allowance);
+}
+
+/* In its own compiled code LuaJIT is in the middle of nothing, so that is the one safe place to jump from. */
+static IN_SIGNAL_HANDLER void interrupt(struct instance *instance, uintptr_t program_counter, bool may_jump) {
+    struct vm *vm = (struct vm *)instance;
+    if (!vm->can_escape) {
+        return;
+    }
+    vm_set_stop_hook(vm);
+    vm->escaped_trace = may_jump ? traces_find(&vm->traces, program_counter) : 0;
+    if (vm->escaped_trace != 0) {
+        vm_escape(vm);
+    }
+}
+
+const struct executor SCRIPT_EXECUTOR = {
+    .stack_size = ALLOWANCE_STACK_SIZE,
+    .open = open_instance,
+    .load = load,
+    .start = start,
+    .run = run,
+    .collect_garbage = collect_garbage,
+    .wants_retry = wants_retry,
+    .stop = stop,
+    .close = close_instance,
+    .interrupt = interrupt,
+};

@@ -1,0 +1,9 @@
+/* The executor that runs tasks in a LuaJIT state on the worker's own thread. */
+#ifndef MOONQ_EXEC_LUA_EXECUTOR_H
+#define MOONQ_EXEC_LUA_EXECUTOR_H
+
+#include "engine/executor.h"
+
+extern const struct executor SCRIPT_EXECUTOR;
+
+#endif

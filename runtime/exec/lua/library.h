@@ -1,0 +1,23 @@
+/* The part of `require "moonq"` that task scripts and hosts share: the native half of lua/moonq/library.lua. */
+#ifndef MOONQ_EXEC_LUA_LIBRARY_H
+#define MOONQ_EXEC_LUA_LIBRARY_H
+
+#include "core/job.h"
+
+#include <lua.h>
+
+/* Pushes the module, and above it the table of its internals. A state has one of each. May raise. */
+void library_push(lua_State *state);
+
+/* Reads a duration argument, which is text or a number of seconds, or raises. math.huge is NEVER. */
+int64_t library_check_duration(lua_State *state, int argument);
+
+/* Pushes nil, the message and the code, and returns their number. */
+int library_push_failure(lua_State *state, const moonq_error *error);
+
+/* These push one value, and may raise. */
+void library_push_value(lua_State *state, moonq_value value);
+void library_push_job(lua_State *state, const moonq_job *job);
+void library_push_error(lua_State *state, const struct job_result *failure);
+
+#endif

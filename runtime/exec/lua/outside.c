@@ -1,0 +1,174 @@
+/* The native half of lua/moonq/outside.lua, which has checked the arguments. No Lua code runs during either wait, so
+ * no forced stop can jump over one. */
+#include "exec/lua/library.h"
+#include "exec/lua/scratch.h"
+#include "exec/lua/sources.h"
+#include "exec/lua/vm.h"
+#include "exec/process/program.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static struct slice string_or_none(lua_State *state, int index) {
+    struct slice string = {0};
+    string.data = lua_tolstring(state, index, &string.size);
+    return string;
+}
+
+/* Pushes a terminated array of the strings in the list at `index`, with room for `extra` more. */
+static char **push_array(lua_State *state, int index, size_t extra) {
+    size_t count = lua_objlen(state, index);
+    char **strings = lua_newuserdata(state, (count + extra + 1) * sizeof *strings);
+    for (size_t i = 0; i < count; i++) {
+        lua_rawgeti(state, index, (int)i + 1);
+        strings[i] = (char *)lua_tostring(state, -1);
+        lua_pop(state, 1);
+    }
+    strings[count] = NULL;
+    return strings;
+}
+
+static bool must_stop(void *context) {
+    const struct vm *vm = context;
+    return vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
+}
+
+static struct wait_context wait_context_of(lua_State *state, int timeout_index) {
+    int64_t timeout_ns = lua_isnil(state, timeout_index) ? NEVER : library_check_duration(state, timeout_index);
+    return (struct wait_context){-1, must_stop, vm_of(state), timeout_ns};
+}
+
+static moonq_code begin_waiting(struct vm *vm, struct wait_context *wait_context, moonq_error *error) {
+    wait_context->wakeup = vm->setup.ops->wakeup(vm->setup.attempt);
+    return wait_context->wakeup < 0 ? error_system(error, "open a descriptor", errno)
+                                    : wait_context_begin(wait_context, error);
+}
+
+/* Returns the scratch, which is on top. */
+static int fail(lua_State *state, const moonq_error *error) {
+    scratch_return(state, lua_gettop(state));
+    if (error->code == MOONQ_CLOSED) {
+        return context_raise_stop(state, ops_of(state)->stop_reason(vm_of(state)->setup.attempt));
+    }
+    return library_push_failure(state, error);
+}
+
+/* Pushes its two buffers in the place of the scratch, which is on top. */
+static void push_buffers(lua_State *state, const struct scratch *scratch) {
+    int index = lua_gettop(state);
+    lua_pushlstring(state, scratch->bytes.size > 0 ? scratch->bytes.data : "", scratch->bytes.size);
+    lua_pushlstring(state, scratch->text.size > 0 ? scratch->text.data : "", scratch->text.size);
+    scratch_return(state, index);
+}
+
+/* ---- Programs ---- */
+
+enum { EXEC_ARGUMENTS = 2, EXEC_ADDED, EXEC_HIDDEN, EXEC_FOLDER, EXEC_INPUT, EXEC_TIMEOUT };
+
+static bool is_hidden(lua_State *state, const char *variable) {
+    lua_pushlstring(state, variable, strcspn(variable, "="));
+    lua_rawget(state, EXEC_HIDDEN);
+    bool hidden = !lua_isnil(state, -1);
+    lua_pop(state, 1);
+    return hidden;
+}
+
+/* The variables that are added, and then those of this process that are not hidden. Without a table, all are. */
+static char **push_environment(lua_State *state) {
+    size_t inherited = 0;
+    while (lua_istable(state, EXEC_HIDDEN) && environ && environ[inherited]) {
+        inherited++;
+    }
+    char **variables = push_array(state, EXEC_ADDED, inherited);
+    char **next = variables + lua_objlen(state, EXEC_ADDED);
+    for (size_t i = 0; i < inherited && environ[i]; i++) {
+        if (spawn_is_inheritable(environ[i]) && !is_hidden(state, environ[i])) {
+            *next++ = environ[i];
+        }
+    }
+    *next = NULL;
+    return variables;
+}
+
+static moonq_code run_program(struct vm *vm, struct program *program, struct wait_context *wait_context,
+                              struct process_end *end, moonq_error *error) {
+    moonq_code code = begin_waiting(vm, wait_context, error);
+    code = code ? code : program_start(program, error);
+    if (!code) {
+        vm->setup.ops->note_program(vm->setup.attempt, program->process.id);
+        code = program_finish(program, wait_context, end, error);
+        vm->setup.ops->note_program(vm->setup.attempt, 0);
+    }
+    return code;
+}
+
+/* Gives true, the two outputs, the status and the signal, of which one is -1. */
+static int execute(lua_State *state) {
+    context_check(state);
+    const struct limits *limits = &vm_of(state)->setup.settings->limits;
+    struct wait_context wait_context = wait_context_of(state, EXEC_TIMEOUT);
+    struct program program = {
+        .folder = lua_tostring(state, EXEC_FOLDER),
+        .input = string_or_none(state, EXEC_INPUT),
+        .output_limit = (size_t)limits->output,
+        .grace_ns = limits->exec_grace_ns,
+    };
+    program.arguments = push_array(state, EXEC_ARGUMENTS, 0);
+    program.environment = push_environment(state);
+    lua_pushboolean(state, true);
+    struct scratch *scratch = scratch_take(state);
+    program.outputs[0] = &scratch->bytes;
+    program.outputs[1] = &scratch->text;
+    struct process_end end;
+    moonq_error error;
+    if (run_program(vm_of(state), &program, &wait_context, &end, &error)) {
+        return fail(state, &error);
+    }
+    push_buffers(state, scratch);
+    lua_pushinteger(state, end.status);
+    lua_pushinteger(state, end.signal);
+    return 5;
+}
+
+/* ---- HTTP ---- */
+
+enum { HTTP_URL = 2, HTTP_METHOD, HTTP_HEADERS, HTTP_BODY, HTTP_CA_FILE, HTTP_REDIRECTS, HTTP_TIMEOUT };
+
+/* Gives true, the body, the header's lines and the status. */
+static int fetch(lua_State *state) {
+    context_check(state);
+    struct vm *vm = vm_of(state);
+    struct wait_context wait_context = wait_context_of(state, HTTP_TIMEOUT);
+    struct fetch request = {
+        .url = lua_tostring(state, HTTP_URL),
+        .method = lua_tostring(state, HTTP_METHOD),
+        .headers = push_array(state, HTTP_HEADERS, 0),
+        .body = string_or_none(state, HTTP_BODY),
+        .ca_file = lua_tostring(state, HTTP_CA_FILE),
+        .redirects = (int)lua_tointeger(state, HTTP_REDIRECTS),
+        .limit = (size_t)vm->setup.settings->limits.output,
+    };
+    lua_pushboolean(state, true);
+    struct scratch *scratch = scratch_take(state);
+    request.response_body = &scratch->bytes;
+    request.response_headers = &scratch->text;
+    moonq_error error;
+    if (begin_waiting(vm, &wait_context, &error) || fetcher_fetch(&vm->fetcher, &request, &wait_context, &error)) {
+        return fail(state, &error);
+    }
+    push_buffers(state, scratch);
+    lua_pushinteger(state, request.status);
+    return 4;
+}
+
+void outside_set_methods(struct vm *vm, lua_State *state) {
+    static const luaL_Reg FUNCTIONS[] = {{"execute", execute}, {"fetch", fetch}, {NULL, NULL}};
+    push_embedded_chunk(state, "=moonq/outside.lua", embedded_lua_moonq_outside_lua);
+    lua_newtable(state);
+    vm_set_functions(vm, state, FUNCTIONS);
+    lua_pushvalue(state, VM_WORKER);
+    lua_pushboolean(state, vm->setup.settings->lua.sandbox != 0);
+    lua_call(state, 3, 2);
+    lua_setfield(state, -3, "http");
+    lua_setfield(state, -2, "exec");
+}

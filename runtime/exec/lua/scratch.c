@@ -1,0 +1,79 @@
+#include "exec/lua/scratch.h"
+
+#include <lauxlib.h>
+#include <stdlib.h>
+
+#define SPARE "moonq.scratch"
+#define METATABLE "moonq.scratch_metatable"
+
+enum { LARGEST_KEPT = 1 << 16 };
+
+static void close_scratch(struct scratch *scratch) {
+    if (scratch->is_open) {
+        msgpack_zone_destroy(&scratch->arena);
+    }
+    buffer_free(&scratch->bytes);
+    buffer_free(&scratch->text);
+    request_close(&scratch->request);
+    requests_free(&scratch->requests);
+    scratch->is_open = false;
+}
+
+static int finalize(lua_State *state) {
+    struct scratch *scratch = luaL_checkudata(state, 1, METATABLE);
+    close_scratch(scratch);
+    scratch->finalized = true;
+    return 0;
+}
+
+static struct scratch *push_new(lua_State *state) {
+    struct scratch *scratch = lua_newuserdata(state, sizeof *scratch);
+    *scratch = (struct scratch){0};
+    if (luaL_newmetatable(state, METATABLE)) {
+        lua_pushcfunction(state, finalize);
+        lua_setfield(state, -2, "__gc");
+    }
+    lua_setmetatable(state, -2);
+    return scratch;
+}
+
+struct scratch *scratch_take(lua_State *state) {
+    lua_getfield(state, LUA_REGISTRYINDEX, SPARE);
+    struct scratch *scratch = lua_touserdata(state, -1);
+    if (scratch) {
+        lua_pushboolean(state, false);
+        lua_setfield(state, LUA_REGISTRYINDEX, SPARE);
+    } else {
+        lua_pop(state, 1);
+        scratch = push_new(state);
+    }
+    if (!scratch->is_open && !(scratch->is_open = msgpack_zone_init(&scratch->arena, MSGPACK_ZONE_CHUNK_SIZE))) {
+        luaL_error(state, "out of memory");
+    }
+    return scratch;
+}
+
+moonq_request *scratch_add_request(struct scratch *scratch) {
+    moonq_request *request = calloc(1, sizeof *request);
+    if (request && !ring_push(&scratch->requests, request)) {
+        free(request);
+        return NULL;
+    }
+    return request;
+}
+
+void scratch_return(lua_State *state, int index) {
+    struct scratch *scratch = lua_touserdata(state, index);
+    size_t held = scratch->bytes.capacity + scratch->text.capacity + scratch->request.payload.capacity +
+                  scratch->request.packed_options.capacity;
+    if (scratch->finalized || held > LARGEST_KEPT || scratch->requests.count > 0) {
+        close_scratch(scratch);
+    } else {
+        msgpack_zone_clear(&scratch->arena);
+        buffer_clear(&scratch->bytes);
+        buffer_clear(&scratch->text);
+    }
+    lua_pushvalue(state, index);
+    lua_setfield(state, LUA_REGISTRYINDEX, SPARE);
+    lua_remove(state, index);
+}

@@ -1,0 +1,179 @@
+#include "exec/process/child.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Nearly every loop has stopped by then, and has told where it was. */
+static const int64_t KILL_AFTER_NS = 100 * MOONQ_MILLISECOND;
+/* A resource limit would only make malloc fail, which a task could ignore and its programs would inherit. */
+static const int64_t MEASUREMENT_PERIOD_NS = 10 * MOONQ_MILLISECOND;
+/* For what is not the task's own, such as a resolver's stack and the allocators' waste. */
+static const uint64_t MEMORY_ALLOWANCE = 16 << 20;
+/* For the stacks and arenas of threads, which are mapped and hardly used. */
+static const int64_t UNTOUCHED_ALLOWANCE = INT64_C(4) << 30;
+
+static uint64_t allowed_memory(const struct settings *settings) {
+    return (uint64_t)(settings->limits.memory + settings->limits.memory / 4) + MEMORY_ALLOWANCE;
+}
+
+/* Returns false if it is past its limit. */
+static bool measure(struct child *child, int64_t now_ns, struct process_memory *growth) {
+    struct process_memory memory = process_measure_memory(child->process);
+    int64_t allowed = (int64_t)allowed_memory(child->setup.settings);
+    *growth = (struct process_memory){memory.resident - child->first_memory.resident,
+                                      memory.mapped - child->first_memory.mapped};
+    child->next_measurement_ns = now_ns + MEASUREMENT_PERIOD_NS;
+    if (growth->resident <= allowed && growth->mapped <= allowed + UNTOUCHED_ALLOWANCE) {
+        return true;
+    }
+    attempt_exceed_memory(child->setup.attempt);
+    return false;
+}
+
+bool child_review_memory(struct child *child) {
+    struct process_memory growth;
+    bool is_within = measure(child, os_monotonic_ns(), &growth);
+    int64_t nearly_all = (int64_t)allowed_memory(child->setup.settings) / 8 * 7;
+    child->instance.poisoned |= growth.resident > nearly_all || growth.mapped > nearly_all + UNTOUCHED_ALLOWANCE / 2;
+    return is_within;
+}
+
+static bool pass_on_force(struct child *child, uint64_t serial, int64_t now_ns) {
+    if (child->forced_serial != serial) {
+        child->forced_serial = serial;
+        child->kill_ns = now_ns + KILL_AFTER_NS;
+    }
+    child->instance.poisoned = true;
+    process_signal_thread(child->process, child->thread_id, CHILD_STOP_SIGNAL);
+    return now_ns < child->kill_ns;
+}
+
+bool child_may_go_on(struct child *child) {
+    int64_t now_ns = os_monotonic_ns();
+    struct stop_state watch = attempt_stop_state(child->setup.attempt);
+    if (watch.phase >= PHASE_HOOKED && !pass_on_force(child, watch.serial, now_ns)) {
+        return false;
+    }
+    struct process_memory growth;
+    return now_ns < child->next_measurement_ns || measure(child, now_ns, &growth);
+}
+
+/* A process that the child has forked could keep the socket open after the child's own end. */
+static bool keeps_waiting(struct channel *channel, bool is_silent) {
+    struct child *child = (struct child *)((char *)channel - offsetof(struct child, channel));
+    return !(is_silent && process_has_ended(child->process)) && child_may_go_on(child);
+}
+
+void child_start_metering(struct child *child) {
+    child->first_memory = process_measure_memory(child->process);
+    child->next_measurement_ns = 0;
+}
+
+/* One that lies beside this library is the most likely to be of the same version. */
+static const char *choose_executable(const struct settings *settings, struct buffer *beside) {
+    if (settings->executable) {
+        return settings->executable;
+    }
+    process_append_own_folder(beside);
+    buffer_append_text(beside, "moonq");
+    const char *path = buffer_text(beside);
+    return path && access(path, X_OK) == 0 ? path : "moonq";
+}
+
+static moonq_code launch(struct child *child, int socket, moonq_error *error) {
+    int wakeup = attempt_wakeup(child->setup.attempt);
+    int input = wakeup < 0 ? -1 : process_open_input(slice_of(NULL));
+    if (input < 0) {
+        return error_system(error, "open a descriptor for a child process", errno);
+    }
+    struct buffer beside = {0};
+    const char *executable = choose_executable(child->setup.settings, &beside);
+    char *arguments[] = {"moonq", MOONQ_CHILD_ARGUMENT, NULL};
+    int descriptors[] = {input, -1, -1, [CHILD_CHANNEL] = socket, [CHILD_WAKEUP] = wakeup};
+    struct process process;
+    int failure = spawn_process(
+        &(struct launch){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
+    moonq_code code = failure == ENOENT || failure == EACCES || failure == ENOEXEC ? MOONQ_INVALID : MOONQ_UNAVAILABLE;
+    if (failure) {
+        error_describe(error, code, "isolation: process cannot start %s: %s%s", quote(executable).text,
+                       strerrordesc_np(failure), code == MOONQ_INVALID ? "; set executable to the moonq command" : "");
+    } else {
+        child->process = process.id;
+        child->kill_pipe = process.kill_pipe;
+    }
+    buffer_free(&beside);
+    close(input);
+    return failure ? code : MOONQ_OK;
+}
+
+/* The worker sleeps in the socket itself, which is the quickest way to hear of an outcome. */
+static bool set_timeouts(int socket) {
+    struct timeval period = {.tv_usec = MEASUREMENT_PERIOD_NS / 1000};
+    return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &period, sizeof period) == 0 &&
+           setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &period, sizeof period) == 0;
+}
+
+moonq_code child_start(struct child *child, moonq_error *error) {
+    int sockets[2];
+    child->channel = (struct channel){-1, allowed_memory(child->setup.settings), keeps_waiting};
+    child->next_measurement_ns = NEVER;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
+        return error_system(error, "open a socket for a child process", errno);
+    }
+    child->channel.descriptor = sockets[0];
+    moonq_code code = set_timeouts(sockets[0]) ? launch(child, sockets[1], error)
+                                               : error_system(error, "prepare a socket for a child process", errno);
+    close(sockets[1]);
+    return code;
+}
+
+void child_end(struct child *child, enum passage cause) {
+    child->instance.poisoned = true;
+    if (child->process == 0) {
+        return;
+    }
+    /* A process that is already on its way out keeps its own status. Its programs die by the lifelines that it holds.
+     */
+    kill(-child->process, SIGKILL);
+    kill_pipe_close(child->kill_pipe);
+    attempt_note_program(child->setup.attempt, 0);
+    child->end = process_reap(child->process);
+    child->last_passage = cause;
+    child->process = 0;
+}
+
+void child_free(struct child *child) {
+    child_end(child, PASSAGE_CLOSED);
+    channel_close(&child->channel);
+    free(child->instance.support);
+    free(child);
+}
+
+moonq_code child_explain_end(const struct child *child, moonq_error *error) {
+    if (child->last_passage == PASSAGE_NO_MEMORY) {
+        return error_no_memory(error);
+    }
+    if (child->last_passage == PASSAGE_GARBLED) {
+        return error_set(error, MOONQ_INVALID, "the child process wrote rubbish to its channel, and was killed");
+    }
+    if (child->end.signal >= 0) {
+        const char *name = sigabbrev_np(child->end.signal);
+        /* The kernel sends SIGKILL when the machine is short of memory, which may pass. */
+        moonq_code code = child->end.signal == SIGKILL ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
+        return error_set(error, code, "the child process was ended by signal %d (SIG%s)", child->end.signal,
+                         name ? name : "RT");
+    }
+    if (child->end.status == CHILD_STATUS_OF_SHORTAGE) {
+        return error_set(error, MOONQ_UNAVAILABLE,
+                         "the child process exited with status %d, as it does when it gets no memory or thread",
+                         child->end.status);
+    }
+    if (child->end.status >= 0) {
+        return error_set(error, MOONQ_INVALID, "the child process exited with status %d", child->end.status);
+    }
+    return error_set(error, MOONQ_INVALID, "the child process ended, and the host has taken or discarded its status");
+}

@@ -1,0 +1,129 @@
+#include "exec/process/protocol.h"
+
+static void put_texts(struct channel *channel, const struct ring *texts) {
+    channel_put_number(channel, (int64_t)texts->count);
+    for (size_t i = 0; i < texts->count; i++) {
+        channel_put_text(channel, ring_at(texts, i));
+    }
+}
+
+void protocol_put_settings(struct channel *channel, const struct settings *settings) {
+    channel_put_number(channel, settings->limits.memory);
+    channel_put_number(channel, settings->limits.payload);
+    channel_put_number(channel, settings->limits.output);
+    channel_put_number(channel, settings->limits.exec_grace_ns);
+    channel_put_number(channel, settings->lua.jit);
+    channel_put_number(channel, settings->lua.sandbox);
+    channel_put_bytes(channel, settings->user_settings);
+    channel_put_text(channel, settings->working_folder ? settings->working_folder : "");
+    put_texts(channel, &settings->lua.path);
+    put_texts(channel, &settings->lua.cpath);
+    for (size_t i = 0; i < settings->scripts.count; i++) {
+        const struct script_source *script = ring_at(&settings->scripts, i);
+        channel_put_text(channel, script->name);
+        channel_put_bytes(channel, script->text);
+    }
+}
+
+/* It has no data if there is no memory. */
+static struct slice take_copy(struct message *message, struct settings *settings) {
+    struct slice bytes = message_bytes(message);
+    return (struct slice){arena_copy(&settings->arena, bytes), bytes.size};
+}
+
+static bool take_texts(struct message *message, struct settings *settings, struct ring *texts) {
+    bool taken = true;
+    for (int64_t left = message_number(message); left > 0 && taken; left--) {
+        const char *text = take_copy(message, settings).data;
+        taken = text && !message->garbled && ring_push(texts, (void *)text);
+    }
+    return taken;
+}
+
+static bool take_script(struct message *message, struct settings *settings) {
+    struct script_source *script = arena_array(&settings->arena, 1, sizeof *script);
+    if (!script) {
+        return false;
+    }
+    script->name = take_copy(message, settings).data;
+    script->text = take_copy(message, settings);
+    return script->name && script->text.data && ring_push(&settings->scripts, script);
+}
+
+bool protocol_take_settings(struct message *message, struct settings *settings) {
+    settings->limits.stop_signal = CHILD_STOP_SIGNAL;
+    settings->limits.memory = message_number(message);
+    settings->limits.payload = message_number(message);
+    settings->limits.output = message_number(message);
+    settings->limits.exec_grace_ns = message_number(message);
+    settings->lua.jit = message_number(message);
+    settings->lua.sandbox = message_number(message);
+    settings->user_settings = take_copy(message, settings);
+    settings->working_folder = take_copy(message, settings).data;
+    bool taken = settings->user_settings.data && settings->working_folder &&
+                 take_texts(message, settings, &settings->lua.path) &&
+                 take_texts(message, settings, &settings->lua.cpath);
+    while (taken && message_has_more(message)) {
+        taken = take_script(message, settings);
+    }
+    return taken && !message->garbled;
+}
+
+void protocol_put_id(struct channel *channel, struct job_id id) {
+    channel_put_number(channel, (int64_t)id.origin);
+    channel_put_number(channel, (int64_t)id.sequence);
+}
+
+struct job_id protocol_take_id(struct message *message) {
+    struct job_id id;
+    id.origin = (uint64_t)message_number(message);
+    id.sequence = (uint64_t)message_number(message);
+    return id;
+}
+
+struct slice protocol_take_value(struct message *message) {
+    struct slice bytes = message_bytes(message);
+    message->garbled |= bytes.size > 0 && value_check(bytes, NULL);
+    return message->garbled ? slice_of(NULL) : bytes;
+}
+
+void protocol_put_report(struct channel *channel, const struct job_result *report) {
+    channel_put_number(channel, report != NULL);
+    if (report) {
+        channel_put_number(channel, report->kind);
+        channel_put_bytes(channel, report->message);
+        channel_put_bytes(channel, report->traceback);
+        channel_put_bytes(channel, report->value);
+    }
+}
+
+struct job_result *protocol_take_report(struct message *message) {
+    if (!message_number(message)) {
+        return NULL;
+    }
+    moonq_kind kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
+    struct slice text = message_bytes(message);
+    struct slice traceback = message_bytes(message);
+    message->garbled |= (kind == MOONQ_KIND_NONE) != (text.data == NULL);
+    return job_result_failure(kind, text, traceback, protocol_take_value(message));
+}
+
+void protocol_put_outcome(struct channel *channel, const struct outcome *outcome) {
+    channel_put_number(channel, outcome->ending);
+    channel_put_number(channel, outcome->kind);
+    channel_put_number(channel, outcome->wait_ns);
+    protocol_put_report(channel, outcome->report);
+}
+
+struct outcome protocol_take_outcome(struct message *message) {
+    struct outcome outcome =
+        outcome_of((enum attempt_status)message_number_within(message, ATTEMPT_SUCCEEDED, ATTEMPT_SNOOZED));
+    outcome.kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
+    outcome.wait_ns = message_number_within(message, outcome.ending == ATTEMPT_SNOOZED ? 0 : UNSET, NEVER);
+    struct message before_report = *message;
+    outcome.report = protocol_take_report(message);
+    message->garbled |= (outcome.ending == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
+                        (outcome.report && outcome.report->kind != outcome.kind);
+    bool was_lost = message_number(&before_report) && !outcome.report;
+    return was_lost ? outcome_failure(MOONQ_KIND_MEMORY, NULL) : outcome;
+}

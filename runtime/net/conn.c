@@ -1,0 +1,286 @@
+#include "net/conn.h"
+
+#include "base/units.h"
+#include "net/resolver.h"
+#include "os/platform.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
+#include <event2/event.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { LARGEST_TRANSFER = 256 * 1024 };
+
+struct conn {
+    struct event_base *base;
+    const struct tls *tls;
+    int64_t patience_ns;
+
+    struct lookup *lookup;
+    const struct addrinfo *next_address;
+    struct event *step; /* awaits the lookup, or the socket's connecting */
+    int socket;         /* -1 once the stream has it */
+
+    struct bufferevent *stream;
+    struct event *alarm;
+    bool is_open;
+    bool expects_answer;
+    bool was_silent;
+    moonq_error failure;
+    char host[];
+};
+
+static void free_event(struct event **event) {
+    if (*event) {
+        event_free(*event);
+    }
+    *event = NULL;
+}
+
+static void drop_socket(struct conn *conn) {
+    free_event(&conn->step);
+    if (conn->socket >= 0) {
+        close(conn->socket);
+    }
+    conn->socket = -1;
+}
+
+void conn_break(struct conn *conn, const char *reason) {
+    if (!conn->failure.code) {
+        error_describe(&conn->failure, MOONQ_UNAVAILABLE, "%s", reason);
+    }
+    conn->is_open = false;
+    evtimer_del(conn->alarm);
+    if (conn->stream) {
+        bufferevent_disable(conn->stream, EV_READ | EV_WRITE);
+    }
+}
+
+static void fail_for_silence(struct conn *conn, const char *what) {
+    moonq_error reason;
+    error_describe(&reason, MOONQ_UNAVAILABLE, "%s within %s", what, duration_format(conn->patience_ns).text);
+    conn->was_silent = true;
+    conn_break(conn, reason.message);
+}
+
+/* ---- The stream ---- */
+
+static void hear_alarm(evutil_socket_t none, short what, void *context) {
+    (void)none;
+    (void)what;
+    struct conn *conn = context;
+    fail_for_silence(conn, conn->is_open ? "no answer came" : "no TLS handshake came");
+}
+
+void conn_expect_answer(struct conn *conn, bool is_expected) {
+    struct timeval patience = loop_duration(conn->patience_ns);
+    conn->expects_answer = is_expected;
+    if (!is_expected || conn->failure.code) {
+        evtimer_del(conn->alarm);
+    } else if (evtimer_add(conn->alarm, &patience) != 0) {
+        conn_break(conn, "out of memory");
+    }
+}
+
+void conn_set_timeout(struct conn *conn, int64_t patience_ns) {
+    conn->patience_ns = patience_ns;
+}
+
+static void note_traffic(struct evbuffer *buffer, const struct evbuffer_cb_info *change, void *context) {
+    struct conn *conn = context;
+    if (conn->expects_answer &&
+        (buffer == bufferevent_get_input(conn->stream) ? change->n_added : change->n_deleted) > 0) {
+        conn_expect_answer(conn, true);
+    }
+}
+
+/* libevent keeps up to three errors, of which the most telling may be any. */
+static void explain_tls_failure(struct conn *conn) {
+    struct ssl_st *session = bufferevent_openssl_get_ssl(conn->stream);
+    unsigned long failure;
+    do {
+        failure = bufferevent_get_openssl_error(conn->stream);
+    } while (!tls_explain(session, failure, &conn->failure) && failure != 0);
+    tls_explain_unread(session, &conn->failure);
+}
+
+static void hear_stream(struct bufferevent *stream, short what, void *context) {
+    (void)stream;
+    struct conn *conn = context;
+    int number = errno;
+    if (what & BEV_EVENT_CONNECTED) {
+        conn->is_open = true;
+        conn_expect_answer(conn, false);
+        return;
+    }
+    if (conn->tls) {
+        explain_tls_failure(conn);
+    }
+    bool has_reason = (what & BEV_EVENT_ERROR) && number != 0 && number != EAGAIN;
+    conn_break(conn, has_reason ? strerrordesc_np(number) : "it closed the connection");
+}
+
+static struct bufferevent *new_stream(const struct conn *conn) {
+    if (!conn->tls) {
+        return bufferevent_socket_new(conn->base, conn->socket, BEV_OPT_CLOSE_ON_FREE);
+    }
+    struct ssl_st *session = tls_begin_session(conn->tls, conn->host);
+    return session ? bufferevent_openssl_socket_new(conn->base, conn->socket, session, BUFFEREVENT_SSL_CONNECTING,
+                                                    BEV_OPT_CLOSE_ON_FREE)
+                   : NULL;
+}
+
+static void open_stream(struct conn *conn) {
+    /* A Unix socket refuses this, and needs none of it. */
+    (void)setsockopt(conn->socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    conn->stream = new_stream(conn);
+    if (conn->stream) {
+        conn->socket = -1;
+        bufferevent_setcb(conn->stream, NULL, NULL, hear_stream, conn);
+    }
+    if (!conn->stream || bufferevent_set_max_single_write(conn->stream, LARGEST_TRANSFER) != 0 ||
+        !evbuffer_add_cb(bufferevent_get_input(conn->stream), note_traffic, conn) ||
+        !evbuffer_add_cb(bufferevent_get_output(conn->stream), note_traffic, conn) ||
+        bufferevent_enable(conn->stream, EV_READ | EV_WRITE) != 0) {
+        conn_break(conn, "out of memory");
+        return;
+    }
+    conn->is_open = !conn->tls;
+    conn_expect_answer(conn, !conn->is_open);
+}
+
+/* ---- Connecting ---- */
+
+static void await_step(struct conn *conn, int descriptor, short what, event_callback_fn hear) {
+    struct timeval patience = loop_duration(conn->patience_ns);
+    conn->step = event_new(conn->base, descriptor, what, hear, conn);
+    if (!conn->step || event_add(conn->step, &patience) != 0) {
+        conn_break(conn, "out of memory");
+    }
+}
+
+static void try_next_address(struct conn *conn, int last_failure);
+
+static void hear_socket(evutil_socket_t socket, short what, void *conn) {
+    int failure = ETIMEDOUT;
+    if (what & EV_WRITE) {
+        (void)getsockopt(socket, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof failure});
+    }
+    if (failure) {
+        try_next_address(conn, failure);
+    } else {
+        open_stream(conn);
+    }
+}
+
+static void try_next_address(struct conn *conn, int last_failure) {
+    drop_socket(conn);
+    const struct addrinfo *address = conn->next_address;
+    if (!address) {
+        conn->was_silent = last_failure == ETIMEDOUT;
+        conn_break(conn, strerrordesc_np(last_failure));
+        return;
+    }
+    conn->next_address = address->ai_next;
+    conn->socket = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (conn->socket < 0 ||
+        (connect(conn->socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
+        try_next_address(conn, errno);
+    } else {
+        await_step(conn, conn->socket, EV_WRITE, hear_socket);
+    }
+}
+
+static void hear_lookup(evutil_socket_t descriptor, short what, void *context) {
+    (void)descriptor;
+    struct conn *conn = context;
+    const char *reason = NULL;
+    if (what & EV_TIMEOUT) {
+        fail_for_silence(conn, "its name was not resolved");
+    } else if ((conn->next_address = lookup_result(conn->lookup, &reason))) {
+        try_next_address(conn, 0);
+    } else {
+        conn_break(conn, reason);
+    }
+}
+
+struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls,
+                          int64_t patience_ns) {
+    struct conn *conn = calloc(1, sizeof *conn + strlen(address->host) + 1);
+    if (!conn || !(conn->alarm = evtimer_new(loop_base(loop), hear_alarm, conn))) {
+        free(conn);
+        return NULL;
+    }
+    conn->base = loop_base(loop);
+    conn->tls = tls;
+    conn->patience_ns = patience_ns;
+    conn->socket = -1;
+    memcpy(conn->host, address->host, strlen(address->host) + 1);
+    conn->lookup = lookup_start(address);
+    if (!conn->lookup) {
+        conn_break(conn, strerrordesc_np(errno));
+    } else if (lookup_descriptor(conn->lookup) < 0) {
+        hear_lookup(-1, EV_READ, conn);
+    } else {
+        await_step(conn, lookup_descriptor(conn->lookup), EV_READ, hear_lookup);
+    }
+    return conn;
+}
+
+void conn_free(struct conn *conn) {
+    if (!conn) {
+        return;
+    }
+    if (conn->stream) {
+        evbuffer_remove_cb(bufferevent_get_input(conn->stream), note_traffic, conn);
+        evbuffer_remove_cb(bufferevent_get_output(conn->stream), note_traffic, conn);
+        bufferevent_free(conn->stream);
+    }
+    drop_socket(conn);
+    free_event(&conn->alarm);
+    lookup_release(conn->lookup);
+    free(conn);
+}
+
+bool conn_is_open(const struct conn *conn) {
+    return conn->is_open;
+}
+
+const moonq_error *conn_failure(const struct conn *conn) {
+    return conn->failure.code ? &conn->failure : NULL;
+}
+
+bool conn_timed_out(const struct conn *conn) {
+    return conn->was_silent;
+}
+
+void conn_send(struct conn *conn, struct slice bytes) {
+    if (conn->is_open && bufferevent_write(conn->stream, bytes.data, bytes.size) != 0) {
+        conn_break(conn, "out of memory");
+    }
+}
+
+struct slice conn_peek(struct conn *conn) {
+    struct evbuffer_iovec piece = {0};
+    if (conn->stream) {
+        evbuffer_peek(bufferevent_get_input(conn->stream), -1, NULL, &piece, 1);
+    }
+    return (struct slice){piece.iov_base, piece.iov_len};
+}
+
+void conn_consume(struct conn *conn, size_t size) {
+    evbuffer_drain(bufferevent_get_input(conn->stream), size);
+}
+
+int64_t conn_reconnect_delay_ns(unsigned failures) {
+    enum { MOST_DOUBLINGS = 7 };
+    int64_t longest_ns =
+        min_i64((10 * MOONQ_MILLISECOND) << (failures < MOST_DOUBLINGS ? failures : MOST_DOUBLINGS), MOONQ_SECOND);
+    uint32_t draw = 0;
+    platform_random(&draw, sizeof draw);
+    return longest_ns / 2 + draw % (longest_ns / 2);
+}

@@ -1,0 +1,202 @@
+#include "os/platform.h"
+
+#include "base/text.h"
+#include "os/cgroup.h"
+#include "os/clock.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+enum { LOWEST_PRIORITY = 19, SHARP_SLACK_NS = 1000, STACK_KEPT = 256 * 1024 };
+
+void *platform_allocate_aligned(size_t size) {
+    size_t rounded = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    void *memory = aligned_alloc(CACHE_LINE, rounded);
+    return memory ? memset(memory, 0, rounded) : NULL;
+}
+
+void platform_wait(_Atomic uint32_t *word, uint32_t expected, int64_t until_ns) {
+    struct timespec until = time_to_timespec(until_ns);
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected, until_ns == NEVER ? NULL : &until, NULL,
+            FUTEX_BITSET_MATCH_ANY);
+}
+
+void platform_wake(_Atomic uint32_t *word, int thread_count) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, thread_count, NULL, NULL, 0);
+}
+
+void platform_sleep(int64_t duration_ns) {
+    struct timespec left = time_to_timespec(duration_ns);
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+void platform_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
+unsigned platform_core_count(void) {
+    cpu_set_t cores;
+    unsigned count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores) : 1;
+    unsigned limit = cgroup_core_limit("/proc/self/cgroup", "/sys/fs/cgroup");
+    return limit < count ? limit : count;
+}
+
+int platform_random(void *bytes, size_t size) {
+    return getentropy(bytes, size) == 0 ? 0 : errno;
+}
+
+int64_t platform_boot_id(void) {
+    struct buffer text = {0};
+    bool failed = buffer_read_file(&text, "/proc/sys/kernel/random/boot_id", 64, NULL);
+    int64_t id = failed ? 0 : (int64_t)(text_hash(buffer_slice(&text)) >> 1);
+    buffer_free(&text);
+    return id;
+}
+
+int platform_start_thread(pthread_t *thread, size_t stack_size, void *(*run)(void *argument), void *argument) {
+    pthread_attr_t attributes;
+    int failure = pthread_attr_init(&attributes);
+    if (failure) {
+        return failure;
+    }
+    failure = pthread_attr_setstacksize(&attributes, stack_size);
+    if (!failure) {
+        failure = pthread_create(thread, &attributes, run, argument);
+    }
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+int platform_start_masked_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+    sigset_t all;
+    sigset_t original;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &original);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &original, NULL);
+    return failure;
+}
+
+pid_t platform_thread_id(void) {
+    return gettid();
+}
+
+/* The next four only tune the process, which works the same if the system declines. */
+
+void platform_name_thread(const char *name) {
+    (void)prctl(PR_SET_NAME, name);
+}
+
+void platform_sharpen_timers(void) {
+    (void)prctl(PR_SET_TIMERSLACK, SHARP_SLACK_NS);
+}
+
+void platform_demote_thread(pid_t thread_id) {
+    (void)setpriority(PRIO_PROCESS, (id_t)thread_id, LOWEST_PRIORITY);
+}
+
+void platform_trim_stack(void) {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) {
+        return;
+    }
+    void *lowest;
+    size_t size;
+    if (pthread_attr_getstack(&attributes, &lowest, &size) == 0) {
+        size_t unused = (size_t)((char *)__builtin_frame_address(0) - (char *)lowest);
+        if (unused < size && unused > STACK_KEPT) {
+            (void)madvise(lowest, unused - STACK_KEPT, MADV_DONTNEED);
+        }
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+void platform_signal_thread(pthread_t thread, int signal_number, void *marker) {
+    /* The watchdog repeats its signal, so a lost one needs no handling. */
+    (void)pthread_sigqueue(thread, signal_number, (union sigval){.sival_ptr = marker});
+}
+
+int platform_timer_open(timer_t *alarm, int signal_number, void *marker) {
+    struct sigevent event = {
+        .sigev_notify = SIGEV_THREAD_ID,
+        .sigev_signo = signal_number,
+        .sigev_value.sival_ptr = marker,
+        ._sigev_un._tid = gettid(),
+    };
+    return timer_create(CLOCK_MONOTONIC, &event, alarm) == 0 ? 0 : errno;
+}
+
+/* These two fail only for a timer that does not exist. */
+
+void platform_timer_set(timer_t alarm, int64_t wait_ns, int64_t period_ns) {
+    struct itimerspec times = {time_to_timespec(period_ns), time_to_timespec(wait_ns == NEVER ? 0 : wait_ns)};
+    (void)timer_settime(alarm, 0, &times, NULL);
+}
+
+void platform_timer_close(timer_t alarm) {
+    (void)timer_delete(alarm);
+}
+
+IN_SIGNAL_HANDLER uintptr_t platform_program_counter(const void *context) {
+    const ucontext_t *interrupted = context;
+#if defined(__x86_64__)
+    return (uintptr_t)interrupted->uc_mcontext.gregs[REG_RIP];
+#elif defined(__aarch64__)
+    return (uintptr_t)interrupted->uc_mcontext.pc;
+#else
+#error "moonq supports x86-64 and AArch64"
+#endif
+}
+
+int platform_wakeup_open(void) {
+    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
+
+/* These two fail only if the flag already is as wanted. */
+
+void platform_wakeup_signal(int descriptor) {
+    (void)eventfd_write(descriptor, 1);
+}
+
+void platform_wakeup_clear(int descriptor) {
+    eventfd_t count;
+    (void)eventfd_read(descriptor, &count);
+}
+
+const volatile char *platform_fork_guard_new(void) {
+    char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) {
+        return NULL;
+    }
+    if (madvise(page, 1, MADV_WIPEONFORK) != 0) {
+        int reason = errno;
+        munmap(page, 1);
+        errno = reason;
+        return NULL;
+    }
+    *page = 1;
+    return page;
+}
+
+void platform_fork_guard_free(const volatile char *witness) {
+    if (witness) {
+        munmap((void *)witness, 1);
+    }
+}

@@ -1,9 +1,0 @@
-/* The executor that runs tasks in a child process of the worker's own. */
-#ifndef MOONQ_PROCESS_EXECUTOR_H
-#define MOONQ_PROCESS_EXECUTOR_H
-
-#include "engine/executor.h"
-
-extern const struct executor PROCESS_EXECUTOR;
-
-#endif

@@ -1,9 +1,0 @@
-/* The executor that runs tasks in a LuaJIT state on the worker's own thread. */
-#ifndef MOONQ_SCRIPT_EXECUTOR_H
-#define MOONQ_SCRIPT_EXECUTOR_H
-
-#include "engine/executor.h"
-
-extern const struct executor SCRIPT_EXECUTOR;
-
-#endif
