@@ -7,12 +7,15 @@
 
 struct moonq_runtime {
     struct engine *engine;
-    struct server *_Atomic server; /* NULL without one, and once it is being stopped */
-    char url[64];                  /* empty without one */
+    struct server *_Atomic server; /* the HTTP server; NULL if there is none, or it is being stopped */
+    char url[64];                  /* the HTTP server's; empty if there is none */
 };
 
-/* Returns from a function that has an `error` parameter if a pointer argument is NULL. These messages name the C
- * function, so they are only for mistakes that cannot be made in Lua, on the command line or over HTTP. */
+/* Each REQUIRE macro checks an argument, and on failure returns from the calling function, which must have an `error`
+ * parameter. The messages name the C function, so use the macros only for mistakes that cannot be made in Lua, on the
+ * command line or over HTTP. */
+
+/* Fails if a pointer is NULL. */
 #define REQUIRE(argument)                                                                                              \
     do {                                                                                                               \
         if (!(argument)) {                                                                                             \
@@ -20,7 +23,7 @@ struct moonq_runtime {
         }                                                                                                              \
     } while (0)
 
-/* Likewise if a duration is negative. */
+/* Fails if a duration is negative. */
 #define REQUIRE_DURATION(argument)                                                                                     \
     do {                                                                                                               \
         if ((argument) < 0) {                                                                                          \
@@ -28,7 +31,7 @@ struct moonq_runtime {
         }                                                                                                              \
     } while (0)
 
-/* Likewise if a name is NULL, empty or too long. */
+/* Fails if a name is NULL, empty or too long. */
 #define REQUIRE_NAME(argument)                                                                                         \
     do {                                                                                                               \
         const char *problem = (argument) ? name_problem(slice_of(argument)) : "is NULL";                               \
@@ -37,7 +40,7 @@ struct moonq_runtime {
         }                                                                                                              \
     } while (0)
 
-/* Likewise if the runtime is NULL, closed, or another process's. */
+/* Fails if the runtime is NULL, closed, or inherited through a fork. */
 #define REQUIRE_OPEN(runtime)                                                                                          \
     do {                                                                                                               \
         REQUIRE(runtime);                                                                                              \
@@ -46,15 +49,7 @@ struct moonq_runtime {
         }                                                                                                              \
     } while (0)
 
-moonq_code open_configured_store(const struct store_setup *setup, struct store **store, moonq_error *error);
-
-/* As engine_parts.listen. */
-moonq_code open_listener(const struct settings *settings, int *listener, moonq_error *error);
-/* Both do nothing unless the engine has a listener. */
-moonq_code start_server(moonq_runtime *runtime, moonq_error *error);
-void stop_server(moonq_runtime *runtime);
-
-/* Whether the store was failing, though it gave these. */
+/* Whether the store was failing when these stats were read, although the read succeeded. */
 bool stats_show_trouble(const moonq_stats *stats);
 
 static inline bool engine_is_usable(const struct engine *engine) {

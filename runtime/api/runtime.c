@@ -1,82 +1,5 @@
-/* Opening and closing. This is the one place that names the concrete executors. */
+/* The health, the log and a few properties of an open runtime. open/open.c opens and closes it. */
 #include "api/api.h"
-#include "config/options.h"
-#include "config/resolve.h"
-#include "engine/runner.h"
-#include "exec/lua/executor.h"
-#include "exec/process/executor.h"
-#include "exec/process/serve.h"
-
-#include <stdlib.h>
-
-static const struct engine_parts PARTS = {
-    config_resolve, options_from_lua, open_configured_store, open_listener, {&SCRIPT_EXECUTOR, &PROCESS_EXECUTOR}};
-
-int moonq_serve_parent(void) {
-    return serve_parent(&SCRIPT_EXECUTOR, options_from_lua);
-}
-
-moonq_code moonq_open(const moonq_config *config, moonq_runtime **runtime, moonq_error *error) {
-    REQUIRE(runtime);
-    *runtime = NULL;
-    REQUIRE(config);
-    moonq_runtime *opened = calloc(1, sizeof *opened);
-    moonq_code code = opened ? engine_open(config, &PARTS, &opened->engine, error) : error_no_memory(error);
-    if (code) {
-        free(opened);
-        return code;
-    }
-    if ((code = start_server(opened, error))) {
-        moonq_free(opened);
-        return code;
-    }
-    if (opened->engine->log.queue) {
-        log_queue_flush(opened->engine->log.queue);
-    }
-    *runtime = opened;
-    return MOONQ_OK;
-}
-
-static int64_t grace_of(const moonq_runtime *runtime, int64_t grace_ns) {
-    return grace_ns == MOONQ_CONFIGURED ? runtime->engine->settings->limits.shutdown_grace_ns : grace_ns;
-}
-
-moonq_code moonq_shutdown(moonq_runtime *runtime, int64_t grace_ns, moonq_error *error) {
-    REQUIRE_OPEN(runtime);
-    grace_ns = grace_of(runtime, grace_ns);
-    REQUIRE_DURATION(grace_ns);
-    engine_shut_down(runtime->engine, grace_ns);
-    return MOONQ_OK;
-}
-
-static void deliver_last_callbacks(struct engine *engine) {
-    while (tracker_poll(&engine->tracker, NEVER) > 0) {
-    }
-}
-
-moonq_code moonq_close(moonq_runtime *runtime, int64_t grace_ns, moonq_error *error) {
-    REQUIRE_OPEN(runtime);
-    grace_ns = grace_of(runtime, grace_ns);
-    REQUIRE_DURATION(grace_ns);
-    moonq_code code = runner_check_caller(runtime->engine, error);
-    if (code) {
-        return code;
-    }
-    code = engine_close(runtime->engine, grace_ns, error);
-    stop_server(runtime);
-    deliver_last_callbacks(runtime->engine);
-    return code;
-}
-
-void moonq_free(moonq_runtime *runtime) {
-    if (runtime && !engine_is_inherited(runtime->engine)) {
-        moonq_close(runtime, 0, NULL);
-        deliver_last_callbacks(runtime->engine);
-        tracker_close_descriptor(&runtime->engine->tracker);
-        engine_release(runtime->engine);
-    }
-    free(runtime);
-}
 
 moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error) {
     REQUIRE_OPEN(runtime);
@@ -110,4 +33,8 @@ void moonq_log(moonq_runtime *runtime, moonq_level level, const char *message) {
 
 size_t moonq_payload_limit(const moonq_runtime *runtime) {
     return runtime ? (size_t)runtime->engine->settings->limits.payload : 0;
+}
+
+const char *moonq_server_url(const moonq_runtime *runtime) {
+    return runtime && runtime->url[0] ? runtime->url : NULL;
 }

@@ -1,77 +1,7 @@
-/* Choosing a store. This is the one place that names the concrete ones. */
+/* Registering a custom store, and asking what a runtime's store supports. */
 #include "api/api.h"
 #include "base/text.h"
 #include "core/config.h"
-#include "parts.h"
-#include "store/broker/broker.h"
-#include "store/memory/memory.h"
-#include "store/redis/redis.h"
-#include "store/rocketmq/rocketmq.h"
-#include "store/sqlite/sqlite.h"
-
-/* It has either of the first two, unless the build has dropped it. */
-struct store_kind {
-    store_opener open;
-    const moonq_store_methods *methods;
-    const char *flag;
-    void *user;
-};
-
-static struct store_kind kind_of(const struct settings *settings) {
-    const char *scheme = settings->store.kind.name;
-    const struct custom_store *outside = settings_find_store(&settings->host, slice_of(scheme));
-    struct store_kind kind = {.flag = ""};
-    if (outside) {
-        kind.methods = outside->methods;
-        kind.user = outside->user;
-    } else if (strcmp(scheme, "memory") == 0) {
-        kind.open = memory_store_open;
-    } else if (strcmp(scheme, "sqlite") == 0) {
-        kind.flag = "WITH_SQLITE=0";
-#if WITH_SQLITE
-        kind.open = sqlite_store_open;
-#endif
-    } else if (strcmp(scheme, "rocketmq") == 0) {
-        kind.flag = "WITH_ROCKETMQ=0";
-#if WITH_ROCKETMQ
-        kind.methods = &ROCKETMQ_METHODS;
-        kind.user = (void *)&settings->store;
-#endif
-    } else {
-        kind.flag = "WITH_REDIS=0";
-#if WITH_REDIS
-        kind.open = redis_store_open;
-#endif
-    }
-    return kind;
-}
-
-/* Ignoring one of these could send jobs in the clear. */
-static bool has_key_of_a_server(const struct store_settings *store) {
-    return store->tls.is_on || store->credentials.user || store->credentials.password || store->sentinel.user ||
-           store->sentinel.password || store->replicas > 0 || strcmp(store->prefix, DEFAULT_PREFIX) != 0;
-}
-
-moonq_code open_configured_store(const struct store_setup *setup, struct store **store, moonq_error *error) {
-    const struct reference *scheme = &setup->settings->store.kind;
-    struct store_kind kind = kind_of(setup->settings);
-    if (!kind.open && !kind.methods) {
-        return error_set(error, MOONQ_UNSUPPORTED, "%sthe %s store is unsupported, because moonq was built with %s",
-                         scheme->place, strncmp(scheme->name, "redis", 5) == 0 ? "redis" : scheme->name, kind.flag);
-    }
-    if (settings_find_store(&setup->settings->host, slice_of(scheme->name)) &&
-        has_key_of_a_server(&setup->settings->store)) {
-        return error_set(error, MOONQ_UNSUPPORTED,
-                         "%sthe %s store is told only its URL, so put tls, user, password and the like there",
-                         scheme->place, scheme->name);
-    }
-    moonq_code code =
-        kind.methods ? features_check_settings(broker_lacks(kind.methods), setup->settings, error) : MOONQ_OK;
-    if (code || setup->settings->host.skips_store) {
-        return code ? code : memory_store_open(setup, store, error);
-    }
-    return kind.open ? kind.open(setup, store, error) : broker_open(setup, kind.methods, kind.user, store, error);
-}
 
 static moonq_code check_methods(const moonq_store_methods *methods, moonq_error *error) {
     if (methods->version < 1 || methods->version > MOONQ_STORE_VERSION) {

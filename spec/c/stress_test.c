@@ -1,5 +1,5 @@
 /* Seeded producers, cancels, retries and a shutdown, all at once. */
-#include "api/api.h"
+#include "api/open/open.h"
 #include "base/random.h"
 #include "config/options.h"
 #include "config/resolve.h"

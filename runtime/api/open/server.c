@@ -1,7 +1,8 @@
-/* Starting and stopping the HTTP server, which knows the runtime only by the public headers. */
+/* Binding the HTTP server's socket, and starting and stopping the server. The socket is bound before the store opens,
+ * so that no job starts if the port is in use. */
 #include "http/server.h"
 
-#include "api/api.h"
+#include "api/open/open.h"
 #include "parts.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static void spell_address(const char *host, int port, char *text, size_t size) {
+static void format_address(const char *host, int port, char *text, size_t size) {
     snprintf(text, size, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
 }
 
@@ -51,8 +52,8 @@ moonq_code open_listener(const struct settings *settings, int *listener, moonq_e
         return error_system(error, "open a socket for the HTTP server", failure);
     }
     char address[64];
-    spell_address(http->address.host, http->address.port, address, sizeof address);
-    /* Another process may give the port up, and the machine may get the address. */
+    format_address(http->address.host, http->address.port, address, sizeof address);
+    /* A later try may succeed: another process may release the port, and the machine may be given the address. */
     moonq_code code = failure == EADDRINUSE || failure == EADDRNOTAVAIL ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
     return error_set(error, code, "%scannot listen on %s: %s", http->place, address,
                      failure == EADDRINUSE ? "the port is in use; choose another for http.listen" : strerror(failure));
@@ -60,12 +61,12 @@ moonq_code open_listener(const struct settings *settings, int *listener, moonq_e
 
 #if WITH_SERVER
 
-static void note_url(moonq_runtime *runtime) {
+static void set_url(moonq_runtime *runtime) {
     struct sockaddr_in6 bound = {0};
     char address[sizeof runtime->url - sizeof "http://"];
     getsockname(runtime->engine->listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
-    /* Both families have their port in the same place. */
-    spell_address(runtime->engine->settings->http.address.host, ntohs(bound.sin6_port), address, sizeof address);
+    /* IPv4 and IPv6 addresses have their port at the same offset. */
+    format_address(runtime->engine->settings->http.address.host, ntohs(bound.sin6_port), address, sizeof address);
     snprintf(runtime->url, sizeof runtime->url, "http://%s", address);
 }
 
@@ -75,7 +76,7 @@ moonq_code start_server(moonq_runtime *runtime, moonq_error *error) {
     if (engine->listener < 0) {
         return MOONQ_OK;
     }
-    note_url(runtime);
+    set_url(runtime);
     /* Nothing has been taken out of the ring, so it is a plain array. */
     struct server_setup setup = {runtime,           engine->listener,    http->token, (const char **)http->hosts.items,
                                  http->hosts.count, http->idempotency_ns};
@@ -110,7 +111,3 @@ void stop_server(moonq_runtime *runtime) {
 }
 
 #endif
-
-const char *moonq_server_url(const moonq_runtime *runtime) {
-    return runtime && runtime->url[0] ? runtime->url : NULL;
-}
