@@ -1,18 +1,17 @@
 #include "core/watch_list.h"
 
 #include "base/text.h"
+#include "os/file_stamp.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-struct mark {
+struct watched_path {
     const char *path;
-    uint64_t look;
+    uint64_t stamp;
 };
 
-struct survey {
-    bool renews;
+struct scan {
+    bool updates_stamps;
     bool changed;
 };
 
@@ -30,75 +29,69 @@ int folder_scan_scripts(const char *folder, struct dirent ***entries) {
     return scandir(folder, entries, is_script, compare_entries);
 }
 
-static uint64_t look_of_folder(const char *folder) {
+static uint64_t stamp_of_folder(const char *folder) {
     struct dirent **entries = NULL;
     int count = folder_scan_scripts(folder, &entries);
-    uint64_t look = 1;
+    uint64_t stamp = 1;
     for (int i = 0; i < count; i++) {
-        look += text_hash(slice_of(entries[i]->d_name));
+        stamp += text_hash(slice_of(entries[i]->d_name));
         free(entries[i]);
     }
     free(entries);
-    return look;
+    return stamp;
 }
 
-static uint64_t look_of(const char *path) {
+static uint64_t stamp_of(const char *path) {
     struct stat status;
     if (stat(path, &status) != 0) {
         return 0;
     }
-    if (S_ISDIR(status.st_mode)) {
-        return look_of_folder(path);
-    }
-    char traits[96];
-    snprintf(traits, sizeof traits, "%ju %jd %jd.%ld", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
-             (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-    return text_hash(slice_of(traits));
+    return S_ISDIR(status.st_mode) ? stamp_of_folder(path) : file_stamp_of(&status);
 }
 
-static void add_mark(struct watch_list *watch_list, const char *path) {
+static void add_path(struct watch_list *watch_list, const char *path) {
     size_t path_size = strlen(path) + 1;
-    struct mark *mark = malloc(sizeof *mark + path_size);
-    if (!mark) {
+    struct watched_path *watched_path = malloc(sizeof *watched_path + path_size);
+    if (!watched_path) {
         return;
     }
-    *mark = (struct mark){memcpy(mark + 1, path, path_size), look_of(path)};
-    if (!name_table_set(&watch_list->paths, NULL, mark->path, mark)) {
-        free(mark);
+    *watched_path = (struct watched_path){memcpy(watched_path + 1, path, path_size), stamp_of(path)};
+    if (!name_table_set(&watch_list->paths, NULL, watched_path->path, watched_path)) {
+        free(watched_path);
     }
 }
 
 void watch_list_add(struct watch_list *watch_list, const char *path) {
     lock_acquire(&watch_list->lock);
     if (!name_table_get(&watch_list->paths, NULL, path)) {
-        add_mark(watch_list, path);
+        add_path(watch_list, path);
     }
     lock_release(&watch_list->lock);
 }
 
-static void visit(void *value, void *context) {
-    struct survey *survey = context;
-    struct mark *mark = value;
-    uint64_t look = look_of(mark->path);
-    survey->changed |= look != mark->look;
-    if (survey->renews) {
-        mark->look = look;
+static void scan_path(void *value, void *context) {
+    struct scan *scan = context;
+    struct watched_path *watched_path = value;
+    uint64_t stamp = stamp_of(watched_path->path);
+    scan->changed |= stamp != watched_path->stamp;
+    if (scan->updates_stamps) {
+        watched_path->stamp = stamp;
     }
 }
 
-static bool take_survey(struct watch_list *watch_list, struct survey survey) {
+static bool scan_paths(struct watch_list *watch_list, struct scan scan) {
     lock_acquire(&watch_list->lock);
-    name_table_visit(&watch_list->paths, visit, &survey);
+    name_table_visit(&watch_list->paths, scan_path, &scan);
     lock_release(&watch_list->lock);
-    return survey.changed;
+    return scan.changed;
 }
 
 bool watch_list_has_changed(struct watch_list *watch_list) {
-    return take_survey(watch_list, (struct survey){.renews = false});
+    return scan_paths(watch_list, (struct scan){.updates_stamps = false});
 }
 
 void watch_list_refresh(struct watch_list *watch_list) {
-    take_survey(watch_list, (struct survey){.renews = true});
+    scan_paths(watch_list, (struct scan){.updates_stamps = true});
 }
 
 void watch_list_close(struct watch_list *watch_list) {

@@ -5,8 +5,8 @@
 #include "base/units.h"
 #include "net/decompress.h"
 #include "net/redirect.h"
-#include "net/stamp.h"
 #include "os/clock.h"
+#include "os/file_stamp.h"
 
 #include <curl/curl.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 #include "net/tls.h"
 
 #include "base/text.h"
-#include "net/stamp.h"
+#include "os/file_stamp.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

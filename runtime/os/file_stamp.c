@@ -1,10 +1,9 @@
-#include "net/stamp.h"
+#include "os/file_stamp.h"
 
 #include "moonq.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
 
 /* A file's times advance in steps of up to 10 ms, so a second change this soon after the first may not show in them. */
@@ -19,6 +18,11 @@ static uint64_t mix(uint64_t stamp, uint64_t fact) {
     return stamp * LARGE_ODD_NUMBER + fact;
 }
 
+uint64_t file_stamp_of(const struct stat *status) {
+    uint64_t identity = mix(status->st_dev, status->st_ino);
+    return mix(mix(identity, (uint64_t)status->st_size), (uint64_t)nanoseconds_of(status->st_ctim));
+}
+
 uint64_t file_stamp(const char *path) {
     struct stat status;
     if (!path || stat(path, &status) != 0) {
@@ -26,8 +30,7 @@ uint64_t file_stamp(const char *path) {
     }
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    int64_t changed_ns = nanoseconds_of(status.st_ctim);
-    bool is_recent = llabs(nanoseconds_of(now) - changed_ns) < RECENT_NS;
-    uint64_t stamp = mix(mix(mix(status.st_dev, status.st_ino), (uint64_t)status.st_size), (uint64_t)changed_ns);
+    bool is_recent = llabs(nanoseconds_of(now) - nanoseconds_of(status.st_ctim)) < RECENT_NS;
+    uint64_t stamp = file_stamp_of(&status);
     return is_recent ? mix(stamp, (uint64_t)nanoseconds_of(now)) : stamp;
 }
