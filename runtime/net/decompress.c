@@ -155,7 +155,7 @@ enum decompression decompress(enum compression format, struct slice input, size_
     if (output->size > limit) {
         return DECOMPRESSION_TOO_LARGE;
     }
-    return is_whole ? DECOMPRESSION_OK : DECOMPRESSION_DAMAGED;
+    return is_whole ? DECOMPRESSION_OK : DECOMPRESSION_CORRUPT;
 }
 
 /* ---- HTTP's encodings ---- */
@@ -203,7 +203,7 @@ static bool parse_encodings(const char *encodings, struct formats *formats) {
 enum decompression decompress_body(struct buffer *body, const char *encodings, size_t limit) {
     struct formats formats = {0};
     if (!parse_encodings(encodings, &formats)) {
-        return DECOMPRESSION_DAMAGED;
+        return DECOMPRESSION_CORRUPT;
     }
     if (formats.count == 0) {
         return DECOMPRESSION_OK;

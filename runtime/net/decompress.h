@@ -8,7 +8,7 @@
  * COMPRESSION_BROTLI needs a build with libcurl, and COMPRESSION_LZ4, which reads frames, one with RocketMQ. */
 enum compression { COMPRESSION_GZIP, COMPRESSION_DEFLATE, COMPRESSION_BROTLI, COMPRESSION_ZSTD, COMPRESSION_LZ4 };
 
-enum decompression { DECOMPRESSION_OK, DECOMPRESSION_DAMAGED, DECOMPRESSION_TOO_LARGE, DECOMPRESSION_NO_MEMORY };
+enum decompression { DECOMPRESSION_OK, DECOMPRESSION_CORRUPT, DECOMPRESSION_TOO_LARGE, DECOMPRESSION_NO_MEMORY };
 
 /* `output` must be empty, and is the caller's to free in every case. Input that is cut short counts as damaged. */
 enum decompression decompress(enum compression format, struct slice input, size_t limit, struct buffer *output);

@@ -1,6 +1,5 @@
 #include "net/loop.h"
 
-#include "net/headroom.h"
 #include "os/clock.h"
 #include "os/platform.h"
 
@@ -32,9 +31,27 @@ static void hear_alarm(evutil_socket_t none, short what, void *context) {
     (void)context;
 }
 
+/* One to poll with, one for the timer, and a pipe for signals. */
+enum { DESCRIPTORS_OF_A_BASE = 4 };
+
+/* libevent exits the process if a new event base cannot get its descriptors, so this checks first. Returns 0 or an
+ * errno. Another thread may still take the descriptors in between. */
+static int check_free_descriptors(void) {
+    int descriptors[DESCRIPTORS_OF_A_BASE];
+    int count = 0;
+    while (count < DESCRIPTORS_OF_A_BASE && (descriptors[count] = platform_wakeup_open()) >= 0) {
+        count++;
+    }
+    int failure = count < DESCRIPTORS_OF_A_BASE ? errno : 0;
+    while (count > 0) {
+        close(descriptors[--count]);
+    }
+    return failure;
+}
+
 /* Without the precise timer, libevent reads a clock that lags by milliseconds. */
 static struct event_base *new_base(void) {
-    int failure = headroom_for_event_base();
+    int failure = check_free_descriptors();
     if (failure) {
         errno = failure;
         return NULL;

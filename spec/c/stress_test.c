@@ -145,7 +145,7 @@ TEST(accounts_for_every_job_and_reports_each_once_under_stress) {
 
 TEST(does_the_same_on_a_store_that_completes_on_another_thread) {
     static const struct engine_parts PARTS = {
-        config_resolve, options_from_lua, relay_store_open, open_listener, {&SCRIPT_EXECUTOR}};
+        config_resolve, options_from_lua, relay_store_open, open_listener, {&LUA_EXECUTOR}};
     moonq_config *config = stress_config();
     moonq_runtime *runtime = calloc(1, sizeof *runtime);
     CHECK(runtime);

@@ -5,16 +5,16 @@
 #include "config/resolve.h"
 #include "engine/runner.h"
 #include "exec/lua/executor.h"
+#include "exec/process/child_main.h"
 #include "exec/process/executor.h"
-#include "exec/process/serve.h"
 
 #include <stdlib.h>
 
 static const struct engine_parts PARTS = {
-    config_resolve, options_from_lua, open_configured_store, open_listener, {&SCRIPT_EXECUTOR, &PROCESS_EXECUTOR}};
+    config_resolve, options_from_lua, open_configured_store, open_listener, {&LUA_EXECUTOR, &PROCESS_EXECUTOR}};
 
 int moonq_serve_parent(void) {
-    return serve_parent(&SCRIPT_EXECUTOR, options_from_lua);
+    return child_main(&LUA_EXECUTOR, options_from_lua);
 }
 
 moonq_code moonq_open(const moonq_config *config, moonq_runtime **runtime, moonq_error *error) {

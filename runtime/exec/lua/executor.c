@@ -299,7 +299,7 @@ static IN_SIGNAL_HANDLER void interrupt(struct instance *instance, uintptr_t pro
     }
 }
 
-const struct executor SCRIPT_EXECUTOR = {
+const struct executor LUA_EXECUTOR = {
     .stack_size = ALLOWANCE_STACK_SIZE,
     .open = open_instance,
     .load = load,

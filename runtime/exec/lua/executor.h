@@ -4,6 +4,6 @@
 
 #include "engine/executor.h"
 
-extern const struct executor SCRIPT_EXECUTOR;
+extern const struct executor LUA_EXECUTOR;
 
 #endif

@@ -13,10 +13,10 @@ static inline void push_embedded_chunk(lua_State *state, const char *name, const
 
 /* The build makes a symbol of each file's path. */
 extern const char embedded_lua_moonq_library_lua[];
-extern const char embedded_lua_moonq_outside_lua[];
+extern const char embedded_lua_moonq_ctx_io_lua[];
 extern const char embedded_lua_moonq_sandbox_lua[];
 extern const char embedded_lua_moonq_shell_lua[];
-extern const char embedded_lua_moonq_standard_lua[];
+extern const char embedded_lua_moonq_stdlib_lua[];
 extern const char embedded_lua_moonq_worker_lua[];
 
 #endif

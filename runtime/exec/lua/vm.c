@@ -238,7 +238,7 @@ static void push_worker(struct vm *vm, lua_State *state) {
     push_embedded_chunk(state, "=moonq/worker.lua", embedded_lua_moonq_worker_lua);
     system_push(vm, state);
     library_push(state);
-    push_embedded_chunk(state, "=moonq/standard.lua", embedded_lua_moonq_standard_lua);
+    push_embedded_chunk(state, "=moonq/stdlib.lua", embedded_lua_moonq_stdlib_lua);
     if (vm->setup.settings->lua.sandbox) {
         push_embedded_chunk(state, "=moonq/sandbox.lua", embedded_lua_moonq_sandbox_lua);
     } else {

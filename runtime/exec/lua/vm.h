@@ -7,7 +7,7 @@
 
 #include "engine/executor.h"
 #include "exec/lua/traces.h"
-#include "net/fetch.h"
+#include "net/http_client.h"
 
 #include <lauxlib.h>
 #include <setjmp.h>

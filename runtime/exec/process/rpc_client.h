@@ -1,6 +1,6 @@
 /* In a child process: the engine's services, as calls to the parent. */
-#ifndef MOONQ_EXEC_PROCESS_RELAY_H
-#define MOONQ_EXEC_PROCESS_RELAY_H
+#ifndef MOONQ_EXEC_PROCESS_RPC_CLIENT_H
+#define MOONQ_EXEC_PROCESS_RPC_CLIENT_H
 
 #include "engine/executor.h"
 #include "exec/process/protocol.h"

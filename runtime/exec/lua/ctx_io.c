@@ -1,10 +1,10 @@
-/* The native half of lua/moonq/outside.lua, which has checked the arguments. No Lua code runs during either wait, so
+/* The native half of lua/moonq/ctx_io.lua, which has checked the arguments. No Lua code runs during either wait, so
  * no forced stop can jump over one. */
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/sources.h"
 #include "exec/lua/vm.h"
-#include "exec/process/program.h"
+#include "os/subprocess.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -90,13 +90,13 @@ static char **push_environment(lua_State *state) {
     return variables;
 }
 
-static moonq_code run_program(struct vm *vm, struct program *program, struct wait_context *wait_context,
+static moonq_code run_program(struct vm *vm, struct subprocess *program, struct wait_context *wait_context,
                               struct process_end *end, moonq_error *error) {
     moonq_code code = begin_waiting(vm, wait_context, error);
-    code = code ? code : program_start(program, error);
+    code = code ? code : subprocess_start(program, error);
     if (!code) {
         vm->setup.ops->note_program(vm->setup.attempt, program->process.id);
-        code = program_finish(program, wait_context, end, error);
+        code = subprocess_finish(program, wait_context, end, error);
         vm->setup.ops->note_program(vm->setup.attempt, 0);
     }
     return code;
@@ -107,7 +107,7 @@ static int execute(lua_State *state) {
     context_check(state);
     const struct limits *limits = &vm_of(state)->setup.settings->limits;
     struct wait_context wait_context = wait_context_of(state, EXEC_TIMEOUT);
-    struct program program = {
+    struct subprocess program = {
         .folder = lua_tostring(state, EXEC_FOLDER),
         .input = string_or_none(state, EXEC_INPUT),
         .output_limit = (size_t)limits->output,
@@ -163,7 +163,7 @@ static int fetch(lua_State *state) {
 
 void outside_set_methods(struct vm *vm, lua_State *state) {
     static const luaL_Reg FUNCTIONS[] = {{"execute", execute}, {"fetch", fetch}, {NULL, NULL}};
-    push_embedded_chunk(state, "=moonq/outside.lua", embedded_lua_moonq_outside_lua);
+    push_embedded_chunk(state, "=moonq/ctx_io.lua", embedded_lua_moonq_ctx_io_lua);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
     lua_pushvalue(state, VM_WORKER);

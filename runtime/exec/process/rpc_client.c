@@ -1,4 +1,4 @@
-#include "exec/process/relay.h"
+#include "exec/process/rpc_client.h"
 
 #include <poll.h>
 #include <stdio.h>

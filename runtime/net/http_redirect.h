@@ -1,6 +1,6 @@
 /* Where an HTTP redirect leads. */
-#ifndef MOONQ_NET_REDIRECT_H
-#define MOONQ_NET_REDIRECT_H
+#ifndef MOONQ_NET_HTTP_REDIRECT_H
+#define MOONQ_NET_HTTP_REDIRECT_H
 
 #include "base/error.h"
 

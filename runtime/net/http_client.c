@@ -1,10 +1,10 @@
-#include "net/fetch.h"
+#include "net/http_client.h"
 
 #include "base/c_locale.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/decompress.h"
-#include "net/redirect.h"
+#include "net/http_redirect.h"
 #include "os/clock.h"
 #include "os/file_stamp.h"
 

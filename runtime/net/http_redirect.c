@@ -1,4 +1,4 @@
-#include "net/redirect.h"
+#include "net/http_redirect.h"
 
 #include <string.h>
 #include <strings.h>

@@ -1,5 +1,5 @@
 /* Stands in for fetch.c in a build without libcurl. */
-#include "net/fetch.h"
+#include "net/http_client.h"
 #include "parts.h"
 
 #if !WITH_CURL

@@ -1,6 +1,6 @@
 /* HTTP requests, for ctx:http. No message holds the URL or a header's value, because either may be a secret. */
-#ifndef MOONQ_NET_FETCH_H
-#define MOONQ_NET_FETCH_H
+#ifndef MOONQ_NET_HTTP_CLIENT_H
+#define MOONQ_NET_HTTP_CLIENT_H
 
 #include "base/buffer.h"
 #include "os/wait_context.h"

@@ -1,6 +1,6 @@
+#include "exec/lua/codec.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "exec/lua/codec.h"
 
 /* lua_type gives this for FFI data, but lua.h does not name it. */
 enum { TYPE_CDATA = 10, SLOTS_PER_LEVEL = 6 };

@@ -1,7 +1,7 @@
-#include "exec/process/serve.h"
+#include "exec/process/child_main.h"
 
 #include "engine/interrupt.h"
-#include "exec/process/relay.h"
+#include "exec/process/rpc_client.h"
 #include "os/processes.h"
 
 #include <fcntl.h>
@@ -243,7 +243,7 @@ static void leave_shutdown_to_parent(void) {
     }
 }
 
-int serve_parent(const struct executor *executor, options_reader read_options) {
+int child_main(const struct executor *executor, options_reader read_options) {
     if (!take_descriptors()) {
         fputs("moonq: " MOONQ_CHILD_ARGUMENT " is only for the children of isolation: process\n", stderr);
         return STATUS_MISUSED;
