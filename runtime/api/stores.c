@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "base/text.h"
 #include "core/config.h"
+#include "moonq_store.h"
 
 static moonq_code check_methods(const moonq_store_methods *methods, moonq_error *error) {
     if (methods->version < 1 || methods->version > MOONQ_STORE_VERSION) {
