@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config/options.h"
-#include "engine/log.h"
+#include "log/log.h"
 #include "os/platform.h"
 
 #include <signal.h>

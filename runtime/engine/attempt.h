@@ -9,7 +9,7 @@
 #include "core/blob_map.h"
 #include "core/request.h"
 #include "engine/exhibit.h"
-#include "engine/log.h"
+#include "log/log.h"
 
 #include <sys/types.h>
 

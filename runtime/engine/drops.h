@@ -3,7 +3,7 @@
 #ifndef MOONQ_ENGINE_DROPS_H
 #define MOONQ_ENGINE_DROPS_H
 
-#include "engine/log.h"
+#include "log/log.h"
 
 struct drops {
     _Atomic uint64_t unlogged;

@@ -6,7 +6,7 @@
 #include "core/blob_map.h"
 #include "core/policy_table.h"
 #include "core/watch_list.h"
-#include "engine/log.h"
+#include "log/log.h"
 
 struct attempt;
 struct instance;

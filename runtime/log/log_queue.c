@@ -1,4 +1,4 @@
-#include "engine/log_queue.h"
+#include "log/log_queue.h"
 
 #include "os/clock.h"
 #include "os/sync.h"

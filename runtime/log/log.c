@@ -1,4 +1,4 @@
-#include "engine/log.h"
+#include "log/log.h"
 
 #include "base/text.h"
 #include "base/units.h"

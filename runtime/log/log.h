@@ -1,10 +1,10 @@
 /* The runtime's log. An entry is written whole, and nothing in it can pass for another entry. */
-#ifndef MOONQ_ENGINE_LOG_H
-#define MOONQ_ENGINE_LOG_H
+#ifndef MOONQ_LOG_LOG_H
+#define MOONQ_LOG_LOG_H
 
 #include "core/job.h"
 #include "core/settings.h"
-#include "engine/log_queue.h"
+#include "log/log_queue.h"
 #include "os/clock.h"
 
 enum { LEVEL_COUNT = MOONQ_LOG_ERROR + 1 };

@@ -2,8 +2,8 @@
  * reader takes them at once, and otherwise by the only thread that ever blocks on it. A slow reader slows those who can
  * afford to wait. Entries are dropped only when the queue is full and their writer can wait no longer. Times are real
  * steady time. */
-#ifndef MOONQ_ENGINE_LOG_QUEUE_H
-#define MOONQ_ENGINE_LOG_QUEUE_H
+#ifndef MOONQ_LOG_LOG_QUEUE_H
+#define MOONQ_LOG_LOG_QUEUE_H
 
 #include "base/buffer.h"
 
