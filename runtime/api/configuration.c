@@ -73,12 +73,6 @@ void moonq_config_set_logger(moonq_config *config, moonq_logger logger, void *us
     }
 }
 
-void moonq_config_set_nonblocking_logger(moonq_config *config, moonq_nonblocking_logger logger) {
-    if (config) {
-        config->host.nonblocking_logger = logger;
-    }
-}
-
 void moonq_config_require_local_tasks(moonq_config *config) {
     if (config) {
         config->host.local_tasks_only = true;

@@ -2,6 +2,7 @@
 #include "cli/reaper.h"
 #include "cli/signals.h"
 #include "cli/source.h"
+#include "os/spawn.h"
 
 #include <signal.h>
 #include <string.h>
@@ -68,6 +69,6 @@ int main(int count, char **words) {
     if (count == 2 && strcmp(words[1], MOONQ_CHILD_ARGUMENT) == 0) {
         return moonq_serve_parent();
     }
-    moonq_raise_descriptor_limit();
+    spawn_raise_descriptor_limit();
     return getpid() == 1 ? reaper_run(run_command, count, words) : run_command(count, words);
 }

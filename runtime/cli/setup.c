@@ -1,6 +1,7 @@
 /* From the command line to an open runtime. */
 #include "cli/cli.h"
 #include "cli/terminal.h"
+#include "core/config.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,8 +59,11 @@ static moonq_code apply_flags(moonq_config *config, const struct arguments *argu
 static moonq_code open_runtime(const struct arguments *arguments, moonq_runtime **runtime, moonq_error *error) {
     const char *path = setup_config_path(arguments);
     moonq_config *config = moonq_config_new();
+    if (!config) {
+        return fail_for_memory(error);
+    }
     moonq_config_set_logger(config, terminal_log, NULL);
-    moonq_config_set_nonblocking_logger(config, terminal_try_log);
+    config->host.nonblocking_logger = terminal_try_log;
     if (arguments->command == COMMAND_BATCH) {
         /* No other process can ever take a job from this one's memory. */
         moonq_config_require_local_tasks(config);

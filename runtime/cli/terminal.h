@@ -13,7 +13,7 @@ void terminal_say(const char *format, ...) __attribute__((format(printf, 1, 2)))
 void terminal_say_plain(const char *message);
 /* A moonq_logger. */
 void terminal_log(void *user, moonq_level level, const char *entry);
-/* Its moonq_nonblocking_logger. */
+/* Its nonblocking_logger. */
 bool terminal_try_log(void *user, moonq_level level, const char *entry);
 /* Makes terminal_log queue what is not read at once. Call it before closing the runtime, so that the rest of the log is
  * written at exit, where a signal can cut the wait short. */

@@ -165,10 +165,14 @@ struct custom_store {
     void *user;
 };
 
+/* Takes an entry as the logger does, but only if it can without waiting, and returns whether it has. It is called on a
+ * task's thread, in order, and never while the logger runs. What it refuses goes to the logger. */
+typedef bool (*nonblocking_logger)(void *user, moonq_level level, const char *entry);
+
 /* What a host sets by call, because no file could say it. */
 struct host_settings {
-    moonq_logger logger; /* NULL: standard error */
-    moonq_nonblocking_logger nonblocking_logger;
+    moonq_logger logger;                   /* NULL: standard error */
+    nonblocking_logger nonblocking_logger; /* may be NULL; only the command sets it */
     void *logger_user;
     void (*set_up_state)(void *user, struct lua_State *state);
     void *set_up_user;

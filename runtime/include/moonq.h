@@ -117,9 +117,6 @@ typedef enum moonq_level { MOONQ_LOG_DEBUG, MOONQ_LOG_INFO, MOONQ_LOG_WARN, MOON
 /* Receives one entry, written as `log.format` asks, without a final newline. It is called in order, on a thread of
  * the runtime's own, and must not call into the runtime. It may block: see docs/reference/c.md. */
 typedef void (*moonq_logger)(void *user, moonq_level level, const char *entry);
-/* Takes an entry as the logger does, but only if it can without waiting, and returns whether it has. It is called on a
- * task's thread, in order, and never while the logger runs. What it refuses goes to the logger. */
-typedef bool (*moonq_nonblocking_logger)(void *user, moonq_level level, const char *entry);
 
 /* A configuration is a list of sources, of which later ones override earlier ones key by key. moonq_open reads
  * and validates them, so that is where a mistake in one is reported. Returns NULL without memory. */
@@ -144,8 +141,6 @@ MOONQ_API moonq_code moonq_config_serve_queue(moonq_config *config, const char *
 
 /* Sends the log to `logger` instead of standard error. */
 MOONQ_API void moonq_config_set_logger(moonq_config *config, moonq_logger logger, void *user);
-/* Spares tasks the wait for the logger's thread. It gets the logger's `user`, and has no effect without a logger. */
-MOONQ_API void moonq_config_set_nonblocking_logger(moonq_config *config, moonq_nonblocking_logger logger);
 /* Refuses every task that this runtime cannot run itself, even one that `tasks:` lists. */
 MOONQ_API void moonq_config_require_local_tasks(moonq_config *config);
 /* Reads no script, and so accepts any task's name. It suits a client that must work while a script is broken. */
@@ -190,10 +185,6 @@ MOONQ_API moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error);
  * descriptor. Blocks. */
 #define MOONQ_CHILD_ARGUMENT "--serve-parent"
 MOONQ_API int moonq_serve_parent(void);
-
-/* Raises this process's soft limit on open descriptors to its hard limit, or to 1,048,576 if that is less. The programs
- * and child processes that moonq starts still get the earlier limit, because those that use select() need it. */
-MOONQ_API void moonq_raise_descriptor_limit(void);
 
 /* `message` is NULL for MOONQ_OK, and valid during the call. A callback may call anything but moonq_free. */
 typedef void (*moonq_status_callback)(void *user, moonq_code code, const char *message);

@@ -6,12 +6,13 @@
 #define MOONQ_LOG_LOG_QUEUE_H
 
 #include "base/buffer.h"
+#include "core/settings.h"
 
 struct log_queue;
 
 struct log_queue_setup {
-    moonq_logger logger;                         /* NULL: standard error */
-    moonq_nonblocking_logger nonblocking_logger; /* may be NULL */
+    moonq_logger logger;                   /* NULL: standard error */
+    nonblocking_logger nonblocking_logger; /* may be NULL */
     void *user;
     /* Writes the entry that reports dropped ones. It is called under the queue's lock, and never after closing. */
     void (*describe_drops)(void *context, uint64_t count, struct buffer *entry);

@@ -29,7 +29,8 @@ int spawn_process(const struct launch *launch, struct process *process);
 /* False for a NAME=VALUE that a service manager has meant for this process alone. */
 bool spawn_is_inheritable(const char *variable);
 
-/* See moonq_raise_descriptor_limit. */
+/* Raises this process's soft limit on open descriptors to its hard limit, or to 1,048,576 if that is less. The programs
+ * and child processes that moonq starts still get the earlier limit, because those that use select() need it. */
 void spawn_raise_descriptor_limit(void);
 
 #endif

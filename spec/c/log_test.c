@@ -1,3 +1,4 @@
+#include "core/config.h"
 #include "host.h"
 
 #include <stdatomic.h>
@@ -112,7 +113,7 @@ TEST(gives_a_slow_logger_every_entry_in_order) {
 TEST(gives_the_logger_what_the_nonblocking_logger_refuses) {
     struct reader reader = {0};
     moonq_config *config = config_with(&reader);
-    moonq_config_set_nonblocking_logger(config, read_most_entries);
+    config->host.nonblocking_logger = read_most_entries;
     moonq_runtime *runtime = host_open(config);
     CHECK_EQUAL(MOONQ_KIND_NONE, run(runtime, "{'task': 'flood'}"));
     CHECK_OK(moonq_close(runtime, PATIENCE, &failure));
