@@ -129,7 +129,7 @@ describe("batch", function()
     assert.equal(numbers(1, 300), batch("--task nap --results --ordered --workers 8", numbers(1, 300)).out)
   end)
 
-  it("stops reading behind one slow line with --ordered, so that its memory stays bounded", function()
+  it("stops reading behind one slow line with --ordered, so that its memory stays bounded #full", function()
     local line = '{"task": "echo", "payload": "' .. ("x"):rep(10000) .. '"}\n'
     local input = '{"task": "gated"}\n' .. line:rep(1000) .. '{"task": "fan_out", "payload": 0}\n' .. line:rep(5000)
     local child = start("--ordered --results --workers 2", input)

@@ -165,7 +165,7 @@ describe("isolation: process", function()
 
   for _, script in ipairs(CASES) do
     for name in process.read(script):gmatch("\nfunction tasks%.([%w_]+)") do
-      it("stops " .. name .. " at the cost of one job", function()
+      it("stops " .. name .. " at the cost of one job #full", function()
         local runtime = open_with_cases(1)
         local case, next_job = submit_case(runtime, name, "300ms"), runtime:submit("who")
         assert_ends_as_named(case)

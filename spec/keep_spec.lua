@@ -54,7 +54,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
         assert.same({ 16, 4 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
       end)
 
-      it("counts the steps and inputs that failed jobs hold for a retry", function()
+      it("counts the steps and inputs that failed jobs hold for a retry #full", function()
         local tasks = [[
           function tasks.large() return ("x"):rep(1e5) end
           function tasks.fail_after_step(ctx) ctx:step("it", tasks.large) return moonq.fatal("no") end]]
@@ -91,7 +91,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.same({ count, 0 }, { runtime:stats().queues.default.failed, runtime:stats().dropped })
     end)
 
-    it("lets a job depend on one that was done a thousand jobs ago", function()
+    it("lets a job depend on one that was done a thousand jobs ago #full", function()
       local runtime = open({})
       local first = support.run(runtime, "echo", 1)
       assert(runtime:enqueue_many(entries(1100, "no_op")))

@@ -89,7 +89,7 @@ describe("a log that nobody reads", function()
     support.assert_contains("stopped; in all, 1 done", worker.err)
   end)
 
-  it("lets a batch on a stopped terminal run, and be interrupted", function()
+  it("lets a batch on a stopped terminal run, and be interrupted #full", function()
     local fcntl, stdlib, termio = require("posix.fcntl"), require("posix.stdlib"), require("posix.termio")
     local master = assert(stdlib.openpt(fcntl.O_RDWR + fcntl.O_NOCTTY))
     assert(stdlib.grantpt(master) and stdlib.unlockpt(master))
@@ -110,7 +110,7 @@ describe("a log that nobody reads", function()
     assert.equal(143, await_exit(batch).status)
   end)
 
-  it("lets a host close its runtime", function()
+  it("lets a host close its runtime #full", function()
     local folder = process.folder({
       ["host.lua"] = [[
         local source = "return { it = function() for _ = 1, 200 do print(('x'):rep(1000)) end end }"

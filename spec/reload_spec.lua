@@ -247,7 +247,7 @@ describe("a reload", function()
     support.assert_no_growth(before, kibibytes, 2048)
   end)
 
-  it("fails when its script is stuck in C, and the next one works", function()
+  it("fails when its script is stuck in C, and the next one works #full", function()
     local host = process.run_lua(
       [[local runtime = assert(require("moonq").open("moonq.yaml"))
       local function reload(source)

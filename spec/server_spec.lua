@@ -227,7 +227,7 @@ describe("the server", function()
     assert.equal("running", server:get("/v1/jobs/" .. id).state)
   end)
 
-  it("answers 503 while its store is unreachable, and says why only to a client with the token", function()
+  it("answers 503 while its store is unreachable, and says why only to a client with the token #full", function()
     local redis = require("spec.support.redis").start()
     local yaml = ("store: {url: '%s', timeout: 200ms}"):format(redis.url)
     local server = api.start({ store = redis, yaml = yaml, http = "token: t" })

@@ -185,7 +185,7 @@ describe("--url", function()
       assert_alike("purge " .. ids[6])
     end)
 
-    it("for lists of many pages", function()
+    it("for lists of many pages #full", function()
       command("enqueue --file - --task echo --queue parked", { input = ("1\n"):rep(600) })
       assert_alike("jobs")
       assert_alike("jobs --limit 128")
@@ -217,7 +217,7 @@ describe("--url", function()
       end
     end)
 
-    it("for each flag of a job", function()
+    it("for each flag of a job #full", function()
       local flags = "--queue parked --priority 4 --tag t --at 2100-01-01T00:00:00Z --timeout 1s --retries 2 "
         .. "--retry-min 1s --retry-max 2s --retry-factor 1.5 --retry-jitter --retry-delay 1s --on-failure no_op "
         .. "--unique u --unique-for 1m --replace --key k --deadline 1h --id 1mas2qchywhk476hh924yy0000"

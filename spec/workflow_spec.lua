@@ -63,7 +63,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       assert.equal(42, support.run(runtime, "add_one", nil, { after = { done.id } }).result)
     end)
 
-    it("passes results along a chain", function()
+    it("passes results along a chain #full", function()
       local runtime = open()
       local ids = runtime:enqueue_many(chain(500, { task = "add_one" }))
       assert.equal(500, support.await_state(runtime, ids[500], "done").result)

@@ -7,12 +7,21 @@ local redis = require("spec.support.redis")
 -- These get the tag #full, which `make check` leaves out.
 local SLOW = {
   agrees_with_a_model_on_random_runs = true,
+  cancels_waiting_jobs_by_tag_and_leaves_the_rest_in_order = true,
+  comes_to_an_end_from_any_bookmark = true,
   counts_what_it_drops_while_the_logger_is_blocked = true,
   delivers_no_job_before_it_is_due = true,
   delivers_to_no_one_else_while_a_claim_is_renewed = true,
+  gives_a_short_page_when_matches_are_further_apart_than_its_reach = true,
+  gives_timeout_from_drain_and_close_while_a_native_task_is_stuck = true,
+  keeps_its_place_while_the_listed_jobs_are_retried_or_purged = true,
+  purges_all_but_running_jobs_and_announces_those_that_waited = true,
   remembers_the_keys_of_a_long_array_whose_entries_join_other_jobs = true,
   renews_claims_during_a_long_batch_which_does_not_time_out = true,
   stops_only_the_job_whose_claim_a_store_fails_to_extend = true,
+  stops_tasks_and_closes_while_the_logger_is_blocked = true,
+  stores_no_job_of_an_array_that_has_lost_a_race = true,
+  stores_other_new_jobs_while_a_store_fails_for_one = true,
 }
 
 local c_tests = {}
