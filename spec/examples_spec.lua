@@ -41,7 +41,7 @@ end
 describe("the examples and the manual", function()
   after_each(support.clean_up)
 
-  it("have a demo that shows results, a backoff, a recovered error and a stopped loop", function()
+  it("have a demo that shows results, a backoff, a recovered error and a stopped loop #full", function()
     local demo = manual.start("examples/demo/run"):finish()
     assert.equal(0, demo.status)
     for _, part in ipairs({
@@ -127,7 +127,7 @@ describe("docs/reference/redis.md", function()
     check_as_its_user(server.url .. "/1", { server }, 3)
   end)
 
-  it("has a last rule that lets that user work on a Cluster", function()
+  it("has a last rule that lets that user work on a Cluster #full", function()
     local cluster = redis.start_cluster()
     check_as_its_user(cluster.url, cluster, 4)
   end)
@@ -195,7 +195,7 @@ describe("the webhook example", function()
     }) do
       assert.equal(90, wait_after(503, NOW .. "Retry-After: " .. date))
     end
-    assert.near(3600, wait_after(429, os.date("!Retry-After: %a, %d %b %Y %T GMT", os.time() + 3600)), support.patience)
+    assert.near(3600, wait_after(429, os.date("!Retry-After: %a, %d %b %Y %T GMT", os.time() + 3600)), support.timeout)
   end)
 
   it("passes over a Retry-After that is unreadable or past, and waits a day at most", function()
