@@ -1,8 +1,8 @@
-/* Who may ask. Even without a token, a page of another site must be able neither to read nor to change anything. */
+#include "http/access.h"
+
 #include "http/state.h"
 
 #include <arpa/inet.h>
-#include <string.h>
 
 #define BEARER "Bearer "
 
@@ -30,7 +30,8 @@ static bool is_numeric(const char *host) {
     return inet_pton(brackets ? AF_INET6 : AF_INET, name, &address) == 1;
 }
 
-/* Whoever owns any other name can point it at this machine, and so pass for the same origin. */
+/* Guards against DNS rebinding: the owner of any other name could point it at this machine, and so pass for the same
+ * origin. */
 static bool is_own_host(const struct server_setup *setup, const char *host) {
     bool is_own = has_name(host, "localhost") || is_numeric(host);
     for (size_t i = 0; !is_own && i < setup->host_count; i++) {
@@ -49,8 +50,8 @@ static bool is_own_origin(const struct server_setup *setup, const char *origin, 
     return is_own;
 }
 
-/* How long this takes depends only on what was sent. */
-static bool is_token(const char *sent, const char *token) {
+/* The time that this takes depends only on `sent`, so it reveals nothing about the token. */
+static bool token_matches(const char *sent, const char *token) {
     size_t sent_length = strlen(sent);
     size_t token_length = strlen(token);
     volatile size_t difference = sent_length ^ token_length;
@@ -60,30 +61,32 @@ static bool is_token(const char *sent, const char *token) {
     return difference == 0;
 }
 
-static bool bears(const char *authorization, const char *token) {
+static bool has_bearer_token(const char *authorization, const char *token) {
     if (!authorization || strncasecmp(authorization, BEARER, strlen(BEARER)) != 0) {
         return false;
     }
     const char *sent = authorization + strlen(BEARER);
-    return is_token(sent + strspn(sent, " "), token);
+    return token_matches(sent + strspn(sent, " "), token);
 }
 
-moonq_code access_check(struct call *call, bool is_file) {
-    const struct server_setup *setup = &call->server->setup;
-    const char *host = call->headers[HEADER_HOST];
-    const char *origin = call->headers[HEADER_ORIGIN];
-    const char *site = call->headers[HEADER_FETCH_SITE];
+moonq_code access_check(struct server_request *request, bool is_file) {
+    const struct server_setup *setup = &request->server->setup;
+    const char *host = request->headers[HEADER_HOST];
+    const char *origin = request->headers[HEADER_ORIGIN];
+    const char *site = request->headers[HEADER_FETCH_SITE];
     if (host && !is_own_host(setup, host)) {
-        return call_refuse(call, HTTP_FORBIDDEN, MOONQ_INVALID,
-                           "the Host header names neither localhost nor an IP address; list that name in http.hosts");
+        request->status = MHD_HTTP_FORBIDDEN;
+        return error_set(&request->error, MOONQ_INVALID,
+                         "the Host header names neither localhost nor an IP address; list that name in http.hosts");
     }
     /* A link on another site may lead to the dashboard. */
     bool is_foreign = site && !is_file && (strcmp(site, "cross-site") == 0 || strcmp(site, "same-site") == 0);
     if (is_foreign || (origin && !is_own_origin(setup, origin, host))) {
-        return call_refuse(call, HTTP_FORBIDDEN, MOONQ_INVALID,
-                           "the request comes from a page of another site; behind a proxy, list the dashboard's host "
-                           "and port in http.hosts");
+        request->status = MHD_HTTP_FORBIDDEN;
+        return error_set(&request->error, MOONQ_INVALID,
+                         "the request comes from a page of another site; behind a proxy, list the dashboard's host "
+                         "and port in http.hosts");
     }
-    call->has_token = !setup->token || bears(call->headers[HEADER_AUTHORIZATION], setup->token);
+    request->has_token = !setup->token || has_bearer_token(request->headers[HEADER_AUTHORIZATION], setup->token);
     return MOONQ_OK;
 }

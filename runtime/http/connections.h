@@ -1,42 +1,36 @@
-/* The server's connections, from accept to close. libmicrohttpd has one only from its first byte until its last reply,
- * because it gives each a large buffer. All of this belongs to the loop's thread. */
+/* The server's connections and their states, from accept to close. Only the loop's thread may use them. */
 #ifndef MOONQ_HTTP_CONNECTIONS_H
 #define MOONQ_HTTP_CONNECTIONS_H
 
-#include <microhttpd.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
+#include "http/request.h"
 
 enum { IDLE_SECONDS = 60 };
 
 enum connection_state {
     CONNECTION_SILENT,    /* has sent nothing yet */
-    CONNECTION_ANONYMOUS, /* has not shown the token in its latest request, or that was for an open route */
+    CONNECTION_ANONYMOUS, /* its latest request had no token, or was for a route that needs none */
     CONNECTION_AUTHORIZED,
-    CONNECTION_SUSPENDED, /* its request is with a clerk, or waits for a job */
-    CONNECTION_LINGERING, /* has had its last reply. What it still sends is discarded, since a close would reset it */
-    CONNECTION_CLOSING,   /* has been shut down, and is freed within a turn or two of the loop */
+    CONNECTION_SUSPENDED, /* its request is in a thread pool, or waits for a job */
+    CONNECTION_LINGERING, /* has had its last reply; input is discarded, since a close with unread input sends a reset
+                           */
+    CONNECTION_CLOSING,   /* has been shut down, and is freed within an iteration or two of the loop */
     CONNECTION_STATE_COUNT
 };
-
-struct server;
-struct call;
 
 struct connection {
     TAILQ_ENTRY(connection) link;
     struct server *server;
     int socket;
     enum connection_state state;
-    int64_t since_ns;            /* when it last entered that state */
-    struct MHD_Connection *http; /* NULL unless libmicrohttpd has the socket */
-    struct call *call;           /* its current request, which it owns; may be NULL */
+    int64_t since_ns;               /* when it last entered `state` */
+    struct MHD_Connection *http;    /* NULL unless libmicrohttpd has the socket */
+    struct server_request *request; /* the current request, which the connection owns; may be NULL */
     uint32_t watched_events;
-    unsigned turns_without_progress;
+    unsigned stalled_iterations; /* iterations of the loop in which it had events, but its request made no progress */
     bool has_hung_up;
 };
 
-/* Those of one state, oldest first. */
+/* The connections in one state, oldest first. */
 struct connection_list {
     TAILQ_HEAD(, connection) members;
     size_t count;
@@ -44,44 +38,42 @@ struct connection_list {
 
 struct connections {
     struct connection_list lists[CONNECTION_STATE_COUNT];
-    struct connection *joining; /* during MHD_add_connection */
-    size_t limit;               /* as of the latest accept */
-    int64_t accept_at_ns;       /* 0 unless accepting has been paused */
+    struct connection *being_added; /* during MHD_add_connection */
+    size_t limit;                   /* as of the latest accept */
+    int64_t accept_at_ns;           /* 0 unless accepting is paused */
 };
 
-/* ---- connections.c ---- */
-
 void connections_open(struct server *server);
-/* Frees those that are left once libmicrohttpd has stopped. */
+/* Closes the connections that are left once libmicrohttpd has stopped. */
 void connections_close(struct server *server);
-/* Takes the socket, and memory from malloc for the connection. */
-void connection_begin(struct server *server, struct connection *connection, int socket);
-/* For MHD_OPTION_NOTIFY_CONNECTION. */
-void connections_notify(void *server, struct MHD_Connection *http, void **context,
-                        enum MHD_ConnectionNotificationCode change);
-/* Handles events from the server's epoll descriptor. It frees no other connection. */
-void connection_hear(struct connection *connection, uint32_t events);
-/* Closes those that have been silent or lingering for too long. Returns when to call it again, or INT64_MAX. */
+/* Shuts down the connections that have been silent or lingering for too long. Returns when to call it again, or NEVER.
+ */
 int64_t connections_expire(struct server *server);
 
-/* Also restarts its age, if the state is the same. */
+/* Takes ownership of the socket and of `connection`, which comes from malloc. */
+void connection_open(struct server *server, struct connection *connection, int socket);
+/* Also resets `since_ns`, even if the state is the same. A closing connection keeps its state. */
 void connection_set_state(struct connection *connection, enum connection_state state);
-/* To be called whenever a request moves on. `is_chunked` says that it is in the middle of a chunked body. */
+/* Sets the epoll events to watch for, and returns whether that worked. 0 stops the watch, which must come before a
+ * close, because a child process that is being started may share the socket. */
+bool connection_watch(struct connection *connection, uint32_t events);
+
+/* Call it whenever libmicrohttpd makes progress on the connection. `is_chunked` says that a chunked body is being read.
+ */
 void connection_note_progress(struct connection *connection, bool is_chunked);
-/* It must not be suspended. */
+/* The same for the current request, whose authorization also sets the connection's state. */
+void connection_note_request_progress(struct connection *connection);
+/* Makes libmicrohttpd send the reply of a suspended connection. */
+void connection_resume(struct connection *connection);
+/* Frees the current request, if there is one. */
+void connection_free_request(struct connection *connection);
+
+/* Shuts the socket down, so that its owner (the loop or libmicrohttpd) sees a hang-up and closes it. The connection
+ * must not be suspended. */
 void connection_shut_down(struct connection *connection);
-
-/* ---- listener.c ---- */
-
-/* Returns false, with errno set, if the listener cannot be watched. */
-bool listener_watch(struct server *server);
-/* Accepts as many as there is room for, and makes room by shutting down others. */
-void listener_accept(struct server *server);
-/* Ends a pause in accepting if that is due. Returns when to call it again, or INT64_MAX. */
-int64_t listener_resume(struct server *server);
-/* Makes room for one more anonymous connection. */
-void listener_limit_anonymous(struct server *server);
-/* Whether the connection's next reply should be its last, to make room for others. */
-bool listener_wants_closed(const struct connection *connection);
+/* Closes the socket, which libmicrohttpd must not have, and frees the connection. */
+void connection_close_socket(struct connection *connection);
+/* Frees a connection whose socket libmicrohttpd closes. */
+void connection_free(struct connection *connection);
 
 #endif

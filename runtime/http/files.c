@@ -1,7 +1,5 @@
-/* The files that the build has embedded. */
-#include "http/state.h"
-
-#include <string.h>
+/* The dashboard's files and the OpenAPI description, which the build embeds. */
+#include "http/handlers.h"
 
 #define HTML "text/html; charset=utf-8"
 #define SVG "image/svg+xml"
@@ -19,6 +17,7 @@
     FILE_OF(widgets, css, CSS)                                                                                         \
     FILE_OF(api, js, JAVASCRIPT)                                                                                       \
     FILE_OF(charts, js, JAVASCRIPT)                                                                                    \
+    FILE_OF(commands, js, JAVASCRIPT)                                                                                  \
     FILE_OF(dom, js, JAVASCRIPT)                                                                                       \
     FILE_OF(enqueue, js, JAVASCRIPT)                                                                                   \
     FILE_OF(failures, js, JAVASCRIPT)                                                                                  \
@@ -29,7 +28,6 @@
     FILE_OF(jobs, js, JAVASCRIPT)                                                                                      \
     FILE_OF(json, js, JAVASCRIPT)                                                                                      \
     FILE_OF(main, js, JAVASCRIPT)                                                                                      \
-    FILE_OF(orders, js, JAVASCRIPT)                                                                                    \
     FILE_OF(overview, js, JAVASCRIPT)                                                                                  \
     FILE_OF(placement, js, JAVASCRIPT)                                                                                 \
     FILE_OF(poller, js, JAVASCRIPT)                                                                                    \
@@ -65,20 +63,20 @@ static const struct file *find_file(const char *path) {
     return NULL;
 }
 
-bool files_include(const char *path) {
+bool files_exist(const char *path) {
     return find_file(path) != NULL;
 }
 
-static moonq_code send_file(struct call *call, const struct file *file) {
-    call->content_type = file->type;
-    call->file = file->text;
+static moonq_code send_file(struct server_request *request, const struct file *file) {
+    request->content_type = file->type;
+    request->file = file->text;
     return MOONQ_OK;
 }
 
-moonq_code handle_file(struct call *call) {
-    return send_file(call, find_file(call->subject));
+moonq_code handle_file(struct server_request *request) {
+    return send_file(request, find_file(request->path_parameter));
 }
 
-moonq_code handle_openapi(struct call *call) {
-    return send_file(call, &(struct file){.type = "application/yaml", .text = embedded_docs_openapi_yaml});
+moonq_code handle_openapi(struct server_request *request) {
+    return send_file(request, &(struct file){.type = "application/yaml", .text = embedded_docs_openapi_yaml});
 }

@@ -1,35 +1,33 @@
-/* The workflow around a job. A record names the jobs that it follows. No store keeps the way back for long, so the
- * jobs that follow it are looked for among the first of each state. */
+/* /v1/jobs/ID/graph: the workflow around a job. A job's record names its dependencies. No store keeps a job's
+ * dependants for long, so they are searched for among the first jobs of each state. */
 #include "core/name_table.h"
 #include "http/sample.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOST_NODES = 200, SAMPLE_SIZE = 500, STORED_STATES = MOONQ_STATE_CANCELLED + 1 };
 
-/* It begins with its id, so that the id finds it. */
 struct node {
     char id[MOONQ_ID_SIZE];
-    const moonq_job *job; /* NULL if it is no longer kept */
+    const moonq_job *job; /* NULL if the store no longer keeps the job */
 };
 
 struct graph {
-    struct call *call;
+    struct server_request *request;
     struct node nodes[MOST_NODES];
     size_t count;
-    size_t explored;
+    size_t explored; /* how many nodes have had their dependencies added */
     struct name_table nodes_by_id;
-    const moonq_job *followers[STORED_STATES * SAMPLE_SIZE];
-    size_t follower_count;
-    bool is_cut;
+    const moonq_job *dependants[STORED_STATES * SAMPLE_SIZE];
+    size_t dependant_count;
+    bool is_truncated;
 };
 
 static bool has_node(const struct graph *graph, const char *id) {
     return name_table_get(&graph->nodes_by_id, NULL, id) != NULL;
 }
 
-/* Takes the job. */
+/* Takes ownership of `job`, which may be NULL. */
 static void add_node(struct graph *graph, const char id[MOONQ_ID_SIZE], const moonq_job *job) {
     struct node *node = graph->count < MOST_NODES && !has_node(graph, id) ? &graph->nodes[graph->count] : NULL;
     if (node) {
@@ -39,18 +37,19 @@ static void add_node(struct graph *graph, const char id[MOONQ_ID_SIZE], const mo
         node->job = job;
         graph->count++;
     } else {
-        graph->is_cut |= !has_node(graph, id);
+        graph->is_truncated |= !has_node(graph, id);
         moonq_job_release(job);
     }
 }
 
-static moonq_code add_forerunners(struct graph *graph) {
+static moonq_code add_dependencies(struct graph *graph) {
     for (; graph->explored < graph->count; graph->explored++) {
         char id[MOONQ_ID_SIZE];
-        for (size_t i = 0; !graph->is_cut && moonq_job_after(graph->nodes[graph->explored].job, i, id); i++) {
+        for (size_t i = 0; !graph->is_truncated && moonq_job_after(graph->nodes[graph->explored].job, i, id); i++) {
             const moonq_job *job = NULL;
-            moonq_code code =
-                has_node(graph, id) ? MOONQ_OK : moonq_read_job(graph->call->runtime, id, &job, &graph->call->error);
+            moonq_code code = has_node(graph, id)
+                                  ? MOONQ_OK
+                                  : moonq_read_job(graph->request->runtime, id, &job, &graph->request->error);
             if (code && code != MOONQ_NOT_FOUND) {
                 return code;
             }
@@ -60,7 +59,7 @@ static moonq_code add_forerunners(struct graph *graph) {
     return MOONQ_OK;
 }
 
-static bool follows_a_node(const struct graph *graph, const moonq_job *job) {
+static bool depends_on_a_node(const struct graph *graph, const moonq_job *job) {
     char id[MOONQ_ID_SIZE];
     bool found = false;
     for (size_t i = 0; !found && i < MOST_NODES && moonq_job_after(job, i, id); i++) {
@@ -69,81 +68,82 @@ static bool follows_a_node(const struct graph *graph, const moonq_job *job) {
     return found;
 }
 
-static void add_followers(struct graph *graph) {
-    for (size_t i = 0; i < graph->follower_count; i++) {
-        if (graph->followers[i] && follows_a_node(graph, graph->followers[i])) {
+static void add_dependants(struct graph *graph) {
+    for (size_t i = 0; i < graph->dependant_count; i++) {
+        if (graph->dependants[i] && depends_on_a_node(graph, graph->dependants[i])) {
             char id[MOONQ_ID_SIZE];
-            moonq_job_id(graph->followers[i], id);
-            add_node(graph, id, graph->followers[i]);
-            graph->followers[i] = NULL;
+            moonq_job_id(graph->dependants[i], id);
+            add_node(graph, id, graph->dependants[i]);
+            graph->dependants[i] = NULL;
         }
     }
 }
 
-static void note_if_follower(void *context, const moonq_job *job) {
+static void collect_dependant(void *context, const moonq_job *job) {
     struct graph *graph = context;
     if (moonq_job_after(job, 0, NULL)) {
-        graph->followers[graph->follower_count++] = moonq_job_retain(job);
+        graph->dependants[graph->dependant_count++] = moonq_job_retain(job);
     }
 }
 
-static moonq_code grow(struct graph *graph) {
+static moonq_code build_graph(struct graph *graph) {
     const moonq_job *first = NULL;
     char id[MOONQ_ID_SIZE];
-    moonq_code code = moonq_read_job(graph->call->runtime, graph->call->subject, &first, &graph->call->error);
+    moonq_code code =
+        moonq_read_job(graph->request->runtime, graph->request->path_parameter, &first, &graph->request->error);
     if (code) {
         return code;
     }
     moonq_job_id(first, id);
     add_node(graph, id, first);
     for (int state = 0; state < STORED_STATES && !code; state++) {
-        code = sample_take(graph->call, &(struct sample){(moonq_state)state, SAMPLE_SIZE, note_if_follower, graph});
+        code = sample_take(graph->request, &(struct sample){(moonq_state)state, SAMPLE_SIZE, collect_dependant, graph});
     }
     while (!code && graph->explored < graph->count) {
-        code = add_forerunners(graph);
-        add_followers(graph);
+        code = add_dependencies(graph);
+        add_dependants(graph);
     }
     return code;
 }
 
 static void write_node(const struct graph *graph, const struct node *node) {
-    struct call *call = graph->call;
+    struct server_request *request = graph->request;
     char id[MOONQ_ID_SIZE];
     size_t written = 0;
-    bytes_format(&call->output, "{\"after\":[");
+    buffer_append_text(&request->output, "{\"after\":[");
     for (size_t i = 0; i < MOST_NODES && moonq_job_after(node->job, i, id); i++) {
         if (has_node(graph, id)) {
-            bytes_format(&call->output, "%s\"%s\"", written++ > 0 ? "," : "", id);
+            buffer_format(&request->output, "%s\"%s\"", written++ > 0 ? "," : "", id);
         }
     }
-    bytes_format(&call->output, "],\"id\":\"%s\",\"state\":", node->id);
-    reply_string(call, node->job ? moonq_state_name(moonq_job_state(node->job)) : NULL);
-    bytes_format(&call->output, ",\"task\":");
-    reply_string(call, moonq_job_task(node->job));
-    bytes_format(&call->output, "}");
+    buffer_format(&request->output, "],\"id\":\"%s\",\"state\":", node->id);
+    reply_write_string(request, node->job ? moonq_state_name(moonq_job_state(node->job)) : NULL);
+    buffer_append_text(&request->output, ",\"task\":");
+    reply_write_string(request, moonq_job_task(node->job));
+    buffer_append_text(&request->output, "}");
 }
 
-moonq_code handle_graph(struct call *call) {
+moonq_code handle_graph(struct server_request *request) {
     struct graph *graph = calloc(1, sizeof *graph);
     if (!graph) {
-        return call_lack_memory(call);
+        return error_no_memory(&request->error);
     }
-    graph->call = call;
-    moonq_code code = grow(graph);
+    graph->request = request;
+    moonq_code code = build_graph(graph);
     if (!code) {
-        bytes_format(&call->output, "{\"complete\":%s,\"jobs\":[", graph->is_cut ? "false" : "true");
+        buffer_format(&request->output, "{\"complete\":%s,\"jobs\":[", graph->is_truncated ? "false" : "true");
         for (size_t i = 0; i < graph->count; i++) {
-            bytes_append(&call->output, ",", i > 0);
+            buffer_append(&request->output, ",", i > 0);
             write_node(graph, &graph->nodes[i]);
         }
-        bytes_format(&call->output, "]}");
+        buffer_append_text(&request->output, "]}");
     }
     name_table_close(&graph->nodes_by_id, NULL);
     for (size_t i = 0; i < graph->count; i++) {
         moonq_job_release(graph->nodes[i].job);
     }
-    for (size_t i = 0; i < graph->follower_count; i++) {
-        moonq_job_release(graph->followers[i]);
+    for (size_t i = 0; i < graph->dependant_count; i++) {
+        moonq_job_release(graph->dependants[i]);
     }
     free(graph);
     return code;

@@ -1,121 +1,123 @@
-/* Listing jobs, and orders about jobs and queues. */
-#include "http/state.h"
+/* Listing and reading jobs, and the commands: retry, cancel, purge, pause and resume. */
+#include "http/handlers.h"
 
 #include <stdio.h>
-#include <string.h>
 
-enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000 };
+enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
 
-struct page_wish {
+struct page_options {
     moonq_order order;
     size_t limit;
     char cursor[MOONQ_CURSOR_SIZE];
 };
 
-static moonq_code read_page_wish(struct call *call, struct page_wish *wish) {
-    const char *order = parameter_text(call, "order");
-    const char *cursor = parameter_text(call, "cursor");
-    *wish = (struct page_wish){order && strcmp(order, "age") == 0 ? MOONQ_BY_AGE : MOONQ_BY_STATE, USUAL_PAGE};
-    snprintf(wish->cursor, sizeof wish->cursor, "%s", cursor ? cursor : "");
-    if (order && wish->order != MOONQ_BY_AGE && strcmp(order, "state") != 0) {
-        return call_refuse(call, 0, MOONQ_INVALID, "order is state or age");
+static moonq_code read_page_options(struct server_request *request, struct page_options *options) {
+    const char *order = query_get(request, "order");
+    const char *cursor = query_get(request, "cursor");
+    *options = (struct page_options){order && strcmp(order, "age") == 0 ? MOONQ_BY_AGE : MOONQ_BY_STATE, DEFAULT_PAGE};
+    snprintf(options->cursor, sizeof options->cursor, "%s", cursor ? cursor : "");
+    if (order && options->order != MOONQ_BY_AGE && strcmp(order, "state") != 0) {
+        return error_set(&request->error, MOONQ_INVALID, "order is state or age");
     }
-    return parameter_count(call, "limit", LARGEST_PAGE, &wish->limit);
+    return query_get_count(request, "limit", LARGEST_PAGE, &options->limit);
 }
 
-static moonq_code write_page(struct call *call, const moonq_job **jobs, const char *cursor) {
+static moonq_code write_page(struct server_request *request, const moonq_job **jobs, const char *cursor) {
     moonq_code code = MOONQ_OK;
-    bytes_format(&call->output, "{\"cursor\":");
-    reply_string(call, cursor[0] ? cursor : NULL);
-    bytes_format(&call->output, ",\"jobs\":[");
+    buffer_append_text(&request->output, "{\"cursor\":");
+    reply_write_string(request, cursor[0] ? cursor : NULL);
+    buffer_append_text(&request->output, ",\"jobs\":[");
     for (size_t i = 0; jobs[i] && !code; i++) {
-        bytes_append(&call->output, ",", i > 0);
-        code = reply_job(call, jobs[i]);
+        buffer_append(&request->output, ",", i > 0);
+        code = reply_write_job(request, jobs[i]);
     }
-    bytes_format(&call->output, "]}");
+    buffer_append_text(&request->output, "]}");
     return code;
 }
 
-moonq_code handle_list(struct call *call) {
-    struct page_wish wish;
+moonq_code handle_list(struct server_request *request) {
+    struct page_options options;
     moonq_filter *filter = NULL;
     const moonq_job **jobs = NULL;
-    bool failed = read_page_wish(call, &wish) || parameters_filter(call, &filter, &(size_t){0}) ||
-                  moonq_browse_jobs(call->runtime, filter, wish.order, wish.cursor, wish.limit, &jobs, &call->error) ||
-                  write_page(call, jobs, wish.cursor);
+    bool failed = read_page_options(request, &options) || query_make_filter(request, &filter, &(size_t){0}) ||
+                  moonq_browse_jobs(request->runtime, filter, options.order, options.cursor, options.limit, &jobs,
+                                    &request->error) ||
+                  write_page(request, jobs, options.cursor);
     moonq_jobs_free(jobs);
     moonq_filter_free(filter);
-    return failed ? call->error.code : MOONQ_OK;
+    return failed ? request->error.code : MOONQ_OK;
 }
 
-moonq_code handle_find(struct call *call) {
+moonq_code handle_find(struct server_request *request) {
     const moonq_job *job = NULL;
-    moonq_code code = moonq_read_job(call->runtime, call->subject, &job, &call->error);
-    code = code ? code : reply_job(call, job);
+    moonq_code code = moonq_read_job(request->runtime, request->path_parameter, &job, &request->error);
+    code = code ? code : reply_write_job(request, job);
     moonq_job_release(job);
     return code;
 }
 
-/* ---- Orders ---- */
+/* ---- Commands ---- */
 
-struct order {
-    const char *outcome;
+struct command {
+    const char *count_name; /* the reply's member that counts the jobs */
     moonq_code (*for_one)(moonq_runtime *runtime, const char *id, moonq_error *error);
     moonq_code (*for_matching)(moonq_runtime *runtime, const moonq_filter *filter, size_t *count, moonq_error *error);
 };
 
-static moonq_code order_matching(struct call *call, const struct order *order, size_t *count) {
+static moonq_code run_on_matching(struct server_request *request, const struct command *command, size_t *count) {
     moonq_filter *filter = NULL;
     size_t key_count = 0;
     bool takes_all = false;
-    moonq_code code = parameter_boolean(call, "all", &takes_all);
-    code = code ? code : parameters_filter(call, &filter, &key_count);
+    moonq_code code = query_get_boolean(request, "all", &takes_all);
+    code = code ? code : query_make_filter(request, &filter, &key_count);
     if (!code && key_count == 0 && !takes_all) {
-        code = call_refuse(call, 0, MOONQ_INVALID, "give a filter such as ?queue=NAME, or ?all=true for every job");
+        code =
+            error_set(&request->error, MOONQ_INVALID, "give a filter such as ?queue=NAME, or ?all=true for every job");
     }
-    code = code ? code : order->for_matching(call->runtime, filter, count, &call->error);
+    code = code ? code : command->for_matching(request->runtime, filter, count, &request->error);
     moonq_filter_free(filter);
     return code;
 }
 
-static moonq_code carry_out(struct call *call, const struct order *order) {
+static moonq_code run_command(struct server_request *request, const struct command *command) {
     size_t count = 1;
-    moonq_code code = call->subject ? order->for_one(call->runtime, call->subject, &call->error)
-                                    : order_matching(call, order, &count);
+    moonq_code code = request->path_parameter
+                          ? command->for_one(request->runtime, request->path_parameter, &request->error)
+                          : run_on_matching(request, command, &count);
     if (!code) {
-        bytes_format(&call->output, "{\"%s\":%zu}", order->outcome, count);
+        buffer_format(&request->output, "{\"%s\":%zu}", command->count_name, count);
     }
     return code;
 }
 
-moonq_code handle_retry(struct call *call) {
-    return carry_out(call, &(struct order){"retried", moonq_retry, moonq_retry_matching});
+moonq_code handle_retry(struct server_request *request) {
+    return run_command(request, &(struct command){"retried", moonq_retry, moonq_retry_matching});
 }
 
-moonq_code handle_cancel(struct call *call) {
-    return carry_out(call, &(struct order){"cancelled", moonq_cancel, moonq_cancel_matching});
+moonq_code handle_cancel(struct server_request *request) {
+    return run_command(request, &(struct command){"cancelled", moonq_cancel, moonq_cancel_matching});
 }
 
-moonq_code handle_purge(struct call *call) {
-    return carry_out(call, &(struct order){"purged", moonq_purge, moonq_purge_matching});
+moonq_code handle_purge(struct server_request *request) {
+    return run_command(request, &(struct command){"purged", moonq_purge, moonq_purge_matching});
 }
 
-static moonq_code set_paused(struct call *call, bool pauses) {
-    moonq_code code = (pauses ? moonq_pause : moonq_resume)(call->runtime, call->subject, &call->error);
+static moonq_code set_paused(struct server_request *request, bool pauses) {
+    moonq_code code = (pauses ? moonq_pause : moonq_resume)(request->runtime, request->path_parameter, &request->error);
     if (code) {
-        /* All that can be invalid is the queue, which is part of the path. */
+        /* Only the queue can be invalid, and it is part of the path, so the status is 404. */
         return code == MOONQ_INVALID ? MOONQ_NOT_FOUND : code;
     }
-    bytes_format(&call->output, "{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
-    reply_string(call, call->subject);
-    bytes_format(&call->output, "}");
+    buffer_format(&request->output, "{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
+    reply_write_string(request, request->path_parameter);
+    buffer_append_text(&request->output, "}");
     return MOONQ_OK;
 }
 
-moonq_code handle_pause(struct call *call) {
-    return set_paused(call, true);
+moonq_code handle_pause(struct server_request *request) {
+    return set_paused(request, true);
 }
 
-moonq_code handle_resume(struct call *call) {
-    return set_paused(call, false);
+moonq_code handle_resume(struct server_request *request) {
+    return set_paused(request, false);
 }

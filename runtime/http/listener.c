@@ -1,5 +1,6 @@
-/* How many connections there may be, and which must go when a new one comes. Those that have not shown the token can
- * neither use up the memory or the descriptors, nor keep others out. */
+#include "http/listener.h"
+
+#include "base/numbers.h"
 #include "http/state.h"
 
 #include <errno.h>
@@ -11,13 +12,13 @@
 enum {
     /* For the store, the log and the like; and for each worker's child process, requests and programs. */
     RESERVED_DESCRIPTORS = 64,
-    RESERVED_FOR_A_WORKER = 16,
+    RESERVED_PER_WORKER = 16,
     LEAST_CONNECTIONS = 4,
-    /* Each of these has a buffer. */
+    /* Each anonymous connection has a buffer in libmicrohttpd. */
     MOST_ANONYMOUS = 128,
-    /* With the silent and the lingering, which have none. */
+    /* Anonymous, silent and lingering connections together. The last two kinds have no buffer. */
     MOST_UNAUTHORIZED = 4096,
-    MOST_ACCEPTS_A_TURN = 16
+    MOST_ACCEPTS_PER_ITERATION = 16
 };
 
 /* How long a connection may go without progress before it has to give its descriptor to a new one. */
@@ -28,13 +29,14 @@ static const int64_t ACCEPT_PAUSE_NS = 10 * MOONQ_MILLISECOND;
 static const enum connection_state UNAUTHORIZED_STATES[] = {CONNECTION_LINGERING, CONNECTION_SILENT,
                                                             CONNECTION_ANONYMOUS};
 
-/* A quarter of the descriptors is always left to the host and to tasks, and the server always has a sixteenth. Both
- * the limit and the count of workers can change while it runs. */
+/* The most connections that there may be. A quarter of the descriptors is always left to the host and to tasks, and the
+ * server always has a sixteenth. The descriptor limit and the number of workers can both change while the server runs.
+ */
 static size_t find_limit(struct server *server) {
     struct rlimit descriptors = {0};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     size_t all = (size_t)descriptors.rlim_cur;
-    size_t reserved = RESERVED_DESCRIPTORS + RESERVED_FOR_A_WORKER * moonq_local_workers(server->setup.runtime);
+    size_t reserved = RESERVED_DESCRIPTORS + RESERVED_PER_WORKER * moonq_local_workers(server->setup.runtime);
     size_t least = all / 16 > LEAST_CONNECTIONS ? all / 16 : LEAST_CONNECTIONS;
     reserved = reserved > all / 4 ? reserved : all / 4;
     return all > reserved + least ? all - reserved : least;
@@ -59,7 +61,8 @@ static struct connection *find_older_than(struct server *server, enum connection
     return oldest && server->now_ns - oldest->since_ns >= age_ns ? oldest : NULL;
 }
 
-/* Gives NULL if none has to go yet. An authorized one goes only if those leave newcomers next to no room. */
+/* Returns NULL if no connection may be evicted yet. An authorized connection is evicted only if such connections leave
+ * almost no capacity for new clients. */
 static struct connection *find_evictable(struct server *server) {
     for (size_t i = 0; i < sizeof UNAUTHORIZED_STATES / sizeof *UNAUTHORIZED_STATES; i++) {
         struct connection *found = find_older_than(server, UNAUTHORIZED_STATES[i], UNAUTHORIZED_GRACE_NS);
@@ -96,7 +99,8 @@ bool listener_watch(struct server *server) {
     return change_watch(server, EPOLL_CTL_ADD, EPOLLIN);
 }
 
-/* The listener stays readable, and the loop would spin. New connections wait in the system's backlog meanwhile. */
+/* Without a pause the loop would spin, because the listener stays readable. New connections wait in the system's
+ * backlog meanwhile. */
 static void pause_accepting(struct server *server) {
     change_watch(server, EPOLL_CTL_MOD, 0);
     server->connections.accept_at_ns = server->now_ns + ACCEPT_PAUSE_NS;
@@ -108,10 +112,10 @@ int64_t listener_resume(struct server *server) {
         change_watch(server, EPOLL_CTL_MOD, EPOLLIN);
         connections->accept_at_ns = 0;
     }
-    return connections->accept_at_ns != 0 ? connections->accept_at_ns : INT64_MAX;
+    return connections->accept_at_ns != 0 ? connections->accept_at_ns : NEVER;
 }
 
-/* Returns 0 or an errno, which is EAGAIN if nobody is waiting. */
+/* Returns 0 or an errno, which is EAGAIN if no connection is waiting. */
 static int accept_one(struct server *server) {
     bool is_full = is_at_limit(&server->connections) || count_unauthorized(&server->connections) >= MOST_UNAUTHORIZED;
     struct connection *evicted = is_full ? find_evictable(server) : NULL;
@@ -128,7 +132,7 @@ static int accept_one(struct server *server) {
         connection_shut_down(evicted);
     }
     if (socket >= 0) {
-        connection_begin(server, connection, socket);
+        connection_open(server, connection, socket);
     } else {
         free(connection);
     }
@@ -138,7 +142,7 @@ static int accept_one(struct server *server) {
 void listener_accept(struct server *server) {
     int failure = 0;
     server->connections.limit = find_limit(server);
-    for (int count = 0; count < MOST_ACCEPTS_A_TURN && !failure; count++) {
+    for (int count = 0; count < MOST_ACCEPTS_PER_ITERATION && !failure; count++) {
         failure = accept_one(server);
     }
     if (failure && failure != EAGAIN) {

@@ -1,66 +1,69 @@
-/* The routes that tell of the runtime as a whole. */
-#include "http/state.h"
+/* The routes that report on the runtime as a whole: stats, info, activity, metrics, health and schedules. */
+#include "http/handlers.h"
 
 enum { MOST_TICKS = 1000 };
 
-moonq_code handle_stats(struct call *call) {
+moonq_code handle_stats(struct server_request *request) {
     bool wants_ages = false;
     moonq_stats *stats = NULL;
     char *text = NULL;
-    moonq_code code = parameter_boolean(call, "ages", &wants_ages);
+    moonq_code code = query_get_boolean(request, "ages", &wants_ages);
     code =
-        code ? code : (wants_ages ? moonq_read_stats_with_ages : moonq_read_stats)(call->runtime, &stats, &call->error);
-    code = code ? code : moonq_stats_json(stats, &text, &call->error);
+        code ? code
+             : (wants_ages ? moonq_read_stats_with_ages : moonq_read_stats)(request->runtime, &stats, &request->error);
+    code = code ? code : moonq_stats_json(stats, &text, &request->error);
     moonq_stats_free(stats);
-    return reply_take(call, code, text);
+    return reply_write_and_free(request, code, text);
 }
 
-static moonq_code pass_on(struct call *call, moonq_code (*report)(moonq_runtime *, char **, moonq_error *)) {
+static moonq_code write_report(struct server_request *request,
+                               moonq_code (*report)(moonq_runtime *, char **, moonq_error *)) {
     char *text = NULL;
-    moonq_code code = report(call->runtime, &text, &call->error);
-    return reply_take(call, code, text);
+    moonq_code code = report(request->runtime, &text, &request->error);
+    return reply_write_and_free(request, code, text);
 }
 
-moonq_code handle_info(struct call *call) {
-    return pass_on(call, moonq_info_json);
+moonq_code handle_info(struct server_request *request) {
+    return write_report(request, moonq_info_json);
 }
 
-moonq_code handle_activity(struct call *call) {
-    return pass_on(call, moonq_activity_json);
+moonq_code handle_activity(struct server_request *request) {
+    return write_report(request, moonq_activity_json);
 }
 
-moonq_code handle_metrics(struct call *call) {
-    call->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    return pass_on(call, moonq_metrics_text);
+moonq_code handle_metrics(struct server_request *request) {
+    request->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    return write_report(request, moonq_metrics_text);
 }
 
-/* The reason can name the store's address, which is not for just anyone. */
-moonq_code report_health(struct call *call, moonq_code code) {
+/* The reason for a failure can name the store's address, so only a client with the token sees it. */
+moonq_code report_health(struct server_request *request, moonq_code code) {
     if (!code) {
-        bytes_format(&call->output, "{\"status\":\"ok\"}");
-    } else if (!call->has_token) {
-        call_refuse(call, 0, code, "jobs cannot be run; send the token to see why");
+        buffer_append_text(&request->output, "{\"status\":\"ok\"}");
+    } else if (!request->has_token) {
+        error_describe(&request->error, code, "jobs cannot be run; send the token to see why");
     }
-    call->status = code ? HTTP_SERVUNAVAIL : 0;
+    request->status = code ? MHD_HTTP_SERVICE_UNAVAILABLE : 0;
     return code;
 }
 
-moonq_code handle_health(struct call *call) {
-    return report_health(call, moonq_health(call->runtime, &call->error));
+moonq_code handle_health(struct server_request *request) {
+    return report_health(request, moonq_health(request->runtime, &request->error));
 }
 
-moonq_code handle_schedules(struct call *call) {
-    const char *from = parameter_text(call, "from");
-    int64_t from_ns = moonq_now(call->runtime);
+moonq_code handle_schedules(struct server_request *request) {
+    const char *from = query_get(request, "from");
+    int64_t from_ns = moonq_now(request->runtime);
     size_t count = 1;
     moonq_schedules *schedules = NULL;
-    if (from && moonq_parse_time(from, &from_ns, &call->error)) {
-        return call_blame(call, "from");
+    if (from && moonq_parse_time(from, &from_ns, &request->error)) {
+        error_prefix(&request->error, "from: ");
+        return request->error.code;
     }
     char *text = NULL;
-    moonq_code code = parameter_count(call, "next", MOST_TICKS, &count);
-    code = code ? code : moonq_read_schedules(call->runtime, &schedules, &call->error);
-    code = code ? code : moonq_schedules_json(schedules, from_ns, count, &text, &call->error);
+    moonq_code code = query_get_count(request, "next", MOST_TICKS, &count);
+    code = code ? code : moonq_read_schedules(request->runtime, &schedules, &request->error);
+    code = code ? code : moonq_schedules_json(schedules, from_ns, count, &text, &request->error);
     moonq_schedules_free(schedules);
-    return reply_take(call, code, text);
+    return reply_write_and_free(request, code, text);
 }

@@ -1,13 +1,13 @@
-/* The HTTP API and the dashboard. Like any host, this folder uses the public headers alone. */
+/* The HTTP server, which serves the API and the dashboard. state.h has an overview. */
 #ifndef MOONQ_HTTP_SERVER_H
 #define MOONQ_HTTP_SERVER_H
 
 #include "moonq.h"
 
-/* What the pointers lead to outlives the server. */
+/* Everything that these point to must outlive the server. */
 struct server_setup {
     moonq_runtime *runtime;
-    int listener;      /* the server's, even if it fails to start */
+    int listener;      /* a listening socket, which the server closes even if it fails to start */
     const char *token; /* may be NULL */
     const char **hosts;
     size_t host_count;
@@ -18,7 +18,7 @@ struct server;
 
 /* Returns 0 or an errno. */
 int server_start(const struct server_setup *setup, struct server **server);
-/* Once the runtime is closed: answers the open requests, and frees the server. Blocks. */
+/* Answers the open requests, and frees the server. Blocks. Close the runtime first. */
 void server_stop(struct server *server);
 
 #endif

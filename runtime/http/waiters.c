@@ -1,72 +1,79 @@
-/* Requests whose job is stored, and which wait for its end. They hold no thread. */
+#include "http/waiters.h"
+
 #include "http/state.h"
+#include "os/clock.h"
 
 #include <stdlib.h>
 
-/* Beyond this many, a request is answered as if its time had run out. */
+/* Beyond this many waiters, a request is answered as if its time had run out. */
 enum { MOST_WAITERS = 10000 };
 
-static void release(struct call *call) {
-    TAILQ_REMOVE(&call->server->waiters, call, link);
-    call->server->waiter_count--;
-    call->wait_until_ns = 0;
-    waiter_write_answer(call);
-    request_resume(call);
+/* Writes the job's record if the job has finished, and otherwise its id. The job is stored, so the reply must have the
+ * id even if there is no memory for the record. */
+static void write_result(struct server_request *request) {
+    const moonq_job *job;
+    char *record = NULL;
+    moonq_code code = moonq_future_wait(request->future, 0, &job, NULL);
+    if (code == MOONQ_OK && moonq_job_json(job, &record, NULL) == MOONQ_OK) {
+        buffer_append_text(&request->output, record);
+        free(record);
+    }
+    if (request->output.size > 0) {
+        return;
+    }
+    buffer_clear(&request->output);
+    char id[MOONQ_ID_SIZE];
+    moonq_future_id(request->future, id);
+    buffer_format(&request->output, "{\"id\":\"%s\"%s}", id, code == MOONQ_NOT_FOUND ? ",\"kept\":false" : "");
 }
 
-/* A waiter's connection is never closed to make room, so they must not take them all. */
-static bool has_room(const struct server *server) {
+static void release(struct server_request *request) {
+    TAILQ_REMOVE(&request->server->waiters, request, link);
+    request->server->waiter_count--;
+    request->wait_until_ns = 0;
+    write_result(request);
+    connection_resume(request->connection);
+}
+
+/* A waiter's connection is never evicted, so waiters must leave some connections to other clients. */
+static bool has_capacity(const struct server *server) {
     size_t limit = server->connections.limit;
     return server->waiter_count < MOST_WAITERS && server->waiter_count < limit - limit / 4;
 }
 
-bool waiters_add(struct call *call) {
-    struct server *server = call->server;
-    bool waits = has_room(server) && !atomic_load(&server->is_stopping) && !call->connection->has_hung_up &&
-                 moonq_future_signal(call->future, server->wakeup, NULL) == MOONQ_OK;
-    if (waits) {
-        call->wait_until_ns = server_monotonic_ns() + call->wait_ns;
-        server->waiters_due_ns = earlier_of(server->waiters_due_ns, call->wait_until_ns);
-        TAILQ_INSERT_TAIL(&server->waiters, call, link);
-        server->waiter_count++;
+bool waiters_add(struct server_request *request) {
+    struct server *server = request->server;
+    if (!request->future || request->error.code) {
+        return false;
     }
-    return waits;
+    if (!has_capacity(server) || atomic_load(&server->is_stopping) || request->connection->has_hung_up ||
+        moonq_future_signal(request->future, server->wakeup, NULL) != MOONQ_OK) {
+        write_result(request);
+        return false;
+    }
+    request->wait_until_ns = os_monotonic_ns() + request->wait_ns;
+    server->waiters_due_ns = min_i64(server->waiters_due_ns, request->wait_until_ns);
+    TAILQ_INSERT_TAIL(&server->waiters, request, link);
+    server->waiter_count++;
+    return true;
 }
 
 void waiters_release(struct server *server, bool all) {
-    server->waiters_due_ns = INT64_MAX;
-    for (struct call *call = TAILQ_FIRST(&server->waiters), *next; call; call = next) {
+    server->waiters_due_ns = NEVER;
+    for (struct server_request *request = TAILQ_FIRST(&server->waiters), *next; request; request = next) {
         const moonq_job *job;
-        next = TAILQ_NEXT(call, link);
-        if (all || call->wait_until_ns <= server->now_ns ||
-            moonq_future_wait(call->future, 0, &job, NULL) != MOONQ_TIMEOUT) {
-            release(call);
+        next = TAILQ_NEXT(request, link);
+        if (all || request->wait_until_ns <= server->now_ns ||
+            moonq_future_wait(request->future, 0, &job, NULL) != MOONQ_TIMEOUT) {
+            release(request);
         } else {
-            server->waiters_due_ns = earlier_of(server->waiters_due_ns, call->wait_until_ns);
+            server->waiters_due_ns = min_i64(server->waiters_due_ns, request->wait_until_ns);
         }
     }
 }
 
-void waiters_hear_hang_up(struct call *call) {
-    if (call->wait_until_ns != 0) {
-        release(call);
+void waiters_handle_hang_up(struct server_request *request) {
+    if (request->wait_until_ns != 0) {
+        release(request);
     }
-}
-
-/* The job is stored, so without memory for its record the reply must still have its id. */
-void waiter_write_answer(struct call *call) {
-    const moonq_job *job;
-    char *record = NULL;
-    moonq_code code = moonq_future_wait(call->future, 0, &job, NULL);
-    if (code == MOONQ_OK && moonq_job_json(job, &record, NULL) == MOONQ_OK) {
-        bytes_format(&call->output, "%s", record);
-        free(record);
-    }
-    if (call->output.size > 0) {
-        return;
-    }
-    bytes_clear(&call->output);
-    char id[MOONQ_ID_SIZE];
-    moonq_future_id(call->future, id);
-    bytes_format(&call->output, "{\"id\":\"%s\"%s}", id, code == MOONQ_NOT_FOUND ? ",\"kept\":false" : "");
 }

@@ -10,15 +10,15 @@ const CLOCK_TOLERANCE_MS = 2000;
 
 let serverLeadMs = 0;
 
-// `code` is the API's, or "unreachable" if no answer of moonq's came.
-export class Refusal extends Error {
+// `code` is the API's error code, or "unreachable" if moonq did not answer.
+export class ApiError extends Error {
   constructor(code, message) {
     super(message);
     this.code = code;
   }
 }
 
-// By the server's clock. It is negative for the past.
+// Uses the server's clock. The result is negative for a time in the past.
 export function secondsUntil(time) {
   return secondsOf(time) - (Date.now() + serverLeadMs) / 1000;
 }
@@ -36,7 +36,7 @@ export function withQuery(path, parameters) {
   return query.length > 0 ? `${path}?${query.join("&")}` : path;
 }
 
-async function exchange(path, options) {
+async function fetchJson(path, options) {
   let response = null;
   try {
     const signal = options.method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : null;
@@ -45,18 +45,18 @@ async function exchange(path, options) {
     return { status: response.status, answer: parseJson(await response.text()) };
   } catch {
     const reason = response ? `the answer, with status ${response.status}, is not moonq's` : "no answer came";
-    throw new Refusal("unreachable", reason);
+    throw new ApiError("unreachable", reason);
   }
 }
 
 async function request(path, options) {
-  const { status, answer } = await exchange(path, options);
+  const { status, answer } = await fetchJson(path, options);
   if (status === 401) {
     await askForToken();
     return request(path, options);
   }
   if (status >= 400) {
-    throw new Refusal(answer.code || "unreachable", textOf(answer.message) || `the status is ${status}`);
+    throw new ApiError(answer.code || "unreachable", textOf(answer.message) || `the status is ${status}`);
   }
   return answer;
 }

@@ -35,7 +35,7 @@ function createNode(parent, child) {
   return isDrawing ? document.createElementNS(SVG_NAMESPACE, child.tag) : document.createElement(child.tag);
 }
 
-// New text would move the selection.
+// Whether the selection starts or ends in the node. Changing its text would then move the selection.
 function boundsSelection(node) {
   const selection = window.getSelection();
   return selection.type === "Range" && (selection.anchorNode === node || selection.focusNode === node);
@@ -93,7 +93,7 @@ export function render(parent, children) {
   for (const [identity, child] of wanted) {
     const node = kept.get(identity) || createNode(parent, child);
     updateNode(node, identity, child);
-    // A node that is moved loses the focus, so the others move around that one.
+    // A node that is moved loses the focus, so the others are moved around the focused node.
     if (node === next || node.contains(document.activeElement)) {
       next = node.nextSibling;
     } else {

@@ -3,7 +3,7 @@ import { get, jobPath, post } from "./api.js";
 import { element } from "./dom.js";
 import { sentence, textOf } from "./format.js";
 import { jsonLine, jsonLines } from "./json.js";
-import { notify } from "./orders.js";
+import { notify } from "./commands.js";
 import { feed } from "./poller.js";
 import { jobAddress } from "./routes.js";
 import { pageHeading, placeholder } from "./widgets.js";
@@ -120,7 +120,7 @@ function drawForm({ features, tasks, queues }, model) {
     element("div", { class: "actions" }, element("button", { class: "primary" }, "Enqueue")));
 }
 
-// What the form takes over from the job that it copies.
+// The values that the form takes from the job that it copies.
 async function loadModel(id) {
   const job = await get(jobPath(id));
   return {

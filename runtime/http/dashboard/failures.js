@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { element } from "./dom.js";
 import { firstLine, formatCount, textOf } from "./format.js";
-import { retryGroup } from "./orders.js";
+import { retryGroup } from "./commands.js";
 import { feed } from "./poller.js";
 import { jobAddress, jobsAddress } from "./routes.js";
 import { countJobs } from "./states.js";
@@ -38,28 +38,28 @@ function groupTable({ groups, complete }) {
       { label: "Task", kind: "name", cell: taskCell },
       { label: "Kind", kind: "name", cell: (group) => badge(group.kind, "failed") },
       { label: "When", kind: "time", cell: (group) => relativeTime(group.last_failed_at) },
-      { label: "Orders", kind: "orders", cell: retryCell },
+      { label: "Commands", kind: "commands", cell: retryCell },
     ], groups, (group) => group.id),
     !complete && element("footer", {}, muted("Some failed jobs are in none of these groups. The list has them all.")),
   ];
 }
 
-async function loadTally() {
+async function loadFailedCounts() {
   const stats = await get("v1/stats");
   return `${stats.failed} ever, ${countJobs(stats, "failed")} kept`;
 }
 
 // Grouping reads thousands of jobs, so it is repeated only after the cheap counts have changed.
 export function failuresView() {
-  const tally = feed(loadTally, () => STATS_INTERVAL_MS);
+  const failedCounts = feed(loadFailedCounts, () => STATS_INTERVAL_MS);
   const failures = feed(
-    async () => ({ tally: tally.value, ...await get("v1/failures") }),
-    (last) => (last.tally === tally.value || isTableInUse() ? Infinity : GROUPS_INTERVAL_MS),
+    async () => ({ failedCounts: failedCounts.value, ...await get("v1/failures") }),
+    (last) => (last.failedCounts === failedCounts.value || isTableInUse() ? Infinity : GROUPS_INTERVAL_MS),
   );
   const draw = () => [
     pageHeading("Failures", "Failed jobs by task and error, largest group first. Numbers may differ within a group.",
       element("a", { class: "button", href: jobsAddress({ state: "failed" }) }, "List the failed jobs")),
     element("div", { class: "card" }, failures.value ? groupTable(failures.value) : placeholder(failures)),
   ];
-  return { title: "Failures", feeds: [tally, failures], draw };
+  return { title: "Failures", feeds: [failedCounts, failures], draw };
 }

@@ -4,7 +4,7 @@ import { element } from "./dom.js";
 import { formatCount, formatDuration, formatMoment, secondsOf, sentence, textOf } from "./format.js";
 import { loadGraph, workflowCard } from "./graph.js";
 import { jsonLine } from "./json.js";
-import { jobButtons } from "./orders.js";
+import { jobButtons } from "./commands.js";
 import { feed } from "./poller.js";
 import { jobsAddress } from "./routes.js";
 import { UNFINISHED_STATES } from "./states.js";
@@ -22,12 +22,12 @@ function isUnfinished(job) {
 // The longer a job has waited, the less likely it is to start in the next moment.
 function jobIntervalMs({ job, changedMs }) {
   if (!isUnfinished(job)) {
-    // Someone else may retry it.
+    // Another client may retry the job.
     return job.state === "failed" ? LONGEST_INTERVAL_MS : Infinity;
   }
   const longestMs = job.state === "running" ? 2 * SHORTEST_INTERVAL_MS : LONGEST_INTERVAL_MS;
-  const calmMs = job.due_at ? secondsUntil(job.due_at) * 1000 : (performance.now() - changedMs) / 4;
-  return Math.min(Math.max(calmMs, SHORTEST_INTERVAL_MS), longestMs);
+  const expectedMs = job.due_at ? secondsUntil(job.due_at) * 1000 : (performance.now() - changedMs) / 4;
+  return Math.min(Math.max(expectedMs, SHORTEST_INTERVAL_MS), longestMs);
 }
 
 function graphIntervalMs({ jobs }) {

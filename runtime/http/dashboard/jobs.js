@@ -4,7 +4,7 @@ import { element } from "./dom.js";
 import { filterForm, isNarrowed, lookupForm, resetFilterForm, stateTabs } from "./filters.js";
 import { clip, countOf, firstLine, formatCount, textOf } from "./format.js";
 import { jsonLine } from "./json.js";
-import { filterButtons, jobButtons } from "./orders.js";
+import { filterButtons, jobButtons } from "./commands.js";
 import { feed } from "./poller.js";
 import { jobAddress, jobsAddress } from "./routes.js";
 import {
@@ -21,7 +21,7 @@ const MOST_REQUESTS = 20;
 // A cursor only leads forward. This maps each page's address to that of the page before it.
 const previousPages = new Map();
 
-// It outlasts the view, so that the tabs keep their counts and widths from one filter to the next.
+// The stats outlast the view, so that the tabs keep their counts and widths from one filter to the next.
 let lastStats = null;
 
 // Payloads and results can be large, so only a preview is kept.
@@ -85,7 +85,7 @@ function jobTable(jobs, features) {
     { label: "Payload and error", kind: "wide", cell: detailCell },
     { label: "Attempts", kind: "number", cell: (job) => formatCount(job.attempts) },
     { label: "When", kind: "time", cell: timeCell },
-    { label: "Orders", kind: "orders", cell: (job) => jobButtons(job, features) },
+    { label: "Commands", kind: "commands", cell: (job) => jobButtons(job, features) },
   ], jobs, (job) => job.id);
 }
 

@@ -5,11 +5,11 @@
 const INTEGER_MARK = "\udfff";
 
 const LONG_INTEGER = /[:,[]-?\d{16,}(?=[,\]}])/;
-const LANDMARKS = new RegExp(`\\\\.|"|${LONG_INTEGER.source}`, "g");
+const TOKENS = new RegExp(`\\\\.|"|${LONG_INTEGER.source}`, "g");
 
 function markLongIntegers(text) {
   let isInString = false;
-  return text.replace(LANDMARKS, (found) => {
+  return text.replace(TOKENS, (found) => {
     if (found === '"') {
       isInString = !isInString;
       return found;
@@ -61,7 +61,7 @@ function writeValue(output, value, margin) {
   }
 }
 
-// Both of these stop soon after `limit` characters. A longer result is therefore incomplete.
+// Both functions below stop soon after `limit` characters. A longer result is therefore incomplete.
 export function jsonLines(value, limit = Infinity) {
   const output = { text: "", limit };
   writeValue(output, value, "\n");

@@ -19,7 +19,7 @@ import { workersView } from "./workers.js";
 
 const HEALTH_INTERVAL_MS = 5000;
 
-const PLACES = [
+const PAGES = [
   { name: "", label: "Overview", open: overviewView },
   { name: "jobs", label: "Jobs", open: jobsView, openOne: jobView, feature: "inspect" },
   { name: "failures", label: "Failures", open: failuresView, feature: "inspect" },
@@ -35,8 +35,8 @@ const health = feed(() => get("healthz"), () => HEALTH_INTERVAL_MS);
 let route = currentRoute();
 let view = null;
 
-function availablePlaces() {
-  return PLACES.filter((place) => !place.feature || info.value.features[place.feature]);
+function availablePages() {
+  return PAGES.filter((page) => !page.feature || info.value.features[page.feature]);
 }
 
 function missingView() {
@@ -45,15 +45,15 @@ function missingView() {
 }
 
 function openView() {
-  const place = availablePlaces().find((each) => each.name === route.name) || { open: missingView };
-  view = ((route.id && place.openOne) || place.open)(route, info);
+  const page = availablePages().find((each) => each.name === route.name) || { open: missingView };
+  view = ((route.id && page.openOne) || page.open)(route, info);
   document.title = `${view.title} · moonq`;
   watch([info, ...view.feeds, health]);
 }
 
 function navigation() {
-  return availablePlaces().filter((place) => place.label).map((place) =>
-    element("a", { href: `#/${place.name}`, "aria-current": place.name === route.name && "page" }, place.label));
+  return availablePages().filter((page) => page.label).map((page) =>
+    element("a", { href: `#/${page.name}`, "aria-current": page.name === route.name && "page" }, page.label));
 }
 
 function banner(error) {

@@ -58,7 +58,7 @@ export function overviewView(route, info) {
   const stats = feed(() => get("v1/stats", { ages: features.counts }), () => STATS_INTERVAL_MS);
   const remark = !features.counts && `The ${info.value.store} store cannot count its jobs.`;
   const draw = () => [
-    element("h1", { class: "unseen" }, "Overview"),
+    element("h1", { class: "visually-hidden" }, "Overview"),
     features.counts &&
       element("div", { class: "headlines" }, HEADLINES.map((each) => headline(each, stats.value, features))),
     charts(activity.value),

@@ -1,4 +1,4 @@
-// Where the jobs of a workflow go in its drawing. Each stands to the right of all those that it follows.
+// Where the jobs of a workflow go in its drawing. Each job stands to the right of all its dependencies.
 //
 // An arrow that passes a column gets a lane there, so that it never runs behind a job. The arrows from one job share
 // their lanes.
@@ -13,7 +13,7 @@ function measureDepths(jobs) {
   const depths = new Map();
   const depthOf = (id) => {
     if (!depths.has(id)) {
-      // A job that was enqueued again under its old id can close a circle.
+      // A job that was enqueued again under its old id can form a cycle.
       depths.set(id, 0);
       depths.set(id, Math.max(-1, ...byId.get(id).after.map(depthOf)) + 1);
     }
@@ -40,7 +40,7 @@ function sortIntoColumns(jobs) {
   return columns;
 }
 
-// Each slot is put level with the middle of its sources, or as near below as there is room.
+// Each slot is put level with the middle of its sources, or as close below that as it fits.
 function placeColumn(column, before, left) {
   const slots = [...column.values()].map((slot) => {
     const sources = slot.sources.map((id) => before.get(id));

@@ -2,7 +2,7 @@
 import { secondsUntil } from "./api.js";
 import { element } from "./dom.js";
 import { capitalize, formatCount, formatSpan } from "./format.js";
-import { retryQueue, setPaused } from "./orders.js";
+import { retryQueue, setPaused } from "./commands.js";
 import { jobsAddress } from "./routes.js";
 import { STATES } from "./states.js";
 import { badge, button, link, muted, table } from "./widgets.js";
@@ -29,7 +29,7 @@ function ageCell({ oldest_ready_at: time }) {
 }
 
 // A store that cannot list its failed jobs can still retry them, and there is no other page to offer that.
-function orderCell({ name, paused }, features) {
+function commandCell({ name, paused }, features) {
   const label = paused ? "Resume" : "Pause";
   return [
     features.pause && button(label, () => setPaused(name, !paused), { "aria-label": `${label} ${name}` }),
@@ -45,6 +45,6 @@ export function queueTable(stats, features) {
     { label: "Queue", kind: "lead", cell: (queue) => nameCell(queue, features) },
     ...(features.counts ? STATES.map(countColumn) : []),
     features.counts && { label: "Oldest ready", kind: "number", cell: ageCell },
-    { label: "Orders", kind: "orders", cell: (queue) => orderCell(queue, features) },
+    { label: "Commands", kind: "commands", cell: (queue) => commandCell(queue, features) },
   ], queues, (queue) => queue.name);
 }

@@ -9,9 +9,10 @@ const LONGEST_STEP_SECONDS = 15;
 // A second alone often has too few attempts for a percentile.
 const SMOOTHING_SECONDS = 5;
 
-const HARMLESS_OUTCOMES = ["snoozed", "returned", "cancelled"];
+const NEUTRAL_OUTCOMES = ["snoozed", "returned", "cancelled"];
 
-// Each has `start` and `end` in seconds, the rates `done`, `failed` and `other`, and percentiles of `wait` and `run`.
+// A sample has `start` and `end` in seconds, the rates `done`, `failed` and `other`, and percentiles of `wait` and
+// `run`.
 export const samples = [];
 
 let readings = [];
@@ -22,7 +23,7 @@ function sum(numbers) {
 
 function readingOf({ now, outcomes, wait, run }) {
   const total = sum(Object.values(outcomes));
-  const other = sum(HARMLESS_OUTCOMES.map((name) => outcomes[name] || 0));
+  const other = sum(NEUTRAL_OUTCOMES.map((name) => outcomes[name] || 0));
   const failed = total - other - outcomes.done;
   return { time: secondsOf(now), done: outcomes.done, failed, other, wait: wait.counts, run: run.counts };
 }
@@ -30,18 +31,18 @@ function readingOf({ now, outcomes, wait, run }) {
 // The bounds grow by a factor, so the estimate within a bucket does too.
 function estimatePercentile(counts, bounds, fraction) {
   let rank = fraction * sum(counts);
-  let place = 0;
-  while (rank > counts[place]) {
-    rank -= counts[place];
-    place += 1;
+  let index = 0;
+  while (rank > counts[index]) {
+    rank -= counts[index];
+    index += 1;
   }
-  const upper = bounds[Math.min(place, bounds.length - 1)];
-  const lower = place > 0 ? bounds[place - 1] : upper;
-  return lower * (upper / lower) ** (rank / counts[place]);
+  const upper = bounds[Math.min(index, bounds.length - 1)];
+  const lower = index > 0 ? bounds[index - 1] : upper;
+  return lower * (upper / lower) ** (rank / counts[index]);
 }
 
 function percentiles(before, after, bounds) {
-  const counts = after.map((count, place) => Math.max(0, count - before[place]));
+  const counts = after.map((count, index) => Math.max(0, count - before[index]));
   if (sum(counts) === 0) {
     return null;
   }

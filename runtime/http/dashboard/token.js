@@ -21,7 +21,7 @@ export function hasToken() {
   return Boolean(token);
 }
 
-// A header takes one character for each byte.
+// A header value holds bytes, so the token is encoded as UTF-8 with one character for each byte.
 export function tokenHeaders() {
   return token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
 }

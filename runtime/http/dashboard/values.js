@@ -5,14 +5,14 @@ import { jsonLines } from "./json.js";
 import { button, muted } from "./widgets.js";
 
 const LONGEST_SHOWN = 20000;
-const DOWNLOAD_PATIENCE_MS = 60000;
+const DOWNLOAD_TIMEOUT_MS = 60000;
 
 function download(fileName, text) {
   const anchor = document.createElement("a");
   anchor.href = URL.createObjectURL(new Blob([text]));
   anchor.download = fileName;
   anchor.click();
-  setTimeout(() => URL.revokeObjectURL(anchor.href), DOWNLOAD_PATIENCE_MS);
+  setTimeout(() => URL.revokeObjectURL(anchor.href), DOWNLOAD_TIMEOUT_MS);
 }
 
 // `write` gives the text, and may stop once that has passed the limit that it is given.

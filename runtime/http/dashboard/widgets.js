@@ -47,7 +47,7 @@ export function emptyState(title, advice) {
   return element("div", { class: "empty" }, element("strong", {}, title), element("p", { class: "muted" }, advice));
 }
 
-// Stands in for a feed that has no value.
+// Shown in place of a feed that has no value yet.
 export function placeholder({ error }) {
   if (error) {
     return emptyState("This cannot be shown", sentence(error.message));
@@ -60,7 +60,8 @@ export function placeholder({ error }) {
 export function table(name, columns, items, keyOf) {
   const shown = columns.filter(Boolean);
   const heading = ({ label, kind }) =>
-    element("th", { scope: "col", class: kind }, element("span", { class: kind === "orders" && "unseen" }, label));
+    element("th", { scope: "col", class: kind },
+      element("span", { class: kind === "commands" && "visually-hidden" }, label));
   const row = (item, place) =>
     element("tr", { key: keyOf(item, place) }, shown.map(({ label, kind, cell }) =>
       element("td", { class: kind, "data-label": label }, cell(item))));

@@ -24,7 +24,7 @@ function jobColumn(label, kind, describe) {
   return { label, kind, cell: ({ job }) => job && describe(job) };
 }
 
-// If not all fit, those that have been at their job the longest matter most.
+// If the workers do not all fit, those whose job has run the longest are shown.
 function chooseWorkers(workers, limit) {
   const numbered = workers.map((worker, place) => ({ ...worker, number: place + 1 }));
   const startOf = ({ job }) => (job ? secondsOf(job.started_at) : Number.MAX_VALUE);
@@ -49,15 +49,15 @@ export function workerTable(activity, features, limit = Infinity) {
   ], chooseWorkers(activity.workers, limit), (worker) => worker.number);
 }
 
-function remarkOn(activity) {
-  const troubles = [countOf(activity.forced_stops, "forced stop"), countOf(activity.store_errors, "store error")];
-  return `${summarizeWorkers(activity)}. It has had ${troubles.join(" and ")} since it began.`;
+function describeActivity(activity) {
+  const problems = [countOf(activity.forced_stops, "forced stop"), countOf(activity.store_errors, "store error")];
+  return `${summarizeWorkers(activity)}. It has had ${problems.join(" and ")} since it began.`;
 }
 
 export function workersView(route, info) {
   const activity = activityFeed();
   const draw = () => [
-    pageHeading("Workers", activity.value && remarkOn(activity.value)),
+    pageHeading("Workers", activity.value && describeActivity(activity.value)),
     element("div", { class: "card" },
       activity.value ? workerTable(activity.value, info.value.features) : placeholder(activity)),
   ];

@@ -1,4 +1,4 @@
-// Orders about jobs and queues: confirming them, sending them, and saying how they went.
+// Commands on jobs and queues: confirming them, sending them, and saying how they went.
 import { jobPath, post, withQuery } from "./api.js";
 import { element, render } from "./dom.js";
 import { capitalize, countOf, firstLine, sentence, textOf } from "./format.js";
@@ -8,56 +8,56 @@ import { button } from "./widgets.js";
 
 const NOTICE_MS = 5000;
 
-const JOB_ORDERS = [
+const JOB_COMMANDS = [
   {
     verb: "retry",
-    outcome: "retried",
+    countName: "retried",
     states: ["failed"],
-    reach: "failed job",
+    scope: "failed job",
     consequence: "Each runs again, from its first attempt.",
   },
   {
     verb: "cancel",
-    outcome: "cancelled",
+    countName: "cancelled",
     feature: "cancel",
     states: UNFINISHED_STATES,
-    reach: "unfinished job",
+    scope: "unfinished job",
     consequence: "A cancelled job cannot be retried, and the jobs that wait for it fail.",
     isDestructive: true,
   },
   {
     verb: "purge",
-    outcome: "purged",
+    countName: "purged",
     feature: "cancel",
     states: ["scheduled", "blocked", "ready", "done", "failed", "cancelled"],
-    reach: "waiting or finished job",
+    scope: "waiting or finished job",
     consequence: "A purged job is deleted for good, with its payload and result. If it is waiting, it never runs.",
     isDestructive: true,
   },
 ];
 
-const [RETRY] = JOB_ORDERS;
+const [RETRY] = JOB_COMMANDS;
 
 const pendingPaths = new Set();
 let noticeTimer = 0;
 
-// A refusal stays until it is dismissed, or its view is left.
-export function notify(message, isRefusal = false) {
+// An error stays until it is dismissed, or its view is left.
+export function notify(message, isError = false) {
   const notice = document.getElementById("notice");
   const dismiss = () => render(notice, null);
-  render(notice, element("p", { class: isRefusal && "refused" }, message, isRefusal && button("Dismiss", dismiss)));
+  render(notice, element("p", { class: isError && "refused" }, message, isError && button("Dismiss", dismiss)));
   clearTimeout(noticeTimer);
-  noticeTimer = isRefusal ? 0 : setTimeout(dismiss, NOTICE_MS);
-  window.onhashchange = isRefusal ? dismiss : null;
+  noticeTimer = isError ? 0 : setTimeout(dismiss, NOTICE_MS);
+  window.onhashchange = isError ? dismiss : null;
 }
 
-function askToConfirm(question, order, label) {
+function askToConfirm(question, command, label) {
   const dialog = document.getElementById("confirmation");
   const consent = document.getElementById("consent");
   document.getElementById("question").textContent = question;
-  document.getElementById("consequence").textContent = order.consequence;
+  document.getElementById("consequence").textContent = command.consequence;
   consent.textContent = label;
-  consent.classList.toggle("danger", Boolean(order.isDestructive));
+  consent.classList.toggle("danger", Boolean(command.isDestructive));
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.onsubmit = (event) => resolve(event.submitter === consent);
@@ -79,59 +79,59 @@ async function send(path, describe) {
   refresh();
 }
 
-function sendJobOrder(path, { outcome }) {
-  return send(path, (answer) => `${capitalize(outcome)} ${countOf(answer[outcome], "job")}.`);
+function sendJobCommand(path, { countName }) {
+  return send(path, (answer) => `${capitalize(countName)} ${countOf(answer[countName], "job")}.`);
 }
 
-function ordersFor(state, features) {
-  return JOB_ORDERS.filter((order) => !order.feature || features[order.feature])
-    .filter((order) => !state || order.states.includes(state));
+function commandsFor(state, features) {
+  return JOB_COMMANDS.filter((command) => !command.feature || features[command.feature])
+    .filter((command) => !state || command.states.includes(state));
 }
 
 export function jobButtons(job, features) {
-  return ordersFor(job.state, features).map((order) => {
-    const label = capitalize(order.verb);
+  return commandsFor(job.state, features).map((command) => {
+    const label = capitalize(command.verb);
     const question = `${label} this ${textOf(job.task)} job?`;
     const act = async () => {
-      if (!order.isDestructive || await askToConfirm(question, order, `${label} the job`)) {
-        await sendJobOrder(`${jobPath(job.id)}/${order.verb}`, order);
+      if (!command.isDestructive || await askToConfirm(question, command, `${label} the job`)) {
+        await sendJobCommand(`${jobPath(job.id)}/${command.verb}`, command);
       }
     };
-    return button(label, act, { key: order.verb, "aria-label": `${label} job ${job.id}` });
+    return button(label, act, { key: command.verb, "aria-label": `${label} job ${job.id}` });
   });
 }
 
-function describeReach(order, filter) {
+function describeScope(command, filter) {
   const conditions = [
     filter.task && `of task “${filter.task}”`,
     filter.tag && `with tag “${filter.tag}”`,
     filter.queue ? `in queue “${filter.queue}”` : "in every queue",
   ];
-  return `every ${filter.state ? `${filter.state} job` : order.reach} ${conditions.filter(Boolean).join(" ")}`;
+  return `every ${filter.state ? `${filter.state} job` : command.scope} ${conditions.filter(Boolean).join(" ")}`;
 }
 
-async function orderMatching(order, filter) {
-  const label = capitalize(order.verb);
-  if (await askToConfirm(`${label} ${describeReach(order, filter)}?`, order, `${label} them`)) {
+async function runOnMatching(command, filter) {
+  const label = capitalize(command.verb);
+  if (await askToConfirm(`${label} ${describeScope(command, filter)}?`, command, `${label} them`)) {
     const all = !Object.values(filter).some(Boolean);
-    await sendJobOrder(withQuery(`v1/jobs/${order.verb}`, { ...filter, all }), order);
+    await sendJobCommand(withQuery(`v1/jobs/${command.verb}`, { ...filter, all }), command);
   }
 }
 
 export function filterButtons(filter, features) {
-  return ordersFor(filter.state, features).map((order) =>
-    button(`${capitalize(order.verb)} all…`, () => orderMatching(order, filter), { key: order.verb }));
+  return commandsFor(filter.state, features).map((command) =>
+    button(`${capitalize(command.verb)} all…`, () => runOnMatching(command, filter), { key: command.verb }));
 }
 
 export function retryQueue(queue) {
-  return orderMatching(RETRY, { queue });
+  return runOnMatching(RETRY, { queue });
 }
 
 export async function retryGroup(group) {
   const jobs = countOf(group.count, `${textOf(group.task)} job`);
   const question = `Retry ${jobs} that failed like this: “${firstLine(group.message)}”?`;
   if (await askToConfirm(question, RETRY, "Retry them")) {
-    await sendJobOrder(`v1/failures/${encodeURIComponent(group.id)}/retry`, RETRY);
+    await sendJobCommand(`v1/failures/${encodeURIComponent(group.id)}/retry`, RETRY);
   }
 }
 

@@ -1,0 +1,45 @@
+/* The handlers of the routes. Each writes the reply's body to `output`, or else fails with the request's `error` set.
+ */
+#ifndef MOONQ_HTTP_HANDLERS_H
+#define MOONQ_HTTP_HANDLERS_H
+
+#include "http/query.h"
+#include "http/reply.h"
+#include "moonq_monitor.h"
+
+/* enqueue.c */
+moonq_code handle_enqueue(struct server_request *request);
+
+/* jobs.c */
+moonq_code handle_list(struct server_request *request);
+moonq_code handle_find(struct server_request *request);
+moonq_code handle_retry(struct server_request *request);
+moonq_code handle_cancel(struct server_request *request);
+moonq_code handle_purge(struct server_request *request);
+moonq_code handle_pause(struct server_request *request);
+moonq_code handle_resume(struct server_request *request);
+
+/* graph.c */
+moonq_code handle_graph(struct server_request *request);
+
+/* failures.c */
+moonq_code handle_failures(struct server_request *request);
+moonq_code handle_retry_failures(struct server_request *request);
+
+/* reports.c */
+moonq_code handle_stats(struct server_request *request);
+moonq_code handle_schedules(struct server_request *request);
+moonq_code handle_info(struct server_request *request);
+moonq_code handle_activity(struct server_request *request);
+moonq_code handle_metrics(struct server_request *request);
+moonq_code handle_health(struct server_request *request);
+/* Writes the reply to a health check as if moonq_health had returned `code`. */
+moonq_code report_health(struct server_request *request, moonq_code code);
+
+/* files.c */
+moonq_code handle_file(struct server_request *request);
+moonq_code handle_openapi(struct server_request *request);
+/* Whether the dashboard has a file at this path. */
+bool files_exist(const char *path);
+
+#endif
