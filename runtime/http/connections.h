@@ -46,7 +46,7 @@ struct connections {
 void connections_open(struct server *server);
 /* Closes the connections that are left once libmicrohttpd has stopped. */
 void connections_close(struct server *server);
-/* Shuts down the connections that have been silent or lingering for too long. Returns when to call it again, or NEVER.
+/* Shuts down the connections that have been silent or lingering for too long. Returns when the next is due, or NEVER.
  */
 int64_t connections_expire(struct server *server);
 
@@ -58,8 +58,7 @@ void connection_set_state(struct connection *connection, enum connection_state s
  * close, because a child process that is being started may share the socket. */
 bool connection_watch(struct connection *connection, uint32_t events);
 
-/* Call it whenever libmicrohttpd makes progress on the connection. `is_chunked` says that a chunked body is being read.
- */
+/* Records that libmicrohttpd has made progress. `is_chunked` says that it is reading a chunked body. */
 void connection_note_progress(struct connection *connection, bool is_chunked);
 /* The same for the current request, whose authorization also sets the connection's state. */
 void connection_note_request_progress(struct connection *connection);

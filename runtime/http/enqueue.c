@@ -45,7 +45,9 @@ static moonq_code write_ids(struct server_request *request, moonq_code code, cha
         request->status = MHD_HTTP_CREATED;
         buffer_append(&request->output, "[", is_array);
         for (size_t i = 0; i < count; i++) {
-            buffer_format(&request->output, "%s{\"id\":\"%s\"}", i > 0 ? "," : "", ids[i]);
+            buffer_append_text(&request->output, i > 0 ? ",{\"id\":\"" : "{\"id\":\"");
+            buffer_append_text(&request->output, ids[i]);
+            buffer_append_text(&request->output, "\"}");
         }
         buffer_append(&request->output, "]", is_array);
     }

@@ -8,8 +8,7 @@
 void reply_write_string(struct server_request *request, const char *text);
 /* Appends a job's record as JSON. */
 moonq_code reply_write_job(struct server_request *request, const moonq_job *job);
-/* Takes the `code` and `text` that a call of the API gave. Appends the text on success, frees it, and returns `code`.
- */
+/* Given the `code` and `text` from a call of the API: appends the text on success, frees it, and returns `code`. */
 moonq_code reply_write_and_free(struct server_request *request, moonq_code code, char *text);
 
 /* Sets the request's error to say that it is not valid HTTP. */

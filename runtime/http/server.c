@@ -20,8 +20,7 @@ enum {
     /* Escapes can make JSON several times as long as its payload. */
     BODY_TO_PAYLOAD_RATIO = 8,
     LEAST_BODY_LIMIT = 8 << 20,
-    /* Far fewer than there may be anonymous connections, so that each connection is read before newer ones can evict
-       it. */
+    /* Far below the limit on anonymous connections, so that each of those is read before newer ones can evict it. */
     MOST_EVENTS_PER_ITERATION = 32
 };
 
