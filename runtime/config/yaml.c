@@ -1,31 +1,32 @@
-/* Builds nodes from libyaml's events. An alias shares its anchor's nodes, and counts as what it would expand to. */
+/* Builds nodes from libyaml's events. An alias shares the nodes of its anchor, but counts against the limits on size
+ * and depth as if it were expanded, so that a small document cannot make its readers walk a huge one. */
 #include "base/ring.h"
 #include "base/text.h"
 #include "config/node.h"
+#include "core/hash.h"
+#include "core/name_table.h"
 
-#include <jansson.h>
 #include <yaml.h>
 
+/* A node's weight estimates its size: WEIGHT_OF_A_NODE for each node within it, plus the bytes of their text. */
 enum { DEEPEST = 64, LARGEST_EXPANSION = 16 << 20, WEIGHT_OF_A_NODE = 16 };
 
 struct anchor {
     struct node *node;
     size_t weight;
-    int height;
+    int height; /* the levels below the node */
 };
 
-/* Jansson's objects serve as hash tables here. */
 struct builder {
     yaml_parser_t parser;
-    yaml_event_t event; /* the one being looked at */
+    yaml_event_t event; /* the current event */
     struct slice text;
     const char *origin;
     msgpack_zone *arena;
-    json_t *anchor_places; /* in `anchors`, by name */
-    struct ring anchors;
-    size_t weight;       /* of the document so far, fully expanded */
-    int deepest;         /* level reached, fully expanded, in the node being built */
-    bool follows_dollar; /* the last event was a scalar that ends in $ */
+    struct name_table anchors; /* of struct anchor */
+    size_t weight;             /* of the document so far, fully expanded */
+    int deepest;               /* level reached, fully expanded, in the node being built */
+    bool follows_dollar;       /* the last event was a scalar that ends in $ */
     moonq_error *error;
 };
 
@@ -104,7 +105,7 @@ static moonq_code advance(struct builder *builder) {
     return yaml_parser_parse(&builder->parser, &builder->event) ? MOONQ_OK : explain_syntax(builder);
 }
 
-static moonq_code account(struct builder *builder, size_t weight, int depth) {
+static moonq_code check_limits(struct builder *builder, size_t weight, int depth) {
     builder->weight += weight;
     builder->deepest = depth > builder->deepest ? depth : builder->deepest;
     if (depth > DEEPEST) {
@@ -117,15 +118,14 @@ static moonq_code account(struct builder *builder, size_t weight, int depth) {
 
 static moonq_code build_alias(struct builder *builder, int depth, struct node **built) {
     const char *name = (const char *)builder->event.data.alias.anchor;
-    const json_t *place = json_object_get(builder->anchor_places, name);
-    if (!place) {
+    const struct anchor *anchor = name_table_get(&builder->anchors, NULL, name);
+    if (!anchor) {
         moonq_code code = fail(builder, "no anchor before this alias is named ", quote(name).text);
         error_suffix(builder->error, "; put a value that starts with * in quotes");
         return code;
     }
-    const struct anchor *anchor = ring_at(&builder->anchors, (size_t)json_integer_value(place));
     *built = anchor->node;
-    return account(builder, anchor->weight, depth + anchor->height);
+    return check_limits(builder, anchor->weight, depth + anchor->height);
 }
 
 static moonq_code build_scalar(struct builder *builder, struct node *node) {
@@ -145,7 +145,7 @@ static moonq_code build_scalar(struct builder *builder, struct node *node) {
         node->kind = null ? NODE_NULL : NODE_PLAIN;
     }
     node->text = (struct slice){arena_copy(builder->arena, text), text.size};
-    return node->text.data ? account(builder, text.size, 0) : error_no_memory(builder->error);
+    return node->text.data ? check_limits(builder, text.size, 0) : error_no_memory(builder->error);
 }
 
 static moonq_code build_items(struct builder *builder, int depth, struct ring *items) {
@@ -163,8 +163,23 @@ static moonq_code build_items(struct builder *builder, int depth, struct ring *i
 /* The members of a map as they are being collected. */
 struct members {
     struct ring items;
-    json_t *lines; /* on which each key stands */
+    struct id_table keys; /* of struct seen_key, by hash. A name_table would cut a key short at a NUL. */
 };
+
+struct seen_key {
+    struct id_entry entry;
+    const struct node *key;
+};
+
+static const struct node *find_key(const struct members *members, struct job_id hash, struct slice text) {
+    for (const struct id_entry *entry = id_table_find(&members->keys, hash); entry; entry = entry->next) {
+        const struct node *key = ((const struct seen_key *)entry)->key;
+        if (slice_compare(key->text, text) == 0) {
+            return key;
+        }
+    }
+    return NULL;
+}
 
 static bool is_merge_key(const struct node *key) {
     return key->kind == NODE_PLAIN && slice_equals(key->text, "<<");
@@ -175,16 +190,22 @@ static moonq_code add_member(struct builder *builder, struct members *members, s
     if (!key->text.data) {
         return fail_at(builder, key->line, key->column, "a key must be plain text", "");
     }
-    const json_t *earlier = json_object_getn(members->lines, key->text.data, key->text.size);
-    if (earlier && !merged) {
-        return error_set(builder->error, MOONQ_INVALID, "%s:%zu:%zu: repeated key %s; it is also on line %lld",
-                         builder->origin, key->line, key->column, text_quote(key->text).text,
-                         json_integer_value(earlier));
+    struct job_id hash = hash_bytes(key->text);
+    const struct node *earlier = find_key(members, hash, key->text);
+    if (earlier && merged) {
+        return MOONQ_OK;
     }
-    json_t *line = earlier ? NULL : json_integer((json_int_t)key->line);
-    bool stored = earlier || (json_object_setn_new_nocheck(members->lines, key->text.data, key->text.size, line) == 0 &&
-                              ring_push(&members->items, pair[0]) && ring_push(&members->items, pair[1]));
-    return stored ? MOONQ_OK : error_no_memory(builder->error);
+    if (earlier) {
+        return error_set(builder->error, MOONQ_INVALID, "%s:%zu:%zu: repeated key %s; it is also on line %zu",
+                         builder->origin, key->line, key->column, text_quote(key->text).text, earlier->line);
+    }
+    struct seen_key *seen = arena_array(builder->arena, 1, sizeof *seen);
+    if (!seen || !ring_push(&members->items, pair[0]) || !ring_push(&members->items, pair[1])) {
+        return error_no_memory(builder->error);
+    }
+    *seen = (struct seen_key){.entry.id = hash, .key = key};
+    id_table_add(&members->keys, &seen->entry);
+    return MOONQ_OK;
 }
 
 static moonq_code merge(struct builder *builder, struct members *members, const struct node *source) {
@@ -202,16 +223,16 @@ static moonq_code merge(struct builder *builder, struct members *members, const 
 
 /* A map's own keys win over merged ones, wherever the merge stands. */
 static moonq_code resolve_members(struct builder *builder, struct ring *items) {
-    struct members members = {.lines = json_object()};
+    struct members members = {0};
     struct node **pairs = (struct node **)items->items;
-    moonq_code code = members.lines ? MOONQ_OK : error_no_memory(builder->error);
+    moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < items->count && !code; i += 2) {
         code = is_merge_key(pairs[i]) ? MOONQ_OK : add_member(builder, &members, &pairs[i], false);
     }
     for (size_t i = 0; i < items->count && !code; i += 2) {
         code = is_merge_key(pairs[i]) ? merge(builder, &members, pairs[i + 1]) : MOONQ_OK;
     }
-    json_decref(members.lines);
+    id_table_close(&members.keys);
     ring_free(items);
     *items = members.items;
     return code;
@@ -243,10 +264,9 @@ static const char *anchor_of(const yaml_event_t *event) {
     return (const char *)(is_map ? event->data.mapping_start.anchor : event->data.sequence_start.anchor);
 }
 
-static moonq_code remember(struct builder *builder, const char *name, struct anchor anchor) {
+static moonq_code add_anchor(struct builder *builder, const char *name, struct anchor anchor) {
     struct anchor *kept = arena_array(builder->arena, 1, sizeof *kept);
-    json_t *place = json_integer((json_int_t)builder->anchors.count);
-    if (json_object_set_new(builder->anchor_places, name, place) != 0 || !kept || !ring_push(&builder->anchors, kept)) {
+    if (!kept || !name_table_set(&builder->anchors, NULL, name, kept)) {
         return error_no_memory(builder->error);
     }
     *kept = anchor;
@@ -269,16 +289,16 @@ static moonq_code build(struct builder *builder, int depth, struct node **built)
     size_t weight_before = builder->weight;
     int deepest_before = builder->deepest;
     builder->deepest = 0;
-    moonq_code code = account(builder, WEIGHT_OF_A_NODE, depth);
+    moonq_code code = check_limits(builder, WEIGHT_OF_A_NODE, depth);
     if (!code) {
         code = builder->event.type == YAML_SCALAR_EVENT ? build_scalar(builder, node)
                                                         : build_collection(builder, depth, node);
     }
     if (!code && *name) {
         code =
-            remember(builder, name, (struct anchor){node, builder->weight - weight_before, builder->deepest - depth});
+            add_anchor(builder, name, (struct anchor){node, builder->weight - weight_before, builder->deepest - depth});
     }
-    return code ? code : account(builder, 0, deepest_before);
+    return code ? code : check_limits(builder, 0, deepest_before);
 }
 
 /* Empty documents, such as the one after a closing "---", count for nothing. */
@@ -309,16 +329,13 @@ moonq_code node_from_yaml(struct slice text, const char *origin, msgpack_zone *a
     }
     struct builder builder = {.text = text, .origin = origin, .arena = arena, .error = error};
     *root = arena_array(arena, 1, sizeof **root);
-    builder.anchor_places = json_object();
-    if (!*root || !builder.anchor_places || !yaml_parser_initialize(&builder.parser)) {
-        json_decref(builder.anchor_places);
+    if (!*root || !yaml_parser_initialize(&builder.parser)) {
         return error_no_memory(error);
     }
     yaml_parser_set_input_string(&builder.parser, (const unsigned char *)(text.data ? text.data : ""), text.size);
     moonq_code code = build_stream(&builder, root);
     yaml_event_delete(&builder.event);
     yaml_parser_delete(&builder.parser);
-    json_decref(builder.anchor_places);
-    ring_free(&builder.anchors);
+    name_table_close(&builder.anchors, NULL);
     return code;
 }

@@ -1,5 +1,5 @@
-/* Jansson cannot do this job: it refuses keys with a NUL and integers from 2^63 up, which moonq writes, and it reads
- * numbers by the process's locale. */
+/* The JSON parser. moonq has its own because payloads need what JSON libraries tend to refuse or alter: keys that hold
+ * a NUL, integers from 2^63 up, and numbers that read the same in every locale. */
 #include "base/text.h"
 #include "value/json.h"
 #include "value/json_marks.h"
