@@ -80,16 +80,28 @@ void value_pack_tree(struct buffer *buffer, const msgpack_object *tree) {
     pack_level(buffer, tree, 0);
 }
 
-/* msgpack-c also says that it lacks memory for a value that is too deep, or claims more items than it has. In a zone
- * that has room for an item a byte, only those remain. */
-static bool make_room(msgpack_zone *arena, size_t byte_count) {
-    size_t size = (byte_count + 1) * sizeof(msgpack_object);
-    if (!msgpack_zone_malloc_no_align(arena, size)) {
-        return false;
+static void free_arena(void *arena) {
+    msgpack_zone_free(arena);
+}
+
+/* msgpack-c reports a lack of memory also for a value that is too deep, or that declares more items than it has. To
+ * tell these apart, this unpacks again into an arena that is too large to run out: it holds one item for each byte.
+ * Gives MSGPACK_UNPACK_NOMEM_ERROR only for a real lack of memory. After success, `owner` owns the new arena. */
+static msgpack_unpack_return unpack_preallocated(struct slice bytes, msgpack_zone *owner, msgpack_object *tree) {
+    msgpack_zone *arena = msgpack_zone_new((bytes.size + 1) * sizeof(msgpack_object));
+    if (!arena) {
+        return MSGPACK_UNPACK_NOMEM_ERROR;
     }
-    arena->chunk_list.ptr -= size;
-    arena->chunk_list.free += size;
-    return true;
+    msgpack_unpack_return status = msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
+    if (status != MSGPACK_UNPACK_SUCCESS) {
+        msgpack_zone_free(arena);
+        return status == MSGPACK_UNPACK_NOMEM_ERROR ? MSGPACK_UNPACK_PARSE_ERROR : status;
+    }
+    if (!msgpack_zone_push_finalizer(owner, free_arena, arena)) {
+        msgpack_zone_free(arena);
+        return MSGPACK_UNPACK_NOMEM_ERROR;
+    }
+    return MSGPACK_UNPACK_SUCCESS;
 }
 
 static moonq_code refuse_cut_short(moonq_error *error) {
@@ -107,10 +119,10 @@ moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object 
     int earlier_errno = errno;
     msgpack_unpack_return status = msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
     if (status == MSGPACK_UNPACK_NOMEM_ERROR) {
-        if (!make_room(arena, bytes.size)) {
-            return error_no_memory(error);
-        }
-        status = msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
+        status = unpack_preallocated(bytes, arena, tree);
+    }
+    if (status == MSGPACK_UNPACK_NOMEM_ERROR) {
+        return error_no_memory(error);
     }
     errno = earlier_errno;
     switch (status) {
