@@ -1,6 +1,8 @@
+#include "base/random.h"
 #include "check.h"
 #include "core/decision.h"
 #include "core/hash.h"
+#include "core/name_table.h"
 #include "core/wrr.h"
 
 #include <stdio.h>
@@ -83,7 +85,7 @@ TEST(ids_survive_their_text_and_sort_as_they_were_made) {
     CHECK(!id_parse(slice_of("zzzzzzzzzzzzzzzzzzzzzzzzzz"), &parsed));
 }
 
-TEST(a_feeder_gets_enough_for_the_workers_and_never_a_whole_queue) {
+TEST(a_bulk_producer_gets_enough_for_the_workers_and_never_a_whole_queue) {
     CHECK_EQUAL(1, producer_capacity(1, 8));
     CHECK_EQUAL(5, producer_capacity(10, 8));
     CHECK_EQUAL(2, producer_capacity(100, 2));
@@ -107,4 +109,92 @@ static void check_hash(const char *expected, const char *json) {
 TEST(hashes_a_value_as_stored_records_expect_whatever_the_order_of_its_keys) {
     check_hash("c2nvn64ms2yjedva7p82pnwcgs", "{\"a\": [1, -1, 0.5, null], \"b\": {\"c\": true, \"d\": \"text\"}}");
     check_hash("c2nvn64ms2yjedva7p82pnwcgs", "{\"b\": {\"d\": \"text\", \"c\": true}, \"a\": [1, -1, 0.5, null]}");
+}
+
+static size_t count_by_walking(const struct id_table *table) {
+    size_t count = 0;
+    for (const struct id_entry *entry = id_table_next(table, NULL); entry; entry = id_table_next(table, entry)) {
+        count++;
+    }
+    return count;
+}
+
+TEST(an_id_table_finds_its_entries_as_it_grows_from_zeroed_and_shrinks_again) {
+    enum { COUNT = 20000, KEPT = 10 };
+    static struct id_entry entries[COUNT];
+    struct id_table table = {0};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT; i++) {
+        entries[i].id.origin = random_next(&seed);
+        entries[i].id.sequence = random_next(&seed);
+        CHECK(!id_table_find(&table, entries[i].id));
+        id_table_add(&table, &entries[i]);
+        CHECK(id_table_find(&table, entries[i / 2].id) == &entries[i / 2]);
+    }
+    CHECK_EQUAL(COUNT, count_by_walking(&table));
+    size_t largest_mask = table.mask;
+    CHECK(largest_mask + 1 >= COUNT);
+    for (size_t i = KEPT; i < COUNT; i++) {
+        id_table_remove(&table, &entries[i]);
+    }
+    CHECK(table.mask < largest_mask);
+    CHECK_EQUAL(KEPT, count_by_walking(&table));
+    for (size_t i = 0; i < COUNT; i++) {
+        CHECK(id_table_find(&table, entries[i].id) == (i < KEPT ? &entries[i] : NULL));
+    }
+    id_table_close(&table);
+    CHECK_EQUAL(0, count_by_walking(&table));
+}
+
+TEST(an_id_table_keeps_entries_with_the_same_id_on_one_chain) {
+    enum { COUNT = 100, DISTINCT = 4 };
+    struct id_entry entries[COUNT];
+    struct id_table table = {0};
+    for (size_t i = 0; i < COUNT; i++) {
+        entries[i].id = (struct job_id){7, i % DISTINCT};
+        id_table_add(&table, &entries[i]);
+    }
+    for (size_t i = 0; i < COUNT; i++) {
+        size_t repeats = 0;
+        for (const struct id_entry *entry = id_table_find(&table, entries[i].id); entry; entry = entry->next) {
+            repeats += id_equals(entry->id, entries[i].id);
+        }
+        CHECK_EQUAL((COUNT - i + DISTINCT - 1) / DISTINCT, repeats);
+        id_table_remove(&table, &entries[i]);
+    }
+    CHECK_EQUAL(0, table.count);
+    id_table_close(&table);
+}
+
+static void increment(void *value) {
+    (*(int *)value)++;
+}
+
+TEST(a_name_table_agrees_with_an_array_under_random_changes_in_several_scopes) {
+    enum { SCOPES = 3, NAMES = 200, STEPS = 20000 };
+    static int values[STEPS]; /* each counts how often it is freed */
+    char names[NAMES][8];
+    int *expected[SCOPES][NAMES] = {0};
+    const void *scopes[SCOPES] = {NULL, names, expected};
+    struct name_table table = {0};
+    uint64_t seed = 2;
+    for (size_t step = 0; step < STEPS; step++) {
+        size_t scope = random_next(&seed) % SCOPES;
+        size_t name = random_next(&seed) % NAMES;
+        char copy[8];
+        snprintf(copy, sizeof copy, "n%zu", name);
+        CHECK(name_table_get(&table, scopes[scope], copy) == expected[scope][name]);
+        if (random_next(&seed) % 3 == 0) {
+            CHECK(name_table_remove(&table, scopes[scope], copy) == expected[scope][name]);
+            expected[scope][name] = NULL;
+        } else {
+            CHECK(name_table_set(&table, scopes[scope], memcpy(names[name], copy, sizeof copy), &values[step]));
+            expected[scope][name] = &values[step];
+        }
+    }
+    name_table_close(&table, increment);
+    for (size_t i = 0; i < (size_t)SCOPES * NAMES; i++) {
+        const int *value = expected[i / NAMES][i % NAMES];
+        CHECK(!value || *value == 1);
+    }
 }
