@@ -1,5 +1,7 @@
-/* Growable bytes. A zeroed buffer is empty. A failed allocation sets `failed` and makes later appends do nothing,
- * so a writer checks once, at its end. */
+/* Byte slices and growable byte buffers.
+ *
+ * A zeroed buffer is empty and ready for use. A failed allocation sets `failed` and makes later appends do nothing, so
+ * a writer checks for failure once, at the end. */
 #ifndef MOONQ_BASE_BUFFER_H
 #define MOONQ_BASE_BUFFER_H
 
@@ -7,7 +9,7 @@
 
 #include <string.h>
 
-/* Bytes that belong to someone else. */
+/* A view of bytes that something else owns. They need not end in a NUL. */
 struct slice {
     const char *data;
     size_t size;
@@ -20,7 +22,7 @@ struct buffer {
     bool failed;
 };
 
-/* NULL gives no bytes. */
+/* The slice of a C string. NULL gives an empty slice whose `data` is NULL. */
 static inline struct slice slice_of(const char *text) {
     return (struct slice){text, text ? strlen(text) : 0};
 }
@@ -40,7 +42,7 @@ static inline struct slice buffer_slice(const struct buffer *buffer) {
     return (struct slice){buffer->data, buffer->size};
 }
 
-/* Makes room for `extra` more bytes and a terminator. */
+/* Makes sure that `extra` more bytes and a NUL terminator fit. Returns false without memory. */
 bool buffer_reserve(struct buffer *buffer, size_t extra);
 
 static inline void buffer_append(struct buffer *buffer, const void *data, size_t size) {
@@ -67,10 +69,11 @@ static inline void buffer_clear(struct buffer *buffer) {
 
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 
-/* The contents with a terminator, or NULL if an allocation has failed. */
+/* The contents as a C string that the buffer still owns, or NULL if an allocation has failed. */
 const char *buffer_text(struct buffer *buffer);
 
-/* Hands the terminated contents to the caller, for free(). The buffer is zeroed either way. */
+/* Returns the contents in `*text` as a C string, which the caller must free(). The buffer is zeroed, even on failure.
+ */
 moonq_code buffer_take(struct buffer *buffer, char **text, moonq_error *error);
 
 /* Appends a whole file, refusing one of more than `limit` bytes. The message does not name the file. */

@@ -42,7 +42,7 @@ static inline __attribute__((format(printf, 3, 4))) int c_snprintf(char *text, s
 #define snprintf(...) c_snprintf(__VA_ARGS__)
 #define vsnprintf(...) c_vsnprintf(__VA_ARGS__)
 
-/* ---- Functions that have one ---- */
+/* ---- Functions that have such a variant ---- */
 
 #define strtod(...) strtod_l(__VA_ARGS__, c_locale())
 #define strerror(number) strerror_l(number, c_locale())

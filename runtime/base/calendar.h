@@ -1,5 +1,5 @@
-/* The Gregorian calendar from the year 1 on. Days count from 1 January 1970, and are negative before it. gmtime and
- * timegm will not do, because they count leap seconds if the process's TZ does. */
+/* The Gregorian calendar from the year 1 on. Days count from 1 January 1970, and are negative before that date. This
+ * replaces gmtime and timegm, which count leap seconds if the process's TZ does. */
 #ifndef MOONQ_BASE_CALENDAR_H
 #define MOONQ_BASE_CALENDAR_H
 
@@ -19,7 +19,7 @@ int calendar_days_in_month(int year, int month);
 int64_t calendar_day_of_date(struct date date);
 struct date calendar_date_of_day(int64_t day);
 
-/* The day in which this many seconds since 1970 fall. */
+/* The day that contains a Unix time. */
 int64_t calendar_day_of_time(int64_t seconds);
 
 /* Sunday is 0. */

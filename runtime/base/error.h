@@ -1,5 +1,7 @@
-/* Filling in a moonq_error. Every function accepts NULL for it and returns the code, so that one statement can
- * describe a failure and return it. */
+/* Helpers that fill in a moonq_error. The `error` argument may always be NULL.
+ *
+ * A function that can fail returns a moonq_code and takes a moonq_error last. `return error_set(error, code, ...)`
+ * describes a failure and returns its code in one statement. */
 #ifndef MOONQ_BASE_ERROR_H
 #define MOONQ_BASE_ERROR_H
 
@@ -17,16 +19,16 @@ void error_describe(moonq_error *error, moonq_code code, const char *format, ...
 #define error_set(error, code, ...) (error_describe(error, code, __VA_ARGS__), (moonq_code)(code))
 #define error_no_memory(error) error_set(error, MOONQ_NO_MEMORY, "out of memory")
 
-/* "cannot <action>: <the reason for errno `number`>", as MOONQ_UNAVAILABLE. */
+/* Returns MOONQ_UNAVAILABLE with the message "cannot <action>: <strerror(number)>". */
 moonq_code error_system(moonq_error *error, const char *action, int number);
 
-/* Whether errno `number` says that the system is short of something, so that no input is to blame. */
+/* Whether errno `number` means that the system ran out of a resource, so that the input is not at fault. */
 bool errno_is_shortage(int number);
 
-/* Puts text after the message that `error` already holds. */
+/* Appends to the message that `error` already holds. */
 void error_suffix(moonq_error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Puts text before the message that `error` already holds. */
+/* Prepends to the message that `error` already holds. */
 void error_prefix(moonq_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

@@ -9,7 +9,7 @@
 
 struct heap_entry {
     int64_t key;
-    uint64_t arrival;
+    uint64_t arrival; /* the order of pushing, which breaks ties between equal keys */
     void *item;
 };
 
@@ -20,6 +20,7 @@ struct heap {
     uint64_t arrivals;
 };
 
+/* The slow path of heap_reserve. */
 bool heap_grow(struct heap *heap, size_t extra);
 
 /* Makes sure that `extra` pushes will succeed. */
@@ -27,24 +28,24 @@ static inline bool heap_reserve(struct heap *heap, size_t extra) {
     return heap->capacity - heap->count >= extra || heap_grow(heap, extra);
 }
 
-/* Fails only without memory. */
+/* Returns false without memory. */
 bool heap_push(struct heap *heap, int64_t key, void *item);
 
-/* The heap must not be empty. */
+/* Removes and returns the item with the lowest key. The heap must not be empty. */
 void *heap_pop(struct heap *heap);
 
-/* Removes the items that `keep` refuses. */
+/* Removes the items for which `keep` returns false. */
 void heap_filter(struct heap *heap, item_test keep);
 
-/* Reads a heap in order. The heap must not change meanwhile. */
+/* An iterator that reads a heap in key order without popping. The heap must not change meanwhile. */
 struct heap_walk {
     const struct heap *heap;
-    struct heap frontier; /* the unread entries whose parents have been read. Its items point to them. */
-    bool has_failed;      /* it has ended early, for lack of memory */
+    struct heap frontier; /* points to each unread entry whose parent has been read */
+    bool has_failed;      /* the walk ended early, for lack of memory */
 };
 
-/* Starts behind the key and arrival of `after`, or with NULL at the lowest. The cost is in proportion to the entries
- * that it passes over. */
+/* Starts with the entry that follows the key and arrival of `after`, or with the lowest if `after` is NULL. The cost is
+ * proportional to the number of entries skipped. */
 void heap_walk_open(struct heap_walk *walk, const struct heap *heap, const struct heap_entry *after);
 /* Returns false at the end. */
 bool heap_walk_next(struct heap_walk *walk, struct heap_entry *entry);

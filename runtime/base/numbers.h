@@ -24,7 +24,7 @@ static inline int64_t max_i64(int64_t one, int64_t other) {
     return one > other ? one : other;
 }
 
-/* Lowers `*shared` to `value`. Returns false if it was that low already. */
+/* Atomically lowers `*shared` to `value`. Returns false if `*shared` was already that low. */
 static inline bool atomic_min_i64(_Atomic int64_t *shared, int64_t value) {
     int64_t current = atomic_load(shared);
     while (value < current) {

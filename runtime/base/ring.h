@@ -1,4 +1,4 @@
-/* A growable first-in, first-out ring of pointers. A zeroed ring is empty. */
+/* A growable ring buffer of pointers, used as a FIFO queue and as a plain list. A zeroed ring is empty. */
 #ifndef MOONQ_BASE_RING_H
 #define MOONQ_BASE_RING_H
 
@@ -12,9 +12,10 @@ struct ring {
     size_t count;
 };
 
-/* Says whether to keep an item. It owns each one that it refuses. */
+/* A filter's predicate. When it returns false the item is removed, and the predicate must free the item if need be. */
 typedef bool (*item_test)(void *item);
 
+/* The slow path of ring_reserve. */
 bool ring_grow(struct ring *ring, size_t extra);
 
 /* Makes sure that `extra` pushes will succeed. */
@@ -22,12 +23,12 @@ static inline bool ring_reserve(struct ring *ring, size_t extra) {
     return ring->capacity - ring->count >= extra || ring_grow(ring, extra);
 }
 
-/* The item that has `position` older ones before it. */
+/* The item at `position`, where 0 is the oldest. */
 static inline void *ring_at(const struct ring *ring, size_t position) {
     return ring->items[(ring->head + position) & (ring->capacity - 1)];
 }
 
-/* Fails only without memory. */
+/* Adds an item at the back. Returns false without memory. */
 static inline bool ring_push(struct ring *ring, void *item) {
     if (!ring_reserve(ring, 1)) {
         return false;
@@ -37,7 +38,7 @@ static inline bool ring_push(struct ring *ring, void *item) {
     return true;
 }
 
-/* The ring must not be empty. */
+/* Removes and returns the oldest item. The ring must not be empty. */
 static inline void *ring_pop(struct ring *ring) {
     void *item = ring->items[ring->head];
     ring->head = (ring->head + 1) & (ring->capacity - 1);
@@ -45,10 +46,10 @@ static inline void *ring_pop(struct ring *ring) {
     return item;
 }
 
-/* Removes the items that `keep` refuses, and leaves the rest in order. */
+/* Removes the items for which `keep` returns false, and leaves the rest in order. */
 void ring_filter(struct ring *ring, item_test keep);
 
-/* Gives back the memory of a ring that was large and is now empty. */
+/* Frees the memory of a large ring if the ring is empty. */
 void ring_shrink(struct ring *ring);
 
 /* Frees the ring, not its items. */

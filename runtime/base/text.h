@@ -1,10 +1,11 @@
-/* Handling text that users wrote. */
+/* Text helpers: ASCII scanning, UTF-8 checks, safe quoting for messages, and "did you mean" suggestions. */
 #ifndef MOONQ_BASE_TEXT_H
 #define MOONQ_BASE_TEXT_H
 
 #include "base/buffer.h"
 
-/* These know ASCII alone. Those of <ctype.h> and <strings.h> follow the locale, which a task may change. */
+/* These handle only ASCII. Their counterparts in <ctype.h> and <strings.h> follow the locale, which a task may change.
+ */
 
 static inline char text_lower(char character) {
     return (char)(character >= 'A' && character <= 'Z' ? character - 'A' + 'a' : character);
@@ -21,25 +22,25 @@ static inline bool text_is_letter(char character) {
 bool text_starts_ignoring_case(struct slice text, struct slice start);
 bool text_equals_ignoring_case(struct slice text, const char *other);
 
-/* What a parser of typed values passes over. */
+/* The white space that the parsers of durations, sizes, times and cron expressions skip. */
 #define BLANKS " \t\r\n"
 
-/* These move `*cursor` past what they read, and leave it alone if that is not there. */
+/* The next four move `*cursor` past what they read, and leave it unchanged if the text does not match. */
 void text_skip_blanks(const char **cursor);
-/* Reads `expected`, in any case. */
+/* Reads `expected`, ignoring case. */
 bool text_take(const char **cursor, const char *expected);
 /* Reads as many letters as there are. */
 struct slice text_take_letters(const char **cursor);
-/* Reads up to `most_digits` digits, which must be fewer than 10. Gives -1 if there is none. */
+/* Reads a number of at most `most_digits` digits, which must be fewer than 10. Returns -1 if there is no digit. */
 int text_take_number(const char **cursor, int most_digits);
 
 bool text_is_utf8(struct slice text);
 
-/* Appends `text` so that it stays on one line and cannot steer a terminal: control characters and bytes that are
- * not UTF-8 become escapes. */
+/* Appends `text` with control characters and invalid UTF-8 escaped, so that it stays on one line and cannot control a
+ * terminal. */
 void text_append_printable(struct buffer *buffer, struct slice text);
 
-/* The longest start of `text` that has at most `limit` bytes and splits no character. */
+/* The longest prefix of `text` that has at most `limit` bytes and splits no UTF-8 character. */
 struct slice text_truncate(struct slice text, size_t limit);
 
 static inline struct slice text_without_byte_order_mark(struct slice text) {
@@ -56,19 +57,21 @@ static inline uint64_t text_hash(struct slice text) {
     return hash;
 }
 
+/* A short string that is returned by value, so that `quote(name).text` can be an argument of printf. */
 struct quoted {
     char text[272];
 };
 
-/* `text` for a message: printable, in quotes, and cut short if it is long. */
+/* Formats `text` for a message: escaped, in quotes, and truncated if it is long. */
 struct quoted text_quote(struct slice text);
 
 static inline struct quoted quote(const char *text) {
     return text_quote(slice_of(text));
 }
 
-/* Finds the valid name that a wrong one was probably meant to be. Set `wanted`, then offer each candidate. `nearest`
- * stays NULL unless one is a few typing mistakes away, or is a longer or shorter form of it. */
+/* Finds the valid name that a mistyped name was probably meant to be. Set `wanted`, then call suggestion_offer with
+ * each candidate. `nearest` stays NULL unless a candidate is a few typing mistakes away, or is a longer or shorter form
+ * of `wanted`. */
 struct suggestion {
     struct slice wanted;
     const char *nearest;
@@ -80,10 +83,12 @@ void suggestion_offer(struct suggestion *suggestion, const char *candidate);
 /* `; did you mean "nearest"?`, or nothing if no candidate was near. */
 struct quoted suggestion_phrase(const struct suggestion *suggestion);
 
-/* The suggestion among `count` names, or else "; give one, two or three". */
+/* The end of an "unknown name" message: the suggestion among `names` if one is near, or else "; give one, two or
+ * three". */
 struct quoted text_advise(struct slice wanted, const char *const *names, size_t count);
 
-/* Finds `wanted` among `count` names, in any case. Otherwise returns -1 with "unknown <what> ..." and that advice. */
+/* Returns the index of `wanted` in `names`, ignoring case. If it is not there, returns -1 with the error "unknown
+ * <what> ...", followed by the phrase of text_advise. */
 int text_choose(struct slice wanted, const char *const *names, size_t count, const char *what, moonq_error *error);
 
 #endif

@@ -21,11 +21,11 @@ struct time_zone {
 
 #if WITH_ZONES
 
-/* A look through tzdata for a name that was not typed exactly. */
+/* A search of tzdata for a name that was not typed exactly. */
 struct search {
     const char *root;
     const char *wanted;
-    bool suggests;         /* takes the nearest name, and not only the same one in another case */
+    bool suggests;         /* accept the nearest name, and not only the same name in another case */
     char found[NAME_SIZE]; /* empty if there is none */
     size_t distance;       /* of `found` */
     int failure;           /* an errno for a shortage that has cut the search short, or 0 */
@@ -68,7 +68,7 @@ static void consider_zone(struct search *search, const char *name) {
 }
 
 /* The folders posix and right hold every zone again. */
-static bool is_worth_a_look(const struct search *search, const char *name) {
+static bool should_search(const struct search *search, const char *name) {
     if (search->suggests) {
         return name[0] != text_lower(name[0]);
     }
@@ -85,7 +85,7 @@ static void search_folder(struct search *search, const char *folder, int depth) 
     for (const struct dirent *entry = readdir(entries); entry; entry = readdir(entries)) {
         char name[NAME_SIZE] = "";
         int length = snprintf(name, sizeof name - 1, "%s%s", folder, entry->d_name);
-        bool is_candidate = length < NAME_SIZE - 1 && !strchr(name, '.') && is_worth_a_look(search, name);
+        bool is_candidate = length < NAME_SIZE - 1 && !strchr(name, '.') && should_search(search, name);
         mode_t kind = is_candidate ? kind_of(search->root, name) : 0;
         if (kind == S_IFREG) {
             consider_zone(search, name);

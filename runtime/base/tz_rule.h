@@ -30,7 +30,7 @@ struct tz_rule {
 
 bool tz_rule_parse(const char *text, struct tz_rule *rule);
 
-/* The offset at this many seconds since 1970. */
+/* The offset at a Unix time. */
 int tz_rule_offset(const struct tz_rule *rule, int64_t seconds);
 
 #endif

@@ -1,11 +1,14 @@
-/* Durations, sizes and timestamps as people write them. Parsers ignore case and the locale. Each returns NULL, or
- * a phrase that says what is wrong and reads on from the quoted text. */
+/* Parses and formats durations, rates, sizes and timestamps as people write them.
+ *
+ * Parsers ignore case and the locale. Each returns NULL on success, or else says what is wrong, as the rest of a
+ * sentence that the caller starts with the quoted input. */
 #ifndef MOONQ_BASE_UNITS_H
 #define MOONQ_BASE_UNITS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A formatted value, returned by value so that `duration_format(n).text` can be an argument of printf. */
 struct unit_text {
     char text[48];
 };
@@ -13,7 +16,7 @@ struct unit_text {
 /* "250ms", "1.5s", "1h30m", "2 weeks", "PT5M" or "0", up to 100 years. "1M" is refused, as it could be a month. */
 const char *duration_parse(const char *text, int64_t *duration_ns);
 const char *duration_from_seconds(double seconds, int64_t *duration_ns);
-/* NEVER is "none". */
+/* Formats NEVER as "none". */
 struct unit_text duration_format(int64_t duration_ns);
 
 /* "100/s", "5/10m" or "1000 per day". */

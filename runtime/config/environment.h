@@ -1,5 +1,5 @@
-/* ${NAME} in YAML. A variable that is unset is an error only if the runtime needs the key that names it. Since that
- * can depend on later sources, the value is left out at first, and environment_check decides. */
+/* Expands ${NAME} in YAML. An unset variable is an error only if the runtime needs the key whose value uses it. That
+ * can depend on later sources, so the value is skipped at first, and environment_check decides at the end. */
 #ifndef MOONQ_CONFIG_ENVIRONMENT_H
 #define MOONQ_CONFIG_ENVIRONMENT_H
 
@@ -19,7 +19,7 @@ enum optional_key {
 
 enum { VARIABLE_NAME_SIZE = 256 };
 
-/* The first one under a top-level key. */
+/* The first unset variable under a top-level key. */
 struct unset_variable {
     char name[VARIABLE_NAME_SIZE]; /* empty if there is none */
     moonq_error error;
@@ -35,18 +35,18 @@ struct unset_variables {
 /* Replaces ${NAME} and ${NAME:-fallback}. $${ stands for ${ itself. */
 moonq_code environment_expand(const struct reader *reader, const struct node *node, struct buffer *output);
 
-/* Whether the node's text has a $ that environment_expand would look at. */
+/* Whether the node's text has a $ that environment_expand would interpret. */
 bool environment_applies(const struct reader *reader, const struct node *node);
 
-/* Call it before reading the value of a top-level key. */
+/* Call this before reading the value of each top-level key. */
 void environment_begin_key(struct reader *reader, const char *key, const struct node *value);
 
 /* Whether the node names an unset variable under an optional key. That is then recorded, and the caller must not read
  * the node. */
 bool environment_defer(struct reader *reader, const struct node *node);
 
-/* After the last source, refuses an unset variable that these settings need. Otherwise it turns off a server that
- * lacks one, and sets `unset_variable` if workers would need one. */
+/* Call this after the last source. It refuses an unset variable that these settings need. Otherwise it turns off an
+ * HTTP server whose settings use an unset variable, and sets `settings->unset_variable` if workers would need one. */
 moonq_code environment_check(const struct unset_variables *unset, struct settings *settings, moonq_error *error);
 
 #endif

@@ -1,5 +1,5 @@
-/* A document, whether it came from YAML, JSON, a Lua table or a flag. One validator reads them all in this form.
- * Nodes live in a zone. */
+/* A parsed document, whether it came from YAML, JSON, a Lua table or a flag. One validator (config/reader.h) reads them
+ * all in this form. Nodes are allocated in an arena. */
 #ifndef MOONQ_CONFIG_NODE_H
 #define MOONQ_CONFIG_NODE_H
 
@@ -19,11 +19,11 @@ struct node {
     enum node_kind kind;
     struct slice text;   /* terminated; numbers and booleans have none */
     double number;       /* 0 or 1 for a boolean */
-    struct node **items; /* in a map, keys and values take turns */
+    struct node **items; /* in a map, keys and values alternate */
     size_t item_count;
     size_t line; /* from 1, or 0 outside YAML */
     size_t column;
-    const msgpack_object *object; /* what it was made from, if that was a value */
+    const msgpack_object *object; /* the tree that the node was made from, if it came from JSON or Lua */
 };
 
 static inline bool node_is_scalar(const struct node *node) {

@@ -61,8 +61,8 @@ const struct field POLICY_FIELDS[] = {
     {NULL},
 };
 
-/* What one map of options says, before it is applied. */
-struct draft {
+/* The parsed options of one map, before they are applied to the request. */
+struct parsed_options {
     struct policy policy;
     const char *task;
     const char *queue;
@@ -129,24 +129,24 @@ static moonq_code read_after(struct reader *reader, const struct node *node, con
 }
 
 static const struct field OPTION_FIELDS[] = {
-    {"tag", read_name, offsetof(struct draft, tag)},
-    {"queue", read_name, offsetof(struct draft, queue)},
-    {"priority", read_integer, offsetof(struct draft, priority), -INT32_MAX, INT32_MAX},
-    {"delay", read_duration, offsetof(struct draft, delay_ns)},
-    {"at", read_time, offsetof(struct draft, at_ns)},
-    {"id", read_id, offsetof(struct draft, id)},
-    {"unique", read_name, offsetof(struct draft, unique)},
-    {"unique_for", read_duration, offsetof(struct draft, unique_for_ns)},
-    {"replace", read_boolean, offsetof(struct draft, replaces)},
-    {"key", read_name, offsetof(struct draft, key)},
-    {"after", read_after, offsetof(struct draft, after)},
-    {"name", read_name, offsetof(struct draft, name)},
-    {NULL, .offset = offsetof(struct draft, policy), .more = POLICY_FIELDS},
+    {"tag", read_name, offsetof(struct parsed_options, tag)},
+    {"queue", read_name, offsetof(struct parsed_options, queue)},
+    {"priority", read_integer, offsetof(struct parsed_options, priority), -INT32_MAX, INT32_MAX},
+    {"delay", read_duration, offsetof(struct parsed_options, delay_ns)},
+    {"at", read_time, offsetof(struct parsed_options, at_ns)},
+    {"id", read_id, offsetof(struct parsed_options, id)},
+    {"unique", read_name, offsetof(struct parsed_options, unique)},
+    {"unique_for", read_duration, offsetof(struct parsed_options, unique_for_ns)},
+    {"replace", read_boolean, offsetof(struct parsed_options, replaces)},
+    {"key", read_name, offsetof(struct parsed_options, key)},
+    {"after", read_after, offsetof(struct parsed_options, after)},
+    {"name", read_name, offsetof(struct parsed_options, name)},
+    {NULL, .offset = offsetof(struct parsed_options, policy), .more = POLICY_FIELDS},
 };
 
 static const struct field ENTRY_FIELDS[] = {
-    {"task", read_name, offsetof(struct draft, task)},
-    {"payload", read_payload, offsetof(struct draft, payload)},
+    {"task", read_name, offsetof(struct parsed_options, task)},
+    {"payload", read_payload, offsetof(struct parsed_options, payload)},
     {NULL, .more = OPTION_FIELDS},
 };
 
@@ -158,14 +158,14 @@ static void replace_text(struct buffer *buffer, const char *text) {
     }
 }
 
-static void apply_constraints(moonq_request *request, const struct draft *draft) {
-    replace_text(&request->key, draft->key);
-    replace_text(&request->unique, draft->unique);
-    replace_text(&request->name, draft->name);
-    request->options.unique_for_ns = draft->unique_for_ns;
-    request->options.replaces = draft->replaces;
-    for (size_t i = 0; i < draft->after.count; i++) {
-        const char *text = ring_at(&draft->after, i);
+static void apply_constraints(moonq_request *request, const struct parsed_options *parsed) {
+    replace_text(&request->key, parsed->key);
+    replace_text(&request->unique, parsed->unique);
+    replace_text(&request->name, parsed->name);
+    request->options.unique_for_ns = parsed->unique_for_ns;
+    request->options.replaces = parsed->replaces;
+    for (size_t i = 0; i < parsed->after.count; i++) {
+        const char *text = ring_at(&parsed->after, i);
         struct dependency dependency = {request->dependency_texts.size};
         buffer_append(&request->dependency_texts, text, strlen(text) + 1);
         request->dependencies.failed |= request->dependency_texts.failed;
@@ -173,32 +173,32 @@ static void apply_constraints(moonq_request *request, const struct draft *draft)
     }
 }
 
-static moonq_code apply(moonq_request *request, const struct draft *draft, moonq_error *error) {
+static moonq_code apply(moonq_request *request, const struct parsed_options *parsed, moonq_error *error) {
     struct request_options *options = &request->options;
     const char *earlier_handler = options->policy.on_failure;
-    options->policy = draft->policy;
+    options->policy = parsed->policy;
     options->policy.on_failure = earlier_handler;
-    if (draft->policy.on_failure) {
-        replace_text(&request->on_failure, draft->policy.on_failure);
+    if (parsed->policy.on_failure) {
+        replace_text(&request->on_failure, parsed->policy.on_failure);
         options->policy.on_failure = buffer_text(&request->on_failure);
     }
-    replace_text(&request->task, draft->task);
-    replace_text(&request->queue, draft->queue);
-    replace_text(&request->tag, draft->tag);
-    if (draft->payload) {
+    replace_text(&request->task, parsed->task);
+    replace_text(&request->queue, parsed->queue);
+    replace_text(&request->tag, parsed->tag);
+    if (parsed->payload) {
         buffer_clear(&request->payload);
-        value_pack_tree(&request->payload, draft->payload);
+        value_pack_tree(&request->payload, parsed->payload);
     }
-    if (draft->priority != NO_PRIORITY) {
+    if (parsed->priority != NO_PRIORITY) {
         options->has_priority = true;
-        options->priority = (int32_t)draft->priority;
+        options->priority = (int32_t)parsed->priority;
     }
-    if (draft->delay_ns != UNSET || draft->at_ns != UNSET) {
-        options->delay_ns = draft->delay_ns;
-        options->at_ns = draft->at_ns;
+    if (parsed->delay_ns != UNSET || parsed->at_ns != UNSET) {
+        options->delay_ns = parsed->delay_ns;
+        options->at_ns = parsed->at_ns;
     }
-    apply_constraints(request, draft);
-    options->has_id |= draft->id && id_parse(slice_of(draft->id), &options->id);
+    apply_constraints(request, parsed);
+    options->has_id |= parsed->id && id_parse(slice_of(parsed->id), &options->id);
     return request->on_failure.failed || request->name.failed ? error_no_memory(error) : MOONQ_OK;
 }
 
@@ -207,20 +207,21 @@ static moonq_code read_options(moonq_request *request, struct reader *reader, co
     if (!node) {
         return error_no_memory(reader->error);
     }
-    struct draft draft = {request->options.policy, .priority = NO_PRIORITY, .delay_ns = UNSET, .at_ns = UNSET};
-    draft.policy.on_failure = NULL;
-    draft.unique_for_ns = request->options.unique_for_ns;
-    draft.replaces = request->options.replaces;
-    moonq_code code = read_fields(reader, node, NULL, NULL, fields, &draft);
-    if (!code && draft.delay_ns != UNSET && draft.at_ns != UNSET) {
+    struct parsed_options parsed = {request->options.policy, .priority = NO_PRIORITY, .delay_ns = UNSET,
+                                    .at_ns = UNSET};
+    parsed.policy.on_failure = NULL;
+    parsed.unique_for_ns = request->options.unique_for_ns;
+    parsed.replaces = request->options.replaces;
+    moonq_code code = read_fields(reader, node, NULL, NULL, fields, &parsed);
+    if (!code && parsed.delay_ns != UNSET && parsed.at_ns != UNSET) {
         code = reader_fail(reader, node, "a job takes delay or at, not both");
     }
     if (!code) {
-        int members_kept_in_the_job = (draft.task != NULL) + (draft.payload != NULL) + (draft.queue != NULL);
+        int members_kept_in_the_job = (parsed.task != NULL) + (parsed.payload != NULL) + (parsed.queue != NULL);
         request->options.any |= node->item_count / 2 > (size_t)members_kept_in_the_job;
-        code = apply(request, &draft, reader->error);
+        code = apply(request, &parsed, reader->error);
     }
-    ring_free(&draft.after);
+    ring_free(&parsed.after);
     return code;
 }
 

@@ -1,4 +1,4 @@
-/* The policy keys, and the job options that include them. */
+/* Reads the policy keys (timeout, retry and so on), and the job options that include them. */
 #ifndef MOONQ_CONFIG_OPTIONS_H
 #define MOONQ_CONFIG_OPTIONS_H
 
@@ -8,11 +8,12 @@
 /* For a struct policy. */
 extern const struct field POLICY_FIELDS[];
 
-/* Reads the name of a task, which can be checked only once the scripts have loaded. `user` is what names it. */
+/* Reads a task's name, which can be checked only once the scripts have loaded. `user` describes the setting that refers
+ * to the task, for that later message. */
 moonq_code read_task_reference(struct reader *reader, const struct node *node, const char *user, const char **name);
 
-/* Each of these sets the options that it is given, and leaves the request as it was if one is bad. `after` adds
- * to what the request has. */
+/* Each of the following sets the options that it is given, and leaves the request unchanged if any is invalid. `after`
+ * adds to the request's dependencies. */
 
 /* From a Lua table, as MessagePack. */
 moonq_code options_from_lua(moonq_request *request, struct slice options, moonq_error *error);

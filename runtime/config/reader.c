@@ -53,7 +53,7 @@ moonq_code reader_fail(const struct reader *reader, const struct node *node, con
     return finish_message(reader, &text);
 }
 
-/* Word processors and chats put them in, and YAML takes them for part of the value. */
+/* Word processors and chat programs insert curly quotes, and YAML reads them as part of the value. */
 static bool starts_with_curly_quote(struct slice text) {
     return text.size >= 3 && memcmp(text.data, "\xE2\x80", 2) == 0 && ((unsigned char)text.data[2] & 0xF8) == 0x98;
 }

@@ -1,4 +1,5 @@
-/* The validator's tools: it reads nodes into structs by tables of fields, and says where a mistake is. */
+/* The validator. It reads nodes (config/node.h) into C structs, guided by tables of fields, and reports each mistake
+ * with its file, line and key. */
 #ifndef MOONQ_CONFIG_READER_H
 #define MOONQ_CONFIG_READER_H
 
@@ -6,7 +7,7 @@
 #include "core/settings.h"
 #include "core/watch_list.h"
 
-/* The map that is being read: `queue "mail"`, or `retry` within that. */
+/* Names the map that is being read, for messages: `queue "mail"`, or `retry` within that. */
 struct scope {
     const char *kind;
     const char *name; /* may be NULL */
@@ -18,9 +19,9 @@ struct reader {
     const char *folder; /* what relative paths start from: empty, or ending in a slash */
     bool expands_environment;
     bool numbers_are_seconds;
-    msgpack_zone *arena;           /* for what is read, which outlives the nodes */
+    msgpack_zone *arena;           /* holds the values that are read, which outlive the nodes */
     struct settings *settings;     /* NULL while a job's options are read */
-    struct watch_list *watch_list; /* likewise */
+    struct watch_list *watch_list; /* also NULL then */
     moonq_error *error;
     const struct scope *scope;
     const char *key;                   /* whose value is being read */
@@ -33,7 +34,8 @@ struct field;
 typedef moonq_code (*field_reader)(struct reader *reader, const struct node *node, const struct field *field,
                                    void *target);
 
-/* A table of these ends in a row without a key, and goes on in that row's `more` if it has one. */
+/* One key of a map, and how to read its value. A table of fields ends in a row without a key. If that row has a `more`,
+ * the table continues there. */
 struct field {
     const char *key;
     field_reader read;
@@ -53,13 +55,13 @@ moonq_code expect_map(const struct reader *reader, const struct node *node);
 /* Calls `read` on each item of a list, or on a lone value as if it were a list of one. */
 moonq_code read_each(struct reader *reader, const struct node *node, field_reader read, void *target);
 
-/* Any scalar as terminated text in the reader's zone, with the environment filled in. */
+/* Reads any scalar as NUL-terminated text in the reader's arena, with environment variables expanded. */
 moonq_code read_text(struct reader *reader, const struct node *node, struct slice *text);
 
-/* Field readers for an int64_t. The first four keep it within the field's least and most. */
+/* Field readers for an int64_t. Numbers must lie between the field's `least` and `most`. */
 moonq_code read_integer(struct reader *reader, const struct node *node, const struct field *field, void *target);
 moonq_code read_size(struct reader *reader, const struct node *node, const struct field *field, void *target);
-/* If `most` is NEVER, "none" gives that. */
+/* If the field's `most` is NEVER, "none" reads as NEVER. */
 moonq_code read_duration(struct reader *reader, const struct node *node, const struct field *field, void *target);
 moonq_code read_boolean(struct reader *reader, const struct node *node, const struct field *field, void *target);
 /* Like read_integer, but "none" gives `no_limit`. */
@@ -84,12 +86,13 @@ bool special_number_parse(const char *text, double *number);
 /* Reads decimal text as a double, whatever the locale. */
 bool number_parse(const char *text, double *number);
 
-/* "file:line:column: " for the node, in the reader's zone, or NULL without memory. */
+/* "file:line:column: " for the node, in the reader's arena, or NULL without memory. */
 const char *reader_place(const struct reader *reader, const struct node *node);
 
-/* "<place><key> in <scope>: <message>", as MOONQ_INVALID. */
+/* Returns MOONQ_INVALID with "file:line:column: <key> in <scope>: <message>". */
 moonq_code reader_fail(const struct reader *reader, const struct node *node, const char *format, ...) PRINTF_LIKE(3);
-/* The same, with the value as it was written and then `problem`. What the environment held is never shown. */
+/* Like reader_fail, where the message is the value as written, followed by `problem`. The contents of environment
+ * variables are never shown. */
 moonq_code reader_refuse(const struct reader *reader, const struct node *node, const char *problem);
 
 #endif

@@ -144,7 +144,8 @@ static moonq_code choose_served_queues(const moonq_config *config, struct settin
     return code;
 }
 
-/* A store that cannot count its jobs would refuse any capacity, and the others would count for nothing. */
+/* Only the memory store has a default capacity to lift. Another store would refuse any capacity if it cannot count its
+ * jobs, and would otherwise count them for no purpose. */
 static void unset_unlimited_capacities(struct settings *settings) {
     bool is_in_memory = strcmp(settings->store.kind.name, "memory") == 0;
     for (size_t i = 0; i < settings->queues.count && !is_in_memory; i++) {
@@ -153,7 +154,7 @@ static void unset_unlimited_capacities(struct settings *settings) {
     }
 }
 
-/* A store reads them again for later connections, when the process may have changed its folder. */
+/* A store reads the TLS files again for later connections, when the process may have changed its working directory. */
 static moonq_code make_tls_files_absolute(struct settings *settings, moonq_error *error) {
     struct tls_settings *tls = &settings->store.tls;
     const char **files[] = {&tls->ca_file, &tls->certificate_file, &tls->key_file};

@@ -50,7 +50,7 @@ static moonq_code read_isolation(struct reader *reader, const struct node *node,
     (void)field;
     int choice = ISOLATION_THREAD;
     moonq_code code = read_choice(reader, node, NAMES, ISOLATION_COUNT, &choice);
-    /* A child could not follow a test runner's clock. */
+    /* A child process could not follow the test runner's clock. */
     *(enum isolation *)target = code || reader->settings->host.threadless ? ISOLATION_THREAD : (enum isolation)choice;
     return code;
 }
@@ -116,7 +116,7 @@ static moonq_code read_workers(struct reader *reader, const struct node *node, c
     return read_integer(reader, node, field, target);
 }
 
-/* Only those that neither the system nor the terminal sends for reasons that a program must not miss. */
+/* Accepts only signals that neither the system nor the terminal sends for events that a program must not miss. */
 static moonq_code read_signal(struct reader *reader, const struct node *node, const struct field *field, void *target) {
     static const char *const NAMES[] = {"SIGURG",     "SIGUSR1",    "SIGUSR2",    "SIGRTMIN",
                                         "SIGRTMIN+1", "SIGRTMIN+2", "SIGRTMIN+3", "SIGRTMIN+4",
@@ -225,7 +225,7 @@ static const struct field TOP_FIELDS[] = {
     {"defaults", read_section, IN_SETTINGS(defaults), .more = POLICY_FIELDS},
     {"queues", read_named_entries, IN_SETTINGS(queues), .most = MOST_QUEUES, .more = QUEUE_FIELDS},
     {"tasks", read_named_entries, IN_SETTINGS(tasks), .most = MOST_LISTED_TASKS, .more = TASK_FIELDS},
-    {"settings", read_freeform, IN_SETTINGS(user_settings)},
+    {"settings", read_user_settings, IN_SETTINGS(user_settings)},
     {"limits", read_section, IN_SETTINGS(limits), .more = LIMIT_FIELDS},
     {"keep", read_section, .more = KEEP_FIELDS},
     {"lua", read_section, IN_SETTINGS(lua), .more = LUA_FIELDS},

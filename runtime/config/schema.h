@@ -1,4 +1,4 @@
-/* The keys of a configuration. */
+/* The keys of a configuration. schema.c has the top level, and the files named below read one section each. */
 #ifndef MOONQ_CONFIG_SCHEMA_H
 #define MOONQ_CONFIG_SCHEMA_H
 
@@ -7,7 +7,7 @@
 /* Reads one source into `reader->settings`, over what earlier sources have set. */
 moonq_code schema_read(struct reader *reader, const struct node *root);
 
-/* Checks what only the sources together can tell. */
+/* Checks the rules that can be judged only after all sources have been read. */
 moonq_code schema_check(const struct settings *settings, moonq_error *error);
 
 /* ---- scripts.c ---- */
@@ -20,7 +20,7 @@ moonq_code scripts_add_text(struct reader *reader, const char *name, struct slic
 moonq_code read_module_path(struct reader *reader, const struct node *node, const struct field *field, void *target);
 /* For `executable`: a name to look for in PATH, or a path. The target is a const char *. */
 moonq_code read_executable(struct reader *reader, const struct node *node, const struct field *field, void *target);
-/* Lets scripts require what lies beside them. */
+/* Adds the scripts' folders to the module paths, so that a script can require the modules beside it. */
 moonq_code scripts_add_module_paths(struct settings *settings, moonq_error *error);
 
 /* ---- schedules.c ---- */
@@ -40,10 +40,11 @@ moonq_code read_store(struct reader *reader, const struct node *node, const stru
 extern const struct field HTTP_FIELDS[];
 moonq_code http_check(const struct http_settings *http, moonq_error *error);
 
-/* ---- freeform.c ---- */
+/* ---- user_settings.c ---- */
 
-/* The target is a struct slice, which gets a value. The second is for `settings`, and takes only a map. */
+/* The target is a struct slice, which receives MessagePack. The second function is for `settings`, and accepts only a
+ * map. */
 moonq_code read_any_value(struct reader *reader, const struct node *node, const struct field *field, void *target);
-moonq_code read_freeform(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_user_settings(struct reader *reader, const struct node *node, const struct field *field, void *target);
 
 #endif

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* The three texts joined, in the zone, or NULL without memory. */
+/* The three texts joined, in the arena, or NULL without memory. */
 static const char *join(msgpack_zone *arena, struct slice first, const char *second, const char *third) {
     struct buffer joined = {0};
     buffer_append(&joined, first.data, first.size);
@@ -147,8 +147,8 @@ moonq_code read_script(struct reader *reader, const struct node *node, const str
                                                                    : add_file(reader, node, path);
 }
 
-/* Lua modules come by way of the engine, which finds the real path. The dynamic linker is given the real one, since it
- * would take a path that it has loaded before for the same library. NULL without memory. */
+/* Lua modules are loaded through the engine, which finds their real paths. C modules get the real path here, because
+ * the dynamic linker would take a path that it has loaded before for the same library. NULL without memory. */
 static const char *resolve_template(struct settings *settings, const char *template, bool is_for_lua) {
     struct slice folder = paths_folder_of((struct slice){template, strcspn(template, "?")});
     if (!paths_resolve_folder(settings, folder, is_for_lua)) {

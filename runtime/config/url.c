@@ -133,7 +133,7 @@ static const char *read_socket(char *text, const char *query, struct server_url 
 }
 
 /* People paste passwords without escaping them, so the credentials reach to the last @. */
-static const char *take_apart(char *text, struct server_url *url) {
+static const char *parse_url(char *text, struct server_url *url) {
     char *rest = text + strcspn(text, SCHEME_ENDINGS);
     bool has_slashes = strncmp(rest, "://", 3) == 0;
     *rest = '\0';
@@ -170,6 +170,6 @@ moonq_code read_server_url(struct reader *reader, const struct node *node, struc
     if (!copy || !url->addresses) {
         return error_no_memory(reader->error);
     }
-    const char *problem = strlen(copy) == text.size ? take_apart(copy, url) : "the URL contains a NUL byte";
+    const char *problem = strlen(copy) == text.size ? parse_url(copy, url) : "the URL contains a NUL byte";
     return problem ? reader_fail(reader, node, "%s", problem) : MOONQ_OK;
 }

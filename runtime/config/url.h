@@ -1,14 +1,14 @@
-/* The URLs of Redis and RocketMQ. No message repeats any part of one, because a mistake can put a password anywhere in
- * it. */
+/* Parses the URLs of Redis and RocketMQ. No message repeats any part of a URL, because a mistake can put a password
+ * anywhere in it. */
 #ifndef MOONQ_CONFIG_URL_H
 #define MOONQ_CONFIG_URL_H
 
 #include "config/reader.h"
 
-/* The first of these ends a scheme, so that a message which shows one shows no password. */
+/* A scheme ends at the first of these characters, so that a message that shows a scheme shows no password. */
 #define SCHEME_ENDINGS ":@/"
 
-/* `text` is in the reader's zone, and begins with a scheme that is one of theirs. */
+/* `text` must be in the reader's arena, and must begin with a Redis or RocketMQ scheme. */
 moonq_code read_server_url(struct reader *reader, const struct node *node, struct slice text, struct server_url *url);
 
 #endif

@@ -1,5 +1,5 @@
-/* Named blocks of bytes that threads share. A block never changes, and outlives its place on the shelf for as long as
- * someone holds it. A zeroed shelf is empty. */
+/* A thread-safe map from names to immutable, reference-counted byte strings (blobs). A blob that has been replaced or
+ * removed stays valid until its last reference is released. A zeroed map is empty. */
 #ifndef MOONQ_CORE_BLOB_MAP_H
 #define MOONQ_CORE_BLOB_MAP_H
 
@@ -12,7 +12,7 @@
 struct blob {
     const char *name;
     _Atomic size_t references;
-    uint64_t serial; /* no other block of its shelf ever has it; never 0 */
+    uint64_t serial; /* unique within its map, and never 0 */
     size_t size;
     alignas(max_align_t) char bytes[];
 };
@@ -25,17 +25,17 @@ struct blob_map {
 
 enum blob_conflict { BLOB_REPLACE, BLOB_KEEP_FIRST };
 
-/* Copies both texts. Fails only without memory, and then changes nothing. */
+/* Stores a copy of `name` and `bytes`. Returns false without memory, and then changes nothing. */
 bool blob_map_put(struct blob_map *map, const char *name, struct slice bytes, enum blob_conflict on_conflict);
 void blob_map_remove(struct blob_map *map, const char *name);
 void blob_map_close(struct blob_map *map);
 
-/* Appends each block's name, with its terminator. */
+/* Appends the name of each blob, with its NUL, in sorted order. */
 void blob_map_list(struct blob_map *map, struct buffer *names);
 
-/* The block, for the caller to release, or NULL. */
+/* Returns the blob, which the caller must release, or NULL. */
 struct blob *blob_map_acquire(struct blob_map *map, const char *name);
 /* Accepts NULL. */
-void blob_release(struct blob *block);
+void blob_release(struct blob *blob);
 
 #endif

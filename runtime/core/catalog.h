@@ -1,5 +1,9 @@
-/* The runtime's tasks and queues. Each name is stored once and lives as long as the catalog, so a job holds only
- * pointers. Any thread may use it, and lookups take no lock. */
+/* The catalog interns the names of a runtime's tasks and queues. An entry lives as long as the catalog, so a job holds
+ * only pointers to its task and queue. Any thread may use the catalog.
+ *
+ * Every enqueue looks up a task, from any thread, so that lookup takes no lock. This is why the catalog has its own
+ * hash table rather than a core/name_table.h: the buckets are fixed, entries are never removed, and an atomic store
+ * publishes a new entry. */
 #ifndef MOONQ_CORE_CATALOG_H
 #define MOONQ_CORE_CATALOG_H
 
@@ -8,22 +12,23 @@
 
 enum { CATALOG_BUCKETS = 1024, MOST_TASK_NAMES = 65536 };
 
-/* The index of a queue that a shared store has and this configuration lacks. Its jobs can be seen, but not run. */
+/* The index of a queue that exists in a shared store but not in this configuration. Its jobs can be read, but not run.
+ */
 #define UNLISTED_QUEUE UINT32_MAX
 
 struct queue {
     char *name;
-    uint32_t index; /* also its place in the first settings, or UNLISTED_QUEUE */
+    uint32_t index; /* its position in the initial settings, or UNLISTED_QUEUE */
     enum isolation isolation;
 };
 
 struct task {
-    struct task *next;
-    uint32_t index;       /* in order of arrival, from 0 */
+    struct task *next;    /* in the same bucket */
+    uint32_t index;       /* in order of interning, from 0 */
     _Atomic bool known;   /* jobs may name it */
-    _Atomic bool defined; /* by a script or the host, rather than only listed */
-    _Atomic bool native;  /* by the host */
-    /* What a job gets unless it says otherwise. */
+    _Atomic bool defined; /* a script or the host defines it; false if the configuration only lists it */
+    _Atomic bool native;  /* the host defines it, as a C function */
+    /* The defaults for a job of this task. */
     const struct queue *_Atomic queue;
     _Atomic int32_t priority;
     size_t length;
@@ -31,7 +36,7 @@ struct task {
 };
 
 struct catalog {
-    struct lock lock; /* for adding */
+    struct lock lock; /* taken to add a task or an unlisted queue */
     struct task *_Atomic buckets[CATALOG_BUCKETS];
     _Atomic uint32_t task_count;
     _Atomic bool accepts_any_task;
@@ -40,22 +45,23 @@ struct catalog {
     struct ring unlisted_queues; /* under `lock` */
 };
 
-/* Enters the queues, and at first accepts any task. Close the catalog even after a failure. */
+/* Adds the configured queues, and starts with `accepts_any_task` set. Close the catalog even after a failure. */
 moonq_code catalog_open(struct catalog *catalog, const struct settings *settings, moonq_error *error);
 void catalog_close(struct catalog *catalog);
 
-/* Finds or enters a name, without making it known. */
+/* Finds or adds a task, without setting its `known`. */
 moonq_code catalog_intern(struct catalog *catalog, struct slice name, struct task **task, moonq_error *error);
 
-/* Finds a queue or enters it as an unlisted one. NULL without memory. */
+/* Finds a queue, or adds it as an unlisted queue. NULL without memory. */
 const struct queue *catalog_intern_queue(struct catalog *catalog, const char *name);
 
-/* These refuse an unknown name and suggest the nearest. */
+/* These look up a name that a user gave. For an unknown name they fail, and the message suggests the nearest known
+ * name. */
 moonq_code catalog_task(struct catalog *catalog, struct slice name, const struct task **task, moonq_error *error);
 moonq_code catalog_queue(const struct catalog *catalog, struct slice name, const struct queue **queue,
                          moonq_error *error);
 
-/* The task after `previous`, or with NULL the first, in no useful order. */
+/* Iterates over the tasks in no particular order: pass NULL for the first. Returns NULL at the end. */
 struct task *catalog_next(const struct catalog *catalog, const struct task *previous);
 
 #endif

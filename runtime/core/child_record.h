@@ -14,11 +14,12 @@
 
 enum { CHILD_RECORD_SIZE = 49 };
 
-/* How a parent knows one of its enqueues. The two hashes have the shape of an id, so that an id_table can hold them. */
+/* Identifies one enqueue call of a parent across its attempts. The hashes have the type of an id, so that an id_table
+ * can hold them. */
 struct child_key {
     struct job_id content;
     struct job_id name; /* zero if the enqueue cannot be found by its name */
-    bool is_in_step;    /* then a snooze does not forget it. This is not in the record's bytes. */
+    bool is_in_step;    /* made inside a step, so a snooze keeps the record; not part of the stored bytes */
 };
 
 struct child_record {

@@ -146,7 +146,7 @@ static struct slice take_field(const char **text) {
     return (struct slice){start, (size_t)(*text - start)};
 }
 
-/* Returns how many there are, which may be more than it has room for. */
+/* Returns the number of fields in `text`, which may be more than `fields` holds. */
 static size_t split(const char *text, struct slice fields[CRON_FIELD_COUNT]) {
     size_t count = 0;
     for (text_skip_blanks(&text); *text; text_skip_blanks(&text)) {
@@ -186,7 +186,7 @@ static moonq_code refuse_form(const char *advice, size_t field_count, moonq_erro
                      advice ? "; " : "", advice ? advice : "");
 }
 
-static int64_t next_on_the_wall(const struct cron *cron, int64_t from);
+static int64_t next_local_match(const struct cron *cron, int64_t from);
 
 moonq_code cron_parse(const char *text, struct cron *cron, moonq_error *error) {
     struct slice fields[CRON_FIELD_COUNT];
@@ -204,7 +204,7 @@ moonq_code cron_parse(const char *text, struct cron *cron, moonq_error *error) {
     cron->values[CRON_WEEKDAY] |= cron->values[CRON_WEEKDAY] >> SUNDAY_AGAIN;
     cron->takes_either_day = !is_wildcard(fields[CRON_DAY].data[0]) && !is_wildcard(fields[CRON_WEEKDAY].data[0]);
     cron->follows_elapsed_time = is_wildcard(fields[CRON_HOUR].data[0]) || cron->values[CRON_HOUR] == (1U << 24) - 1;
-    return next_on_the_wall(cron, 0) == NONE ? error_set(error, MOONQ_INVALID, "can never fire: there is no such date")
+    return next_local_match(cron, 0) == NONE ? error_set(error, MOONQ_INVALID, "can never fire: there is no such date")
                                              : MOONQ_OK;
 }
 
@@ -222,9 +222,9 @@ static bool fires_on(const struct cron *cron, int64_t day) {
            (cron->takes_either_day ? has_day || has_weekday : has_day && has_weekday);
 }
 
-/* The first match from that reading of a clock that never changes, or NONE. West of Greenwich, the first hours of 1970
- * read as negative. */
-static int64_t next_on_the_wall(const struct cron *cron, int64_t from) {
+/* The first matching local time from `from` on, ignoring clock changes, or NONE. West of Greenwich, the first hours of
+ * 1970 are negative local times. */
+static int64_t next_local_match(const struct cron *cron, int64_t from) {
     int64_t first_day = calendar_day_of_time(from);
     int64_t second = (from - first_day * DAY + MINUTE - 1) / MINUTE * MINUTE;
     for (int64_t day = first_day; day < first_day + DAYS_SEARCHED; day++) {
@@ -238,8 +238,8 @@ static int64_t next_on_the_wall(const struct cron *cron, int64_t from) {
     return NONE;
 }
 
-/* The first moment after `from`, and up to `until`, at which the offset is another, or NONE. No zone changes it twice
- * in a day. */
+/* The first moment after `from`, and up to `until`, at which the zone's offset changes, or NONE. No zone changes its
+ * offset twice in a day. */
 static int64_t find_change(const struct time_zone *zone, int64_t from, int64_t until) {
     int64_t offset = time_zone_offset(zone, from);
     int64_t later = from;
@@ -257,26 +257,26 @@ static int64_t find_change(const struct time_zone *zone, int64_t from, int64_t u
     return later;
 }
 
-/* Whether the clocks have shown the same before, and were then put back. */
+/* Whether this local time has already occurred once, before the clocks were put back. */
 static bool is_repeat(const struct time_zone *zone, int64_t moment) {
     int64_t earlier_offset = time_zone_offset(zone, moment - DAY);
     int64_t put_back = earlier_offset - time_zone_offset(zone, moment);
     return put_back > 0 && time_zone_offset(zone, moment - put_back) == earlier_offset;
 }
 
-/* It goes through the stretches in which the offset stays the same. */
+/* Searches one period of constant offset at a time. */
 int64_t cron_next(const struct cron *cron, const struct time_zone *zone, int64_t after) {
     for (int64_t from = after + 1, start = after;;) {
         int64_t offset = time_zone_offset(zone, start);
-        int64_t reading = next_on_the_wall(cron, from + offset);
-        int64_t change = find_change(zone, start, reading - offset);
-        if (change == NONE && (cron->follows_elapsed_time || !is_repeat(zone, reading - offset))) {
-            return reading - offset;
+        int64_t local_time = next_local_match(cron, from + offset);
+        int64_t change = find_change(zone, start, local_time - offset);
+        if (change == NONE && (cron->follows_elapsed_time || !is_repeat(zone, local_time - offset))) {
+            return local_time - offset;
         }
-        if (change != NONE && !cron->follows_elapsed_time && reading < change + time_zone_offset(zone, change)) {
+        if (change != NONE && !cron->follows_elapsed_time && local_time < change + time_zone_offset(zone, change)) {
             return change;
         }
-        start = change == NONE ? reading - offset : change;
+        start = change == NONE ? local_time - offset : change;
         from = change == NONE ? start + 1 : change;
     }
 }

@@ -1,3 +1,4 @@
+/* The retry decision. core/decision.h states the rules. */
 #include "core/decision.h"
 
 bool outcome_may_retry(const struct outcome *outcome, const moonq_job *job, const struct policy *policy) {
@@ -5,6 +6,8 @@ bool outcome_may_retry(const struct outcome *outcome, const moonq_job *job, cons
            job->attempts <= policy->retry.count;
 }
 
+/* Keeps a decision to run the job again only if that run would start before the deadline. Otherwise the job fails now.
+ */
 static struct decision within_deadline(struct decision decision, const moonq_job *job, const struct policy *policy) {
     if (decision.due_ns < job_deadline_ns(job, policy)) {
         return decision;
@@ -25,6 +28,7 @@ static struct decision after_failure(const struct outcome *outcome, const moonq_
     return within_deadline(retry, job, policy);
 }
 
+/* Schedules the job again without using up a retry. */
 static struct decision put_back(const struct outcome *outcome, int64_t wall_ns) {
     int64_t wait_ns = outcome->wait_ns == UNSET ? 0 : outcome->wait_ns;
     return (struct decision){

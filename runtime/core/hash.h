@@ -1,5 +1,5 @@
-/* Hashes of 128 bits, in the shape of an id so that an id_table can hold them. They are stored in child records, so
- * they are the same on every machine and must never change. */
+/* 128-bit hashes, which have the type of a job id so that an id_table can hold them. Child records store these hashes,
+ * so they must be the same on every machine and in every version. */
 #ifndef MOONQ_CORE_HASH_H
 #define MOONQ_CORE_HASH_H
 
@@ -17,8 +17,8 @@ struct job_id hash_add_member(struct job_id set, struct job_id member);
 /* Equal values have the same hash, whatever the order of their keys. */
 struct job_id hash_value(const msgpack_object *value);
 
-/* For a table in memory. Unlike the others it differs from process to process, so that no client can prepare names
- * that collide. */
+/* A hash for in-memory tables only. Its seed differs from process to process, so that no client can prepare names that
+ * collide. */
 uint64_t hash_name(const char *name);
 
 #endif

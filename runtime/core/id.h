@@ -1,10 +1,11 @@
-/* Job ids. */
+/* Job ids: 128 bits, written as 26 characters of base 32. */
 #ifndef MOONQ_CORE_ID_H
 #define MOONQ_CORE_ID_H
 
 #include "base/buffer.h"
 
-/* A runtime draws its origin once and counts on from a random sequence, so ids need no coordination. */
+/* A runtime picks `origin` once, from its start time and random bits, and counts `sequence` up from a random start. So
+ * processes need no coordination to make unique ids. */
 struct job_id {
     uint64_t origin;
     uint64_t sequence;

@@ -29,7 +29,7 @@ void id_table_remove(struct id_table *table, struct id_entry *entry);
 /* An entry with this id, or NULL. Any other entry with the same id is further along its `next` chain. */
 struct id_entry *id_table_find(const struct id_table *table, struct job_id id);
 
-/* The entry after `previous`, or with NULL the first. The table must not change during a walk. */
+/* Iterates over the entries: pass NULL for the first. Returns NULL at the end. The table must not change meanwhile. */
 struct id_entry *id_table_next(const struct id_table *table, const struct id_entry *previous);
 
 /* Frees the table's own memory, not its entries, and leaves it empty. */

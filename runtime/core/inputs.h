@@ -1,5 +1,5 @@
-/* The results of a job's dependencies, one after another, each behind its size. They are not one array, because each
- * may be nested as deep as any value. */
+/* A job's inputs: the results of its dependencies, each prefixed with its size. They are not packed as one MessagePack
+ * array, because each result may already have the greatest depth allowed. */
 #ifndef MOONQ_CORE_INPUTS_H
 #define MOONQ_CORE_INPUTS_H
 
@@ -11,7 +11,7 @@ static inline void inputs_append(struct buffer *inputs, struct slice result) {
     buffer_append(inputs, result.data, result.size);
 }
 
-/* Takes the first off the rest, which must not be empty. */
+/* Removes and returns the first result of `*rest`, which must not be empty. */
 static inline struct slice inputs_take(struct slice *rest) {
     uint32_t size;
     memcpy(&size, rest->data, sizeof size);

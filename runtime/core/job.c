@@ -142,7 +142,7 @@ moonq_job *job_retain(const moonq_job *job) {
     return counted;
 }
 
-/* A sole owner, which is the usual case, can skip the costly locked instruction. */
+/* Returns true for the last reference. A sole owner, which is the usual case, skips the costly atomic decrement. */
 static bool drop_reference(moonq_job *job) {
     return atomic_load(&job->references) == 1 || atomic_fetch_sub(&job->references, 1) == 1;
 }

@@ -1,7 +1,14 @@
-/* The job record. A job is one allocation: this header, then its future, its options, its flow and its tag, each
- * only if it has one, then its payload.
+/* The in-memory form of a job.
  *
- * Once a store has it, only the store changes it, and nobody does after it has finished. */
+ * A job is one reference-counted allocation, and has only the parts that it needs, in this order:
+ *   struct moonq_job
+ *   moonq_future *           if `has_future`
+ *   struct job_options       if `has_options`
+ *   struct job_constraints   if `has_constraints`, followed by its ids and keys
+ *   the tag                  if `tag_size` is not 0
+ *   the payload
+ *
+ * Once a job is enqueued, only its store changes it. A finished job never changes. */
 #ifndef MOONQ_CORE_JOB_H
 #define MOONQ_CORE_JOB_H
 
@@ -11,47 +18,49 @@
 #include "core/pool.h"
 
 enum {
-    STATE_COUNT = MOONQ_STATE_CANCELLED + 1, /* that a stored job can have */
-    RECORD_STATE_COUNT = MOONQ_STATE_CLOSED + 1,
+    STATE_COUNT = MOONQ_STATE_CANCELLED + 1,     /* the states that a stored job can have */
+    RECORD_STATE_COUNT = MOONQ_STATE_CLOSED + 1, /* with "rejected" and "closed", which only a future sees */
     KIND_COUNT = MOONQ_KIND_DEPENDENCY + 1
 };
 
 extern const char *const STATE_NAMES[RECORD_STATE_COUNT];
 extern const char *const KIND_NAMES[KIND_COUNT];
 
-/* What only some jobs set. The rest do not pay for it. */
+/* The fields that most jobs leave at their defaults. Such jobs have no job_options, and stay small. */
 struct job_options {
     struct policy policy; /* `on_failure` points into the catalog */
     int64_t scheduled_ns; /* when it was first due */
-    uint64_t line;
-    int64_t digest;      /* 0, or a hash of the task and payload that came with its idempotency key */
-    int64_t remember_ns; /* how long that key outlasts the job's end */
+    uint64_t line;        /* of the batch input that the job came from, or 0 */
+    int64_t digest;       /* 0, or a hash of the task and payload that came with its idempotency key */
+    int64_t remember_ns;  /* how long the idempotency key is kept after the job has finished */
     int32_t priority;
-    bool is_child : 1;
-    bool at_wall_time : 1;
+    bool is_child : 1;     /* enqueued by a task */
+    bool at_wall_time : 1; /* due at a given wall time, rather than after a delay */
     bool has_constraints : 1;
     uint16_t tag_size; /* with its terminator; 0 without a tag */
 };
 
-/* A payload that has taken the place of a job's own. Earlier ones are kept while someone else may be reading them. */
+/* A payload that replaces the job's original one, after an enqueue with `unique` and `replace`. Earlier replacements
+ * are kept while another thread may still be reading them. */
 struct replacement {
     struct replacement *earlier;
     char bytes[];
 };
 
-/* How a job depends on others. In a job, the pointers lead into the job itself. */
+/* What relates a job to other jobs: its `key`, `unique` and `after` options. Inside a job, the pointers lead into the
+ * job's own allocation. */
 struct job_constraints {
-    const char *key;    /* NULL without one */
-    const char *unique; /* likewise */
+    const char *key;    /* jobs with the same key run one at a time, in order; may be NULL */
+    const char *unique; /* the unique key, for dedupe; may be NULL */
     int64_t unique_for_ns;
-    bool replaces;
-    struct job_id *after;
+    bool replaces;        /* a duplicate replaces the payload of the waiting job */
+    struct job_id *after; /* the dependencies */
     size_t after_count;
-    size_t size; /* of all this, in a job */
+    size_t size; /* of this struct with its ids and keys, inside a job */
     struct replacement *replacement;
 };
 
-/* What a job is made of. Without `options`, it has neither `constraints` nor `tag`. */
+/* The arguments of job_new. `constraints` and `tag` are ignored unless `options` is set. */
 struct job_parts {
     moonq_future *future;
     const struct job_options *options;
@@ -64,7 +73,7 @@ struct moonq_job {
     struct id_entry entry; /* the store may link it into a table */
     const struct task *task;
     const struct queue *queue;
-    struct job_result *report;
+    struct job_result *report; /* the latest result or error, and progress; may be NULL */
     int64_t enqueued_ns;
     int64_t started_ns; /* of the first attempt; 0 before it */
     union {
@@ -72,10 +81,10 @@ struct moonq_job {
         int64_t finished_ns; /* from then on */
     };
     uint32_t payload_size;
-    uint32_t attempts; /* those that have started and count */
+    uint32_t attempts; /* the attempts that have started, less those that were refunded */
     _Atomic uint32_t references;
-    uint8_t state;
-    uint8_t store_marks; /* the store's own */
+    uint8_t state;       /* a moonq_state */
+    uint8_t store_marks; /* for the store's private use */
     bool has_options;
     bool has_future;
 };
@@ -84,31 +93,33 @@ static inline bool state_is_final(moonq_state state) {
     return state >= MOONQ_STATE_DONE;
 }
 
-/* A ready job with one reference, or NULL without memory. `pool` may be NULL. */
+/* Makes a job in the state "ready" with one reference, or returns NULL without memory. `pool` may be NULL. */
 moonq_job *job_new(struct pool *pool, const struct job_parts *parts);
 
-/* For a waiting job that has a flow. Fails only without memory. */
+/* The job must be waiting, and must have constraints. Returns false without memory. */
 bool job_replace_payload(moonq_job *job, struct slice payload);
 
-/* A copy of what never changes: the id, names, options, payload and time of enqueueing. NULL without memory. */
+/* Copies the job as it was enqueued: its id, task, queue, options, payload and enqueue time. NULL without memory. */
 moonq_job *job_copy_fresh(const moonq_job *job);
 
-/* The job as it is now, in a form that will not change. NULL without memory. */
+/* An immutable view of the job's current state, to release: a copy, or the job itself if it has finished. NULL without
+ * memory. */
 moonq_job *job_snapshot(moonq_job *job);
 
 moonq_job *job_retain(const moonq_job *job);
 void job_release(const moonq_job *job);
-/* job_release for a store, which sees the most jobs off. */
+/* Like job_release, but returns the memory to `pool`. It is for the memory store, which frees most jobs. */
 void job_recycle(moonq_job *job, struct pool *pool, struct pool_returns *returns);
 
-/* Asks the processor for a job that is about to be changed. */
+/* Loads a job that is about to be changed into the CPU's cache. */
 static inline void job_prefetch(const moonq_job *job) {
     __builtin_prefetch(job, 1);
     __builtin_prefetch((const char *)job + CACHE_LINE, 1);
     __builtin_prefetch((const char *)job + sizeof *job - 1, 1);
 }
 
-/* The future that waits for this very record, or NULL. It may be gone once the job has finished. */
+/* The future that was submitted with this job, or NULL. A copy has none. The pointer may dangle once the job has
+ * finished. */
 static inline moonq_future *job_future(const moonq_job *job) {
     return job->has_future ? *(moonq_future *const *)(job + 1) : NULL;
 }
@@ -117,12 +128,12 @@ static inline const void *job_after_future(const moonq_job *job) {
     return (moonq_future *const *)(job + 1) + job->has_future;
 }
 
-/* NULL if it has none. */
+/* NULL if the job has no options. */
 static inline const struct job_options *job_options(const moonq_job *job) {
     return job->has_options ? job_after_future(job) : NULL;
 }
 
-/* NULL if it has none. */
+/* NULL if the job has no constraints. */
 static inline struct job_constraints *job_constraints(const moonq_job *job) {
     const struct job_options *options = job_options(job);
     return options && options->has_constraints ? (struct job_constraints *)(options + 1) : NULL;
@@ -143,7 +154,7 @@ static inline struct slice job_payload(const moonq_job *job) {
                           job->payload_size};
 }
 
-/* NULL if it has none. */
+/* NULL if the job has no tag. */
 static inline const char *job_tag(const moonq_job *job) {
     const struct job_options *options = job_options(job);
     return options && options->tag_size > 0 ? job_after_constraints(options) : NULL;
@@ -153,7 +164,7 @@ static inline int32_t job_priority(const moonq_job *job) {
     return job->has_options ? job_options(job)->priority : 0;
 }
 
-/* Also 0 for NULL. */
+/* Returns 0 if the job has no idempotency key, or if `job` is NULL. */
 static inline int64_t job_digest(const moonq_job *job) {
     return job && job->has_options ? job_options(job)->digest : 0;
 }
@@ -162,7 +173,7 @@ static inline int64_t job_scheduled_ns(const moonq_job *job) {
     return job->has_options ? job_options(job)->scheduled_ns : job->enqueued_ns;
 }
 
-/* The report, if it holds an error. */
+/* The job's result if that is an error, and otherwise NULL. */
 static inline const struct job_result *job_failure(const moonq_job *job) {
     return job->report && job->report->kind != MOONQ_KIND_NONE ? job->report : NULL;
 }

@@ -30,7 +30,7 @@ struct job_result *job_result_bare_refusal(moonq_code refusal) {
 }
 
 /* Copies `part` to `*cursor` with a terminator, and moves the cursor past both. */
-static struct slice place(char **cursor, struct slice part) {
+static struct slice copy_part(char **cursor, struct slice part) {
     if (!part.data) {
         return part;
     }
@@ -51,9 +51,9 @@ struct job_result *job_result_failure(moonq_kind kind, struct slice message, str
     char *cursor = (char *)(report + 1);
     report->kind = kind;
     report->refusal = MOONQ_OK;
-    report->message = place(&cursor, message);
-    report->traceback = place(&cursor, traceback);
-    report->value = place(&cursor, data);
+    report->message = copy_part(&cursor, message);
+    report->traceback = copy_part(&cursor, traceback);
+    report->value = copy_part(&cursor, data);
     report->progress = NULL;
     return report;
 }
@@ -92,7 +92,7 @@ struct progress *progress_new(double fraction, struct slice note) {
     }
     char *cursor = progress->note;
     progress->fraction = fraction;
-    progress->has_note = place(&cursor, note).data != NULL;
+    progress->has_note = copy_part(&cursor, note).data != NULL;
     return progress;
 }
 
@@ -114,7 +114,7 @@ void job_result_set_progress(struct job_result **report, struct progress *progre
         *report = job_result_success(slice_of(NULL));
     }
     if (!*report || is_bare(*report)) {
-        /* Progress is advice, and not worth failing a job for. */
+        /* Progress is only informative, so losing it is better than failing the job. */
         free(progress);
         return;
     }

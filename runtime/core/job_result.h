@@ -1,4 +1,5 @@
-/* What an attempt left behind: a result or an error, and its progress. A job with none of these has no report. */
+/* What an attempt produced: a return value or an error, and the progress that it reported. A job with none of these has
+ * no job_result. */
 #ifndef MOONQ_CORE_JOB_RESULT_H
 #define MOONQ_CORE_JOB_RESULT_H
 
@@ -12,13 +13,13 @@ struct progress {
     char note[];
 };
 
-/* One allocation, apart from `progress`. The two texts are terminated, or have no data. */
+/* One allocation, apart from `progress`. `message` and `traceback` end in a NUL, or their `data` is NULL. */
 struct job_result {
-    moonq_kind kind;
-    moonq_code refusal; /* of a record that is rejected or closed */
+    moonq_kind kind;    /* of the error, or MOONQ_KIND_NONE */
+    moonq_code refusal; /* why the job was not enqueued, in the state "rejected" or "closed" */
     struct slice message;
     struct slice traceback;
-    struct slice value; /* the result, or the error's data */
+    struct slice value; /* the return value, or the error's data */
     struct progress *progress;
 };
 
@@ -27,24 +28,25 @@ struct job_result *job_result_success(struct slice result);
 struct job_result *job_result_failure(moonq_kind kind, struct slice message, struct slice traceback, struct slice data);
 struct job_result *job_result_format(moonq_kind kind, const char *traceback, const char *format, ...) PRINTF_LIKE(3);
 struct job_result *job_result_copy(const struct job_result *report);
-/* `note` may have no data. */
+/* `note.data` is NULL for no note. */
 struct progress *progress_new(double fraction, struct slice note);
 struct progress *progress_copy(const struct progress *progress);
 
-/* Returns `report`, or for NULL one that needs no memory and tells only the kind, or for a refusal its code. Nothing
- * may write to that, but it goes to job_result_free like any other. */
+/* Fallbacks for when memory has run out. They are static results that hold only a kind or a refusal's code. They must
+ * not be changed, but may be passed to job_result_free. The first function returns `report` itself unless that is NULL.
+ */
 struct job_result *job_result_or_bare(struct job_result *report, moonq_kind kind);
 struct job_result *job_result_bare_refusal(moonq_code refusal);
 
-/* Takes both, and returns `next` with the progress of `previous`. Either may be NULL. */
+/* Frees `previous`, and returns `next` with the progress of `previous` moved into it. Either may be NULL. */
 struct job_result *job_result_supersede(struct job_result *previous, struct job_result *next);
 
-/* Takes `progress`, and puts it into `*report`, which is made if need be. */
+/* Takes ownership of `progress` and stores it in `*report`, which is allocated if it is NULL. */
 void job_result_set_progress(struct job_result **report, struct progress *progress);
 
 void job_result_free(struct job_result *report);
 
-/* Whether a failure of this kind ends the job whatever its retries. */
+/* Whether a failure of this kind is never retried, however many retries the job has left. */
 bool kind_is_final(moonq_kind kind);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-static moonq_code enter_task(struct policy_table *policy_table, const struct task_settings *listed,
-                             struct catalog *catalog, moonq_error *error) {
+static moonq_code add_task(struct policy_table *policy_table, const struct task_settings *listed,
+                           struct catalog *catalog, moonq_error *error) {
     struct task *task;
     moonq_code code = catalog_intern(catalog, slice_of(listed->name), &task, error);
     if (code) {
@@ -39,7 +39,7 @@ moonq_code policy_table_open(struct policy_table *policy_table, const struct set
     }
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < settings->tasks.count && !code; i++) {
-        code = enter_task(policy_table, ring_at(&settings->tasks, i), catalog, error);
+        code = add_task(policy_table, ring_at(&settings->tasks, i), catalog, error);
     }
     return code;
 }

@@ -10,12 +10,12 @@ struct policy_table {
     size_t task_count;
 };
 
-/* The rulebook points into `settings`, whose queues are the catalog's. Close it even after a failure. */
+/* The table points into `settings`, which must have the same queues as the catalog. Close it even after a failure. */
 moonq_code policy_table_open(struct policy_table *policy_table, const struct settings *settings,
                              struct catalog *catalog, moonq_error *error);
 void policy_table_close(struct policy_table *policy_table);
 
-/* What `tasks:` or the host says of a task, or NULL. */
+/* The task's settings, from `tasks:` or from the host, or NULL if it has none. */
 static inline const struct task_settings *policy_table_task(const struct policy_table *policy_table,
                                                             const struct task *task) {
     return task->index < policy_table->task_count ? policy_table->by_task[task->index] : NULL;
@@ -28,7 +28,7 @@ static inline const struct native_task *policy_table_native(const struct policy_
     return listed && listed->native.run ? &listed->native : NULL;
 }
 
-/* The merged policy, which may have been written to `scratch`. `options` may be NULL. */
+/* A job's policy, with all layers merged. The result may point to `scratch`. `options` may be NULL. */
 const struct policy *policy_table_policy(const struct policy_table *policy_table, const struct task *task,
                                          const struct queue *queue, const struct job_options *options,
                                          struct policy *scratch);

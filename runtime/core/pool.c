@@ -53,7 +53,7 @@ static void free_all(struct pool_list *list) {
     }
 }
 
-static void hand_in(struct pool *pool, struct pool_list *spare, struct pool_list *bundle) {
+static void return_bundle(struct pool *pool, struct pool_list *spare, struct pool_list *bundle) {
     if (!try_lock(pool)) {
         return;
     }
@@ -79,7 +79,7 @@ void pool_give(struct pool *pool, struct pool_returns *returns, void *block, siz
     bundle->last = bundle->first ? bundle->last : given;
     bundle->first = given;
     if (++bundle->count >= BUNDLE_SIZE) {
-        hand_in(pool, &pool->spare[size_class], bundle);
+        return_bundle(pool, &pool->spare[size_class], bundle);
     }
 }
 

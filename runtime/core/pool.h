@@ -1,7 +1,8 @@
-/* Recycles the memory of small jobs. Producers allocate jobs and workers free them, a pattern under which malloc's
- * per-thread caches never help and its shared lists bounce between the cores. Here memory goes back in bundles.
+/* A free list for the memory of small jobs. Producers allocate jobs and workers free them, so malloc's per-thread
+ * caches never help and its shared lists bounce between the cores. Here a thread collects freed blocks, and returns
+ * them to the pool in bundles.
  *
- * Every block comes from malloc, so one that is never recycled simply goes to free(). */
+ * Every block comes from malloc, so a block may also be passed straight to free(). */
 #ifndef MOONQ_CORE_POOL_H
 #define MOONQ_CORE_POOL_H
 
@@ -23,11 +24,11 @@ struct pool_list {
 
 /* Any thread may use it. A zeroed pool is empty. */
 struct pool {
-    atomic_flag busy; /* guards `spare`. Nobody waits for it: they use malloc or try later. */
+    atomic_flag busy; /* guards `spare`. A thread that finds it set uses malloc, or tries later. */
     struct pool_list spare[POOL_CLASSES];
 };
 
-/* Blocks on their way back, for one thread at a time. A zeroed one is empty. */
+/* The freed blocks that have not been returned to the pool yet. It is not thread-safe. Zeroed, it is empty. */
 struct pool_returns {
     struct pool_list bundles[POOL_CLASSES];
 };
@@ -35,7 +36,7 @@ struct pool_returns {
 /* NULL without memory. `pool` may be NULL. */
 void *pool_take(struct pool *pool, size_t size);
 
-/* `size` is the one that the block was taken with. */
+/* `size` must be the size that was passed to pool_take. */
 void pool_give(struct pool *pool, struct pool_returns *returns, void *block, size_t size);
 
 void pool_close(struct pool *pool);

@@ -1,4 +1,5 @@
-/* The job record as users see it, in Lua, in JSON and as the payload of an on_failure task. */
+/* Builds a job record: the description of a job that users see in Lua, in JSON, and as the payload of an on_failure
+ * task. */
 #ifndef MOONQ_CORE_RECORD_H
 #define MOONQ_CORE_RECORD_H
 
@@ -10,7 +11,7 @@ enum record_style {
     RECORD_FOR_JSON /* times in RFC 3339, and null for what the job lacks */
 };
 
-/* `tree` points into this struct, the job and the zone. */
+/* A record as a tree, and the storage for it. `tree` points into this struct, the job and the arena. */
 struct record {
     msgpack_object tree;
     enum record_style style;
@@ -25,11 +26,12 @@ struct record {
 moonq_code record_build(struct record *record, const moonq_job *job, enum record_style style, msgpack_zone *arena,
                         moonq_error *error);
 
-/* Builds the `error` member alone, into `tree`. */
+/* Builds only the record's `error` member, into `record->tree`. */
 moonq_code record_build_error(struct record *record, const struct job_result *failure, enum record_style style,
                               msgpack_zone *arena, moonq_error *error);
 
-/* Appends the record, as JSON or for Lua as MessagePack. A `line` other than 0 takes the place of the job's own. */
+/* Appends the record: as JSON, or as MessagePack for RECORD_FOR_LUA. A `line` other than 0 replaces the job's own line
+ * number. */
 moonq_code record_write(const moonq_job *job, enum record_style style, uint64_t line, struct buffer *output,
                         moonq_error *error);
 

@@ -80,7 +80,7 @@ static moonq_code resolve_options(const struct request_options *asked, const str
     return MOONQ_OK;
 }
 
-/* Leaves `parts->flow` NULL if the job needs none. */
+/* Leaves `parts->constraints` NULL if the job has none. */
 static moonq_code resolve_constraints(const moonq_request *request, const struct job_init *init,
                                       struct job_constraints *constraints, struct job_parts *parts,
                                       moonq_error *error) {

@@ -1,4 +1,4 @@
-/* What a caller asks to have enqueued, and how that becomes a job. */
+/* An enqueue request: the task, payload and options that a caller has set. request_build turns it into a job. */
 #ifndef MOONQ_CORE_REQUEST_H
 #define MOONQ_CORE_REQUEST_H
 
@@ -11,8 +11,8 @@ enum { MOST_DEPENDENCIES = 1000000 };
 
 /* One item of `after`: an id, or the name of an earlier entry. */
 struct dependency {
-    size_t text_offset;
-    moonq_future *future; /* NULL, or the job that the caller says it stands for */
+    size_t text_offset;   /* into `dependency_texts` */
+    moonq_future *future; /* the dependency's future, if the caller has given one, or NULL */
 };
 
 /* The buffers are empty when unset. */
@@ -22,11 +22,11 @@ struct moonq_request {
     struct buffer queue;
     struct buffer tag;
     struct buffer on_failure; /* `policy.on_failure` is empty for none, and otherwise points here */
-    struct buffer key;        /* these three are terminated */
+    struct buffer key;        /* `key`, `unique` and `name` end in a NUL */
     struct buffer unique;
     struct buffer name;
     struct buffer dependencies;     /* of struct dependency */
-    struct buffer dependency_texts; /* terminated, one after another */
+    struct buffer dependency_texts; /* NUL-terminated, one after another */
     struct buffer packed_options;   /* as Lua gave them */
     struct request_options {
         bool any; /* whether the job will need job_options */
@@ -36,25 +36,25 @@ struct moonq_request {
         bool has_priority;
         int32_t priority;
         int64_t delay_ns;
-        int64_t at_ns; /* UNSET, or a wall time that stands in for the delay */
+        int64_t at_ns; /* the wall time to run at, which overrides the delay, or UNSET */
         bool has_id;
         struct job_id id;
         uint64_t line;
-        int64_t digest; /* these two as in job_options */
+        int64_t digest; /* `digest` and `remember_ns` are as in job_options */
         int64_t remember_ns;
         bool is_child;
-        struct attempt *parent;            /* that asks, or NULL */
-        const struct child_key *child_key; /* NULL, or how the parent knows this child */
+        struct attempt *parent;            /* the attempt that enqueues this child, or NULL */
+        const struct child_key *child_key; /* identifies the child across the parent's attempts, or NULL */
         bool is_stored;                    /* an earlier attempt has made the child, as `id` */
-        bool leave_room;
-        bool fails_fast;
+        bool leave_room;                   /* see moonq_request_leave_room */
+        bool fails_fast;                   /* see moonq_request_reject_when_unavailable */
     } options;
 };
 
 /* Reads job options from a Lua table's MessagePack into a request. */
 typedef moonq_code (*options_reader)(moonq_request *request, struct slice options, moonq_error *error);
 
-/* Also readies a zeroed request. */
+/* Clears a request for reuse. A zeroed request must be reset before its first use. */
 void request_reset(moonq_request *request);
 void request_close(moonq_request *request);
 /* Closes and frees each request in the ring, and then the ring. */
@@ -72,8 +72,8 @@ static inline const char *request_dependency_text(const moonq_request *request, 
     return request->dependency_texts.data + request_dependency(request, index)->text_offset;
 }
 
-/* The request as a child of `parent`, whose line it takes over, and whose tag unless it has its own. The result points
- * into both, and must not be changed or closed. */
+/* A shallow copy of the request, as a child of `parent`. The child inherits the parent's line number, and the parent's
+ * tag unless the request has a tag. The copy points into both arguments, and must not be changed or closed. */
 moonq_request request_for_child(const moonq_request *request, const moonq_job *parent);
 
 /* What a job gets from the runtime rather than from its request. The pointers may be NULL. */
@@ -85,7 +85,7 @@ struct job_init {
     struct job_id *after; /* one for each dependency */
 };
 
-/* Checks the names and makes the job. */
+/* Looks up the task and queue, checks the options, and makes the job. */
 moonq_code request_build(const moonq_request *request, struct catalog *catalog, const struct job_init *init,
                          moonq_job **job, moonq_error *error);
 

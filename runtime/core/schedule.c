@@ -14,7 +14,7 @@ int64_t schedule_next_ns(const struct schedule *schedule, int64_t after_ns) {
     return seconds < NEVER / MOONQ_SECOND ? seconds * MOONQ_SECOND : NEVER;
 }
 
-/* Halving the span finds it in a few dozen steps, however many ticks have been missed. */
+/* A binary search, which takes a few dozen steps however many ticks were missed. */
 int64_t schedule_latest_ns(const struct schedule *schedule, int64_t tick_ns, int64_t until_ns) {
     while (schedule_next_ns(schedule, tick_ns) <= until_ns) {
         int64_t middle_ns = tick_ns + (until_ns - tick_ns) / 2;

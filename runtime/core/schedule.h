@@ -1,4 +1,4 @@
-/* A job that is enqueued again and again. Times are wall times. */
+/* A schedule enqueues a job at each tick of a cron expression or a fixed period. All times are wall times. */
 #ifndef MOONQ_CORE_SCHEDULE_H
 #define MOONQ_CORE_SCHEDULE_H
 
@@ -6,8 +6,8 @@
 #include "core/cron.h"
 
 struct schedule {
-    const char *name;  /* first, for settings_find */
-    const char *place; /* for messages */
+    const char *name;  /* must come first, for settings_find */
+    const char *place; /* "file:line:column: ", for messages */
     const char *task;
     struct slice payload;
     const char *cron_text; /* NULL if it has a period instead */
@@ -15,17 +15,18 @@ struct schedule {
     const char *time_zone_name;
     const struct time_zone *zone;
     int64_t every_ns;
-    int64_t skips_missed;
-    int64_t overlaps;
+    int64_t skips_missed; /* a boolean: a tick that is long overdue is dropped */
+    int64_t overlaps;     /* a boolean: a tick fires even if the previous job is unfinished */
 };
 
-/* NEVER past the last time that can be told. A period counts from 1970, so that every process has the same ticks. */
+/* The first tick after `after_ns`, or NEVER if that does not fit in 64 bits. Periods count from 1970, so that every
+ * process computes the same ticks. */
 int64_t schedule_next_ns(const struct schedule *schedule, int64_t after_ns);
 
-/* The last tick up to `until_ns`, given that `tick_ns` is one such. */
+/* The last tick at or before `until_ns`. `tick_ns` must be a tick at or before `until_ns`. */
 int64_t schedule_latest_ns(const struct schedule *schedule, int64_t tick_ns, int64_t until_ns);
 
-/* Changes when the ticks do. It is stored, so the way it is made must stay. */
+/* A hash that changes when the ticks do. Stores keep it, so its computation must never change. */
 int64_t schedule_fingerprint(const struct schedule *schedule);
 
 #endif

@@ -126,7 +126,7 @@ static bool texts_differ(const char *one, const char *other) {
     return one && other ? strcmp(one, other) != 0 : one != other;
 }
 
-/* A failed job is work that has not been done, so only a store that dies with the process lets one go unasked. */
+/* A failed job is work that has not been done, so by default only the memory store deletes failed jobs. */
 static struct keep default_keep(bool is_in_memory, moonq_state state) {
     if (state != MOONQ_STATE_FAILED) {
         return (struct keep){is_in_memory ? 1000 : 100000, DAY, 64 * MEBIBYTE};

@@ -1,4 +1,6 @@
-/* A validated configuration. It never changes once it has been built. */
+/* The settings: a configuration after it has been read and validated (see config/resolve.h). They are immutable; a
+ * reload builds new ones. The fields follow the YAML keys. Booleans that the validator fills in are int64_t, like its
+ * other scalars. */
 #ifndef MOONQ_CORE_SETTINGS_H
 #define MOONQ_CORE_SETTINGS_H
 
@@ -19,7 +21,7 @@ struct native_task {
     void *user;
 };
 
-/* At most `count` starts in any window of `period_ns`. A zeroed one is no limit. */
+/* At most `count` starts in any window of `period_ns`. A zeroed rate means no limit. */
 struct rate {
     int64_t count;
     int64_t period_ns;
@@ -28,26 +30,27 @@ struct rate {
 /* Where a queue's tasks run. */
 enum isolation { ISOLATION_THREAD, ISOLATION_PROCESS, ISOLATION_COUNT };
 
-/* Only for the memory store. On any other, which has no capacity of its own, config_resolve turns it into UNSET. */
+/* Only the memory store sees this value. Other stores have no default capacity, so config_resolve turns it into UNSET
+ * for them. */
 #define UNLIMITED_CAPACITY INT64_MAX
 
-/* These three start with their name, which settings_find relies on. */
+/* The next three structs start with their name, which settings_find relies on. */
 struct queue_settings {
     const char *name;
     struct policy policy;
     int64_t weight;
-    int64_t capacity;    /* UNSET: the store's own */
+    int64_t capacity;    /* UNSET: the store's default */
     int64_t concurrency; /* 0: no limit */
     struct rate rate;
     enum isolation isolation;
-    bool served;
+    bool served; /* this runtime's workers run the queue's jobs */
 };
 
 struct task_settings {
     const char *name;
     struct policy policy;
     const char *queue;
-    const char *queue_place; /* for messages */
+    const char *queue_place; /* where `queue` was set, for messages */
     int64_t priority;
     struct native_task native;
 };
@@ -58,31 +61,31 @@ struct script_source {
     struct slice text;
 };
 
-/* A name that can be checked only later, and where the configuration used it. */
+/* A name in the configuration that can be checked only later, such as a task that a script must define. */
 struct reference {
     const char *name;
-    const char *place;
-    const char *user; /* what names it, for a task */
+    const char *place; /* "file:line:column: ", for messages */
+    const char *user;  /* for a task, the setting that refers to it */
 };
 
 struct address {
     const char *host; /* or the path of a Unix socket */
-    int port;         /* 0 for that */
+    int port;         /* 0 for a Unix socket */
 };
 
-/* Each may be NULL. */
+/* Either field may be NULL. */
 struct credentials {
     const char *user;
     const char *password;
 };
 
-/* What the URL of a server says. */
+/* The parsed URL of a store's server. */
 struct server_url {
-    const char *text; /* all of it, which may hold a password */
+    const char *text; /* the whole URL, which may hold a password */
     struct address *addresses;
     size_t address_count;
     struct credentials credentials;
-    const char *master; /* the name by which sentinels know it, or NULL */
+    const char *master; /* the master's name in Redis Sentinel, or NULL */
     int64_t database;
     bool is_secure;
     bool is_cluster;
@@ -101,22 +104,22 @@ struct store_settings {
     struct reference kind; /* its name is the URL's scheme */
     const char *path;      /* of a file, or empty */
     int64_t timeout_ns;
-    int64_t outbox;
+    int64_t outbox; /* the capacity of the send buffer, in jobs */
     bool syncs_each_commit;
 
     struct server_url url;
-    struct credentials credentials; /* in place of the URL's */
+    struct credentials credentials; /* override those in the URL */
     struct credentials sentinel;
     struct tls_settings tls;
     const char *prefix;
     int64_t replicas;
 };
 
-/* No store holds this many jobs or bytes, and Redis's Lua can still count that far. */
+/* "No limit": more jobs or bytes than any store holds, yet exact as a number in Redis's Lua. */
 #define KEEP_ANY_COUNT INT64_C(1000000000000)
 #define KEEP_ANY_BYTES (INT64_C(1) << 50)
 
-/* The oldest finished jobs of a state are deleted while any of the three is passed. */
+/* Retention. The oldest finished jobs of a state are deleted while any of the three limits is exceeded. */
 struct keep {
     int64_t count;
     int64_t age_ns; /* may be NEVER */
@@ -144,14 +147,14 @@ struct log_settings {
 
 struct lua_settings {
     struct ring path;  /* of templates for package.path */
-    struct ring cpath; /* likewise */
+    struct ring cpath; /* of templates for package.cpath */
     int64_t jit;
     int64_t sandbox;
 };
 
 struct http_settings {
     struct address address; /* its host is numeric, or NULL if there is no server */
-    const char *place;      /* of that, for messages */
+    const char *place;      /* where `address` was set, for messages */
     const char *token;      /* may be NULL */
     struct ring hosts;      /* of texts */
     int64_t idempotency_ns;
@@ -169,7 +172,7 @@ struct custom_store {
  * task's thread, in order, and never while the logger runs. What it refuses goes to the logger. */
 typedef bool (*nonblocking_logger)(void *user, moonq_level level, const char *entry);
 
-/* What a host sets by call, because no file could say it. */
+/* What the host program sets through the C API, and no configuration file can. */
 struct host_settings {
     moonq_logger logger;                   /* NULL: standard error */
     nonblocking_logger nonblocking_logger; /* may be NULL; only the command sets it */
@@ -184,7 +187,7 @@ struct host_settings {
     bool skips_store;
     bool skips_schedules;
     bool skips_server;
-    int64_t test_clock_start_ns; /* 0: the real clock */
+    int64_t test_clock_start_ns; /* 0: no test clock */
 };
 
 struct settings {
@@ -200,10 +203,10 @@ struct settings {
     struct ring scripts;        /* of script_source */
     struct ring schedules;      /* of struct schedule */
     struct ring named_tasks;    /* of reference */
-    struct slice user_settings; /* a value */
-    const char *unset_variable; /* in a client, one that workers would need and the environment lacks, or NULL */
+    struct slice user_settings; /* the key `settings`, as MessagePack */
+    const char *unset_variable; /* in a client: an unset environment variable that workers would need, or NULL */
     struct limits limits;
-    struct keep keep_done; /* both have UNSET where settings_keep gives the default */
+    struct keep keep_done; /* in both, UNSET stands for the default; read them with settings_keep */
     struct keep keep_failed;
     struct lua_settings lua;
     struct log_settings log;
@@ -219,25 +222,27 @@ void settings_free(struct settings *settings);
 /* The entry of `queues`, `tasks`, `scripts` or `schedules` that has this name, or NULL. */
 void *settings_find(const struct ring *entries, const char *name);
 
-/* How much is kept of the jobs in a final state. The defaults depend on the store. */
+/* The retention of jobs in a final state. The defaults depend on the store. */
 struct keep settings_keep(const struct settings *settings, moonq_state state);
 
-/* Its own keys, or else what the URL says. */
+/* The store's user and password: each from its own key if that is set, and otherwise from the URL. */
 struct credentials settings_credentials(const struct store_settings *store);
 
-/* The one that the host has added under this scheme, or NULL. */
+/* The custom store that the host has registered for this URL scheme, or NULL. */
 const struct custom_store *settings_find_store(const struct host_settings *host, struct slice scheme);
 
-/* These keep `name`, and return NULL without memory. */
+/* These keep the `name` pointer without copying the text, and return NULL without memory. */
 struct queue_settings *settings_add_queue(struct settings *settings, const char *name);
 struct task_settings *settings_add_task(struct settings *settings, const char *name);
 
 /* Whether any queue that this runtime serves has this isolation. */
 bool settings_serve(const struct settings *settings, enum isolation isolation);
 
-/* The first key in which the two differ and which a running runtime cannot change, or NULL. */
+/* Names the first setting that differs between the two and that a reload cannot change, or returns NULL. */
 const char *settings_fixed_difference(const struct settings *current, const struct settings *next);
 
+/* Returns the error for a native task in a queue with process isolation: a child process lacks the host's C functions.
+ */
 moonq_code refuse_isolated_native(const char *task, const char *queue, moonq_error *error);
 
 /* Returns NULL if `name` can name a task, queue or tag, and otherwise a phrase that says why not. */

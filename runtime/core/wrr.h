@@ -1,12 +1,13 @@
-/* Sharing a runtime fairly: starts between queues, and a queue's capacity between a feeder and running tasks. */
+/* Fairness: weighted round robin between queues, and the part of a queue's capacity that a bulk producer may use. */
 #ifndef MOONQ_CORE_WRR_H
 #define MOONQ_CORE_WRR_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-/* Smooth weighted round robin: busy queues get starts in the exact ratio of their weights, evenly interleaved,
- * and an idle queue saves nothing up. For each start, enter every queue that has work into a zeroed round. */
+/* Smooth weighted round robin: busy queues get starts in the exact ratio of their weights, evenly interleaved, and an
+ * idle queue earns no credit. For each job to start, zero a wrr_round, call wrr_add for every queue that has work, and
+ * then call wrr_pick. */
 struct wrr_entry {
     int64_t weight;
     int64_t credit;
@@ -17,15 +18,15 @@ struct wrr_round {
     int64_t total_weight;
 };
 
-static inline void wrr_add(struct wrr_round *round, struct wrr_entry *share) {
-    share->credit += share->weight;
-    round->total_weight += share->weight;
-    if (!round->leader || share->credit > round->leader->credit) {
-        round->leader = share;
+static inline void wrr_add(struct wrr_round *round, struct wrr_entry *entry) {
+    entry->credit += entry->weight;
+    round->total_weight += entry->weight;
+    if (!round->leader || entry->credit > round->leader->credit) {
+        round->leader = entry;
     }
 }
 
-/* The queue whose turn it is, or NULL if none entered. */
+/* The queue whose turn it is, or NULL if none was added. */
 static inline struct wrr_entry *wrr_pick(struct wrr_round *round) {
     if (round->leader) {
         round->leader->credit -= round->total_weight;
@@ -33,12 +34,12 @@ static inline struct wrr_entry *wrr_pick(struct wrr_round *round) {
     return round->leader;
 }
 
-/* How far a bulk feeder may fill a queue: enough to keep the workers busy, and little enough that each of its
- * jobs can enqueue many more. */
+/* How many jobs a bulk producer may have in a queue: enough to keep the workers busy, and few enough that each of those
+ * jobs can enqueue many children. */
 static inline uint64_t producer_capacity(uint64_t capacity, uint64_t workers) {
     uint64_t for_workers = workers < capacity / 2 ? workers : capacity / 2;
-    uint64_t share = capacity / 256 > for_workers ? capacity / 256 : for_workers;
-    return share > 0 ? share : 1;
+    uint64_t allowed = capacity / 256 > for_workers ? capacity / 256 : for_workers;
+    return allowed > 0 ? allowed : 1;
 }
 
 #endif

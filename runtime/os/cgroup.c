@@ -64,7 +64,7 @@ static bool has_cpu(char *controllers) {
     return false;
 }
 
-/* A line is ID:CONTROLLERS:GROUP, and that of version 2 names no controller. */
+/* A line is ID:CONTROLLERS:GROUP, and the line of version 2 names no controller. */
 static int64_t limit_of_line(const char *mounts, char *line) {
     strsep(&line, ":");
     char *controllers = strsep(&line, ":");

@@ -10,7 +10,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* A lifeline has two descriptors, so released ones hold at most a quarter of all that the process may have. */
+/* A kill pipe has two descriptors, so released pipes hold at most a quarter of the process's descriptor limit. */
 enum { MOST_RELEASED = 1024, DESCRIPTORS_PER_RELEASED = 8 };
 
 struct kill_pipe {
@@ -74,7 +74,7 @@ struct kill_pipe *kill_pipe_open(void) {
     return kill_pipe;
 }
 
-/* The end that closes first sets off the other, and a dying process closes its descriptors in no promised order. */
+/* Both ends are armed: closing one end signals through the other, and a dying process closes them in no fixed order. */
 UNINSTRUMENTED bool kill_pipe_attach(const struct kill_pipe *kill_pipe, pid_t group) {
     for (int i = 0; i < 2; i++) {
         int end = kill_pipe->ends[i];
@@ -99,7 +99,7 @@ void kill_pipe_close(struct kill_pipe *kill_pipe) {
     lock_release(&lock);
 }
 
-/* Returns how many released lifelines remain. */
+/* Returns how many released kill pipes remain. */
 static size_t discard_empty(void) {
     size_t remaining = 0;
     struct kill_pipe *next;

@@ -133,25 +133,25 @@ void platform_signal_thread(pthread_t thread, int signal_number, void *marker) {
     (void)pthread_sigqueue(thread, signal_number, (union sigval){.sival_ptr = marker});
 }
 
-int platform_timer_open(timer_t *alarm, int signal_number, void *marker) {
+int platform_timer_open(timer_t *timer, int signal_number, void *marker) {
     struct sigevent event = {
         .sigev_notify = SIGEV_THREAD_ID,
         .sigev_signo = signal_number,
         .sigev_value.sival_ptr = marker,
         ._sigev_un._tid = gettid(),
     };
-    return timer_create(CLOCK_MONOTONIC, &event, alarm) == 0 ? 0 : errno;
+    return timer_create(CLOCK_MONOTONIC, &event, timer) == 0 ? 0 : errno;
 }
 
 /* These two fail only for a timer that does not exist. */
 
-void platform_timer_set(timer_t alarm, int64_t wait_ns, int64_t period_ns) {
+void platform_timer_set(timer_t timer, int64_t wait_ns, int64_t period_ns) {
     struct itimerspec times = {time_to_timespec(period_ns), time_to_timespec(wait_ns == NEVER ? 0 : wait_ns)};
-    (void)timer_settime(alarm, 0, &times, NULL);
+    (void)timer_settime(timer, 0, &times, NULL);
 }
 
-void platform_timer_close(timer_t alarm) {
-    (void)timer_delete(alarm);
+void platform_timer_close(timer_t timer) {
+    (void)timer_delete(timer);
 }
 
 IN_SIGNAL_HANDLER uintptr_t platform_program_counter(const void *context) {
@@ -169,7 +169,7 @@ int platform_wakeup_open(void) {
     return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 }
 
-/* These two fail only if the flag already is as wanted. */
+/* These two fail only if the wakeup is already in the wanted state. */
 
 void platform_wakeup_signal(int descriptor) {
     (void)eventfd_write(descriptor, 1);
@@ -195,8 +195,8 @@ const volatile char *platform_fork_guard_new(void) {
     return page;
 }
 
-void platform_fork_guard_free(const volatile char *witness) {
-    if (witness) {
-        munmap((void *)witness, 1);
+void platform_fork_guard_free(const volatile char *guard) {
+    if (guard) {
+        munmap((void *)guard, 1);
     }
 }

@@ -1,4 +1,4 @@
-/* Every call that differs outside Linux. */
+/* Thin wrappers around Linux system calls: futexes, threads, timers, eventfds and fork detection. */
 #ifndef MOONQ_OS_PLATFORM_H
 #define MOONQ_OS_PLATFORM_H
 
@@ -8,23 +8,23 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Fields that different threads write often are kept this far apart. */
+/* Fields that different threads write often are kept this far apart, to avoid false sharing. */
 #define CACHE_LINE 64
 
-/* For code that a signal can run at any point, including inside a sanitizer's own runtime. */
+/* Marks code that a signal can run at any point, including inside a sanitizer's own runtime. */
 #define IN_SIGNAL_HANDLER __attribute__((no_sanitize("thread")))
 
-/* For code that runs in a new process while that shares this one's memory. */
+/* Marks code that runs in a new process between clone and exec, while it shares the parent's memory. */
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread")))
 
 /* Zeroed memory that starts on a cache line, for free(). NULL without memory. */
 void *platform_allocate_aligned(size_t size);
 
-/* Sleeps while `*word` is `expected`, at most until the real steady time `until_ns`. May return early. */
+/* A futex. The wait sleeps while `*word` is `expected`, at most until the OS time `until_ns`, and may return early. */
 void platform_wait(_Atomic uint32_t *word, uint32_t expected, int64_t until_ns);
 void platform_wake(_Atomic uint32_t *word, int thread_count);
 
-/* Sleeps for all of this much real time. */
+/* Sleeps for the whole duration in OS time, even if signals interrupt. */
 void platform_sleep(int64_t duration_ns);
 
 /* Tells the processor that this thread is spinning. */
@@ -33,41 +33,43 @@ void platform_relax(void);
 /* The cores that this process may use, by its affinity and by the CPU quota of its control group. */
 unsigned platform_core_count(void);
 
-/* Returns 0 or an errno. */
+/* Fills `bytes` from the kernel's random source. Returns 0 or an errno. */
 int platform_random(void *bytes, size_t size);
 
-/* A number that stays the same until the machine restarts, and with it the steady clock. 0 if there is no telling. */
+/* A number that changes only when the machine reboots, which also restarts OS time. 0 if it cannot be read. */
 int64_t platform_boot_id(void);
 
-/* These return 0 or an errno. No signal is delivered to a deaf thread. */
+/* Both return 0 or an errno. A masked thread has every signal blocked. */
 int platform_start_thread(pthread_t *thread, size_t stack_size, void *(*run)(void *argument), void *argument);
 int platform_start_masked_thread(pthread_t *thread, void *(*run)(void *argument), void *argument);
 pid_t platform_thread_id(void);
 void platform_name_thread(const char *name);
-/* Makes the calling thread's short sleeps end on time. */
+/* Reduces the calling thread's timer slack, so that its short sleeps end on time. */
 void platform_sharpen_timers(void);
-/* Lets a thread run only when nothing else wants the core. */
+/* Gives a thread the lowest scheduling priority. */
 void platform_demote_thread(pid_t thread_id);
-/* Gives the system back the pages of the calling thread's stack that lie far below its current depth. */
+/* Returns to the system the pages of the calling thread's stack that lie far below its current depth. */
 void platform_trim_stack(void);
 
 /* Sends a signal whose si_value holds `marker`. */
 void platform_signal_thread(pthread_t thread, int signal_number, void *marker);
-/* A timer that sends the calling thread such a signal. Opening returns 0 or an errno. */
-int platform_timer_open(timer_t *alarm, int signal_number, void *marker);
-/* Rings after `wait_ns` of real time and then every `period_ns`. NEVER silences it. */
-void platform_timer_set(timer_t alarm, int64_t wait_ns, int64_t period_ns);
-void platform_timer_close(timer_t alarm);
+/* Opens a timer that sends the calling thread a signal whose si_value holds `marker`. Returns 0 or an errno. */
+int platform_timer_open(timer_t *timer, int signal_number, void *marker);
+/* Fires after `wait_ns` of OS time and then every `period_ns`. A `wait_ns` of NEVER disarms the timer. */
+void platform_timer_set(timer_t timer, int64_t wait_ns, int64_t period_ns);
+void platform_timer_close(timer_t timer);
 /* Where the code that a signal interrupted was running, given the handler's third argument. */
 uintptr_t platform_program_counter(const void *context);
 
-/* A descriptor that is readable from `raise` until `clear`. Opening gives -1 and errno on failure. */
+/* A wakeup is an eventfd that is readable from platform_wakeup_signal until platform_wakeup_clear. Opening returns -1
+ * and sets errno on failure. */
 int platform_wakeup_open(void);
 void platform_wakeup_signal(int descriptor);
 void platform_wakeup_clear(int descriptor);
 
-/* A byte that reads 1 in this process and 0 in any forked child. Gives NULL and errno on failure. */
+/* A fork guard is a byte that reads 1 in this process and 0 in any forked child. Returns NULL and sets errno on
+ * failure. */
 const volatile char *platform_fork_guard_new(void);
-void platform_fork_guard_free(const volatile char *witness);
+void platform_fork_guard_free(const volatile char *guard);
 
 #endif

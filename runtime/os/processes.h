@@ -1,4 +1,4 @@
-/* Watching and ending other processes. Like platform.h, it is particular to Linux. */
+/* Watches, measures and signals other processes. Linux only. */
 #ifndef MOONQ_OS_PROCESSES_H
 #define MOONQ_OS_PROCESSES_H
 
@@ -6,38 +6,41 @@
 
 #include <sys/types.h>
 
-/* Both fields are -1 if the host ignores SIGCHLD or has reaped the process itself, and otherwise one of them is. */
+/* How a process ended: one field is set, and the other is -1. Both are -1 if the host program ignores SIGCHLD or has
+ * reaped the process itself. */
 struct process_end {
     int status;
     int signal;
 };
 
-/* It stays a zombie, so its id cannot go to another. */
+/* Does not reap the process, so its id cannot be reused yet. */
 bool process_has_ended(pid_t process);
-/* Blocks until it has ended. */
+/* Blocks until the process has ended. */
 struct process_end process_reap(pid_t process);
-/* A descriptor that turns readable when it has ended, or -1. */
+/* A pidfd, which becomes readable when the process has ended, or -1. */
 int process_open_watch(pid_t process);
 
 /* Bytes of private, writable memory. */
 struct process_memory {
     int64_t resident;
-    int64_t mapped; /* whether it has touched them or not */
+    int64_t mapped; /* whether touched or not */
 };
 
-/* Zero if there is no telling. */
+/* Both sizes are 0 if they cannot be read. */
 struct process_memory process_measure_memory(pid_t process);
-/* Those of the calling thread. While their count stays the same, it has touched no new memory. */
+/* The minor page faults of the calling thread. While this count stays the same, the thread has touched no new memory.
+ */
 int64_t process_own_page_faults(void);
 
 void process_signal_thread(pid_t process, pid_t thread_id, int signal_number);
-/* Has this process killed when the thread that started it ends. */
+/* Makes the kernel kill this process when the thread that started it ends. */
 void process_die_with_parent(void);
 
-/* A descriptor from which these bytes can be read, or -1 and errno. */
+/* Opens an in-memory file that holds `bytes`, to be a child's standard input. Returns -1 and sets errno on failure. */
 int process_open_input(struct slice bytes);
 
-/* Appends the folder of the program or library that holds this code, with its slash, if there is any telling. */
+/* Appends the folder of the program or library that holds this code, with a final slash. Appends nothing if the folder
+ * is unknown. */
 void process_append_own_folder(struct buffer *path);
 
 #endif

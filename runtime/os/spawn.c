@@ -1,5 +1,5 @@
-/* posix_spawn can neither attach a lifeline nor set a resource limit, so this file does its work in the same way: the
- * new process shares this one's memory until its exec, and the calling thread is suspended until then. */
+/* posix_spawn can neither attach a kill pipe nor set a resource limit, so this file uses the same technique itself: the
+ * new process shares the parent's memory until its exec, and the calling thread is suspended until then. */
 #include "os/spawn.h"
 
 #include "os/platform.h"
@@ -72,7 +72,7 @@ static UNINSTRUMENTED void reset_signals(void) {
     set_signal_mask(0);
 }
 
-/* One with a low number goes by way of a higher one, or another could overwrite it before it has moved. */
+/* A source with a low number is first copied to a high number, or moving another source could overwrite it. */
 static UNINSTRUMENTED bool arrange_descriptors(const struct launch *launch) {
     int count = launch->descriptor_count;
     int sources[MOST_LAUNCH_DESCRIPTORS];

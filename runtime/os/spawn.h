@@ -1,4 +1,4 @@
-/* Starting a process that cannot outlive this one. Like platform.h, it is particular to Linux. */
+/* Starts a child process that cannot outlive this process. Linux only. */
 #ifndef MOONQ_OS_SPAWN_H
 #define MOONQ_OS_SPAWN_H
 
@@ -9,24 +9,25 @@ enum { MOST_LAUNCH_DESCRIPTORS = 8 };
 struct launch {
     const char *executable; /* a path, or a name to look for in this process's PATH */
     char *const *arguments;
-    char *const *environment; /* NULL: the variables of this process that are inheritable */
-    const char *folder;       /* NULL: this process's */
-    /* What become its descriptors 0, 1 and so on, where -1 keeps this process's own. */
+    char *const *environment; /* NULL: this process's variables that pass spawn_is_inheritable */
+    const char *folder;       /* the working directory; NULL: this process's */
+    /* These become the child's descriptors 0, 1 and so on. For -1, the child inherits that descriptor. */
     const int *descriptors;
     int descriptor_count;
-    bool inherits_descriptors; /* whether it also gets the others that are not closed on exec */
+    bool inherits_descriptors; /* the child also keeps all other descriptors that lack FD_CLOEXEC */
 };
 
 struct process {
-    pid_t id; /* also that of its group */
+    pid_t id; /* also the id of its process group */
     struct kill_pipe *kill_pipe;
 };
 
-/* The process leads a session and a group of its own, and every signal has its default action there and is unblocked.
- * Returns 0 or an errno. After success, the caller must reap the process, and close or release its lifeline. */
+/* Starts a process as the leader of a new session and process group, with every signal unblocked and at its default
+ * action. Returns 0 or an errno. After success, the caller must reap the process, and close or release its kill pipe.
+ */
 int spawn_process(const struct launch *launch, struct process *process);
 
-/* False for a NAME=VALUE that a service manager has meant for this process alone. */
+/* Returns false for a NAME=VALUE that a service manager such as systemd has set for this process alone. */
 bool spawn_is_inheritable(const char *variable);
 
 /* Raises this process's soft limit on open descriptors to its hard limit, or to 1,048,576 if that is less. The programs

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-enum { LATCH_SHUT, LATCH_AWAITED, LATCH_OPEN };
+enum { LATCH_CLOSED, LATCH_AWAITED, LATCH_OPEN };
 
 /* Most locks are held for far less time than it takes to sleep and wake. */
 enum { SPINS_BEFORE_SLEEP = 50 };
@@ -64,8 +64,8 @@ void latch_open(struct latch *latch) {
 
 void latch_wait(struct latch *latch) {
     while (atomic_load(&latch->state) != LATCH_OPEN) {
-        uint32_t shut = LATCH_SHUT;
-        atomic_compare_exchange_strong(&latch->state, &shut, LATCH_AWAITED);
+        uint32_t closed = LATCH_CLOSED;
+        atomic_compare_exchange_strong(&latch->state, &closed, LATCH_AWAITED);
         platform_wait(&latch->state, LATCH_AWAITED, NEVER);
     }
 }

@@ -1,16 +1,19 @@
-/* Locks, and ways for one thread to wake another. Each is ready for use when zeroed. Times are real steady time. */
+/* A lock, an event, a latch and a condition variable, all built on futexes. Each is ready for use when zeroed, and
+ * needs no cleanup. Deadlines are in OS time (see os/clock.h). */
 #ifndef MOONQ_OS_SYNC_H
 #define MOONQ_OS_SYNC_H
 
 #include "os/platform.h"
 
-/* Each job takes several locks, and a pthread mutex spends ten times the instructions on one that is free. */
+/* A mutex that is not recursive. Each job takes several locks, and a pthread mutex needs ten times as many instructions
+ * when it is not contended. */
 struct lock {
     _Atomic uint32_t state;
 };
 
 enum { LOCK_FREE, LOCK_HELD, LOCK_AWAITED };
 
+/* The contended path of lock_acquire: spins briefly, then sleeps. */
 void lock_await(struct lock *lock);
 
 static inline bool lock_try(struct lock *lock) {
@@ -30,15 +33,17 @@ static inline void lock_release(struct lock *lock) {
     }
 }
 
-/* A token that one waiter takes. Setting it while it is set costs one read, so a busy producer makes no system
- * call. A waiter must look for its work after the wait, never before it alone. */
+/* An auto-reset event. Setting it stores one token, and one waiter takes that token. Setting it while the token is
+ * there costs one read, so a busy producer makes no system call. A waiter must check for work after each wait: several
+ * sets can leave a single token. */
 struct event {
-    _Atomic uint32_t word; /* the token in its lowest bit, and above that the round */
+    _Atomic uint32_t word; /* the lowest bit is the token, and the other bits count the rounds */
     _Atomic uint32_t sleepers;
 };
 
 enum { EVENT_TOKEN = 1 };
 
+/* The slow path of event_set. */
 void event_raise(struct event *event);
 
 static inline void event_set(struct event *event) {
@@ -47,16 +52,16 @@ static inline void event_set(struct event *event) {
     }
 }
 
-/* Takes the token. Returns false if `until_ns` came first. */
+/* Waits for the token and takes it. Returns false if `until_ns` came first. */
 bool event_wait(struct event *event, int64_t until_ns);
 
-/* For news that concerns every waiter. Each reads the round, looks for such news, and then waits until it has taken
- * the token or that round has ended. */
+/* Rounds let one call wake every waiter. A waiter reads event_round, checks its condition, and then calls
+ * event_wait_in_round, which returns once it has taken the token or event_end_round has ended that round. */
 uint32_t event_round(const struct event *event);
 void event_wait_in_round(struct event *event, uint32_t round);
 void event_end_round(struct event *event);
 
-/* Opens once, for one waiter, who may free it as soon as the wait returns. */
+/* A one-shot signal for one waiter, which may free the latch as soon as latch_wait returns. */
 struct latch {
     _Atomic uint32_t state;
 };
@@ -64,12 +69,14 @@ struct latch {
 void latch_open(struct latch *latch);
 void latch_wait(struct latch *latch);
 
+/* A condition variable. */
 struct condition {
     _Atomic uint32_t changes;
     uint32_t sleepers; /* under the lock */
 };
 
-/* The caller holds the lock for both. A wait may end for no reason, and returns false if `until_ns` has passed. */
+/* The caller must hold the lock for both calls. A wait may end spuriously, and returns false if `until_ns` has passed.
+ */
 bool condition_wait(struct condition *condition, struct lock *lock, int64_t until_ns);
 void condition_broadcast(struct condition *condition);
 

@@ -12,11 +12,11 @@ moonq_code wait_context_begin(struct wait_context *wait_context, moonq_error *er
                                                           : MOONQ_OK;
 }
 
-moonq_code wait_context_check(const struct wait_context *wait_context, bool disturbed, moonq_error *error) {
-    if (disturbed) {
+moonq_code wait_context_check(const struct wait_context *wait_context, bool was_woken, moonq_error *error) {
+    if (was_woken) {
         platform_wakeup_clear(wait_context->wakeup);
     }
-    if (disturbed && wait_context->must_stop(wait_context->context)) {
+    if (was_woken && wait_context->must_stop(wait_context->context)) {
         return error_set(error, MOONQ_CLOSED, "the attempt must stop");
     }
     if (wait_context->until_ns != NEVER && os_monotonic_ns() >= wait_context->until_ns) {

@@ -1,4 +1,4 @@
-/* Base64 with the standard alphabet and padding. Both directions append. */
+/* Base64 with the standard alphabet and padding. Both functions append to `output`. */
 #ifndef MOONQ_VALUE_BASE64_H
 #define MOONQ_VALUE_BASE64_H
 

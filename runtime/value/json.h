@@ -1,4 +1,5 @@
-/* JSON to and from MessagePack. What JSON lacks is written in a marked form that reads back: see json_marks.h. */
+/* Converts between JSON and MessagePack. A value that JSON cannot express, such as NaN or a binary string, is written
+ * in a marked form that reads back unchanged: see json_marks.h. */
 #ifndef MOONQ_VALUE_JSON_H
 #define MOONQ_VALUE_JSON_H
 
@@ -7,8 +8,9 @@
 /* Appends one JSON value as MessagePack. A repeated key is refused as ambiguous. */
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error);
 
-/* Reads a JSON object that wraps a payload. The member under `key`, if there is one, is appended to `member` with
- * the full depth to itself; the rest of the object is appended to `others`. */
+/* Splits a JSON object that wraps a payload into two MessagePack values. The member under `key`, if present, is
+ * appended to `member`, and the wrapper does not count towards its depth limit. The rest of the object is appended to
+ * `others`. */
 moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
                       moonq_error *error);
 
@@ -16,14 +18,14 @@ moonq_code json_split(struct slice text, const char *key, struct buffer *member,
  * booleans become text, unless two keys of their map would then be the same. */
 moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error);
 
-/* json_write for a value at rest. */
+/* Like json_write, for a value that is still packed. */
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error);
 
-/* The same for other programs, which do not know the marks. It refuses a number or a key that needs one, and gives the
- * path to it, starting from `name`. */
+/* Like json_from_msgpack, for other programs, which do not know the marked forms. It refuses a number or a key that
+ * would need a mark, and the message gives the path to it, starting from `name`. */
 moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error);
 
-/* json_write into a string for free(). */
+/* Like json_write, into a new string that the caller must free(). */
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error);
 
 #endif

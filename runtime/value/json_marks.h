@@ -6,7 +6,7 @@
  *   "$number:1", "$boolean:true"   a key of that type
  *
  * These functions recognise them, for the reader and also for the writer, which must keep a user's own text from being
- * taken for one. Both replace the contents of `bytes`, and a string that they give points into it. Their answer means
+ * taken for one. Both replace the contents of `bytes`, and a string that they give points into it. Their result means
  * nothing if `bytes` has failed. */
 #ifndef MOONQ_VALUE_JSON_MARKS_H
 #define MOONQ_VALUE_JSON_MARKS_H

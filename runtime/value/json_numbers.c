@@ -8,7 +8,7 @@
 
 static void write_finite(struct buffer *output, double number) {
     char text[40];
-    /* Any decimal of DBL_DIG digits survives the trip through a normal double, so fewer need not be tried. */
+    /* Any decimal of DBL_DIG digits survives conversion to and from a normal double, so fewer need not be tried. */
     for (int digits = isnormal(number) ? DBL_DIG : 1; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, number);
         if (strtod(text, NULL) == number) {

@@ -1,4 +1,4 @@
-/* Numbers as text: JSON's own, and the names of those that it lacks. */
+/* Reads and writes JSON numbers, and the names NaN, Infinity and -Infinity, which JSON lacks. */
 #ifndef MOONQ_VALUE_JSON_NUMBERS_H
 #define MOONQ_VALUE_JSON_NUMBERS_H
 

@@ -11,7 +11,7 @@
 
 enum { ZONE_SIZE = 1000, LONGEST_EXCERPT = 20 };
 
-/* The tree that it builds points into the text and the zone. */
+/* The tree that the parser builds points into the text and the arena. */
 struct parser {
     const char *start;
     const char *next;
@@ -50,7 +50,8 @@ static bool is_space(char byte) {
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
-/* Text that ends too soon is blamed after its last token, because the next line may hold another value. */
+/* If the text ends too soon, the error points just after its last token, because the next line may hold another value.
+ */
 static moonq_code refuse_token(struct parser *parser, const char *expected) {
     struct slice rest = rest_of(parser);
     while (rest.size == 0 && parser->next > parser->start && is_space(parser->next[-1])) {
@@ -173,7 +174,7 @@ static moonq_code parse_number(struct parser *parser, msgpack_object *value) {
 
 /* ---- Arrays and objects ---- */
 
-/* Moves the pending items from `start` on into the zone. Returns NULL without memory. */
+/* Moves the pending items from `start` on into the arena. Returns NULL without memory. */
 static void *take_pending(struct parser *parser, size_t start) {
     size_t size = parser->pending.size - start;
     void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(&parser->arena, size);

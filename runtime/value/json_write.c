@@ -1,3 +1,4 @@
+/* The JSON writer. It sorts keys, and uses the marked forms of json_marks.h for what JSON cannot express. */
 #include "base/text.h"
 #include "value/base64.h"
 #include "value/json.h"
@@ -8,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Room for a record that holds a record that holds a payload, and a bound on what folded trees can ask for. */
+/* Deep enough for a record that holds a record that holds a payload. It also bounds the depth of nested extensions. */
 enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ZONE_SIZE = 2000 };
 
 struct writer {

@@ -1,14 +1,13 @@
 #include "value/value.h"
 
 #include "base/text.h"
-#include "value/headers.h"
 #include "value/json.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
 
-enum { FOLDED_TREE = 1, SMALL_ZONE = 1024 };
+enum { NESTED_TREE = 1, SMALL_ARENA = 1024 };
 
 static int append_to_buffer(void *buffer, const char *data, size_t size) {
     buffer_append(buffer, data, size);
@@ -43,21 +42,21 @@ void value_pack_number(msgpack_packer *packer, double number) {
 
 static void pack_level(struct buffer *buffer, const msgpack_object *tree, int depth);
 
-static void pack_folded(struct buffer *buffer, const msgpack_object *tree) {
-    struct buffer folded = {0};
-    pack_level(&folded, tree, 0);
+static void pack_nested(struct buffer *buffer, const msgpack_object *tree) {
+    struct buffer nested = {0};
+    pack_level(&nested, tree, 0);
     msgpack_packer packer = value_packer(buffer);
-    msgpack_pack_ext(&packer, folded.size, FOLDED_TREE);
-    msgpack_pack_ext_body(&packer, folded.data, folded.size);
-    buffer->failed |= folded.failed;
-    buffer_free(&folded);
+    msgpack_pack_ext(&packer, nested.size, NESTED_TREE);
+    msgpack_pack_ext_body(&packer, nested.data, nested.size);
+    buffer->failed |= nested.failed;
+    buffer_free(&nested);
 }
 
 static void pack_level(struct buffer *buffer, const msgpack_object *tree, int depth) {
     msgpack_packer packer = value_packer(buffer);
     bool nests = tree->type == MSGPACK_OBJECT_ARRAY || tree->type == MSGPACK_OBJECT_MAP;
     if (nests && depth == VALUE_MAX_DEPTH) {
-        pack_folded(buffer, tree);
+        pack_nested(buffer, tree);
     } else if (tree->type == MSGPACK_OBJECT_ARRAY) {
         msgpack_pack_array(&packer, tree->via.array.size);
         for (uint32_t i = 0; i < tree->via.array.size; i++) {
@@ -140,7 +139,7 @@ moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object 
 
 moonq_code value_unpack_nested(const msgpack_object *extension, msgpack_zone *arena, msgpack_object *tree,
                                moonq_error *error) {
-    if (extension->via.ext.type != FOLDED_TREE) {
+    if (extension->via.ext.type != NESTED_TREE) {
         return error_set(error, MOONQ_INVALID, "MessagePack extension types are not supported");
     }
     return value_unpack((struct slice){extension->via.ext.ptr, extension->via.ext.size}, arena, tree, error);
@@ -154,13 +153,13 @@ static bool can_be_key(const msgpack_object *key) {
            key->type == MSGPACK_OBJECT_POSITIVE_INTEGER || key->type == MSGPACK_OBJECT_NEGATIVE_INTEGER;
 }
 
-/* `arena` is for a fold, and NULL where none may be. */
+/* `arena` is for unpacking nested extensions. If it is NULL, extensions are refused. */
 static moonq_code check_tree(const msgpack_object *tree, msgpack_zone *arena, moonq_error *error) {
     moonq_code code = MOONQ_OK;
     if (tree->type == MSGPACK_OBJECT_EXT && arena) {
-        msgpack_object unfolded;
-        code = value_unpack_nested(tree, arena, &unfolded, error);
-        return code ? code : check_tree(&unfolded, NULL, error);
+        msgpack_object nested;
+        code = value_unpack_nested(tree, arena, &nested, error);
+        return code ? code : check_tree(&nested, NULL, error);
     }
     if (tree->type == MSGPACK_OBJECT_EXT) {
         return error_set(error, MOONQ_INVALID, "MessagePack extension types are not supported");
@@ -189,9 +188,9 @@ moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_err
 }
 
 moonq_code value_check(struct slice bytes, moonq_error *error) {
-    enum { ZONE_SIZE = 1000 };
+    enum { ARENA_SIZE = 1000 };
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = value_check_stored(bytes, &arena, error);
@@ -229,7 +228,7 @@ moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *are
 
 static moonq_code check_msgpack(struct slice bytes, moonq_error *error) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, SMALL_ZONE)) {
+    if (!msgpack_zone_init(&arena, SMALL_ARENA)) {
         return error_no_memory(error);
     }
     msgpack_object tree;

@@ -1,5 +1,8 @@
-/* Payloads and results. At rest a value is MessagePack, and nil is no bytes at all. To be read, it is unpacked into
- * a tree that lives in a zone and points into those bytes. */
+/* Values: payloads, results and other user data.
+ *
+ * A value is stored and passed around as MessagePack bytes, where nil is zero bytes. To read one, unpack it into a tree
+ * of msgpack_object. The tree is allocated in an arena (a msgpack_zone) and its strings point into the bytes, so both
+ * must outlive it. */
 #ifndef MOONQ_VALUE_VALUE_H
 #define MOONQ_VALUE_VALUE_H
 
@@ -25,24 +28,30 @@ void value_pack_number(msgpack_packer *packer, double number);
 /* Packs a tree of any depth. See value_unpack_nested. */
 void value_pack_tree(struct buffer *buffer, const msgpack_object *tree);
 
+/* Whether the arrays and maps in `bytes` declare more items than the bytes could hold. msgpack-c allocates whatever a
+ * header declares, and five bytes can declare 256GiB. Only 32-bit counts are sure to be checked. */
+bool value_is_truncated(struct slice bytes);
+
+/* Unpacks exactly one value. It does not check that Lua can represent the value. */
 moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
-/* msgpack-c unpacks 32 levels, and a job record that holds such a payload has more. value_pack_tree folds the
- * deeper part into an extension, and a reader that meets one calls this. */
+/* Unpacks the deeper part of a tree. msgpack-c unpacks at most 32 levels, and a job record that holds a payload of that
+ * depth has more. So value_pack_tree packs the deeper part on its own, inside a MessagePack extension, and a reader
+ * that meets an extension calls this. */
 moonq_code value_unpack_nested(const msgpack_object *extension, msgpack_zone *arena, msgpack_object *tree,
                                moonq_error *error);
 
 /* Unpacks a caller's MessagePack, and checks that Lua can hold all of it. */
 moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
-/* Checks bytes that a store has kept, and which may therefore hold folds. The zone is for the caller to clear. */
+/* Checks a value that was read from a store, which may hold nested extensions. The caller clears the arena. */
 moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_error *error);
 
-/* The same, with a zone of its own. */
+/* Like value_check_stored, with a temporary arena. */
 moonq_code value_check(struct slice bytes, moonq_error *error);
 
-/* Like value_read_msgpack, for a value of any format. `bytes` receives the
- * MessagePack that JSON turns into, and must outlive the tree. */
+/* Like value_read_msgpack, for a value in JSON or MessagePack. JSON is converted into `bytes`, which must outlive the
+ * tree. */
 moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *arena, msgpack_object *tree,
                       moonq_error *error);
 
@@ -101,10 +110,10 @@ const msgpack_object *value_get(const msgpack_object *map, struct slice key);
 /* Whether a path in a message, such as payload.user, shows this key after a dot and not in brackets. */
 bool value_key_is_identifier(struct slice text);
 
-/* A terminated copy of `text` in `arena`, or NULL without memory. */
+/* A NUL-terminated copy of `text` in `arena`, or NULL without memory. */
 char *arena_copy(msgpack_zone *arena, struct slice text);
 
-/* Zeroed and aligned room for `count` items in `arena`, or NULL without memory. */
+/* A zeroed and aligned array of `count` items in `arena`, or NULL without memory. */
 void *arena_array(msgpack_zone *arena, size_t count, size_t item_size);
 
 #endif

@@ -2,7 +2,6 @@
 #include "../fuzz.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/library.h"
-#include "value/headers.h"
 #include "value/json.h"
 
 #include <jansson.h>

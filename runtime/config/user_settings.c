@@ -104,7 +104,7 @@ moonq_code read_any_value(struct reader *reader, const struct node *node, const 
     return code;
 }
 
-moonq_code read_freeform(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_user_settings(struct reader *reader, const struct node *node, const struct field *field, void *target) {
     moonq_code code = expect_map(reader, node);
     return code ? code : read_any_value(reader, node, field, target);
 }

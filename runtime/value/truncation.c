@@ -1,4 +1,5 @@
-#include "value/headers.h"
+/* value_is_truncated: walks the length headers of MessagePack without unpacking it. */
+#include "value/value.h"
 
 enum { FIXED_MAP = 0x80, FIXED_ARRAY = 0x90, FIXED_STRING = 0xa0, NIL = 0xc0, ARRAY_32 = 0xdd, MAP_32 = 0xdf };
 
@@ -21,7 +22,7 @@ static const struct form FORMS[MAP_32 + 1] = {
     [0xde] = {2, 0, 2}, [0xdf] = {4, 0, 2},                                                     /* map */
 };
 
-/* Moves past one marker and its bytes, perhaps beyond the end, and returns how many items it promises. */
+/* Moves past one marker and its bytes, perhaps beyond the end, and returns how many items it declares. */
 static uint64_t skip_header(struct slice bytes, uint64_t *position) {
     const uint8_t *data = (const uint8_t *)bytes.data;
     uint8_t marker = data[(*position)++];
