@@ -28,7 +28,7 @@ local function sweep(stage, act, redis_url)
     command[#command + 1] = "descriptors=20"
   end
   if not TRIES_ALL and stage == "memory" and act == "reload" then
-    command[#command + 1] = "zones=6"
+    command[#command + 1] = "arenas=6"
   end
   local child = process.start(command, { env = { SCRATCH = process.folder(), REDIS_URL = redis_url } })
   -- It may be silent for minutes, and ends a trial that hangs by itself.

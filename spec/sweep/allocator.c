@@ -1,10 +1,10 @@
-/* malloc and its kin, for the whole process. Most of the libraries have no hook for an allocator, so a call's origin
- * is told by its return address. */
+/* malloc and related functions, for the whole process. Most of the libraries have no hook for an allocator, so a call's
+ * return address tells its origin. */
 #include "allocator.h"
 
+#include "expect.h"
 #include "faults.h"
-#include "holdings.h"
-#include "verdict.h"
+#include "leaks.h"
 
 #include <errno.h>
 #include <link.h>
@@ -24,7 +24,7 @@ void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
 #define REAL(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
 
-static const char *const LIBRARIES[] = {"/libyaml",  "/libjansson", "/libmsgpack",   "/libsqlite",
+static const char *const LIBRARIES[] = {"/libyaml",  "/libmsgpack", "/libsqlite",
                                         "/libevent", "/libhiredis", "/libmicrohttpd"};
 
 enum { MOST_CALLERS = 32 };
@@ -74,35 +74,35 @@ static const struct caller *caller_at(const void *address) {
     return NULL;
 }
 
-static bool refuses(const void *taker) {
-    const struct caller *caller = caller_at(taker);
-    return caller && fault_strikes(caller->origin, ENOMEM);
+static bool refuses(const void *call_site) {
+    const struct caller *caller = caller_at(call_site);
+    return caller && fault_inject(caller->origin, ENOMEM);
 }
 
-static void *hand_out(void *block, void *taker) {
-    return caller_at(taker) ? holdings_add(block, taker) : block;
+static void *track(void *block, void *call_site) {
+    return caller_at(call_site) ? leaks_track(block, call_site) : block;
 }
 
 EXPORTED void *malloc(size_t size) {
-    void *taker = __builtin_return_address(0);
-    return refuses(taker) ? NULL : hand_out(REAL(malloc)(size), taker);
+    void *call_site = __builtin_return_address(0);
+    return refuses(call_site) ? NULL : track(REAL(malloc)(size), call_site);
 }
 
 EXPORTED void *calloc(size_t count, size_t size) {
-    void *taker = __builtin_return_address(0);
-    return refuses(taker) ? NULL : hand_out(REAL(calloc)(count, size), taker);
+    void *call_site = __builtin_return_address(0);
+    return refuses(call_site) ? NULL : track(REAL(calloc)(count, size), call_site);
 }
 
 EXPORTED void *realloc(void *block, size_t size) {
-    void *taker = __builtin_return_address(0);
-    if (refuses(taker)) {
+    void *call_site = __builtin_return_address(0);
+    if (refuses(call_site)) {
         return NULL;
     }
-    holdings_remove(block);
-    return hand_out(REAL(realloc)(block, size), taker);
+    leaks_untrack(block);
+    return track(REAL(realloc)(block, size), call_site);
 }
 
 EXPORTED void free(void *block) {
-    holdings_remove(block);
+    leaks_untrack(block);
     REAL(free)(block);
 }

@@ -1,3 +1,4 @@
+/* Replaces malloc for the whole process, so that allocations can be counted and failed. */
 #ifndef MOONQ_SPEC_SWEEP_ALLOCATOR_H
 #define MOONQ_SPEC_SWEEP_ALLOCATOR_H
 

@@ -1,10 +1,10 @@
 /* `moonq batch`, from the submitting of its line to its end. It runs in a process of its own, because the command keeps
  * its signal handlers and descriptors for good. */
-#include "acts.h"
+#include "expect.h"
 #include "faults.h"
+#include "fixture.h"
 #include "moonq.h"
-#include "stage.h"
-#include "verdict.h"
+#include "phases.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -37,7 +37,7 @@ static _Noreturn void run_command(void) {
 }
 
 /* The line's job has a child that fails, so whatever else goes wrong, the batch must not pass for a success. */
-void act_batch(void) {
+void phase_batch(void) {
     pid_t command = fork();
     EXPECT(command >= 0);
     if (command == 0) {
@@ -45,8 +45,8 @@ void act_batch(void) {
     }
     int status;
     /* A job that cannot be claimed waits for memory, so the shortage has to pass. */
-    for (int pauses = 0; waitpid(command, &status, WNOHANG) != command; pauses += faults_have_struck()) {
-        stage_pause();
+    for (int pauses = 0; waitpid(command, &status, WNOHANG) != command; pauses += faults_were_injected()) {
+        fixture_pause();
         if (pauses == PAUSES_OF_SHORTAGE) {
             faults_end();
         }

@@ -1,6 +1,6 @@
 #include "faults.h"
 
-#include "verdict.h"
+#include "expect.h"
 
 #include <errno.h>
 #include <execinfo.h>
@@ -47,7 +47,7 @@ static void leave_descriptors(long count) {
 
 void faults_begin(void) {
     if (followed->point.origin == ORIGIN_DESCRIPTORS) {
-        followed->has_struck = true;
+        followed->was_injected = true;
         leave_descriptors(followed->point.number - 1);
     } else {
         followed->is_armed = true;
@@ -59,15 +59,15 @@ void faults_end(void) {
     EXPECT(setrlimit(RLIMIT_NOFILE, &usual_limit) == 0);
 }
 
-bool faults_have_struck(void) {
-    return followed->has_struck;
+bool faults_were_injected(void) {
+    return followed->was_injected;
 }
 
-void faults_thin_out(bool is_on) {
+void faults_sample(bool is_on) {
     thinned_calls = is_on ? 0 : -1;
 }
 
-bool fault_strikes(enum origin origin, int reason) {
+bool fault_inject(enum origin origin, int reason) {
     if (!followed || !followed->is_armed) {
         return false;
     }
@@ -77,9 +77,9 @@ bool fault_strikes(enum origin origin, int reason) {
         is_point && atomic_fetch_add(&followed->counts[origin], 1) + 1 == point->number && origin == point->origin;
     if (is_first) {
         followed->depth = backtrace(followed->trace, DEEPEST_TRACE);
-        followed->has_struck = true;
+        followed->was_injected = true;
     }
-    bool strikes = is_first || (point->lasts && followed->has_struck && origin != ORIGIN_ZONES);
+    bool strikes = is_first || (point->lasts && followed->was_injected && origin != ORIGIN_ARENAS);
     if (strikes) {
         errno = reason;
     }

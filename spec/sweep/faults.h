@@ -1,5 +1,5 @@
-/* Deciding which calls fail. The plan is in a file that is mapped, so that a runtime's child processes follow it too.
- */
+/* Decides which calls fail. A point is one call to fail, and a trial is one run of a scenario with one point. The plan
+ * is in a memory-mapped file, so that a runtime's child processes follow it too. */
 #ifndef MOONQ_SPEC_SWEEP_FAULTS_H
 #define MOONQ_SPEC_SWEEP_FAULTS_H
 
@@ -10,7 +10,7 @@ enum origin {
     ORIGIN_MOONQ,       /* moonq asks for memory, a thread, a descriptor or a process */
     ORIGIN_LIBRARIES,   /* a library that allocator.c names asks for memory */
     ORIGIN_LUA,         /* a Lua state grows */
-    ORIGIN_ZONES,       /* a MessagePack value is unpacked into a zone that is full */
+    ORIGIN_ARENAS,      /* a MessagePack value is unpacked into an arena that is full */
     ORIGIN_DESCRIPTORS, /* no call is counted: the kernel grants one descriptor less than the point's number */
     ORIGIN_COUNT
 };
@@ -26,7 +26,7 @@ enum { DEEPEST_TRACE = 14 };
 struct plan {
     struct point point;
     _Atomic bool is_armed;
-    _Atomic bool has_struck;
+    _Atomic bool was_injected;
     _Atomic long counts[ORIGIN_COUNT];
     int depth;
     void *trace[DEEPEST_TRACE]; /* of the first call that failed */
@@ -39,12 +39,12 @@ void faults_follow(struct plan *plan);
 void faults_begin(void);
 void faults_end(void);
 /* Whether a call has been failed, or under a limit on descriptors may have been. */
-bool faults_have_struck(void);
+bool faults_were_injected(void);
 
-/* While this is on, only one in a number of this thread's calls is a point, though all fail once a fault lasts. */
-void faults_thin_out(bool is_on);
+/* While this is on, only a sample of this thread's calls are points. After a lasting fault, all of them still fail. */
+void faults_sample(bool is_on);
 
-/* Counts a call. If that must fail, sets errno to `reason` and returns true. */
-bool fault_strikes(enum origin origin, int reason);
+/* Counts a call. If the call must fail, sets errno to `reason` and returns true. */
+bool fault_inject(enum origin origin, int reason);
 
 #endif

@@ -1,19 +1,19 @@
 /* Fails each allocation, thread and descriptor of a scenario in turn.
  *
- *   sweep --list                               names the scenarios, each as STAGE ACT
- *   sweep STAGE ACT                            tries every point
- *   sweep STAGE ACT ORIGIN=COUNT...            tries at most so many points of those origins, evenly spread
- *   sweep STAGE ACT ORIGIN NUMBER once|lasting tries one point, as a failure names it. $SWEEP_LOG shows the log
+ *   sweep --list                               names the scenarios, each as FIXTURE PHASE
+ *   sweep FIXTURE PHASE                            tries every point
+ *   sweep FIXTURE PHASE ORIGIN=COUNT...            tries at most so many points of those origins, evenly spread
+ *   sweep FIXTURE PHASE ORIGIN NUMBER once|lasting tries one point, as a failure names it. $SWEEP_LOG shows the log
  *
  * It runs in the project's root. $SCRATCH is an empty folder, and $REDIS_URL a server that it may fill. */
 #include "allocator.h"
+#include "expect.h"
 #include "trials.h"
-#include "verdict.h"
 
 #include <limits.h>
 #include <string.h>
 
-/* More than any act has open at once. */
+/* More than any phase has open at once. */
 enum { MOST_DESCRIPTORS = 20 };
 
 /* One trial frees less than this, and fresh pages would be most of its cost. */
@@ -22,13 +22,13 @@ const char *__asan_default_options(void) {
     return "quarantine_size_mb=4:allocator_release_to_os_interval_ms=-1:malloc_context_size=8";
 }
 
-static const struct scenario *find_scenario(const char *stage_name, const char *name) {
-    for (const struct scenario *scenario = SCENARIOS; scenario->stage; scenario++) {
-        if (strcmp(scenario->stage->name, stage_name) == 0 && strcmp(scenario->name, name) == 0) {
+static const struct scenario *find_scenario(const char *fixture_name, const char *name) {
+    for (const struct scenario *scenario = SCENARIOS; scenario->fixture; scenario++) {
+        if (strcmp(scenario->fixture->name, fixture_name) == 0 && strcmp(scenario->name, name) == 0) {
             return scenario;
         }
     }
-    FAIL("there is no scenario %s %s", stage_name, name);
+    FAIL("there is no scenario %s %s", fixture_name, name);
 }
 
 static enum origin read_origin(const char *word) {
@@ -48,19 +48,19 @@ static long sweep(enum origin origin, long count, long most) {
     EXPECT(points);
     for (long i = 0; i < chosen; i++) {
         long number = 1 + (2 * i + 1) * count / (2 * chosen);
-        if (origin != ORIGIN_ZONES) {
+        if (origin != ORIGIN_ARENAS) {
             points[size++] = (struct point){origin, number, true};
         }
         if (origin != ORIGIN_DESCRIPTORS) {
             points[size++] = (struct point){origin, number, false};
         }
     }
-    struct tally tally = trials_run(points, size);
+    struct trial_stats trial_stats = trials_run(points, size);
     free(points);
     printf("%s: %ld of %ld points, %ld trials with a fault, %ld failed\n", ORIGIN_NAMES[origin], chosen, count,
-           tally.struck, tally.failed);
+           trial_stats.injected, trial_stats.failed);
     fflush(stdout);
-    return tally.failed;
+    return trial_stats.failed;
 }
 
 static long sweep_scenario(const struct scenario *scenario, int count, char **words) {
@@ -86,8 +86,8 @@ static long sweep_scenario(const struct scenario *scenario, int count, char **wo
     return failed;
 }
 
-/* It never returns, since LeakSanitizer would then run, and behind another malloc that misjudges the loader's blocks.
- */
+/* Never returns, because LeakSanitizer would then run, and behind another malloc it takes the loader's blocks for
+ * leaks. */
 int main(int count, char **words) {
     allocator_find_callers();
     if (count == 2 && strcmp(words[1], MOONQ_CHILD_ARGUMENT) == 0) {
@@ -95,8 +95,8 @@ int main(int count, char **words) {
         _exit(moonq_serve_parent());
     }
     if (count == 2 && strcmp(words[1], "--list") == 0) {
-        for (const struct scenario *scenario = SCENARIOS; scenario->stage; scenario++) {
-            printf("%s %s\n", scenario->stage->name, scenario->name);
+        for (const struct scenario *scenario = SCENARIOS; scenario->fixture; scenario++) {
+            printf("%s %s\n", scenario->fixture->name, scenario->name);
         }
         fflush(stdout);
         _exit(EXIT_SUCCESS);

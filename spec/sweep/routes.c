@@ -1,10 +1,10 @@
 /* The server's routes, through a client that takes no memory, so that every fault is the server's. */
-#include "acts.h"
+#include "expect.h"
 #include "faults.h"
-#include "ledger.h"
+#include "fixture.h"
 #include "moonq_monitor.h"
-#include "stage.h"
-#include "verdict.h"
+#include "phases.h"
+#include "tracker.h"
 
 #include <arpa/inet.h>
 #include <string.h>
@@ -15,12 +15,12 @@ enum { LONGEST_REQUEST = 512, LONGEST_REPLY = 64 << 10, UNAVAILABLE = 503 };
 static const char SCHEDULED[] = "schedules: {rare: {cron: '0 0 29 2 *', task: echo}}";
 
 /* "%s" in a target stands for the id of a job that has failed. */
-static const struct visit {
+static const struct route {
     const char *target;
     const char *body;
     int status;
     const char *mark; /* which the reply must have */
-} VISITS[] = {
+} ROUTES[] = {
     {"POST /v1/jobs", "[{\"task\":\"echo\",\"name\":\"a\"},{\"task\":\"gather\",\"after\":[\"a\"]}]", 201,
      "},{\"id\":"},
     {"POST /v1/jobs?wait=200ms", "{\"task\":\"echo\",\"payload\":[1]}", 201, "\"id\":"},
@@ -59,13 +59,13 @@ static bool is_whole(const char *reply) {
 }
 
 /* Returns whether the server has done as it was asked, and has kept the connection. */
-static bool pay(const struct visit *visit, int connection, const char *id) {
+static bool check_route(const struct route *route, int connection, const char *id) {
     static char reply[LONGEST_REPLY];
     char target[LONGEST_REQUEST / 2];
     char request[LONGEST_REQUEST];
-    snprintf(target, sizeof target, visit->target, id);
+    snprintf(target, sizeof target, route->target, id);
     int size = snprintf(request, sizeof request, "%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %zu\r\n\r\n%s",
-                        target, strlen(visit->body), visit->body);
+                        target, strlen(route->body), route->body);
     EXPECT(send(connection, request, (size_t)size, MSG_NOSIGNAL) == size);
     size_t received = 0;
     do {
@@ -75,27 +75,27 @@ static bool pay(const struct visit *visit, int connection, const char *id) {
         reply[received] = '\0';
     } while (!is_whole(reply));
     long status = strtol(reply + strlen("HTTP/1.1 "), NULL, 10);
-    bool is_excused = status == UNAVAILABLE && faults_have_struck() && strstr(reply, "\"code\":");
-    if (!is_excused && (status != visit->status || !strstr(reply, visit->mark))) {
+    bool is_excused = status == UNAVAILABLE && faults_were_injected() && strstr(reply, "\"code\":");
+    if (!is_excused && (status != route->status || !strstr(reply, route->mark))) {
         FAIL("%s gave %s", target, reply);
     }
     return !is_excused && !strstr(reply, "Connection: close");
 }
 
-void act_routes(void) {
-    stage_open(SCHEDULED);
-    const char *id = ledger_place((struct order){"{'task': 'doomed'}"});
-    ledger_await();
+void phase_routes(void) {
+    fixture_open(SCHEDULED);
+    const char *id = tracker_enqueue_stored((struct job_spec){"{'task': 'doomed'}"});
+    tracker_await();
     int connection = connect_to_server();
     /* Without a descriptor the server could not accept it. */
-    pay(&(struct visit){"GET /v1/info", "", 200, "\"version\":"}, connection, id);
+    check_route(&(struct route){"GET /v1/info", "", 200, "\"version\":"}, connection, id);
     faults_begin();
-    const struct visit *visit = VISITS;
-    while (visit < VISITS + sizeof VISITS / sizeof *VISITS && pay(visit, connection, id)) {
-        visit++;
+    const struct route *route = ROUTES;
+    while (route < ROUTES + sizeof ROUTES / sizeof *ROUTES && check_route(route, connection, id)) {
+        route++;
     }
     faults_end();
     close(connection);
-    ledger_audit_outcomes();
-    ledger_close(PATIENCE);
+    tracker_check_outcomes();
+    tracker_close(TEST_TIMEOUT);
 }

@@ -3,8 +3,8 @@
 
 SWEEP_OBJECTS := $(call objects,$(wildcard spec/sweep/*.c))
 
-# malloc is called before a sanitizer is ready, and the compiler must not take these files' own for the usual one.
-$(call objects,$(addprefix spec/sweep/,allocator.c faults.c holdings.c)): COMPILE += -fno-sanitize=all -fno-builtin
+# malloc is called before a sanitizer is ready, and the compiler must not treat these files' malloc as the built-in one.
+$(call objects,$(addprefix spec/sweep/,allocator.c faults.c leaks.c)): COMPILE += -fno-sanitize=all -fno-builtin
 
 # The command, as one function, and the library. Their inner names would clash with the sweep's.
 $(BUILD)/objects/spec/sweep/moonq.o: $(COMMAND_OBJECTS) $(BUILD)/objects/whole.o

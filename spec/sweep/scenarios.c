@@ -1,60 +1,61 @@
 #include "scenarios.h"
 
-#include "acts.h"
-#include "outside_acts.h"
+#include "custom_store_phases.h"
 #include "parts.h"
+#include "phases.h"
 
-static const struct stage MEMORY = {"memory", "{}"};
-static const struct stage PROCESS = {"process",
-                                     "{executable: /proc/self/exe, queues: {default: {isolation: process}}}"};
+static const struct fixture MEMORY = {"memory", "{}"};
+static const struct fixture PROCESS = {"process",
+                                       "{executable: /proc/self/exe, queues: {default: {isolation: process}}}"};
 
 #if WITH_SERVER
-static const struct stage SERVER = {"server", "http: {listen: '127.0.0.1:0'}"};
+static const struct fixture SERVER = {"server", "http: {listen: '127.0.0.1:0'}"};
 #endif
 
 /* A call that the faults keep from its store waits out the timeout, so that is short. */
 #if WITH_SQLITE
-static const struct stage SQLITE = {
+static const struct fixture SQLITE = {
     "sqlite", "store: {url: 'sqlite:${SWEEP_FOLDER}/jobs.db', sync: normal, timeout: 100ms}", true};
 #endif
 
 #if WITH_REDIS
-static const struct stage REDIS = {"redis", "store: {url: '${REDIS_URL}', prefix: '${SWEEP_PREFIX}', timeout: 100ms}",
-                                   true};
+static const struct fixture REDIS = {"redis", "store: {url: '${REDIS_URL}', prefix: '${SWEEP_PREFIX}', timeout: 100ms}",
+                                     true};
 #endif
 
-static const struct stage OUTSIDE = {"outside", "store: {url: 'outside:', timeout: 100ms}", true, outside_equip};
+static const struct fixture CUSTOM = {"custom", "store: {url: 'custom:', timeout: 100ms}", true,
+                                      custom_store_configure};
 
 const struct scenario SCENARIOS[] = {
-    {&MEMORY, "open", act_open, true},   {&MEMORY, "enqueue", act_enqueue},
-    {&MEMORY, "run", act_run, true},     {&MEMORY, "stop", act_stop},
-    {&MEMORY, "exec", act_exec, true},   {&MEMORY, "inspect", act_inspect},
-    {&MEMORY, "control", act_control},   {&MEMORY, "reload", act_reload},
-    {&MEMORY, "close", act_close, true}, {&MEMORY, "batch", act_batch},
-    {&PROCESS, "open", act_open},        {&PROCESS, "run", act_run},
-    {&PROCESS, "stop", act_stop},        {&PROCESS, "exec", act_exec},
-    {&PROCESS, "close", act_close},
+    {&MEMORY, "open", phase_open, true},    {&MEMORY, "enqueue", phase_enqueue},
+    {&MEMORY, "run", phase_run, true},      {&MEMORY, "stop", phase_stop},
+    {&MEMORY, "exec", phase_exec, true},    {&MEMORY, "inspect", phase_inspect},
+    {&MEMORY, "control", phase_control},    {&MEMORY, "reload", phase_reload},
+    {&MEMORY, "close", phase_close, true},  {&MEMORY, "batch", phase_batch},
+    {&PROCESS, "open", phase_open},         {&PROCESS, "run", phase_run},
+    {&PROCESS, "stop", phase_stop},         {&PROCESS, "exec", phase_exec},
+    {&PROCESS, "close", phase_close},
 #if WITH_SERVER
-    {&SERVER, "open", act_open},         {&SERVER, "routes", act_routes},
+    {&SERVER, "open", phase_open},          {&SERVER, "routes", phase_routes},
 #endif
 #if WITH_SERVER && WITH_CURL
-    {&SERVER, "request", act_request},
+    {&SERVER, "request", phase_request},
 #endif
 #if WITH_SQLITE
-    {&SQLITE, "open", act_open},         {&SQLITE, "reopen", act_reopen},
-    {&SQLITE, "enqueue", act_enqueue},   {&SQLITE, "run", act_run},
-    {&SQLITE, "inspect", act_inspect},   {&SQLITE, "control", act_control},
-    {&SQLITE, "reload", act_reload},     {&SQLITE, "close", act_close},
+    {&SQLITE, "open", phase_open},          {&SQLITE, "reopen", phase_reopen},
+    {&SQLITE, "enqueue", phase_enqueue},    {&SQLITE, "run", phase_run},
+    {&SQLITE, "inspect", phase_inspect},    {&SQLITE, "control", phase_control},
+    {&SQLITE, "reload", phase_reload},      {&SQLITE, "close", phase_close},
 #endif
 #if WITH_REDIS
-    {&REDIS, "open", act_open},          {&REDIS, "reopen", act_reopen},
-    {&REDIS, "enqueue", act_enqueue},    {&REDIS, "run", act_run},
-    {&REDIS, "results", act_results},    {&REDIS, "inspect", act_inspect},
-    {&REDIS, "control", act_control},    {&REDIS, "reload", act_reload},
-    {&REDIS, "close", act_close},
+    {&REDIS, "open", phase_open},           {&REDIS, "reopen", phase_reopen},
+    {&REDIS, "enqueue", phase_enqueue},     {&REDIS, "run", phase_run},
+    {&REDIS, "results", phase_results},     {&REDIS, "inspect", phase_inspect},
+    {&REDIS, "control", phase_control},     {&REDIS, "reload", phase_reload},
+    {&REDIS, "close", phase_close},
 #endif
-    {&OUTSIDE, "open", outside_open},    {&OUTSIDE, "enqueue", outside_enqueue},
-    {&OUTSIDE, "run", outside_run},      {&OUTSIDE, "extend", outside_extend},
-    {&OUTSIDE, "retry", outside_retry},  {&OUTSIDE, "reload", outside_reload},
-    {&OUTSIDE, "close", outside_close},  {NULL},
+    {&CUSTOM, "open", custom_phase_open},   {&CUSTOM, "enqueue", custom_phase_enqueue},
+    {&CUSTOM, "run", custom_phase_run},     {&CUSTOM, "extend", custom_phase_extend},
+    {&CUSTOM, "retry", custom_phase_retry}, {&CUSTOM, "reload", custom_phase_reload},
+    {&CUSTOM, "close", custom_phase_close}, {NULL},
 };

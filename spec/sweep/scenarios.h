@@ -1,17 +1,17 @@
-/* Which acts are played on which stages. */
+/* The list of scenarios. A scenario is one phase (phases.h) on one fixture (fixture.h). */
 #ifndef MOONQ_SPEC_SWEEP_SCENARIOS_H
 #define MOONQ_SPEC_SWEEP_SCENARIOS_H
 
-#include "stage.h"
+#include "fixture.h"
 
 struct scenario {
-    const struct stage *stage;
+    const struct fixture *fixture;
     const char *name;
-    void (*act)(void);
-    bool sweeps_lua; /* a Lua state does the same on every store */
+    void (*phase)(void);
+    bool sweeps_lua; /* also fail Lua's allocations; these are the same on every store */
 };
 
-/* Ends with one that has no stage. */
+/* Ends with a scenario that has no fixture. */
 extern const struct scenario SCENARIOS[];
 
 #endif

@@ -1,5 +1,5 @@
-/* SQLite allocates thousands of times to compile moonq's statements, and whichever of those fails, moonq is told the
- * same. So there a sample serves. */
+/* SQLite allocates thousands of times to compile moonq's statements, and moonq gets the same error whichever allocation
+ * fails. So only a sample of those allocations is tried. */
 #include "faults.h"
 #include "parts.h"
 
@@ -14,17 +14,17 @@ __typeof__(sqlite3_exec) __wrap_sqlite3_exec;
 
 int __wrap_sqlite3_prepare_v3(sqlite3 *connection, const char *text, int size, unsigned flags, sqlite3_stmt **statement,
                               const char **rest) {
-    faults_thin_out(true);
+    faults_sample(true);
     int status = __real_sqlite3_prepare_v3(connection, text, size, flags, statement, rest);
-    faults_thin_out(false);
+    faults_sample(false);
     return status;
 }
 
 int __wrap_sqlite3_exec(sqlite3 *connection, const char *script, int (*take_row)(void *, int, char **, char **),
                         void *user, char **message) {
-    faults_thin_out(true);
+    faults_sample(true);
     int status = __real_sqlite3_exec(connection, script, take_row, user, message);
-    faults_thin_out(false);
+    faults_sample(false);
     return status;
 }
 

@@ -1,8 +1,8 @@
 #include "trials.h"
 
-#include "holdings.h"
-#include "ledger.h"
-#include "verdict.h"
+#include "expect.h"
+#include "leaks.h"
+#include "tracker.h"
 
 #include <dirent.h>
 #include <execinfo.h>
@@ -15,24 +15,24 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { LANE_COUNT = 8, LEAST_TRIALS_A_LANE = 3, SECONDS_BEFORE_A_HANG = 55 };
+enum { RUNNER_COUNT = 8, LEAST_TRIALS_A_RUNNER = 3, SECONDS_BEFORE_A_HANG = 55 };
 
-const char *const ORIGIN_NAMES[ORIGIN_COUNT] = {"moonq", "libraries", "lua", "zones", "descriptors"};
+const char *const ORIGIN_NAMES[ORIGIN_COUNT] = {"moonq", "libraries", "lua", "arenas", "descriptors"};
 
-static struct lane {
+static struct runner {
     pid_t process; /* 0 while it is free */
     struct plan *plan;
     char plan_path[PATH_MAX];
     char folder[PATH_MAX];
-    FILE *complaints; /* its standard error, held back so that those of two trials do not mingle */
-} lanes[LANE_COUNT];
+    FILE *stderr_file; /* held back, so that the output of two trials is not mixed */
+} runners[RUNNER_COUNT];
 
-static const struct scenario *played;
+static const struct scenario *current_scenario;
 
-/* Shared with the lanes' processes. */
+/* Shared with the runners' processes. */
 static struct progress {
     _Atomic long taken;
-    _Atomic long struck;
+    _Atomic long injected;
 } * progress;
 
 static void empty_folder(const char *path) {
@@ -44,67 +44,67 @@ static void empty_folder(const char *path) {
     closedir(folder);
 }
 
-static void forget_complaints(const struct lane *lane) {
-    rewind(lane->complaints);
-    EXPECT(ftruncate(fileno(lane->complaints), 0) == 0);
+static void clear_stderr(const struct runner *runner) {
+    rewind(runner->stderr_file);
+    EXPECT(ftruncate(fileno(runner->stderr_file), 0) == 0);
 }
 
-static void play(const struct lane *lane) {
+static void run_trial(const struct runner *runner) {
     uint64_t entropy;
     char prefix[32];
     EXPECT(getentropy(&entropy, sizeof entropy) == 0);
     snprintf(prefix, sizeof prefix, "sweep%llx", (unsigned long long)entropy);
     setenv("SWEEP_PREFIX", prefix, true);
-    setenv("SWEEP_FOLDER", lane->folder, true);
-    setenv("SWEEP_PLAN", lane->plan_path, true);
-    empty_folder(lane->folder);
-    faults_follow(lane->plan);
-    ledger_begin();
+    setenv("SWEEP_FOLDER", runner->folder, true);
+    setenv("SWEEP_PLAN", runner->plan_path, true);
+    empty_folder(runner->folder);
+    faults_follow(runner->plan);
+    tracker_begin();
     alarm(SECONDS_BEFORE_A_HANG);
-    played->act();
+    current_scenario->phase();
 }
 
 /* This trial also has the libraries set up what they keep for good, which would otherwise look like leaks. */
 void trials_prepare(const struct scenario *scenario, const char *scratch, long counts[ORIGIN_COUNT]) {
-    played = scenario;
-    stage = scenario->stage;
+    current_scenario = scenario;
+    fixture = scenario->fixture;
     progress = mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     EXPECT(progress != MAP_FAILED);
-    for (int i = 0; i < LANE_COUNT; i++) {
-        snprintf(lanes[i].plan_path, PATH_MAX, "%s/plan-%d", scratch, i);
-        snprintf(lanes[i].folder, PATH_MAX, "%s/lane-%d", scratch, i);
-        mkdir(lanes[i].folder, 0700);
-        lanes[i].plan = plan_map(lanes[i].plan_path);
-        *lanes[i].plan = (struct plan){0};
-        lanes[i].complaints = tmpfile();
-        EXPECT(lanes[i].complaints && setvbuf(lanes[i].complaints, NULL, _IONBF, 0) == 0);
+    for (int i = 0; i < RUNNER_COUNT; i++) {
+        snprintf(runners[i].plan_path, PATH_MAX, "%s/plan-%d", scratch, i);
+        snprintf(runners[i].folder, PATH_MAX, "%s/runner-%d", scratch, i);
+        mkdir(runners[i].folder, 0700);
+        runners[i].plan = plan_map(runners[i].plan_path);
+        *runners[i].plan = (struct plan){0};
+        runners[i].stderr_file = tmpfile();
+        EXPECT(runners[i].stderr_file && setvbuf(runners[i].stderr_file, NULL, _IONBF, 0) == 0);
     }
-    play(lanes);
+    run_trial(runners);
     alarm(0);
     faults_follow(NULL);
     for (enum origin origin = 0; origin < ORIGIN_COUNT; origin++) {
-        counts[origin] = lanes->plan->counts[origin];
+        counts[origin] = runners->plan->counts[origin];
     }
 }
 
-/* ---- In a lane's process ---- */
+/* ---- In a runner's process ---- */
 
-/* A sanitizer may have spoken in a child process, whose end the runtime has coped with. */
-static void expect_no_finding(const struct lane *lane) {
+/* A sanitizer may have reported an error in a child process, whose exit the runtime has recovered from. */
+static void expect_no_finding(const struct runner *runner) {
     char line[1024];
-    rewind(lane->complaints);
-    while (fgets(line, sizeof line, lane->complaints)) {
+    rewind(runner->stderr_file);
+    while (fgets(line, sizeof line, runner->stderr_file)) {
         if (strstr(line, "SUMMARY: ") || strstr(line, "runtime error: ")) {
             _exit(EXIT_FAILURE);
         }
     }
     if (!getenv("SWEEP_LOG")) {
-        forget_complaints(lane);
+        clear_stderr(runner);
     }
 }
 
 /* NOLINTBEGIN(bugprone-signal-handler): the trial is lost already. */
-static void tell_of_hang(int signal_number) {
+static void report_hang(int signal_number) {
     (void)signal_number;
     void *trace[DEEPEST_TRACE];
     backtrace_symbols_fd(trace, backtrace(trace, DEEPEST_TRACE), STDERR_FILENO);
@@ -112,36 +112,36 @@ static void tell_of_hang(int signal_number) {
 }
 /* NOLINTEND(bugprone-signal-handler) */
 
-static _Noreturn void serve_lane(const struct lane *lane, const struct point *points, long count) {
+static _Noreturn void serve_runner(const struct runner *runner, const struct point *points, long count) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    signal(SIGALRM, tell_of_hang);
-    dup2(fileno(lane->complaints), STDERR_FILENO);
+    signal(SIGALRM, report_hang);
+    dup2(fileno(runner->stderr_file), STDERR_FILENO);
     for (long index; (index = progress->taken++) < count;) {
-        *lane->plan = (struct plan){points[index]};
-        holdings_begin();
-        play(lane);
-        holdings_expect_none();
-        expect_no_finding(lane);
-        progress->struck += lane->plan->has_struck;
+        *runner->plan = (struct plan){points[index]};
+        leaks_begin();
+        run_trial(runner);
+        leaks_expect_none();
+        expect_no_finding(runner);
+        progress->injected += runner->plan->was_injected;
     }
     _exit(EXIT_SUCCESS);
 }
 
-/* ---- Overseeing the lanes ---- */
+/* ---- In the parent process ---- */
 
-static void start_lane(struct lane *lane, const struct point *points, long count) {
-    forget_complaints(lane);
-    lane->process = fork();
-    EXPECT(lane->process >= 0);
-    if (lane->process == 0) {
-        serve_lane(lane, points, count);
+static void start_runner(struct runner *runner, const struct point *points, long count) {
+    clear_stderr(runner);
+    runner->process = fork();
+    EXPECT(runner->process >= 0);
+    if (runner->process == 0) {
+        serve_runner(runner, points, count);
     }
 }
 
-static void pass_on_complaints(const struct lane *lane) {
+static void forward_stderr(const struct runner *runner) {
     char line[1024];
-    rewind(lane->complaints);
-    while (fgets(line, sizeof line, lane->complaints)) {
+    rewind(runner->stderr_file);
+    while (fgets(line, sizeof line, runner->stderr_file)) {
         fputs(line, stderr);
     }
 }
@@ -149,30 +149,30 @@ static void pass_on_complaints(const struct lane *lane) {
 static void report(const struct plan *plan, int status) {
     const struct point *point = &plan->point;
     const char *ending = WIFSIGNALED(status) ? "crashed" : "failed";
-    fprintf(stderr, "%s %s %s %ld %s has %s. The first fault was at:\n", stage->name, played->name,
+    fprintf(stderr, "%s %s %s %ld %s has %s. The first fault was at:\n", fixture->name, current_scenario->name,
             ORIGIN_NAMES[point->origin], point->number, point->lasts ? "lasting" : "once", ending);
     backtrace_symbols_fd(plan->trace, plan->depth, STDERR_FILENO);
 }
 
-struct tally trials_run(const struct point *points, long count) {
+struct trial_stats trials_run(const struct point *points, long count) {
     long failed = 0;
     *progress = (struct progress){0};
-    for (int i = 0; i < LANE_COUNT && i * LEAST_TRIALS_A_LANE < count; i++) {
-        start_lane(&lanes[i], points, count);
+    for (int i = 0; i < RUNNER_COUNT && i * LEAST_TRIALS_A_RUNNER < count; i++) {
+        start_runner(&runners[i], points, count);
     }
     int status;
     for (pid_t process; (process = wait(&status)) > 0;) {
-        struct lane *lane = lanes;
-        while (lane->process != process) {
-            lane++;
+        struct runner *runner = runners;
+        while (runner->process != process) {
+            runner++;
         }
-        lane->process = 0;
-        pass_on_complaints(lane);
+        runner->process = 0;
+        forward_stderr(runner);
         if (status != 0) {
             failed++;
-            report(lane->plan, status);
-            start_lane(lane, points, count);
+            report(runner->plan, status);
+            start_runner(runner, points, count);
         }
     }
-    return (struct tally){progress->struck + failed, failed};
+    return (struct trial_stats){progress->injected + failed, failed};
 }

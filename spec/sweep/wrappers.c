@@ -1,7 +1,7 @@
 /* The other functions through which moonq takes something from the system. rules.mk has the linker send moonq's calls
  * to every __wrap_ function of this program. */
 #include "faults.h"
-#include "holdings.h"
+#include "leaks.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -24,16 +24,15 @@
 #define WRAP(type, name, parameters, arguments, reason, refusal)                                                       \
     DECLARE(type, name, parameters);                                                                                   \
     type __wrap_##name parameters {                                                                                    \
-        return fault_strikes(ORIGIN_MOONQ, reason) ? (refusal) : __real_##name arguments;                              \
+        return fault_inject(ORIGIN_MOONQ, reason) ? (refusal) : __real_##name arguments;                               \
     }
 
 /* For a function whose result goes to free. */
 #define WRAP_ALLOCATOR(name, parameters, arguments)                                                                    \
     DECLARE(void *, name, parameters);                                                                                 \
     void *__wrap_##name parameters {                                                                                   \
-        return fault_strikes(ORIGIN_MOONQ, ENOMEM)                                                                     \
-                   ? NULL                                                                                              \
-                   : holdings_add(__real_##name arguments, __builtin_return_address(0));                               \
+        return fault_inject(ORIGIN_MOONQ, ENOMEM) ? NULL                                                               \
+                                                  : leaks_track(__real_##name arguments, __builtin_return_address(0)); \
     }
 
 typedef int (*comparison)(const void *, const void *);
@@ -59,14 +58,14 @@ void *__wrap_reallocarray(void *block, size_t count, size_t size) {
 
 DECLARE(int, asprintf, (char **text, const char *format, ...));
 int __wrap_asprintf(char **text, const char *format, ...) {
-    if (fault_strikes(ORIGIN_MOONQ, ENOMEM)) {
+    if (fault_inject(ORIGIN_MOONQ, ENOMEM)) {
         return -1;
     }
     va_list arguments;
     va_start(arguments, format);
     int size = vasprintf(text, format, arguments);
     va_end(arguments);
-    holdings_add(size < 0 ? NULL : *text, __builtin_return_address(0));
+    leaks_track(size < 0 ? NULL : *text, __builtin_return_address(0));
     return size;
 }
 
@@ -74,10 +73,10 @@ int __wrap_asprintf(char **text, const char *format, ...) {
 #define WRAP_MMAP(name)                                                                                                \
     DECLARE(void *, name, (void *place, size_t size, int protection, int flags, int descriptor, off_t offset));        \
     void *__wrap_##name(void *place, size_t size, int protection, int flags, int descriptor, off_t offset) {           \
-        void *mapping = fault_strikes(ORIGIN_MOONQ, ENOMEM)                                                            \
+        void *mapping = fault_inject(ORIGIN_MOONQ, ENOMEM)                                                             \
                             ? MAP_FAILED                                                                               \
                             : __real_##name(place, size, protection, flags, descriptor, offset);                       \
-        return mapping == MAP_FAILED ? mapping : holdings_add(mapping, __builtin_return_address(0));                   \
+        return mapping == MAP_FAILED ? mapping : leaks_track(mapping, __builtin_return_address(0));                    \
     }
 
 WRAP_MMAP(mmap)
@@ -85,7 +84,7 @@ WRAP_MMAP(mmap64)
 
 DECLARE(int, munmap, (void *mapping, size_t size));
 int __wrap_munmap(void *mapping, size_t size) {
-    holdings_remove(mapping);
+    leaks_untrack(mapping);
     return __real_munmap(mapping, size);
 }
 
@@ -110,7 +109,7 @@ WRAP(int, scandir64, (const char *path, void *entries, int (*keep)(const void *)
         va_start(arguments, flags);                                                                                    \
         mode_t mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;                                                 \
         va_end(arguments);                                                                                             \
-        return fault_strikes(ORIGIN_MOONQ, EMFILE) ? -1 : __real_##name(path, flags, mode);                            \
+        return fault_inject(ORIGIN_MOONQ, EMFILE) ? -1 : __real_##name(path, flags, mode);                             \
     }
 
 WRAP_OPEN(open)

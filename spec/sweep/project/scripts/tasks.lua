@@ -32,7 +32,7 @@ function tasks.gather(ctx)
   return ctx:inputs()
 end
 
--- A value with more items than the first block of a MessagePack zone holds.
+-- A value with more items than the first block of a MessagePack arena holds.
 function tasks.spread()
   local items = {}
   for index = 1, 400 do

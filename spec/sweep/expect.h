@@ -1,6 +1,6 @@
-/* Ending a trial that has gone wrong. */
-#ifndef MOONQ_SPEC_SWEEP_VERDICT_H
-#define MOONQ_SPEC_SWEEP_VERDICT_H
+/* Assertions that end a trial with a message. */
+#ifndef MOONQ_SPEC_SWEEP_EXPECT_H
+#define MOONQ_SPEC_SWEEP_EXPECT_H
 
 #include <stdio.h>
 #include <stdlib.h>

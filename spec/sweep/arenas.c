@@ -16,7 +16,7 @@ static _Thread_local bool has_unpack_failed;
 
 msgpack_unpack_return __wrap_msgpack_unpack(const char *data, size_t size, size_t *offset, msgpack_zone *arena,
                                             msgpack_object *tree) {
-    has_unpack_failed = fault_strikes(ORIGIN_ZONES, ENOMEM);
+    has_unpack_failed = fault_inject(ORIGIN_ARENAS, ENOMEM);
     return has_unpack_failed ? MSGPACK_UNPACK_NOMEM_ERROR : __real_msgpack_unpack(data, size, offset, arena, tree);
 }
 

@@ -1,7 +1,7 @@
-#include "outside_store.h"
+#include "custom_store.h"
 
+#include "expect.h"
 #include "faults.h"
-#include "verdict.h"
 
 #include <errno.h>
 #include <string.h>
@@ -22,16 +22,16 @@ static size_t message_count;
 static _Atomic int extensions;
 static const moonq_store_host *opener;
 
-void outside_store_empty(void) {
+void custom_store_empty(void) {
     message_count = 0;
     extensions = 0;
 }
 
-int outside_store_extensions(void) {
+int custom_store_extensions(void) {
     return extensions;
 }
 
-void outside_store_plant(const char *queue, const void *data, size_t size) {
+void custom_store_add_message(const char *queue, const void *data, size_t size) {
     EXPECT(message_count < MOST_MESSAGES && size < LARGEST_MESSAGE);
     struct message *message = &messages[message_count++];
     *message = (struct message){WAITING, .size = size};
@@ -39,7 +39,7 @@ void outside_store_plant(const char *queue, const void *data, size_t size) {
     memcpy(message->data, data, size);
 }
 
-int outside_store_count(bool (*passes)(const char *message, const char *wanted), const char *wanted) {
+int custom_store_count(bool (*passes)(const char *message, const char *wanted), const char *wanted) {
     int count = 0;
     for (const struct message *message = messages; message < messages + message_count; message++) {
         char *json = NULL;
@@ -53,10 +53,10 @@ int outside_store_count(bool (*passes)(const char *message, const char *wanted),
 /* ---- The methods ---- */
 
 static moonq_code begin(moonq_error *error) {
-    if (!fault_strikes(ORIGIN_LIBRARIES, ENOMEM)) {
+    if (!fault_inject(ORIGIN_LIBRARIES, ENOMEM)) {
         return MOONQ_OK;
     }
-    snprintf(error->message, sizeof error->message, "the outside store has no memory");
+    snprintf(error->message, sizeof error->message, "the custom store has no memory");
     return MOONQ_UNAVAILABLE;
 }
 
@@ -92,7 +92,7 @@ static moonq_code put(void *store, moonq_store_message *const *list, size_t coun
         if (code) {
             return code;
         }
-        outside_store_plant(list[i]->queue, list[i]->data, list[i]->size);
+        custom_store_add_message(list[i]->queue, list[i]->data, list[i]->size);
         list[i]->is_stored = true;
     }
     return MOONQ_OK;
@@ -145,7 +145,7 @@ static moonq_code count_queue(void *store, const char *queue, uint64_t *count, m
     return begin(error);
 }
 
-const moonq_store_methods OUTSIDE_METHODS = {
+const moonq_store_methods CUSTOM_STORE_METHODS = {
     .version = MOONQ_STORE_VERSION,
     .open = open_store,
     .close = close_store,

@@ -1,10 +1,10 @@
-#include "acts.h"
+#include "phases.h"
 
+#include "expect.h"
 #include "faults.h"
-#include "ledger.h"
+#include "fixture.h"
 #include "moonq_monitor.h"
-#include "stage.h"
-#include "verdict.h"
+#include "tracker.h"
 
 #include <string.h>
 
@@ -18,13 +18,13 @@ static const char ELABORATE[] =
     "tasks: {inline: {queue: local, priority: 3, on_failure: echo}}\n"
     "schedules: {rare: {cron: '0 0 29 2 *', zone: UTC, task: echo, payload: {list: [1, two]}}}\n";
 
-static const struct order ECHO = {"{'task': 'echo', 'payload': {'list': [1, 2.5, 'three']}}",
-                                  "{'list':[1,2.5,'three']}"};
-static const struct order GREET = {"{'task': 'greet', 'payload': 'moon'}", "'hello moon'"};
-static const struct order DOOMED = {"{'task': 'doomed', 'on_failure': 'echo'}"};
-static const struct order LATER = {"{'task': 'echo', 'payload': 1, 'delay': '1h', 'unique': 'later'}", "1"};
+static const struct job_spec ECHO = {"{'task': 'echo', 'payload': {'list': [1, 2.5, 'three']}}",
+                                     "{'list':[1,2.5,'three']}"};
+static const struct job_spec GREET = {"{'task': 'greet', 'payload': 'moon'}", "'hello moon'"};
+static const struct job_spec DOOMED = {"{'task': 'doomed', 'on_failure': 'echo'}"};
+static const struct job_spec LATER = {"{'task': 'echo', 'payload': 1, 'delay': '1h', 'unique': 'later'}", "1"};
 
-static const struct order WORKFLOW[] = {
+static const struct job_spec WORKFLOW[] = {
     {"{'task': 'echo', 'payload': 1, 'name': 'first', 'key': 'line', 'unique': 'first'}", "1"},
     {"{'task': 'echo', 'payload': 2, 'name': 'second', 'key': 'line'}", "2"},
     {"{'task': 'gather', 'after': ['first', 'second']}", "[1,2]"},
@@ -32,55 +32,55 @@ static const struct order WORKFLOW[] = {
     {"{'task': 'gather', 'after': ['third'], 'on_failure': 'echo'}"},
 };
 
-static const struct order WIDE[] = {
+static const struct job_spec WIDE[] = {
     {"{'task': 'spread', 'name': 'wide'}", "[true,true,..."},
     {"{'task': 'count', 'after': ['wide']}", "400"},
 };
 
 static void finish(void) {
     faults_end();
-    ledger_audit_outcomes();
-    ledger_close(PATIENCE);
+    tracker_check_outcomes();
+    tracker_close(TEST_TIMEOUT);
 }
 
 /* ---- Opening and reloading ---- */
 
-/* A configuration that has been taken must have been taken whole. */
+/* An accepted configuration must have been applied completely. */
 static void expect_elaborate(void) {
     char *text;
-    INSIST(moonq_describe_task(runtime, "inline", NULL, &text, &failure))
-    stage_compare("the policy", text);
+    RETRY_UNTIL_OK(moonq_describe_task(runtime, "inline", NULL, &text, &failure))
+    fixture_compare("the policy", text);
     moonq_schedules *schedules;
-    INSIST(moonq_read_schedules(runtime, &schedules, &failure))
+    RETRY_UNTIL_OK(moonq_read_schedules(runtime, &schedules, &failure))
     EXPECT(moonq_schedule_name(schedules, 0) && strcmp(moonq_schedule_zone(schedules, 0), "UTC") == 0);
     moonq_schedules_free(schedules);
-    ledger_place((struct order){"{'task': 'inline'}", "'inline'"});
-    ledger_place(GREET);
+    tracker_enqueue_stored((struct job_spec){"{'task': 'inline'}", "'inline'"});
+    tracker_enqueue_stored(GREET);
 }
 
-void act_open(void) {
+void phase_open(void) {
     faults_begin();
-    bool is_open = stage_try_open(ELABORATE);
+    bool is_open = fixture_try_open(ELABORATE);
     faults_end();
-    if (is_open || stage->is_durable) {
+    if (is_open || fixture->is_durable) {
         if (!is_open) {
-            stage_open(ELABORATE);
+            fixture_open(ELABORATE);
         }
         expect_elaborate();
         finish();
     }
 }
 
-void act_reopen(void) {
-    stage_open("workers: 0");
-    ledger_offer(BY_ENQUEUE, ECHO);
-    ledger_offer_many(WORKFLOW, 3);
-    ledger_close(PATIENCE);
+void phase_reopen(void) {
+    fixture_open("workers: 0");
+    tracker_enqueue(BY_ENQUEUE, ECHO);
+    tracker_enqueue_many(WORKFLOW, 3);
+    tracker_close(TEST_TIMEOUT);
     faults_begin();
-    bool is_open = stage_try_open(PLAIN);
+    bool is_open = fixture_try_open(PLAIN);
     faults_end();
     if (!is_open) {
-        stage_open(PLAIN);
+        fixture_open(PLAIN);
     }
     finish();
 }
@@ -90,37 +90,37 @@ struct answer {
     moonq_code code;
 };
 
-static void hear_reload(void *user, moonq_code code, const char *message) {
+static void on_reload(void *user, moonq_code code, const char *message) {
     struct answer *answer = user;
     *answer = (struct answer){answer->count + 1, code};
     failure.code = code;
     snprintf(failure.message, sizeof failure.message, "%s", code ? message : "");
-    stage_judge(code, "the reload");
+    fixture_check(code, "the reload");
 }
 
 bool try_reload(const char *yaml) {
     struct answer answer = {0};
-    moonq_config *config = stage_configure(yaml);
-    bool has_begun = config && TRY(moonq_reload(runtime, config, hear_reload, &answer, &failure));
+    moonq_config *config = fixture_configure(yaml);
+    bool has_begun = config && TRY(moonq_reload(runtime, config, on_reload, &answer, &failure));
     moonq_config_free(config);
     while (has_begun && answer.count == 0) {
-        stage_pause();
-        ledger_poll();
+        fixture_pause();
+        tracker_poll();
     }
     EXPECT(answer.count == has_begun);
     return has_begun && !answer.code;
 }
 
-void act_reload(void) {
-    stage_open(PLAIN);
+void phase_reload(void) {
+    fixture_open(PLAIN);
     faults_begin();
     bool has_changed;
     if (TRY(moonq_sources_changed(runtime, &has_changed, &failure))) {
-        EXPECT(!has_changed || faults_have_struck());
+        EXPECT(!has_changed || faults_were_injected());
     }
     bool has_reloaded = try_reload(ELABORATE);
-    ledger_offer(BY_SUBMIT, GREET);
-    ledger_await();
+    tracker_enqueue(BY_SUBMIT, GREET);
+    tracker_await();
     faults_end();
     while (!has_reloaded) {
         has_reloaded = try_reload(ELABORATE);
@@ -132,30 +132,32 @@ void act_reload(void) {
 /* ---- Enqueueing and running ---- */
 
 static void open_paused(const char *yaml) {
-    stage_open(yaml);
-    INSIST(moonq_pause(runtime, "default", &failure))
+    fixture_open(yaml);
+    RETRY_UNTIL_OK(moonq_pause(runtime, "default", &failure))
 }
 
 static void resume(void) {
-    INSIST(moonq_resume(runtime, "default", &failure))
-    INSIST(moonq_resume(runtime, "local", &failure))
+    RETRY_UNTIL_OK(moonq_resume(runtime, "default", &failure))
+    RETRY_UNTIL_OK(moonq_resume(runtime, "local", &failure))
 }
 
-void act_enqueue(void) {
+void phase_enqueue(void) {
     open_paused(PLAIN);
     faults_begin();
     int descriptor;
     TRY(moonq_fd(runtime, &descriptor, &failure));
-    ledger_offer(BY_SUBMIT, ECHO);
-    ledger_offer(BY_ENQUEUE_ASYNC, (struct order){"{'task': 'echo', 'payload': 2, 'delay': '1ms'}", "2"});
-    ledger_offer(BY_SUBMIT, (struct order){"{'task': 'echo', 'payload': 3, 'unique': 'one', 'priority': 5}", "3"});
-    const char *id = ledger_offer(BY_ENQUEUE, (struct order){"{'task': 'echo', 'payload': 4, 'key': 'line'}", "4"});
+    tracker_enqueue(BY_SUBMIT, ECHO);
+    tracker_enqueue(BY_ENQUEUE_ASYNC, (struct job_spec){"{'task': 'echo', 'payload': 2, 'delay': '1ms'}", "2"});
+    tracker_enqueue(BY_SUBMIT,
+                    (struct job_spec){"{'task': 'echo', 'payload': 3, 'unique': 'one', 'priority': 5}", "3"});
+    const char *id =
+        tracker_enqueue(BY_ENQUEUE, (struct job_spec){"{'task': 'echo', 'payload': 4, 'key': 'line'}", "4"});
     char follower[128];
     if (id) {
         snprintf(follower, sizeof follower, "{'task': 'gather', 'after': ['%s']}", id);
-        ledger_offer(BY_SUBMIT, (struct order){follower, "[4]"});
+        tracker_enqueue(BY_SUBMIT, (struct job_spec){follower, "[4]"});
     }
-    ledger_offer_many(WORKFLOW, COUNT(WORKFLOW));
+    tracker_enqueue_many(WORKFLOW, COUNT(WORKFLOW));
     faults_end();
     resume();
     finish();
@@ -165,26 +167,27 @@ void act_enqueue(void) {
 static void run_and_finish(void) {
     faults_begin();
     if (TRY(moonq_resume(runtime, "default", &failure)) && TRY(moonq_resume(runtime, "local", &failure))) {
-        ledger_await();
+        tracker_await();
     }
     faults_end();
     resume();
-    ledger_place(GREET);
+    tracker_enqueue_stored(GREET);
     finish();
 }
 
-void act_run(void) {
+void phase_run(void) {
     open_paused("queues: {default: {rate: 1000/1s}, local: {concurrency: 2}}");
-    INSIST(moonq_pause(runtime, "local", &failure))
-    ledger_observe();
-    INSIST(moonq_share(runtime, "map", "bytes", 5, &failure))
-    ledger_place(ECHO);
-    ledger_place((struct order){"{'task': 'parent', 'retry': {'count': 3, 'delay': '1ms'}}", "{'steps':[1,'two']}"});
-    ledger_place((struct order){"{'task': 'native'}", "{'native':true}"});
-    ledger_place((struct order){"{'task': 'panic'}"});
-    ledger_place(DOOMED);
-    ledger_offer_many(WIDE, COUNT(WIDE));
-    ledger_offer_many(WORKFLOW, COUNT(WORKFLOW));
+    RETRY_UNTIL_OK(moonq_pause(runtime, "local", &failure))
+    tracker_observe();
+    RETRY_UNTIL_OK(moonq_share(runtime, "map", "bytes", 5, &failure))
+    tracker_enqueue_stored(ECHO);
+    tracker_enqueue_stored(
+        (struct job_spec){"{'task': 'parent', 'retry': {'count': 3, 'delay': '1ms'}}", "{'steps':[1,'two']}"});
+    tracker_enqueue_stored((struct job_spec){"{'task': 'native'}", "{'native':true}"});
+    tracker_enqueue_stored((struct job_spec){"{'task': 'panic'}"});
+    tracker_enqueue_stored(DOOMED);
+    tracker_enqueue_many(WIDE, COUNT(WIDE));
+    tracker_enqueue_many(WORKFLOW, COUNT(WORKFLOW));
     run_and_finish();
 }
 
@@ -202,38 +205,38 @@ static void expect_result(const char *id, const char *expected) {
     moonq_job_release(job);
 }
 
-/* A result that there is no memory to read must not pass for none, whether the host reads it or a dependant does. */
-void act_results(void) {
-    stage_open(PLAIN);
-    const char *id = ledger_place((struct order){"{'task': 'echo', 'payload': [7]}", "[7]"});
-    INSIST(moonq_drain(runtime, NULL, PATIENCE, &failure))
+/* A result that cannot be read for lack of memory must not look like nil, either to the host or to a dependant. */
+void phase_results(void) {
+    fixture_open(PLAIN);
+    const char *id = tracker_enqueue_stored((struct job_spec){"{'task': 'echo', 'payload': [7]}", "[7]"});
+    RETRY_UNTIL_OK(moonq_drain(runtime, NULL, TEST_TIMEOUT, &failure))
     char follower[128];
     snprintf(follower, sizeof follower, "{'task': 'gather', 'after': ['%s']}", id);
     faults_begin();
     expect_result(id, "[7]");
-    ledger_offer(BY_SUBMIT, (struct order){follower, "[[7]]"});
-    ledger_await();
+    tracker_enqueue(BY_SUBMIT, (struct job_spec){follower, "[[7]]"});
+    tracker_await();
     finish();
 }
 
-void act_stop(void) {
+void phase_stop(void) {
     open_paused(PLAIN);
-    ledger_place((struct order){"{'task': 'spin', 'timeout': '1ms'}"});
-    ledger_place(GREET);
+    tracker_enqueue_stored((struct job_spec){"{'task': 'spin', 'timeout': '1ms'}"});
+    tracker_enqueue_stored(GREET);
     run_and_finish();
 }
 
-void act_exec(void) {
+void phase_exec(void) {
     open_paused(PLAIN);
-    ledger_place((struct order){"{'task': 'exec', 'payload': 'moon'}", "'moon'"});
+    tracker_enqueue_stored((struct job_spec){"{'task': 'exec', 'payload': 'moon'}", "'moon'"});
     run_and_finish();
 }
 
-void act_request(void) {
+void phase_request(void) {
     open_paused(PLAIN);
     char entry[128];
     snprintf(entry, sizeof entry, "{'task': 'request', 'payload': '%s'}", moonq_server_url(runtime));
-    ledger_place((struct order){entry, "true"});
+    tracker_enqueue_stored((struct job_spec){entry, "true"});
     run_and_finish();
 }
 
@@ -269,7 +272,7 @@ static void inspect_jobs(const char *failed_id) {
         moonq_job_release(job);
     }
     moonq_filter *filter = moonq_filter_new();
-    if (stage_got(filter) && TRY(moonq_filter_set(filter, "task", "doomed", &failure)) &&
+    if (fixture_check_allocated(filter) && TRY(moonq_filter_set(filter, "task", "doomed", &failure)) &&
         TRY(moonq_read_next_jobs(runtime, filter, 10, &jobs, &failure))) {
         expect_count(jobs, 1);
     }
@@ -295,10 +298,10 @@ static void inspect_runtime(void) {
         free((void *)names);
     }
     if (TRY(moonq_describe_task(runtime, "greet", NULL, &text, &failure))) {
-        stage_compare("the description", text);
+        fixture_compare("the description", text);
     }
     if (TRY(moonq_info_json(runtime, &text, &failure))) {
-        stage_compare("the information", text);
+        fixture_compare("the information", text);
     }
     if (TRY(moonq_activity_json(runtime, &text, &failure))) {
         expect_json(text);
@@ -312,16 +315,16 @@ static void inspect_runtime(void) {
 
 /* Leaves the queue paused. Returns the id of a job that has failed. */
 static const char *populate(void) {
-    stage_open(PLAIN);
-    const char *failed_id = ledger_place((struct order){"{'task': 'doomed'}"});
-    ledger_place(GREET);
-    ledger_await();
-    INSIST(moonq_pause(runtime, "default", &failure))
-    ledger_offer_many(WORKFLOW, 3);
+    fixture_open(PLAIN);
+    const char *failed_id = tracker_enqueue_stored((struct job_spec){"{'task': 'doomed'}"});
+    tracker_enqueue_stored(GREET);
+    tracker_await();
+    RETRY_UNTIL_OK(moonq_pause(runtime, "default", &failure))
+    tracker_enqueue_many(WORKFLOW, 3);
     return failed_id;
 }
 
-void act_inspect(void) {
+void phase_inspect(void) {
     const char *failed_id = populate();
     faults_begin();
     inspect_jobs(failed_id);
@@ -333,7 +336,7 @@ void act_inspect(void) {
 
 static void use_idempotency_key(void) {
     moonq_request *request = moonq_request_new();
-    if (stage_got(request) && TRY(moonq_request_set_task(request, "echo", &failure)) &&
+    if (fixture_check_allocated(request) && TRY(moonq_request_set_task(request, "echo", &failure)) &&
         TRY(moonq_request_set_payload(request, moonq_bytes("once", 4), &failure)) &&
         TRY(moonq_request_set_idempotency_key(request, runtime, "key", MOONQ_SECOND, &failure))) {
         TRY(moonq_enqueue(runtime, request, NULL, &failure));
@@ -344,15 +347,15 @@ static void use_idempotency_key(void) {
 static void cancel_matching(const char *task) {
     size_t count;
     moonq_filter *filter = moonq_filter_new();
-    if (stage_got(filter) && TRY(moonq_filter_set(filter, "task", task, &failure))) {
+    if (fixture_check_allocated(filter) && TRY(moonq_filter_set(filter, "task", task, &failure))) {
         TRY(moonq_cancel_matching(runtime, filter, &count, &failure));
     }
     moonq_filter_free(filter);
 }
 
-void act_control(void) {
+void phase_control(void) {
     const char *failed_id = populate();
-    const char *waiting_id = ledger_place(ECHO);
+    const char *waiting_id = tracker_enqueue_stored(ECHO);
     faults_begin();
     TRY(moonq_cancel(runtime, waiting_id, &failure));
     TRY(moonq_retry(runtime, failed_id, &failure));
@@ -368,25 +371,25 @@ void act_control(void) {
 
 /* ---- Closing ---- */
 
-void act_close(void) {
-    stage_open(PLAIN);
-    ledger_place(LATER);
-    const char *id = ledger_place((struct order){"{'task': 'linger', 'key': 'line'}"});
-    ledger_place((struct order){"{'task': 'echo', 'payload': 1, 'key': 'line'}", "1"});
-    for (bool has_begun = false; !has_begun; stage_pause()) {
+void phase_close(void) {
+    fixture_open(PLAIN);
+    tracker_enqueue_stored(LATER);
+    const char *id = tracker_enqueue_stored((struct job_spec){"{'task': 'linger', 'key': 'line'}"});
+    tracker_enqueue_stored((struct job_spec){"{'task': 'echo', 'payload': 1, 'key': 'line'}", "1"});
+    for (bool has_begun = false; !has_begun; fixture_pause()) {
         const moonq_job *job;
-        INSIST(moonq_read_job(runtime, id, &job, &failure))
+        RETRY_UNTIL_OK(moonq_read_job(runtime, id, &job, &failure))
         has_begun = moonq_job_state(job) == MOONQ_STATE_RUNNING;
         moonq_job_release(job);
     }
     faults_begin();
-    ledger_offer(BY_SUBMIT, ECHO);
-    ledger_offer(BY_ENQUEUE_ASYNC, GREET);
-    ledger_close(0);
+    tracker_enqueue(BY_SUBMIT, ECHO);
+    tracker_enqueue(BY_ENQUEUE_ASYNC, GREET);
+    tracker_close(0);
     faults_end();
-    if (stage->is_durable) {
-        stage_open("workers: 0");
-        ledger_audit_store();
-        ledger_close(0);
+    if (fixture->is_durable) {
+        fixture_open("workers: 0");
+        tracker_check_store();
+        tracker_close(0);
     }
 }

@@ -1,14 +1,14 @@
-#include "stage.h"
+#include "fixture.h"
 
+#include "expect.h"
 #include "faults.h"
-#include "verdict.h"
 
 #include <errno.h>
 #include <string.h>
 
 enum { MOST_TEXTS = 16, LONGEST_TEXT = 2048 };
 
-const struct stage *stage;
+const struct fixture *fixture;
 moonq_runtime *runtime;
 moonq_error failure;
 
@@ -17,37 +17,37 @@ static struct reference {
     char text[LONGEST_TEXT];
 } references[MOST_TEXTS];
 
-/* Lua raises alike for a shortage and for a mistake, so whatever stops a script from loading is MOONQ_INVALID. */
-static bool is_want_of_a_script(const char *message) {
+/* Lua raises the same error for a shortage as for a mistake, so any failure to load a script is MOONQ_INVALID. */
+static bool is_shortage_in_script(const char *message) {
     return strstr(message, "needs more than limits.memory") ||
            (strstr(message, ".lua:") && (strstr(message, " memory") || strstr(message, strerror(EMFILE))));
 }
 
-static bool tells_of_want(moonq_code code) {
+static bool is_shortage(moonq_code code) {
     if (code == MOONQ_INVALID) {
-        return is_want_of_a_script(failure.message);
+        return is_shortage_in_script(failure.message);
     }
-    return code == MOONQ_NO_MEMORY || code == MOONQ_UNAVAILABLE || (code == MOONQ_UNKNOWN && stage->is_durable);
+    return code == MOONQ_NO_MEMORY || code == MOONQ_UNAVAILABLE || (code == MOONQ_UNKNOWN && fixture->is_durable);
 }
 
-bool stage_judge(moonq_code code, const char *call) {
-    bool is_excused = faults_have_struck() || (stage->is_durable && code != MOONQ_NO_MEMORY);
-    if (code && !(tells_of_want(code) && is_excused && failure.code == code && failure.message[0])) {
+bool fixture_check(moonq_code code, const char *call) {
+    bool is_excused = faults_were_injected() || (fixture->is_durable && code != MOONQ_NO_MEMORY);
+    if (code && !(is_shortage(code) && is_excused && failure.code == code && failure.message[0])) {
         FAIL("%s gave %s: %s", call, moonq_code_name(code), failure.code ? failure.message : "no message");
     }
     return !code;
 }
 
-bool stage_got(const void *object) {
-    EXPECT(object || faults_have_struck());
+bool fixture_check_allocated(const void *object) {
+    EXPECT(object || faults_were_injected());
     return object;
 }
 
-void stage_pause(void) {
+void fixture_pause(void) {
     usleep(5000);
 }
 
-void stage_compare(const char *name, char *text) {
+void fixture_compare(const char *name, char *text) {
     struct reference *reference = references;
     while (reference->name && strcmp(reference->name, name) != 0) {
         reference++;
@@ -83,16 +83,17 @@ static void run_native(void *user, moonq_context *context) {
     }
 }
 
-moonq_config *stage_configure(const char *yaml) {
+moonq_config *fixture_configure(const char *yaml) {
     static const char SOURCE[] = "return { inline = function() return 'inline' end }";
     moonq_config *config = moonq_config_new();
-    if (stage_got(config) && TRY(moonq_config_add_file(config, "spec/sweep/project/moonq.yaml", &failure)) &&
-        TRY(moonq_config_add_yaml(config, "stage", stage->yaml, &failure)) &&
-        TRY(moonq_config_add_yaml(config, "act", yaml, &failure)) &&
+    if (fixture_check_allocated(config) &&
+        TRY(moonq_config_add_file(config, "spec/sweep/project/moonq.yaml", &failure)) &&
+        TRY(moonq_config_add_yaml(config, "fixture", fixture->yaml, &failure)) &&
+        TRY(moonq_config_add_yaml(config, "phase", yaml, &failure)) &&
         TRY(moonq_config_set(config, "limits.memory", "64MiB", &failure)) &&
         TRY(moonq_config_add_script_source(config, "inline.lua", SOURCE, sizeof SOURCE - 1, &failure)) &&
         TRY(moonq_config_add_task(config, "native", run_native, NULL, &failure)) &&
-        (!stage->equip || stage->equip(config))) {
+        (!fixture->configure || fixture->configure(config))) {
         moonq_config_set_logger(config, take_log, NULL);
         return config;
     }
@@ -100,16 +101,16 @@ moonq_config *stage_configure(const char *yaml) {
     return NULL;
 }
 
-bool stage_try_open(const char *yaml) {
-    moonq_config *config = stage_configure(yaml);
+bool fixture_try_open(const char *yaml) {
+    moonq_config *config = fixture_configure(yaml);
     bool is_open = config && TRY(moonq_open(config, &runtime, &failure));
     moonq_config_free(config);
     EXPECT(is_open == (runtime != NULL));
     return is_open;
 }
 
-void stage_open(const char *yaml) {
-    while (!stage_try_open(yaml)) {
-        stage_pause();
+void fixture_open(const char *yaml) {
+    while (!fixture_try_open(yaml)) {
+        fixture_pause();
     }
 }
