@@ -23,6 +23,7 @@ local ABANDONED = "a worker is stuck"
 local EXPECTED_IN_LOG = {
   "attempt failed",
   "job failed",
+  "keep.failed has dropped",
   "the reload failed, and nothing has changed: reloaded.lua",
   "the child process was ended by signal 9",
   "on_stop has not finished: the child process was ended by signal 9",
