@@ -83,7 +83,7 @@ describe("long work on a SQLite file", function()
       project:await_notes("starts", 2)
     end)
 
-    local function assert_held_nobody_up()
+    local function assert_blocked_no_job()
       await_no_leftovers()
       project:write("open")
       for _, future in ipairs(bystanders) do
@@ -98,7 +98,7 @@ describe("long work on a SQLite file", function()
       local last = support.outcome(client:submit("fan_out", JOBS)).result
       assert.same({ 1, JOBS - 1, "blocked" }, { counts("idle").ready, counts("idle").blocked, client:job(last).state })
       assert.equal(1, #project:notes("parents"))
-      assert_held_nobody_up()
+      assert_blocked_no_job()
     end)
 
     for command, cancelled in pairs({ purge = 0, cancel = 3 * JOBS }) do
@@ -110,7 +110,7 @@ describe("long work on a SQLite file", function()
         end
         assert.equal(3 * JOBS, client[command](client, { queue = "idle" }))
         assert.same({ 0, 0, cancelled }, { counts("idle").ready, counts("idle").blocked, counts("idle").cancelled })
-        assert_held_nobody_up()
+        assert_blocked_no_job()
       end)
     end
 
@@ -132,7 +132,7 @@ describe("long work on a SQLite file", function()
         assert.same({ "ready", JOBS }, { client:job(root).state, counts("idle").blocked })
         assert.equal(JOBS, client:cancel({ tag = "t" }))
         assert.same({ 0, JOBS }, { counts("idle").failed, counts("idle").cancelled })
-        assert_held_nobody_up()
+        assert_blocked_no_job()
       end)
     end
 
@@ -145,7 +145,7 @@ describe("long work on a SQLite file", function()
       support.await(function()
         return counts("idle").ready == JOBS
       end)
-      assert_held_nobody_up()
+      assert_blocked_no_job()
     end)
 
     it("runs a job that has very many dependencies, with all their results", function()
@@ -162,7 +162,7 @@ describe("long work on a SQLite file", function()
       assert(client:cancel(waiting))
       support.await_state(client, doomed, "failed")
       assert(client:purge(doomed))
-      assert_held_nobody_up()
+      assert_blocked_no_job()
       assert.equal("0", project:sql("SELECT count(*) FROM dependencies"))
     end)
   end)

@@ -70,4 +70,4 @@ require("pl.dir").rmtree(folder)
 
 local pending = counts.pending > 0 and (", %d pending"):format(counts.pending) or ""
 print(("\n%d passed, %d failed%s in %d s"):format(counts.passed, counts.failed, pending, os.time() - began))
-os.exit(has_passed and counts.failed == 0 and 0 or 1)
+os.exit(has_passed and counts.failed == 0 and 0 or 1, true)

@@ -18,7 +18,7 @@ end
 local function describe_programs()
   local process, parts = package.loaded["spec.support.process"], {}
   for _, child in ipairs(type(process) == "table" and process.recent_children() or {}) do
-    local command = table.concat(child.arguments, " "):sub(1, 300)
+    local command = table.concat(child.arguments, " "):gsub("%s+", " "):sub(1, 300)
     parts[#parts + 1] = ("--- program: %s (status: %s)\n"):format(command, child.status or "not waited for")
     parts[#parts + 1] = results.section("its standard output", child.out, MAX_STREAM_BYTES)
     parts[#parts + 1] = results.section("its standard error", child.err, MAX_STREAM_BYTES)
