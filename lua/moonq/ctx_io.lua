@@ -1,11 +1,11 @@
--- ctx:exec and ctx:http. A table of the wrong shape is the script's mistake, and raises. Bad text may well have come in
--- a payload, so it is returned as a failure.
+-- ctx:exec and ctx:http. A table of the wrong shape is a bug in the script, and raises. A bad string may have come from
+-- a payload, so it is returned as a failure. The C half is runtime/exec/lua/ctx_io.c.
 
----@class moonq.OutsideNative
+---@class moonq.IoNative
 ---@field execute fun(ctx: moonq.Context, ...): true?, string, string, integer, integer
----@field fetch fun(ctx: moonq.Context, ...): true?, string, string, integer
+---@field send_request fun(ctx: moonq.Context, ...): true?, string, string, integer
 
----@type moonq.OutsideNative, moonq.Worker, boolean
+---@type moonq.IoNative, moonq.Worker, boolean
 local native, worker, is_sandboxed = ...
 
 -- A script may replace any global, and moonq must go on working.
@@ -15,7 +15,7 @@ local lower, upper = string.lower, string.upper
 local encode_json, fakes = worker.encode_json, worker.fakes
 
 local TOKEN = "^[%w!#$%%&'*+.^_`|~-]+$"
-local USUAL_REDIRECTS, MOST_REDIRECTS = 5, 50
+local DEFAULT_REDIRECTS, MOST_REDIRECTS = 5, 50
 local ALWAYS_HAS_BODY = { POST = true, PUT = true, PATCH = true }
 local NONE = {}
 
@@ -58,7 +58,7 @@ end
 
 ---@param form table EXEC or HTTP.
 ---@param options any
----@return string? mistake
+---@return string? usage_error
 local function check_shape(form, options)
   if is_sandboxed then
     return form.name .. " is refused, because lua.sandbox is on"
@@ -88,7 +88,7 @@ end
 
 ---@param map table?
 ---@param what string
----@return string? mistake
+---@return string? usage_error
 local function check_map(map, what)
   for name, value in pairs(map or NONE) do
     if type(name) ~= "string" or not (is_text(value) or value == false) then
@@ -97,7 +97,7 @@ local function check_map(map, what)
   end
 end
 
--- Programs.
+-- ctx:exec.
 
 ---@param command moonq.Command
 ---@return string? problem
@@ -121,9 +121,9 @@ end
 ---@param command moonq.Command
 ---@return moonq.Exit?, string?, string?
 local function exec(ctx, command)
-  local mistake = check_shape(EXEC, command) or check_map(command.env, "env for ctx:exec")
-  if mistake or #command == 0 then
-    error(mistake or ("name a program, as in " .. EXEC.usage), 2)
+  local usage_error = check_shape(EXEC, command) or check_map(command.env, "env for ctx:exec")
+  if usage_error or #command == 0 then
+    error(usage_error or ("name a program, as in " .. EXEC.usage), 2)
   end
   local problem = find_problem_in_command(command)
   if problem then
@@ -153,10 +153,10 @@ local function exec(ctx, command)
   }
 end
 
--- HTTP.
+-- ctx:http.
 
 ---@param request moonq.HttpRequest
----@return string? mistake
+---@return string? usage_error
 local function check_request(request)
   local redirects = request.redirects or 0
   if request.url == nil then
@@ -169,7 +169,7 @@ local function check_request(request)
   return check_map(request.headers, "headers for ctx:http")
 end
 
----A header's name is shown only once it has proved to be one, and not a whole line with a secret in it.
+---A message shows a header's name only if the name is valid. An invalid one may be a whole line with a secret in it.
 ---@param request moonq.HttpRequest
 ---@return string? problem
 local function find_problem_in_request(request)
@@ -204,7 +204,7 @@ local function header_lines(request)
   return lines
 end
 
----A cookie's date holds a comma, so cookies cannot be joined as the rest are.
+---A cookie's date holds a comma, so repeated cookies are joined with line breaks, unlike other headers.
 ---@param lines string
 ---@return table<string, string>
 local function parse_headers(lines)
@@ -221,9 +221,9 @@ end
 ---@param request moonq.HttpRequest
 ---@return moonq.HttpResponse?, string?, string?
 local function http(ctx, request)
-  local mistake = check_shape(HTTP, request) or check_request(request)
-  if mistake then
-    error(mistake, 2)
+  local usage_error = check_shape(HTTP, request) or check_request(request)
+  if usage_error then
+    error(usage_error, 2)
   end
   local problem = find_problem_in_request(request)
   if problem then
@@ -239,9 +239,10 @@ local function http(ctx, request)
     return fakes.http({ url = request.url, method = method, headers = request.headers or {}, body = body })
   end
   body = body or ALWAYS_HAS_BODY[method] and "" or nil
-  local redirects = request.redirects or USUAL_REDIRECTS
+  local redirects = request.redirects or DEFAULT_REDIRECTS
+  local headers = header_lines(request)
   local answered, response_body, lines, status =
-    native.fetch(ctx, request.url, method, header_lines(request), body, request.ca_file, redirects, request.timeout)
+    native.send_request(ctx, request.url, method, headers, body, request.ca_file, redirects, request.timeout)
   if not answered then
     return nil, response_body, lines
   end

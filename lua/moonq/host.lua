@@ -8,7 +8,7 @@
 ---@field reload fun(runtime: moonq.Runtime, sources: moonq.Sources, done: function?): true?, string?, moonq.ErrorCode?
 ---@field advance fun(runtime: moonq.Runtime, duration: moonq.Duration): true?, string?, moonq.ErrorCode?
 ---@field read_clock fun(runtime: moonq.Runtime): number?, string?
----@field read_journal fun(runtime: moonq.Runtime): string?, string?
+---@field read_log fun(runtime: moonq.Runtime): string?, string?
 ---@field close fun(runtime: moonq.Runtime, grace: moonq.Duration?): true?, string?, moonq.ErrorCode?
 ---@field free fun(runtime: moonq.Runtime)
 ---@field finalize fun(runtime: moonq.Runtime)
@@ -27,11 +27,11 @@ local runtime_metatable, future_metatable, native, library = ...
 ---@alias moonq.ConfigurationSource string|moonq.Configuration The path of a YAML file, or a table of the same shape.
 ---@alias moonq.Sources moonq.ConfigurationSource[]
 
----What a runtime and its futures share. Its integer keys hold the callbacks that are due, for the native half.
+---What a runtime and its futures share. Its integer keys hold the callbacks that are due, for the C half.
 ---@class moonq.HostState
 ---@field runtime moonq.Runtime?
 ---@field sources moonq.ConfigurationSource[]
----@field main_source integer The one that rt:reload may replace.
+---@field main_source integer The index of the source that rt:reload may replace.
 ---@field observers moonq.Callback[]
 
 ---@class moonq
@@ -41,7 +41,7 @@ local Runtime = native.runtime_methods
 ---@class moonq.Future
 local Future = native.future_methods
 
----Raises at the line that called the public function which called this.
+---Raises unless `condition` holds. The error points at the user's line that called the public function.
 ---@param condition any
 ---@param message string
 local function expect(condition, message)
@@ -52,7 +52,7 @@ end
 
 ---@param name string
 ---@param duration moonq.Duration
----@return number seconds On the steady clock, when it will have passed.
+---@return number seconds On the monotonic clock, the time at which the duration will have passed.
 local function check_duration(name, duration)
   local valid, seconds = pcall(native.time_after, duration)
   if not valid then
@@ -97,7 +97,7 @@ end
 
 ---@param problem any
 ---@return table
-local function keep_problem(problem)
+local function capture_error(problem)
   return { type(problem) == "string" and debug.traceback(problem, 2) or problem }
 end
 
@@ -108,7 +108,7 @@ end
 local function run_observers(observers, job)
   local problem
   for i = 1, #observers do
-    local succeeded, raised = xpcall(observers[i], keep_problem, job)
+    local succeeded, raised = xpcall(observers[i], capture_error, job)
     problem = problem or not succeeded and raised or nil
   end
   return #observers, problem
@@ -119,25 +119,25 @@ end
 ---@param ... any
 ---@return integer? count
 ---@return table? problem
-local function run_arrival(state, callback, ...)
+local function run_callback(state, callback, ...)
   if callback == true then
     return run_observers(state.observers, ...)
   elseif callback then
-    local succeeded, raised = xpcall(callback, keep_problem, ...)
+    local succeeded, raised = xpcall(callback, capture_error, ...)
     return 1, not succeeded and raised or nil
   end
 end
 
----One callback's error must not cost another job its callback, so the first is kept for later.
+---Runs every callback even if one raises, and returns the first error.
 ---@param runtime moonq.Runtime
----@param stop_at number? Until then, one more outcome is fetched after each.
+---@param stop_at number? Until this time, one more outcome is fetched after each callback.
 ---@return integer count
 ---@return table? problem
-local function run_arrivals(runtime, stop_at)
+local function run_due_callbacks(runtime, stop_at)
   local state = native.environment(runtime)
   local total, first_problem = 0, nil
   while true do
-    local count, problem = run_arrival(state, native.take(runtime, state))
+    local count, problem = run_callback(state, native.take(runtime, state))
     if not count then
       return total, first_problem
     end
@@ -160,7 +160,7 @@ function Runtime:poll(budget)
   if not collected then
     return nil, message, code
   end
-  local count, problem = run_arrivals(self, stop_at)
+  local count, problem = run_due_callbacks(self, stop_at)
   if problem then
     error(problem[1], 0)
   end
@@ -228,7 +228,7 @@ function Runtime:close(options)
     check_duration("grace", grace)
   end
   local closed, message, code = native.close(self, grace)
-  local _, problem = run_arrivals(self)
+  local _, problem = run_due_callbacks(self)
   native.free(self)
   if problem then
     error(problem[1], 0)

@@ -27,18 +27,18 @@ local error, pcall, require, setmetatable, tostring, type = error, pcall, requir
 ---| "unsupported"
 ---| "no_memory"
 
----What a task gives the runtime in place of a plain error.
----@class moonq.Signal
+---What moonq.fatal, moonq.retry and moonq.snooze return. It tells the runtime what to do with the job.
+---@class moonq.ControlValue
 ---@field signal "fatal"|"retry"|"snooze"
 ---@field error any
 ---@field wait number? In seconds.
 
-local Signal = {}
+local Control = {}
 
----@param signal moonq.Signal
+---@param value moonq.ControlValue
 ---@return string
-function Signal.__tostring(signal)
-  return tostring(signal.error == nil and signal.signal or signal.error)
+function Control.__tostring(value)
+  return tostring(value.error == nil and value.signal or value.error)
 end
 
 local Array = {}
@@ -51,7 +51,7 @@ local Array = {}
 ---@field loading string? The script that is loading.
 local internals = {
   Array = Array,
-  Signal = Signal,
+  Control = Control,
   ---Writes JSON as a job record does, with marked forms for what `moonq.json.encode` refuses.
   encode_marked_json = native.json_encode_marked,
   ---@type table<string, moonq.Hook[]>
@@ -69,7 +69,7 @@ local moonq = {
   json = {
     ---Writes one line of JSON with sorted keys. Raises on a value that cannot be stored, or that JSON would change.
     encode = native.json_encode,
-    ---Reads one JSON value, or gives nil and a message.
+    ---Reads one JSON value, or returns nil and a message.
     decode = native.json_decode,
   },
 }
@@ -106,24 +106,24 @@ end
 
 ---An error that ends the job whatever retries remain. Return it after nil, or raise it.
 ---@param err any
----@return moonq.Signal
+---@return moonq.ControlValue
 function moonq.fatal(err)
-  return setmetatable({ signal = "fatal", error = err }, Signal)
+  return setmetatable({ signal = "fatal", error = err }, Control)
 end
 
 ---An error that names the wait before the next attempt. Return it after nil, or raise it.
 ---@param err any
 ---@param wait? moonq.Duration Without it, the policy decides.
----@return moonq.Signal
+---@return moonq.ControlValue
 function moonq.retry(err, wait)
-  return setmetatable({ signal = "retry", error = err, wait = wait and check_wait("retry", wait) }, Signal)
+  return setmetatable({ signal = "retry", error = err, wait = wait and check_wait("retry", wait) }, Control)
 end
 
 ---Return this to run the job again later without using an attempt.
 ---@param wait moonq.Duration
----@return moonq.Signal
+---@return moonq.ControlValue
 function moonq.snooze(wait)
-  return setmetatable({ signal = "snooze", wait = check_wait("snooze", wait) }, Signal)
+  return setmetatable({ signal = "snooze", wait = check_wait("snooze", wait) }, Control)
 end
 
 ---@param name string

@@ -1,7 +1,7 @@
--- lua.sandbox: each script gets globals, libraries and modules of its own, made only of what cannot reach outside.
+-- lua.sandbox: each script gets globals, libraries and modules of its own, with no access to files, programs or memory.
 
----@type moonq, moonq.Internals, moonq.Standard
-local moonq, internals, standard = ...
+---@type moonq, moonq.Internals, moonq.Stdlib
+local moonq, internals, stdlib = ...
 
 ---@class moonq.Sandbox
 local sandbox = {}
@@ -48,7 +48,7 @@ local function copy(original)
 end
 
 ---@param value any
----@param copies table<table, table> Those that have been made, by their originals.
+---@param copies table<table, table> The copies made so far, keyed by their originals.
 ---@return any
 local function copy_deeply(value, copies)
   if type(value) ~= "table" or copies[value] then
@@ -62,7 +62,7 @@ local function copy_deeply(value, copies)
   return result
 end
 
----A table of the named members. Reading one of the others raises, until the script sets its own.
+---A table of the named members. Reading any other member of `original` raises, unless the script has set it.
 ---@param original table
 ---@param names string
 ---@param prefix string
@@ -91,10 +91,10 @@ local own_preloads = copy(package.preload)
 local host_globals, host_modules = {}, {}
 local module_path = ""
 
--- The FFI is a module rather than a global, but it is what people reach for first.
+-- The FFI is a module rather than a global, but a script that reads `ffi` should get the sandbox's message too.
 own_globals.ffi = true
 
----Takes note of what the host has added. It comes before the first script.
+---Records what the host's setup function has added. It must be called before the first script loads.
 ---@param path string Where scripts may find modules.
 function sandbox.seal(path)
   module_path = path
@@ -115,12 +115,12 @@ function sandbox.seal(path)
   strings.__metatable = false
 end
 
----One script could change these for all the others.
+---Hides the metatables that all scripts share, because one script could change them for the others.
 ---@param value any
 ---@return any
 local function get_own_metatable(value)
   local metatable = getmetatable(value)
-  if metatable == internals.Array or metatable == internals.Signal then
+  if metatable == internals.Array or metatable == internals.Control then
     return nil
   end
   return metatable
@@ -159,7 +159,7 @@ local function find_loader(name, compile)
   if own_modules[name] or own_preloads[name] then
     error(refusal("module " .. name), 3)
   end
-  local chunk = standard.find_module(name, module_path, compile)
+  local chunk = stdlib.find_module(name, module_path, compile)
   if type(chunk) == "string" then
     error(("module '%s' not found; under lua.sandbox it must be Lua source in one of these:%s"):format(name, chunk), 3)
   end
@@ -193,7 +193,7 @@ local function new_libraries()
   return libraries
 end
 
----Gives a function like loadstring, whose chunks share one new set of globals.
+---Returns a function like loadstring, whose chunks share one new set of globals.
 ---@return fun(source: string, chunk_name: string): function?, string?
 function sandbox.new_compiler()
   local globals = select_members(own_globals, GLOBALS, "")
@@ -218,18 +218,18 @@ local function refuse_write()
   error("shared bytes are read-only", 2)
 end
 
----Stands in for a pointer, with which a script could read any memory.
+---A bounds-checked view of shared bytes. With a raw pointer, a script could read any memory.
 ---@param bytes ffi.cdata*
 ---@param size integer
----@param loans_returned ffi.cdata*
+---@param release_count ffi.cdata*
 ---@return table
-function sandbox.guard(bytes, size, loans_returned)
-  local loan = tonumber(loans_returned[0])
+function sandbox.guard(bytes, size, release_count)
+  local initial_count = tonumber(release_count[0])
   return setmetatable({}, {
     __metatable = false,
     __newindex = refuse_write,
     __index = function(_, offset)
-      if tonumber(loans_returned[0]) ~= loan then
+      if tonumber(release_count[0]) ~= initial_count then
         error("shared bytes are valid for one attempt; ask ctx:shared again", 2)
       end
       if type(offset) == "number" and offset >= 0 and offset < size then

@@ -1,4 +1,4 @@
--- io.popen, with a command that dies with moonq. Only LuaJIT can make a file object, so an ordinary one is opened and
+-- An io.popen whose command dies with moonq. Only LuaJIT can make a file object, so an ordinary file is opened and
 -- its descriptor is replaced by the pipe.
 
 ---@type fun(): userdata
@@ -53,7 +53,7 @@ rawset(io, "popen", function(command, mode)
   return file
 end)
 
----Gives a function that also waits for the command, if the file is a pipe.
+---Returns a function that also waits for the command, if the file is a pipe.
 ---@param close function
 ---@return function
 local function waiting(close)

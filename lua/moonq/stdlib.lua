@@ -1,4 +1,4 @@
--- Makes a worker's standard library fit to run inside someone else's process, and under the watchdog.
+-- Patches a worker's standard library, so that scripts can run inside a host's process and be stopped by force.
 
 ---@type moonq.WorkerNative
 local native = ...
@@ -11,8 +11,8 @@ local jit_util = require("jit.util")
 local function_info = jit_util.funcinfo
 local trace_code = jit_util.tracemc --[[@as fun(number: integer): string?, number]]
 
----@class moonq.Standard
-local standard = {}
+---@class moonq.Stdlib
+local stdlib = {}
 
 ---@param ... any
 function _G.print(...)
@@ -24,7 +24,7 @@ function _G.print(...)
 end
 
 rawset(os, "exit", function(status)
-  native.note_exit(status)
+  native.request_exit(status)
   error("os.exit would end the whole process; return or raise an error instead", 2)
 end)
 
@@ -39,14 +39,14 @@ rawset(os, "execute", function(command)
   return native.run_command(command, has_lua_5_2_library)
 end)
 
--- Modules come by way of the runtime, which keeps their text until the next reload.
+-- Modules are read through the runtime, which keeps their text until the next reload.
 
 ---Compiles the first file that `path` gives for a module, or says where it has looked.
 ---@param name string
 ---@param path string
 ---@param compile fun(source: string, chunk_name: string): function?, string?
 ---@return function|string
-function standard.find_module(name, path, compile)
+function stdlib.find_module(name, path, compile)
   local stem = gsub(gsub(name, "%.", "/"), "%%", "%%%%")
   local tried = {}
   for template in gmatch(path, "[^;]+") do
@@ -67,10 +67,11 @@ end
 
 ---@param name string
 package.loaders[2] = function(name)
-  return standard.find_module(name, package.path, loadstring)
+  return stdlib.find_module(name, package.path, loadstring)
 end
 
--- So does a file that a script runs while it loads. For a job, such a file may be data that changes.
+-- loadfile and dofile read through the runtime too, but only while scripts load. In a job, the file may be data that
+-- changes.
 
 ---@type fun(): boolean
 local is_in_job
@@ -86,7 +87,7 @@ local function load_file(path, mode, environment)
   end
   local is_readable, source = pcall(native.read_module, path)
   if not is_readable then
-    -- Lua's own has no limit of size, and returns its failures.
+    -- The original has no size limit, and returns its errors instead of raising them.
     return original_loadfile(path, mode, environment)
   elseif not source then
     return nil, format("cannot open %s: No such file or directory", path)
@@ -110,10 +111,10 @@ rawset(_G, "dofile", function(path)
   return chunk()
 end)
 
--- The watchdog's map of compiled code.
+-- Records where each compiled trace lies, for runtime/exec/lua/force_stop.c.
 
 ---@type table<integer, string>
-local trace_places = {}
+local trace_locations = {}
 ---@type function?
 local script_trace_handler
 
@@ -124,7 +125,7 @@ local script_trace_handler
 ---@param ... any
 local function on_trace(what, number, started_in, position, ...)
   if what == "start" then
-    trace_places[number] = function_info(started_in, position).loc
+    trace_locations[number] = function_info(started_in, position).loc
   elseif what == "stop" then
     local code, address = trace_code(number)
     if code then
@@ -138,13 +139,14 @@ local function on_trace(what, number, started_in, position, ...)
   end
 end
 
--- LuaJIT makes this string while it abandons a trace. If that fails, it starts over until it has wrecked the bytecode.
-standard.kept_event_name = "abort"
+-- Keeps this string interned. LuaJIT needs it while it aborts a trace, and if that allocation fails, LuaJIT starts
+-- over until it has corrupted the bytecode.
+stdlib.kept_event_name = "abort"
 
 local attach = rawget(jit, "attach")
 attach(on_trace, "trace")
 
--- LuaJIT keeps one handler for each event, so a script's own must not take this one's place.
+-- LuaJIT keeps one handler for each event, so a script's trace handler is chained behind on_trace.
 rawset(jit, "attach", function(handler, event)
   if event == "trace" then
     script_trace_handler = handler
@@ -156,8 +158,9 @@ rawset(jit, "attach", function(handler, event)
   attach(handler, event)
 end)
 
--- With a handler attached, LuaJIT reports an abandoned trace by searching down the stack for a Lua function, and older
--- releases run off its end if a tail call to a builtin has left none. So every stack gets one of these at its bottom.
+-- With a handler attached, LuaJIT reports an aborted trace by searching down the stack for a Lua function, and older
+-- releases run off its end if a tail call to a builtin has left none. So every task and coroutine runs above a Lua
+-- function of moonq's.
 
 ---@param ... any
 ---@return any ...
@@ -177,11 +180,11 @@ for _, name in ipairs({ "create", "wrap" }) do
   end)
 end
 
----Makes the function that runs a job. It gives nothing if the task has given nothing, which is quicker to see from C.
+---Makes the function that runs a job. It returns no values if the task returned none, which C can check quickly.
 ---@param tasks table<integer, moonq.TaskFunction>
 ---@param ctx moonq.Context
 ---@return fun(index: integer, payload: any): any, any
-function standard.new_caller(tasks, ctx)
+function stdlib.new_caller(tasks, ctx)
   -- The fields of ctx raise outside a job.
   function is_in_job()
     return (pcall(function()
@@ -196,7 +199,7 @@ function standard.new_caller(tasks, ctx)
       return result, err
     end
   end
-  -- One trace would otherwise have to serve every task.
+  -- If this were compiled, a single trace would have to serve every task.
   jit.off(call)
   return call
 end
@@ -204,14 +207,14 @@ end
 ---Enters and leaves a trace, which LuaJIT needs after a jump out of one.
 ---@param number integer The trace that was left, or 0.
 ---@return string? traceback
-function standard.recover(number)
+function stdlib.recover(number)
   for _ = 1, 1000 do
   end
-  local place = trace_places[number]
+  local place = trace_locations[number]
   return place and "stack traceback:\n\t" .. place .. ": in compiled code"
 end
 
 -- Compiled now, because a jump out of a finalizer leaves the compiler switched off.
-standard.recover(0)
+stdlib.recover(0)
 
-return standard
+return stdlib

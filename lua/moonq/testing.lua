@@ -35,7 +35,7 @@ function metatable.__index(self, name)
       end
 end
 
----A spec has no use for a failure that it would have to check. This raises at the line that called the method.
+---Turns a failure into an error at the spec's line, so that a spec need not check results.
 ---@generic T
 ---@param result T?
 ---@param message string?
@@ -56,13 +56,13 @@ local function runtime_of(self)
   return self.runtime
 end
 
----Turns misuse of `action` into a failure, which `must` then raises at the spec's own line.
----@param method string For the message, in which pcall leaves a C function without a name, and counts its `self`.
+---Turns an error that `action` raises into a failure, which `must` then raises at the spec's own line.
+---@param method string For the message. Under pcall, Lua does not name a C function, and counts `self` as an argument.
 ---@param action function
 ---@param ... any
 ---@return any result
 ---@return string? message
-local function attempt(method, action, ...)
+local function try(method, action, ...)
   local succeeded, result, message = pcall(action, ...)
   if not succeeded then
     local position, problem = tostring(result):match("^bad argument #(%d+) to '%?' (.*)")
@@ -78,7 +78,7 @@ end
 ---@return moonq.Job
 function TestRuntime:run(task, payload, options)
   local runtime = runtime_of(self)
-  local future = must(attempt("run", runtime.submit, runtime, task, payload, options))
+  local future = must(try("run", runtime.submit, runtime, task, payload, options))
   local job = must(future:wait())
   return job
 end
@@ -86,7 +86,7 @@ end
 ---Moves the clock, and fires each tick and runs each job at the moment that it comes due.
 ---@param duration? moonq.Duration Without it, only the jobs that are ready now run, and their children.
 function TestRuntime:advance(duration)
-  must(attempt("advance", native.advance, runtime_of(self), duration or 0))
+  must(try("advance", native.advance, runtime_of(self), duration or 0))
 end
 
 ---@return number seconds Since 1970, on the test clock.
@@ -101,7 +101,7 @@ end
 function TestRuntime:enqueued(filter)
   local runtime = runtime_of(self)
   local waiting = {}
-  for _, job in ipairs(must(attempt("enqueued", runtime.jobs, runtime, filter))) do
+  for _, job in ipairs(must(try("enqueued", runtime.jobs, runtime, filter))) do
     if not job.finished_at then
       waiting[#waiting + 1] = job
     end
@@ -113,7 +113,7 @@ end
 ---@return moonq.LogEntry[]
 function TestRuntime:logs()
   local entries = {}
-  for line in must(native.read_journal(runtime_of(self))):gmatch("[^\n]+") do
+  for line in must(native.read_log(runtime_of(self))):gmatch("[^\n]+") do
     entries[#entries + 1] = moonq.json.decode(line)
   end
   return entries
@@ -124,15 +124,15 @@ end
 ---@field exec (fun(command: moonq.Command): table?, string?, string?)?
 ---@field http (fun(request: moonq.HttpRequest): table?, string?, string?)?
 
-local USUAL_REPLIES = {
+local DEFAULT_REPLIES = {
   exec = { status = 0, stdout = "", stderr = "" },
   http = { status = 200, headers = {}, body = "" },
 }
 
 ---@param fake function
----@param usual table
+---@param defaults table
 ---@return function
-local function with_usual_fields(fake, usual)
+local function with_defaults(fake, defaults)
   return function(request)
     local succeeded, reply, message, code = pcall(fake, request)
     if not succeeded then
@@ -141,7 +141,7 @@ local function with_usual_fields(fake, usual)
       return nil, message, code or "unavailable"
     end
     local whole = {}
-    for _, fields in ipairs({ usual, reply }) do
+    for _, fields in ipairs({ defaults, reply }) do
       for key, value in pairs(fields) do
         whole[key] = value
       end
@@ -157,10 +157,10 @@ end
 local function complete_fakes(fakes)
   local completed = {}
   for method, fake in pairs(type(fakes) == "table" and fakes or { fakes }) do
-    if not USUAL_REPLIES[method] or type(fake) ~= "function" then
+    if not DEFAULT_REPLIES[method] or type(fake) ~= "function" then
       return nil, "fakes must be a table of functions, under exec and http"
     end
-    completed[method] = with_usual_fields(fake, USUAL_REPLIES[method])
+    completed[method] = with_defaults(fake, DEFAULT_REPLIES[method])
   end
   return completed
 end

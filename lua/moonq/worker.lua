@@ -2,35 +2,35 @@
 
 ---@class moonq.WorkerNative
 ---@field declare_task fun(name: string, has_retry_if: boolean): integer
----@field name_subject fun(script: string)
+---@field set_current_script fun(script: string)
 ---@field log fun(message: string)
 ---@field add_trace fun(number: integer, address: number, size: integer)
 ---@field clear_traces fun()
----@field note_exit fun(status: integer|boolean|nil) Does not return in a child process.
+---@field request_exit fun(status: integer|boolean|nil) Does not return in a child process.
 ---@field run_command fun(command: string, as_in_lua_5_2: boolean): any, string?, integer?
 ---@field read_module fun(path: string): string?
 ---@field forget_module fun(path: string)
 ---@field set_up_for_host fun()
 
----@type moonq.WorkerNative, moonq, moonq.Internals, (fun(...): moonq.Standard), (fun(...): moonq.Sandbox)?
-local native, moonq, internals, run_standard, run_sandbox = ...
+---@type moonq.WorkerNative, moonq, moonq.Internals, (fun(...): moonq.Stdlib), (fun(...): moonq.Sandbox)?
+local native, moonq, internals, run_stdlib, run_sandbox = ...
 
 -- A script may replace any global, and moonq must go on working.
 local error, getmetatable, ipairs, loadstring, pairs = error, getmetatable, ipairs, loadstring, pairs
 local pcall, rawget, select, tostring, type, xpcall = pcall, rawget, select, tostring, type, xpcall
 local concat, format, find = table.concat, string.format, string.find
 
-local standard = run_standard(native)
-local sandbox = run_sandbox and run_sandbox(moonq, internals, standard)
+local stdlib = run_stdlib(native)
+local sandbox = run_sandbox and run_sandbox(moonq, internals, stdlib)
 
 ---@class moonq.Worker
 local worker = {
   encode_json = moonq.json.encode,
   check_duration = internals.check_duration,
-  ---@type table<string, function> What the host has put in the place of ctx:exec and ctx:http.
+  ---@type table<string, function> The host's replacements for ctx:exec and ctx:http.
   fakes = {},
-  Signal = internals.Signal,
-  recover = standard.recover,
+  Control = internals.Control,
+  recover = stdlib.recover,
 }
 
 ---@type table<integer, moonq.TaskFunction>
@@ -45,7 +45,7 @@ package.loaded.moonq = moonq
 ---@param ctx moonq.Context
 ---@return function
 function worker.new_caller(ctx)
-  return standard.new_caller(runs, ctx)
+  return stdlib.new_caller(runs, ctx)
 end
 
 -- Errors.
@@ -65,21 +65,21 @@ local function message_of(err)
 end
 
 ---@param err any
----@return string? signal
+---@return string? action "fatal", "retry" or "snooze", for a control value.
 ---@return string message
 ---@return number? wait
 ---@return table? data
 function worker.describe(err)
-  local signal, wait
-  if getmetatable(err) == worker.Signal then
-    signal, wait = err.signal, err.wait
-    err = err.error == nil and signal or err.error
+  local action, wait
+  if getmetatable(err) == worker.Control then
+    action, wait = err.signal, err.wait
+    err = err.error == nil and action or err.error
   end
   local described, message = pcall(message_of, err)
   if not described or type(message) ~= "string" then
     message = "an error whose __tostring failed"
   end
-  return signal, message, wait, type(err) == "table" and err or nil
+  return action, message, wait, type(err) == "table" and err or nil
 end
 
 ---Calls `run`, and makes sure that an error from it names the script.
@@ -87,7 +87,7 @@ end
 ---@param run function
 ---@return any
 local function run_for_script(script, run)
-  native.name_subject(script)
+  native.set_current_script(script)
   local succeeded, result = pcall(run)
   if succeeded then
     return result
@@ -119,13 +119,13 @@ function worker.make_step(steps)
     if not returned then
       steps.leave(ctx, name)
       error(value, 0)
-    elseif not value and err ~= nil or getmetatable(value) == worker.Signal then
+    elseif not value and err ~= nil or getmetatable(value) == worker.Control then
       steps.leave(ctx, name)
       return value, err
     end
     local stored, problem = steps.write(ctx, name, value)
     if problem then
-      -- Running it again would repeat its effects and give the same result.
+      -- Running the step again would repeat its effects and give the same result.
       error(moonq.fatal(format("step %q: %s", name, problem)), 0)
     end
     return stored
@@ -152,15 +152,15 @@ function worker.configure(settings, path, cpath, seed)
   end
 end
 
----What ctx:shared gives for a block of bytes.
+---Makes the value that ctx:shared returns.
 ---@param address lightuserdata
 ---@param size integer
----@param loans_returned lightuserdata A counter that moves when the attempt has ended.
+---@param release_count lightuserdata A counter that is incremented when the attempt ends.
 ---@return ffi.cdata*|table
-function worker.view(address, size, loans_returned)
+function worker.view(address, size, release_count)
   local cast = internals.ffi().cast
   local bytes = cast("const uint8_t *", address)
-  return sandbox and sandbox.guard(bytes, size, cast("const uint64_t *", loans_returned)) or bytes
+  return sandbox and sandbox.guard(bytes, size, cast("const uint64_t *", release_count)) or bytes
 end
 
 ---@param name string

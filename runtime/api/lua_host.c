@@ -1,10 +1,10 @@
-/* moonq_lua.h. */
+/* The public functions of moonq_lua.h, most of which check their arguments and call exec/lua. */
 #include "api/api.h"
 #include "config/options.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/entry.h"
+#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
-#include "exec/lua/vm.h"
 #include "moonq_lua.h"
 
 enum { LARGEST_CONFIGURATION = 64 << 20 };
@@ -17,7 +17,7 @@ void moonq_lua_set_setup(moonq_config *config, moonq_lua_setup setup, void *user
 }
 
 void moonq_lua_set_fake(lua_State *state, const char *method) {
-    if (!allowance_owner(state) || !method || (strcmp(method, "exec") != 0 && strcmp(method, "http") != 0)) {
+    if (!vm_find(state) || !method || (strcmp(method, "exec") != 0 && strcmp(method, "http") != 0)) {
         luaL_error(state, "moonq_lua_set_fake takes a worker's state, and \"exec\" or \"http\"");
     }
     vm_push_worker_field(state, "fakes");
@@ -27,7 +27,7 @@ void moonq_lua_set_fake(lua_State *state, const char *method) {
 }
 
 int moonq_lua_pcall(lua_State *state, int argument_count, int result_count) {
-    return vm_call_for_host(state, argument_count, result_count);
+    return force_stop_pcall(state, argument_count, result_count);
 }
 
 void moonq_lua_push_library(lua_State *state) {

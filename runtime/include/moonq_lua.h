@@ -1,6 +1,6 @@
-/* The part of moonq that needs Lua's own API. The rules at the top of moonq.h hold here too.
- * A function that takes a state runs on that state's thread. Those that push or call may raise Lua's memory error;
- * the others never raise. */
+/* The part of moonq's C API that needs Lua's own. The rules at the top of moonq.h apply here too. Call a function that
+ * takes a state on that state's thread. A function that pushes a value or calls Lua may raise Lua's memory error. The
+ * others raise only where their comment says so. */
 #ifndef MOONQ_LUA_H
 #define MOONQ_LUA_H
 
@@ -14,20 +14,20 @@ extern "C" {
 
 /* ---- Giving tasks the host's functions ---- */
 
-/* Prepares a worker's new state before the scripts load. It runs on that worker's thread, and on several at once. An
- * error that it raises counts as a script's that cannot load. The globals and modules that it adds reach sandboxed
- * scripts too. */
+/* Prepares a worker's new state before the scripts load. It runs on that worker's thread, so several calls may run at
+ * once. An error that it raises is treated like a script that fails to load. The globals and modules that it adds are
+ * visible to sandboxed scripts too. */
 typedef void (*moonq_lua_setup)(void *user, lua_State *state);
 
 MOONQ_API void moonq_lua_set_setup(moonq_config *config, moonq_lua_setup setup, void *user);
 
-/* In a setup function: pops a function, which from then on does the work of ctx:exec or ctx:http in this state.
- * `method` is "exec" or "http". It is given the checked table, in which a request has only `url`, `method`, `headers`
- * and `body`, and the task gets what it returns. */
+/* For use in a setup function. Pops a function, which replaces ctx:exec or ctx:http in this state. `method` is "exec"
+ * or "http". The function receives the task's table after validation, and the task receives the function's results. For
+ * "http", the table has only `url`, `method`, `headers` and `body`. */
 MOONQ_API void moonq_lua_set_fake(lua_State *state, const char *method);
 
-/* Like lua_pcall without a handler, but it returns even when the task is stopped by force, which can otherwise jump
- * over the C function that called back into Lua. After such an error, let go of what you hold and return or raise. */
+/* Like lua_pcall without a handler. Use it when a C function calls back into Lua: a forced stop could jump over that C
+ * function, whereas this call returns an error. After such an error, release your resources and return or raise. */
 MOONQ_API int moonq_lua_pcall(lua_State *state, int argument_count, int result_count);
 
 /* ---- Values, in a worker's state or in the host's own ---- */
@@ -45,12 +45,12 @@ MOONQ_API void moonq_lua_push_job(lua_State *state, const moonq_job *job);
  * Raises for anything else. */
 MOONQ_API int64_t moonq_lua_check_duration(lua_State *state, int argument);
 
-/* Takes the payload from the Lua value at `index`, giving up once it needs more than `limit` bytes. */
+/* Sets the payload from the Lua value at `index`. Fails if it needs more than `limit` bytes. */
 MOONQ_API moonq_code moonq_lua_set_payload(moonq_request *request, lua_State *state, int index, size_t limit,
                                            moonq_error *error);
-/* Takes job options from the table at `index`. In a table, a duration may be a number of seconds. */
+/* Sets job options from the table at `index`. In a table, a duration may be a number of seconds. */
 MOONQ_API moonq_code moonq_lua_set_options(moonq_request *request, lua_State *state, int index, moonq_error *error);
-/* Raises unless the value at `index` is a table that names a task. The message calls it entry `number`. */
+/* Raises unless the value at `index` is a table that names a task. `number` is its position, for the message. */
 MOONQ_API void moonq_lua_check_entry(lua_State *state, int index, int number);
 /* Empties the request, and fills it from a table of "task", "payload" and job options. It may raise. */
 MOONQ_API moonq_code moonq_lua_set_entry(moonq_request *request, lua_State *state, int index, size_t limit,

@@ -1,4 +1,4 @@
-/* The arrivals that rt:poll turns into callbacks. Those run from Lua, with no C frame below them, so they are free to
+/* Queues the callbacks that are due, for rt:poll. host.lua runs them with no C frame below them, so they are free to
  * raise, to poll again or to close the runtime. */
 #include "module/module.h"
 
@@ -6,73 +6,59 @@
 #include <string.h>
 #include <time.h>
 
-struct subscription *subscription_new(lua_State *state, struct handle *handle, int index, enum delivery delivery) {
+struct callback *callback_new(lua_State *state, struct handle *handle, int index, enum callback_kind kind) {
     lua_getfenv(state, 1);
     lua_pushvalue(state, index);
-    int callback = luaL_ref(state, -2);
+    int function = luaL_ref(state, -2);
     lua_pop(state, 1);
-    struct subscription *subscription = malloc(sizeof *subscription);
-    if (!subscription) {
+    struct callback *callback = malloc(sizeof *callback);
+    if (!callback) {
         luaL_error(state, "out of memory");
         return NULL;
     }
-    *subscription = (struct subscription){.handle = handle, .callback = callback, .delivery = delivery};
-    return subscription;
+    *callback = (struct callback){.handle = handle, .function = function, .kind = kind};
+    return callback;
 }
 
-static void discard(struct subscription *subscription) {
-    moonq_job_release(subscription->job);
-    free(subscription->message);
-    free(subscription);
-}
-
-void subscription_cancel(lua_State *state, struct subscription *subscription) {
-    if (subscription) {
+void callback_cancel(lua_State *state, struct callback *callback) {
+    if (callback) {
         lua_getfenv(state, 1);
-        luaL_unref(state, -1, subscription->callback);
+        luaL_unref(state, -1, callback->function);
         lua_pop(state, 1);
-        discard(subscription);
+        callback_free(callback);
     }
 }
 
-static void arrive(struct subscription *subscription) {
-    struct handle *handle = subscription->handle;
-    *(handle->first_arrival ? &handle->last_arrival->next : &handle->first_arrival) = subscription;
-    handle->last_arrival = subscription;
+static void mark_due(struct callback *callback) {
+    struct handle *handle = callback->handle;
+    *(handle->first_due ? &handle->last_due->next : &handle->first_due) = callback;
+    handle->last_due = callback;
 }
 
-void subscription_on_job(void *user, const moonq_job *job) {
-    for (struct subscription *subscription = user; subscription; subscription = subscription->next) {
-        subscription->job = moonq_job_retain(job);
-        arrive(subscription);
+void callback_on_job(void *user, const moonq_job *job) {
+    for (struct callback *callback = user; callback; callback = callback->next) {
+        callback->job = moonq_job_retain(job);
+        mark_due(callback);
     }
 }
 
-void subscription_on_status(void *user, moonq_code code, const char *message) {
-    for (struct subscription *subscription = user; subscription; subscription = subscription->next) {
-        subscription->code = code;
-        subscription->message = message ? strdup(message) : NULL;
-        arrive(subscription);
+void callback_on_status(void *user, moonq_code code, const char *message) {
+    for (struct callback *callback = user; callback; callback = callback->next) {
+        callback->code = code;
+        callback->message = message ? strdup(message) : NULL;
+        mark_due(callback);
     }
 }
 
 static void on_any_finished(void *handle, const moonq_job *job) {
-    struct subscription *subscription = malloc(sizeof *subscription);
-    if (subscription) {
-        *subscription = (struct subscription){.handle = handle, .callback = LUA_NOREF};
-        subscription_on_job(subscription, job);
+    struct callback *callback = malloc(sizeof *callback);
+    if (callback) {
+        *callback = (struct callback){.handle = handle, .function = LUA_NOREF};
+        callback_on_job(callback, job);
     }
 }
 
-void arrivals_discard(struct handle *handle) {
-    for (struct subscription *arrival = handle->first_arrival, *next; arrival; arrival = next) {
-        next = arrival->next;
-        discard(arrival);
-    }
-    handle->first_arrival = NULL;
-}
-
-/* Fetches every outcome that is due, or with a false argument the next one. */
+/* Polls the C library for every outcome that is due, or with a false argument for the next one only. */
 static int collect(lua_State *state) {
     struct handle *handle = check_handle(state);
     moonq_error error;
@@ -81,7 +67,7 @@ static int collect(lua_State *state) {
                            : push_closed(state);
 }
 
-/* The result, or else nil and the record. */
+/* Pushes the job's result if it succeeded, and otherwise nil and its record. */
 static int push_result(lua_State *state, const moonq_job *job) {
     if (moonq_job_state(job) == MOONQ_STATE_DONE) {
         moonq_lua_push_value(state, moonq_job_result(job));
@@ -92,38 +78,38 @@ static int push_result(lua_State *state, const moonq_job *job) {
     return 2;
 }
 
-static int push_arguments(lua_State *state, const struct subscription *arrival) {
-    if (arrival->delivery == DELIVER_RESULT) {
-        return push_result(state, arrival->job);
+static int push_arguments(lua_State *state, const struct callback *callback) {
+    if (callback->kind == CALLBACK_RESULT) {
+        return push_result(state, callback->job);
     }
-    if (arrival->delivery == DELIVER_RECORD) {
-        moonq_lua_push_job(state, arrival->job);
+    if (callback->kind == CALLBACK_RECORD) {
+        moonq_lua_push_job(state, callback->job);
         return 1;
     }
-    moonq_error outcome = {arrival->code};
-    snprintf(outcome.message, sizeof outcome.message, "%s", arrival->message ? arrival->message : "");
+    moonq_error outcome = {callback->code};
+    snprintf(outcome.message, sizeof outcome.message, "%s", callback->message ? callback->message : "");
     return push_status(state, outcome.code, &outcome);
 }
 
-/* Takes the runtime and its environment. Gives the next arrival's callback, or true for those of rt:on_finish, and then
- * its arguments. Gives nothing once none is left. */
+/* Takes the runtime and its environment. Returns the next due callback, or true for the callbacks of rt:on_finish,
+ * followed by its arguments. Returns nothing once none is left. */
 static int take(lua_State *state) {
     struct handle *handle = lua_touserdata(state, 1);
-    struct subscription *arrival = handle->first_arrival;
-    if (!arrival) {
+    struct callback *callback = handle->first_due;
+    if (!callback) {
         return 0;
     }
     /* Pushing can run a finalizer, which may poll. */
-    handle->first_arrival = arrival->next;
+    handle->first_due = callback->next;
     handle->readers++;
-    if (arrival->callback == LUA_NOREF) {
+    if (callback->function == LUA_NOREF) {
         lua_pushboolean(state, true);
     } else {
-        lua_rawgeti(state, 2, arrival->callback);
+        lua_rawgeti(state, 2, callback->function);
     }
-    int count = push_arguments(state, arrival);
-    luaL_unref(state, 2, arrival->callback);
-    discard(arrival);
+    int count = push_arguments(state, callback);
+    luaL_unref(state, 2, callback->function);
+    callback_free(callback);
     handle_end_reading(handle);
     return 1 + count;
 }
@@ -136,7 +122,7 @@ static int observe(lua_State *state) {
                            : push_closed(state);
 }
 
-/* Takes a duration. Gives what the steady clock will read after it, in seconds. */
+/* Takes a duration. Returns what the monotonic clock will read after it, in seconds. */
 static int time_after(lua_State *state) {
     double duration_ns = (double)moonq_lua_check_duration(state, 1);
     struct timespec time;
@@ -145,5 +131,5 @@ static int time_after(lua_State *state) {
     return 1;
 }
 
-const luaL_Reg OUTCOME_FUNCTIONS[] = {
+const luaL_Reg CALLBACK_FUNCTIONS[] = {
     {"collect", collect}, {"take", take}, {"observe", observe}, {"time_after", time_after}, {NULL, NULL}};

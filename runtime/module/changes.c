@@ -76,11 +76,11 @@ static int reload(lua_State *state) {
     if (!handle->runtime || !config) {
         return handle->runtime ? push_failure(state, &error) : push_closed(state);
     }
-    struct subscription *status = lua_isnil(state, 3) ? NULL : subscription_new(state, handle, 3, DELIVER_STATUS);
-    moonq_code code = moonq_reload(handle->runtime, config, status ? subscription_on_status : NULL, status, &error);
+    struct callback *status = lua_isnil(state, 3) ? NULL : callback_new(state, handle, 3, CALLBACK_STATUS);
+    moonq_code code = moonq_reload(handle->runtime, config, status ? callback_on_status : NULL, status, &error);
     guard_release(lua_touserdata(state, -1));
     if (code) {
-        subscription_cancel(state, status);
+        callback_cancel(state, status);
     }
     return push_status(state, code, &error);
 }

@@ -1,13 +1,13 @@
-/* The methods of a runtime that inspect jobs or give orders about them. */
+/* The methods of a runtime that read jobs and stats, and the commands: cancel, retry, purge, pause and resume. */
 #include "module/module.h"
 #include "moonq_monitor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef moonq_code (*order_for_one)(moonq_runtime *runtime, const char *name, moonq_error *error);
-typedef moonq_code (*order_for_many)(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
-                                     moonq_error *error);
+typedef moonq_code (*single_command)(moonq_runtime *runtime, const char *name, moonq_error *error);
+typedef moonq_code (*bulk_command)(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
+                                   moonq_error *error);
 
 static void release_filter(void *filter) {
     moonq_filter_free(filter);
@@ -55,17 +55,17 @@ static const moonq_filter *check_filter(lua_State *state, int argument, size_t *
     return filter->pointer;
 }
 
-static int order_one(lua_State *state, order_for_one order) {
+static int run_on_one(lua_State *state, single_command command) {
     struct handle *handle = check_handle(state);
     const char *name = check_text(state, 2);
     moonq_error error;
-    return handle->runtime ? push_status(state, order(handle->runtime, name, &error), &error) : push_closed(state);
+    return handle->runtime ? push_status(state, command(handle->runtime, name, &error), &error) : push_closed(state);
 }
 
-static int order_by_id_or_filter(lua_State *state, order_for_one for_one, order_for_many for_many) {
+static int run_on_id_or_filter(lua_State *state, single_command for_one, bulk_command for_many) {
     struct handle *handle = check_handle(state);
     if (lua_type(state, 2) == LUA_TSTRING) {
-        return order_one(state, for_one);
+        return run_on_one(state, for_one);
     }
     luaL_argcheck(state, lua_istable(state, 2), 2, "an id or a filter expected");
     const moonq_filter *filter = check_filter(state, 2, NULL);
@@ -79,23 +79,23 @@ static int order_by_id_or_filter(lua_State *state, order_for_one for_one, order_
 }
 
 static int cancel(lua_State *state) {
-    return order_by_id_or_filter(state, moonq_cancel, moonq_cancel_matching);
+    return run_on_id_or_filter(state, moonq_cancel, moonq_cancel_matching);
 }
 
 static int retry(lua_State *state) {
-    return order_by_id_or_filter(state, moonq_retry, moonq_retry_matching);
+    return run_on_id_or_filter(state, moonq_retry, moonq_retry_matching);
 }
 
 static int purge(lua_State *state) {
-    return order_by_id_or_filter(state, moonq_purge, moonq_purge_matching);
+    return run_on_id_or_filter(state, moonq_purge, moonq_purge_matching);
 }
 
 static int pause_queue(lua_State *state) {
-    return order_one(state, moonq_pause);
+    return run_on_one(state, moonq_pause);
 }
 
 static int resume_queue(lua_State *state) {
-    return order_one(state, moonq_resume);
+    return run_on_one(state, moonq_resume);
 }
 
 static int drain(lua_State *state) {

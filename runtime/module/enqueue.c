@@ -25,8 +25,9 @@ static moonq_code fill(lua_State *state, const struct handle *handle, moonq_erro
     return code || lua_isnil(state, OPTIONS) ? code : moonq_lua_set_options(request, state, OPTIONS, error);
 }
 
-/* What is on top names the jobs. After a lost reply it follows the failure, so that they can be sent again. */
-static int push_receipt(lua_State *state, moonq_code code, const moonq_error *error) {
+/* The id, or the list of ids, is on top of the stack. After a lost reply it is returned behind the failure, so that the
+ * host can enqueue the same jobs again. */
+static int push_enqueue_results(lua_State *state, moonq_code code, const moonq_error *error) {
     if (!code) {
         return 1;
     }
@@ -50,7 +51,7 @@ static int enqueue(lua_State *state) {
         return push_failure(state, &error);
     }
     lua_pushstring(state, id);
-    return push_receipt(state, code, &error);
+    return push_enqueue_results(state, code, &error);
 }
 
 static int submit(lua_State *state) {
@@ -134,7 +135,7 @@ static int enqueue_many(lua_State *state) {
         lua_pushstring(state, ids[i]);
         lua_rawseti(state, -2, i + 1);
     }
-    return push_receipt(state, code, &error);
+    return push_enqueue_results(state, code, &error);
 }
 
 const luaL_Reg ENQUEUE_METHODS[] = {

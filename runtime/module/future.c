@@ -5,33 +5,33 @@ static bool is_open(const struct future *future) {
     return future->future && future->handle->runtime;
 }
 
-/* The library allows one callback at a time, so later ones line up behind the first. */
-static int follow(lua_State *state, enum delivery delivery) {
+/* The C library allows one callback for each future, so later callbacks are linked behind the first. */
+static int add_finish_callback(lua_State *state, enum callback_kind kind) {
     struct future *future = check_future(state);
     luaL_checktype(state, 2, LUA_TFUNCTION);
     if (!is_open(future)) {
         return push_closed(state);
     }
-    struct subscription *subscription = subscription_new(state, future->handle, 2, delivery);
+    struct callback *callback = callback_new(state, future->handle, 2, kind);
     moonq_error error;
-    moonq_code code = moonq_future_on_finish(future->future, subscription_on_job, subscription, &error);
+    moonq_code code = moonq_future_on_finish(future->future, callback_on_job, callback, &error);
     if (code == MOONQ_CONFLICT) {
-        future->last_subscription->next = subscription;
+        future->last_callback->next = callback;
     } else if (code) {
-        subscription_cancel(state, subscription);
+        callback_cancel(state, callback);
         return push_failure(state, &error);
     }
-    future->last_subscription = subscription;
+    future->last_callback = callback;
     lua_settop(state, 1);
     return 1;
 }
 
 static int on_finish(lua_State *state) {
-    return follow(state, DELIVER_RECORD);
+    return add_finish_callback(state, CALLBACK_RECORD);
 }
 
 static int on_result(lua_State *state) {
-    return follow(state, DELIVER_RESULT);
+    return add_finish_callback(state, CALLBACK_RESULT);
 }
 
 static int on_stored(lua_State *state) {
@@ -40,10 +40,10 @@ static int on_stored(lua_State *state) {
     if (!is_open(future)) {
         return push_closed(state);
     }
-    struct subscription *subscription = subscription_new(state, future->handle, 2, DELIVER_STATUS);
+    struct callback *callback = callback_new(state, future->handle, 2, CALLBACK_STATUS);
     moonq_error error;
-    if (moonq_future_on_stored(future->future, subscription_on_status, subscription, &error)) {
-        subscription_cancel(state, subscription);
+    if (moonq_future_on_stored(future->future, callback_on_status, callback, &error)) {
+        callback_cancel(state, callback);
         return push_failure(state, &error);
     }
     lua_settop(state, 1);

@@ -11,23 +11,6 @@ extern const char embedded_lua_moonq_testing_lua[];
 MOONQ_API int luaopen_moonq(lua_State *state);
 MOONQ_API int luaopen_moonq_testing(lua_State *state);
 
-static void release_config(void *config) {
-    moonq_config_free(config);
-}
-
-moonq_config *push_config(lua_State *state, int index, moonq_error *error) {
-    struct guard *guard = push_guard(state, release_config);
-    guard->pointer = moonq_config_new();
-    moonq_code code = guard->pointer ? MOONQ_OK : fail_without_memory(error);
-    for (int i = 1; i <= (int)lua_objlen(state, index) && !code; i++) {
-        lua_rawgeti(state, index, i);
-        code = lua_istable(state, -1) ? moonq_lua_add_config(guard->pointer, state, lua_gettop(state), error)
-                                      : moonq_config_add_file(guard->pointer, lua_tostring(state, -1), error);
-        lua_pop(state, 1);
-    }
-    return code ? NULL : guard->pointer;
-}
-
 enum { SOURCES = 1, ENVIRONMENT, TEST_START, TEST_FAKES };
 
 static moonq_code open_from_arguments(lua_State *state, struct handle *handle, moonq_error *error) {
@@ -37,7 +20,7 @@ static moonq_code open_from_arguments(lua_State *state, struct handle *handle, m
         return config ? fail_without_memory(error) : error->code;
     }
     if (lua_istable(state, TEST_FAKES)) {
-        fakes_install(state, TEST_FAKES, ENVIRONMENT, config);
+        testing_install_fakes(state, TEST_FAKES, ENVIRONMENT, config);
     }
     bool for_testing = lua_isnumber(state, TEST_START);
     moonq_code code = for_testing ? testing_prepare(handle, config, lua_tonumber(state, TEST_START), error) : MOONQ_OK;
@@ -67,38 +50,16 @@ static int close_runtime(lua_State *state) {
                            : push_closed(state);
 }
 
-static void free_closed_runtime(struct handle *handle) {
-    moonq_free(handle->closed_runtime);
-    handle->closed_runtime = NULL;
-    arrivals_discard(handle);
-    journal_free(handle->journal);
-    handle->journal = NULL;
-}
-
-void handle_end_reading(struct handle *handle) {
-    if (--handle->readers == 0 && handle->closed_runtime) {
-        free_closed_runtime(handle);
-    }
-}
-
-static void retire(struct handle *handle) {
-    handle->closed_runtime = handle->runtime ? handle->runtime : handle->closed_runtime;
-    handle->runtime = NULL;
-    if (handle->readers == 0) {
-        free_closed_runtime(handle);
-    }
-}
-
 static int free_runtime(lua_State *state) {
-    retire(check_handle(state));
+    handle_release_runtime(check_handle(state));
     return 0;
 }
 
-/* A reader that has raised is still counted. */
+/* The finalizer. It resets `readers`, because a reader that raised an error is still counted. */
 static int collect_runtime(lua_State *state) {
     struct handle *handle = check_handle(state);
     handle->readers = 0;
-    retire(handle);
+    handle_release_runtime(handle);
     moonq_request_free(handle->request);
     handle->request = NULL;
     return 0;
@@ -125,7 +86,7 @@ static void push_native(lua_State *state) {
     };
     lua_newtable(state);
     set_functions(state, FUNCTIONS);
-    set_functions(state, OUTCOME_FUNCTIONS);
+    set_functions(state, CALLBACK_FUNCTIONS);
     set_functions(state, FUTURE_FUNCTIONS);
     set_functions(state, CHANGE_FUNCTIONS);
     set_functions(state, TESTING_FUNCTIONS);

@@ -1,4 +1,5 @@
-/* The native half of lua/moonq/host.lua. Like any host, it uses the public headers alone. */
+/* The Lua module for hosts, moonq.so: the C half of lua/moonq/host.lua. Like any host, it uses only the public headers.
+ */
 #ifndef MOONQ_MODULE_MODULE_H
 #define MOONQ_MODULE_MODULE_H
 
@@ -6,47 +7,62 @@
 
 #include <lauxlib.h>
 
-/* Every function here is a closure over the two metatables. */
+/* Every Lua function of this folder has the two metatables as its upvalues. */
 #define RUNTIME_METATABLE lua_upvalueindex(1)
 #define FUTURE_METATABLE lua_upvalueindex(2)
 
-/* What a Lua callback is given. */
-enum delivery { DELIVER_RECORD, DELIVER_RESULT, DELIVER_STATUS };
+/* The arguments that a Lua callback receives. */
+enum callback_kind { CALLBACK_RECORD, CALLBACK_RESULT, CALLBACK_STATUS };
 
-/* A Lua callback on its way to rt:poll. It is the `user` of the library's callback, and then waits among the handle's
- * arrivals. */
-struct subscription {
+/* A Lua callback. It is first the `user` of a callback of the C library. Once that has fired, it waits in the handle's
+ * list of due callbacks until rt:poll runs it. */
+struct callback {
     struct handle *handle;
-    struct subscription *next; /* for the same future, and then among the arrivals */
-    int callback;              /* a reference in the runtime's environment, or LUA_NOREF for rt:on_finish */
-    enum delivery delivery;
+    struct callback *next; /* of the same future, and later in the list of due callbacks */
+    int function;          /* a reference in the runtime's environment, or LUA_NOREF for rt:on_finish */
+    enum callback_kind kind;
     const moonq_job *job; /* retained */
-    moonq_code code;      /* of a status */
-    char *message;        /* likewise; owned */
+    moonq_code code;      /* for CALLBACK_STATUS */
+    char *message;        /* for CALLBACK_STATUS; owned */
 };
 
 /* The userdata behind `rt`. */
 struct handle {
-    moonq_runtime *runtime; /* NULL once freed */
-    /* A finalizer can close the runtime while records that point into it are being read. It is freed after them. */
+    moonq_runtime *runtime; /* NULL once closed */
+    /* A finalizer can close the runtime while records that point into it are being converted to Lua. The runtime then
+     * waits in `closed_runtime` until there are no more readers. */
     int readers;
     moonq_runtime *closed_runtime;
     moonq_request *request; /* reused by every call */
-    struct subscription *first_arrival;
-    struct subscription *last_arrival;
-    struct journal *journal; /* NULL unless moonq.testing has opened the runtime */
+    struct callback *first_due;
+    struct callback *last_due;
+    FILE *log; /* only under moonq.testing: writes lines of JSON to `log_text` */
+    char *log_text;
+    size_t log_size;
 };
 
-/* The userdata behind a future. Its environment is its runtime's, which keeps that alive. */
+/* The userdata behind a future. It shares its runtime's environment, which keeps the runtime alive. */
 struct future {
     moonq_future *future;
     struct handle *handle;
-    struct subscription *last_subscription; /* valid only while the library says that a callback is due */
+    struct callback *last_callback; /* valid only while the C library reports that the future has a callback */
 };
 
+/* A userdata that owns C memory, so that the collector frees the memory if Lua raises first. */
+struct guard {
+    void *pointer;
+    void (*release)(void *pointer);
+};
+
+/* ---- handle.c, which the other files build on ---- */
+
+/* Marks the runtime as closed, and frees it as soon as it has no readers. */
+void handle_release_runtime(struct handle *handle);
 /* Undoes `readers++`, and may free the runtime. */
 void handle_end_reading(struct handle *handle);
+void callback_free(struct callback *callback);
 
+/* Each returns a method's `self`, or raises. */
 struct handle *check_handle(lua_State *state);
 struct future *check_future(lua_State *state);
 /* A duration argument, with MOONQ_FOREVER for nil. */
@@ -61,14 +77,30 @@ int push_failure(lua_State *state, const moonq_error *error);
 int push_closed(lua_State *state);
 int push_status(lua_State *state, moonq_code code, const moonq_error *error);
 
-/* Returns C memory that the collector frees with `release` if Lua raises first. It is pushed on the stack. */
-struct guard {
-    void *pointer;
-    void (*release)(void *pointer);
-};
-
 struct guard *push_guard(lua_State *state, void (*release)(void *pointer));
 void guard_release(struct guard *guard);
+/* Builds a configuration from the list of paths and tables at `index`, and pushes its guard. NULL after a failure. */
+moonq_config *push_config(lua_State *state, int index, moonq_error *error);
+
+/* ---- callbacks.c ---- */
+
+/* Stores the function at `index` in the environment of the first argument. Raises if out of memory. */
+struct callback *callback_new(lua_State *state, struct handle *handle, int index, enum callback_kind kind);
+/* Undoes callback_new, when the C library has refused the callback. Accepts NULL. */
+void callback_cancel(lua_State *state, struct callback *callback);
+/* For the C library. `user` is a struct callback, which becomes due together with those linked behind it. */
+void callback_on_job(void *user, const moonq_job *job);
+void callback_on_status(void *user, moonq_code code, const char *message);
+
+/* ---- testing.c ---- */
+
+/* Configures a runtime for moonq.testing, with a test clock and a log that the handle keeps. */
+moonq_code testing_prepare(struct handle *handle, moonq_config *config, double start_seconds, moonq_error *error);
+/* `fakes_index` is a table of functions under "exec" and "http". The table at `anchor_index` must outlive the runtime.
+ */
+void testing_install_fakes(lua_State *state, int fakes_index, int anchor_index, moonq_config *config);
+
+/* ---- What module.c registers. Users call the methods, and host.lua and testing.lua call the functions. ---- */
 
 extern const luaL_Reg ENQUEUE_METHODS[];
 extern const luaL_Reg CONTROL_METHODS[];
@@ -77,26 +109,6 @@ extern const luaL_Reg FUTURE_METHODS[];
 extern const luaL_Reg FUTURE_FUNCTIONS[];
 extern const luaL_Reg CHANGE_FUNCTIONS[];
 extern const luaL_Reg TESTING_FUNCTIONS[];
-extern const luaL_Reg OUTCOME_FUNCTIONS[];
-
-/* Pushes a guard for the configuration that the list of paths and tables at `index` makes. NULL after a failure. */
-moonq_config *push_config(lua_State *state, int index, moonq_error *error);
-
-/* Makes the runtime one for moonq.testing, whose log is kept in the handle. */
-moonq_code testing_prepare(struct handle *handle, moonq_config *config, double start_seconds, moonq_error *error);
-void journal_free(struct journal *journal);
-/* For a table of functions under "exec" and "http". The table at `anchor_index` must outlive the runtime. */
-void fakes_install(lua_State *state, int fakes_index, int anchor_index, moonq_config *config);
-
-/* Subscribes the function at `index` in the environment of the first argument. Raises without memory. */
-struct subscription *subscription_new(lua_State *state, struct handle *handle, int index, enum delivery delivery);
-/* Undoes that, when the library has refused the callback. Accepts NULL. */
-void subscription_cancel(lua_State *state, struct subscription *subscription);
-/* The library's callbacks, for a subscription and those that follow it. */
-void subscription_on_job(void *subscription, const moonq_job *job);
-void subscription_on_status(void *subscription, moonq_code code, const char *message);
-
-/* Releases the arrivals that nobody took. */
-void arrivals_discard(struct handle *handle);
+extern const luaL_Reg CALLBACK_FUNCTIONS[];
 
 #endif

@@ -1,46 +1,31 @@
-/* The native half of lua/moonq/testing.lua. */
+/* The C half of lua/moonq/testing.lua. */
 #include "module/module.h"
 
-#include <stdlib.h>
+/* ---- The log and the clock ---- */
 
-/* The log, as lines of JSON. Only the host's thread writes to it, because the runtime has no other. */
-struct journal {
-    FILE *stream;
-    char *text;
-    size_t size;
-};
-
-static void keep_entry(void *journal, moonq_level level, const char *entry) {
+/* This needs no lock, because a test runtime has no threads of its own. */
+static void append_to_log(void *stream, moonq_level level, const char *entry) {
     (void)level;
-    fprintf(((struct journal *)journal)->stream, "%s\n", entry);
+    fprintf(stream, "%s\n", entry);
 }
 
 moonq_code testing_prepare(struct handle *handle, moonq_config *config, double start_seconds, moonq_error *error) {
-    struct journal *journal = calloc(1, sizeof *journal);
-    handle->journal = journal;
-    if (!journal || !(journal->stream = open_memstream(&journal->text, &journal->size))) {
+    handle->log = open_memstream(&handle->log_text, &handle->log_size);
+    if (!handle->log) {
         return fail_without_memory(error);
     }
-    moonq_config_set_logger(config, keep_entry, journal);
+    moonq_config_set_logger(config, append_to_log, handle->log);
     moonq_config_use_test_runner(config, (int64_t)start_seconds * MOONQ_SECOND);
     return MOONQ_OK;
 }
 
-void journal_free(struct journal *journal) {
-    if (journal && journal->stream) {
-        fclose(journal->stream);
-        free(journal->text);
-    }
-    free(journal);
-}
-
-static int read_journal(lua_State *state) {
+static int read_log(lua_State *state) {
     const struct handle *handle = check_handle(state);
-    if (!handle->journal) {
+    if (!handle->log) {
         return push_closed(state);
     }
-    fflush(handle->journal->stream);
-    lua_pushlstring(state, handle->journal->text, handle->journal->size);
+    fflush(handle->log);
+    lua_pushlstring(state, handle->log_text, handle->log_size);
     return 1;
 }
 
@@ -63,4 +48,64 @@ static int read_clock(lua_State *state) {
 }
 
 const luaL_Reg TESTING_FUNCTIONS[] = {
-    {"read_journal", read_journal}, {"advance", advance}, {"read_clock", read_clock}, {NULL, NULL}};
+    {"read_log", read_log}, {"advance", advance}, {"read_clock", read_clock}, {NULL, NULL}};
+
+/* ---- Fakes for ctx:exec and ctx:http. Tasks run on the spec's thread, but in another Lua state. ---- */
+
+enum { DEEPEST_COPY = 4, FAKES = 1 };
+
+/* Copies plain data between two states. Any other value becomes false, since nil could not be a key. */
+static void copy(lua_State *from, int index, lua_State *to, int depth) {
+    int type = lua_type(from, index);
+    size_t size;
+    if (type == LUA_TSTRING) {
+        const char *bytes = lua_tolstring(from, index, &size);
+        lua_pushlstring(to, bytes, size);
+    } else if (type == LUA_TNUMBER) {
+        lua_pushnumber(to, lua_tonumber(from, index));
+    } else if (type == LUA_TTABLE && depth < DEEPEST_COPY) {
+        lua_newtable(to);
+        for (lua_pushnil(from); lua_next(from, index); lua_pop(from, 1)) {
+            copy(from, lua_gettop(from) - 1, to, depth + 1);
+            copy(from, lua_gettop(from), to, depth + 1);
+            lua_rawset(to, -3);
+        }
+    } else if (type == LUA_TNIL) {
+        lua_pushnil(to);
+    } else {
+        lua_pushboolean(to, type == LUA_TBOOLEAN && lua_toboolean(from, index));
+    }
+}
+
+/* Its upvalues are the spec's coroutine and the method's name. */
+static int call_fake(lua_State *state) {
+    enum { RESULT_COUNT = 3 };
+    lua_State *spec = lua_touserdata(state, lua_upvalueindex(1));
+    lua_settop(spec, FAKES);
+    lua_getfield(spec, FAKES, lua_tostring(state, lua_upvalueindex(2)));
+    copy(state, 1, spec, 0);
+    int status = lua_pcall(spec, 1, RESULT_COUNT, 0);
+    for (int index = FAKES + 1; index <= lua_gettop(spec); index++) {
+        copy(spec, index, state, 0);
+    }
+    return status == 0 ? RESULT_COUNT : lua_error(state);
+}
+
+static void set_up(void *spec, lua_State *state) {
+    lua_settop(spec, FAKES);
+    for (lua_pushnil(spec); lua_next(spec, FAKES); lua_pop(spec, 1)) {
+        const char *method = lua_tostring(spec, -2);
+        lua_pushlightuserdata(state, spec);
+        lua_pushstring(state, method);
+        lua_pushcclosure(state, call_fake, 2);
+        moonq_lua_set_fake(state, method);
+    }
+}
+
+void testing_install_fakes(lua_State *state, int fakes_index, int anchor_index, moonq_config *config) {
+    lua_State *spec = lua_newthread(state);
+    lua_setfield(state, anchor_index, "fakes_thread");
+    lua_pushvalue(state, fakes_index);
+    lua_xmove(state, spec, 1);
+    moonq_lua_set_setup(config, set_up, spec);
+}

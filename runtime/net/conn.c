@@ -18,18 +18,18 @@ enum { LARGEST_TRANSFER = 256 * 1024 };
 struct conn {
     struct event_base *base;
     const struct tls *tls;
-    int64_t patience_ns;
+    int64_t timeout_ns;
 
     struct lookup *lookup;
     const struct addrinfo *next_address;
-    struct event *step; /* awaits the lookup, or the socket's connecting */
-    int socket;         /* -1 once the stream has it */
+    struct event *step; /* waits for the lookup, or for the socket to connect */
+    int socket;         /* -1 once the stream owns it */
 
     struct bufferevent *stream;
-    struct event *alarm;
+    struct event *timer;
     bool is_open;
     bool expects_answer;
-    bool was_silent;
+    bool timed_out;
     moonq_error failure;
     char host[];
 };
@@ -54,40 +54,40 @@ void conn_break(struct conn *conn, const char *reason) {
         error_describe(&conn->failure, MOONQ_UNAVAILABLE, "%s", reason);
     }
     conn->is_open = false;
-    evtimer_del(conn->alarm);
+    evtimer_del(conn->timer);
     if (conn->stream) {
         bufferevent_disable(conn->stream, EV_READ | EV_WRITE);
     }
 }
 
-static void fail_for_silence(struct conn *conn, const char *what) {
+static void fail_with_timeout(struct conn *conn, const char *what) {
     moonq_error reason;
-    error_describe(&reason, MOONQ_UNAVAILABLE, "%s within %s", what, duration_format(conn->patience_ns).text);
-    conn->was_silent = true;
+    error_describe(&reason, MOONQ_UNAVAILABLE, "%s within %s", what, duration_format(conn->timeout_ns).text);
+    conn->timed_out = true;
     conn_break(conn, reason.message);
 }
 
 /* ---- The stream ---- */
 
-static void hear_alarm(evutil_socket_t none, short what, void *context) {
+static void on_timer(evutil_socket_t none, short what, void *context) {
     (void)none;
     (void)what;
     struct conn *conn = context;
-    fail_for_silence(conn, conn->is_open ? "no answer came" : "no TLS handshake came");
+    fail_with_timeout(conn, conn->is_open ? "no answer came" : "no TLS handshake came");
 }
 
 void conn_expect_answer(struct conn *conn, bool is_expected) {
-    struct timeval patience = loop_duration(conn->patience_ns);
+    struct timeval timeout = loop_duration(conn->timeout_ns);
     conn->expects_answer = is_expected;
     if (!is_expected || conn->failure.code) {
-        evtimer_del(conn->alarm);
-    } else if (evtimer_add(conn->alarm, &patience) != 0) {
+        evtimer_del(conn->timer);
+    } else if (evtimer_add(conn->timer, &timeout) != 0) {
         conn_break(conn, "out of memory");
     }
 }
 
-void conn_set_timeout(struct conn *conn, int64_t patience_ns) {
-    conn->patience_ns = patience_ns;
+void conn_set_timeout(struct conn *conn, int64_t timeout_ns) {
+    conn->timeout_ns = timeout_ns;
 }
 
 static void note_traffic(struct evbuffer *buffer, const struct evbuffer_cb_info *change, void *context) {
@@ -98,7 +98,7 @@ static void note_traffic(struct evbuffer *buffer, const struct evbuffer_cb_info 
     }
 }
 
-/* libevent keeps up to three errors, of which the most telling may be any. */
+/* libevent keeps up to three errors, and any of them may be the informative one. */
 static void explain_tls_failure(struct conn *conn) {
     struct ssl_st *session = bufferevent_openssl_get_ssl(conn->stream);
     unsigned long failure;
@@ -108,7 +108,7 @@ static void explain_tls_failure(struct conn *conn) {
     tls_explain_unread(session, &conn->failure);
 }
 
-static void hear_stream(struct bufferevent *stream, short what, void *context) {
+static void on_stream(struct bufferevent *stream, short what, void *context) {
     (void)stream;
     struct conn *conn = context;
     int number = errno;
@@ -135,12 +135,12 @@ static struct bufferevent *new_stream(const struct conn *conn) {
 }
 
 static void open_stream(struct conn *conn) {
-    /* A Unix socket refuses this, and needs none of it. */
+    /* This fails on a Unix socket, which does not need it. */
     (void)setsockopt(conn->socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     conn->stream = new_stream(conn);
     if (conn->stream) {
         conn->socket = -1;
-        bufferevent_setcb(conn->stream, NULL, NULL, hear_stream, conn);
+        bufferevent_setcb(conn->stream, NULL, NULL, on_stream, conn);
     }
     if (!conn->stream || bufferevent_set_max_single_write(conn->stream, LARGEST_TRANSFER) != 0 ||
         !evbuffer_add_cb(bufferevent_get_input(conn->stream), note_traffic, conn) ||
@@ -155,17 +155,17 @@ static void open_stream(struct conn *conn) {
 
 /* ---- Connecting ---- */
 
-static void await_step(struct conn *conn, int descriptor, short what, event_callback_fn hear) {
-    struct timeval patience = loop_duration(conn->patience_ns);
-    conn->step = event_new(conn->base, descriptor, what, hear, conn);
-    if (!conn->step || event_add(conn->step, &patience) != 0) {
+static void await_step(struct conn *conn, int descriptor, short what, event_callback_fn callback) {
+    struct timeval timeout = loop_duration(conn->timeout_ns);
+    conn->step = event_new(conn->base, descriptor, what, callback, conn);
+    if (!conn->step || event_add(conn->step, &timeout) != 0) {
         conn_break(conn, "out of memory");
     }
 }
 
 static void try_next_address(struct conn *conn, int last_failure);
 
-static void hear_socket(evutil_socket_t socket, short what, void *conn) {
+static void on_socket(evutil_socket_t socket, short what, void *conn) {
     int failure = ETIMEDOUT;
     if (what & EV_WRITE) {
         (void)getsockopt(socket, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof failure});
@@ -181,7 +181,7 @@ static void try_next_address(struct conn *conn, int last_failure) {
     drop_socket(conn);
     const struct addrinfo *address = conn->next_address;
     if (!address) {
-        conn->was_silent = last_failure == ETIMEDOUT;
+        conn->timed_out = last_failure == ETIMEDOUT;
         conn_break(conn, strerrordesc_np(last_failure));
         return;
     }
@@ -191,16 +191,16 @@ static void try_next_address(struct conn *conn, int last_failure) {
         (connect(conn->socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
         try_next_address(conn, errno);
     } else {
-        await_step(conn, conn->socket, EV_WRITE, hear_socket);
+        await_step(conn, conn->socket, EV_WRITE, on_socket);
     }
 }
 
-static void hear_lookup(evutil_socket_t descriptor, short what, void *context) {
+static void on_lookup(evutil_socket_t descriptor, short what, void *context) {
     (void)descriptor;
     struct conn *conn = context;
     const char *reason = NULL;
     if (what & EV_TIMEOUT) {
-        fail_for_silence(conn, "its name was not resolved");
+        fail_with_timeout(conn, "its name was not resolved");
     } else if ((conn->next_address = lookup_result(conn->lookup, &reason))) {
         try_next_address(conn, 0);
     } else {
@@ -208,25 +208,24 @@ static void hear_lookup(evutil_socket_t descriptor, short what, void *context) {
     }
 }
 
-struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls,
-                          int64_t patience_ns) {
+struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls, int64_t timeout_ns) {
     struct conn *conn = calloc(1, sizeof *conn + strlen(address->host) + 1);
-    if (!conn || !(conn->alarm = evtimer_new(loop_base(loop), hear_alarm, conn))) {
+    if (!conn || !(conn->timer = evtimer_new(loop_base(loop), on_timer, conn))) {
         free(conn);
         return NULL;
     }
     conn->base = loop_base(loop);
     conn->tls = tls;
-    conn->patience_ns = patience_ns;
+    conn->timeout_ns = timeout_ns;
     conn->socket = -1;
     memcpy(conn->host, address->host, strlen(address->host) + 1);
     conn->lookup = lookup_start(address);
     if (!conn->lookup) {
         conn_break(conn, strerrordesc_np(errno));
     } else if (lookup_descriptor(conn->lookup) < 0) {
-        hear_lookup(-1, EV_READ, conn);
+        on_lookup(-1, EV_READ, conn);
     } else {
-        await_step(conn, lookup_descriptor(conn->lookup), EV_READ, hear_lookup);
+        await_step(conn, lookup_descriptor(conn->lookup), EV_READ, on_lookup);
     }
     return conn;
 }
@@ -241,7 +240,7 @@ void conn_free(struct conn *conn) {
         bufferevent_free(conn->stream);
     }
     drop_socket(conn);
-    free_event(&conn->alarm);
+    free_event(&conn->timer);
     lookup_release(conn->lookup);
     free(conn);
 }
@@ -255,7 +254,7 @@ const moonq_error *conn_failure(const struct conn *conn) {
 }
 
 bool conn_timed_out(const struct conn *conn) {
-    return conn->was_silent;
+    return conn->timed_out;
 }
 
 void conn_send(struct conn *conn, struct slice bytes) {

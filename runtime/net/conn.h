@@ -1,5 +1,5 @@
-/* A stream to a server, over TCP, TLS or a Unix socket. No call blocks; the link makes progress as its loop turns. Its
- * thread must be deaf to SIGPIPE. */
+/* A connection to a server, over TCP, TLS or a Unix socket. No call blocks: the connection makes progress in loop_turn.
+ * Its thread must block SIGPIPE. */
 #ifndef MOONQ_NET_CONN_H
 #define MOONQ_NET_CONN_H
 
@@ -8,33 +8,35 @@
 
 struct conn;
 
-/* Begins to connect, trying each of the host's addresses. `tls` may be NULL. Returns NULL without memory. */
-struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls, int64_t patience_ns);
+/* Starts to connect, trying each of the host's addresses. `tls` may be NULL. `timeout_ns` applies to each step: the
+ * lookup, each address, the handshake and later replies. Returns NULL if out of memory. */
+struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls, int64_t timeout_ns);
 /* Accepts NULL. */
 void conn_free(struct conn *conn);
 
 bool conn_is_open(const struct conn *conn);
-/* NULL until it has broken, which is for good. The code is MOONQ_INVALID if dialling again is unlikely to help. */
+/* NULL until the connection has failed, which is permanent. The code is MOONQ_INVALID if reconnecting is unlikely to
+ * help. */
 const moonq_error *conn_failure(const struct conn *conn);
 
-/* Whether it has broken because the server kept it waiting. */
+/* Whether the failure was a timeout. */
 bool conn_timed_out(const struct conn *conn);
 
-/* For a server that does not keep to its protocol. */
+/* Fails the connection, for instance because the server has violated its protocol. */
 void conn_break(struct conn *conn, const char *reason);
 
-/* The link must have been open. */
+/* The connection must have been open. Bytes are dropped once it has failed. */
 void conn_send(struct conn *conn, struct slice bytes);
-/* The next of the bytes that have come, which may be none, and which stay until they are consumed. */
+/* The next piece of the received bytes, which may be empty. The bytes stay until conn_consume removes them. */
 struct slice conn_peek(struct conn *conn);
 void conn_consume(struct conn *conn, size_t size);
 
-/* While an answer is expected, the link breaks if no byte moves either way for as long as its patience. */
+/* While an answer is expected, the connection fails if no byte moves in either direction within the timeout. */
 void conn_expect_answer(struct conn *conn, bool is_expected);
-/* For the waits that begin from now on. */
-void conn_set_timeout(struct conn *conn, int64_t patience_ns);
+/* Applies to the waits that begin from now on. */
+void conn_set_timeout(struct conn *conn, int64_t timeout_ns);
 
-/* How long to wait before dialling again: from 10 ms up to a second, with jitter so that processes spread out. */
+/* How long to wait before reconnecting: from 10 ms up to a second, with jitter so that processes spread out. */
 int64_t conn_reconnect_delay_ns(unsigned failures);
 
 #endif

@@ -33,14 +33,14 @@ static bool append_within(struct buffer *output, const void *bytes, size_t size,
 static bool inflate_stream(struct slice *input, int format, struct buffer *output, size_t limit) {
     z_stream stream = {.next_in = (const Bytef *)input->data};
     int status = inflateInit2(&stream, format);
-    for (bool has_room = true; status == Z_OK && has_room;) {
+    for (bool is_within_limit = true; status == Z_OK && is_within_limit;) {
         Bytef chunk[CHUNK_SIZE];
         size_t left = input->size - stream.total_in;
         stream.avail_in = left < UINT_MAX ? (uInt)left : UINT_MAX;
         stream.next_out = chunk;
         stream.avail_out = sizeof chunk;
         status = inflate(&stream, Z_NO_FLUSH);
-        has_room = append_within(output, chunk, sizeof chunk - stream.avail_out, limit);
+        is_within_limit = append_within(output, chunk, sizeof chunk - stream.avail_out, limit);
     }
     *input = (struct slice){input->data + stream.total_in, input->size - stream.total_in};
     output->failed |= status == Z_MEM_ERROR;
@@ -75,12 +75,12 @@ static bool decode_brotli(struct slice input, struct buffer *output, size_t limi
     }
     const uint8_t *next_input = (const uint8_t *)input.data;
     BrotliDecoderResult result = BROTLI_DECODER_RESULT_NEEDS_MORE_OUTPUT;
-    for (bool has_room = true; result == BROTLI_DECODER_RESULT_NEEDS_MORE_OUTPUT && has_room;) {
+    for (bool is_within_limit = true; result == BROTLI_DECODER_RESULT_NEEDS_MORE_OUTPUT && is_within_limit;) {
         uint8_t chunk[CHUNK_SIZE];
         uint8_t *next_output = chunk;
-        size_t room = sizeof chunk;
-        result = BrotliDecoderDecompressStream(state, &input.size, &next_input, &room, &next_output, NULL);
-        has_room = append_within(output, chunk, sizeof chunk - room, limit);
+        size_t capacity = sizeof chunk;
+        result = BrotliDecoderDecompressStream(state, &input.size, &next_input, &capacity, &next_output, NULL);
+        is_within_limit = append_within(output, chunk, sizeof chunk - capacity, limit);
     }
     BrotliDecoderErrorCode failure = BrotliDecoderGetErrorCode(state);
     output->failed |=
@@ -98,7 +98,7 @@ static bool decode_lz4(struct slice input, struct buffer *output, size_t limit) 
         return false;
     }
     size_t status; /* 0 at the end of a frame */
-    bool goes_on;
+    bool continues;
     do {
         char chunk[CHUNK_SIZE];
         size_t written = sizeof chunk;
@@ -106,8 +106,8 @@ static bool decode_lz4(struct slice input, struct buffer *output, size_t limit) 
         status = LZ4F_decompress(context, chunk, &written, input.data, &taken, NULL);
         input = (struct slice){input.data + taken, input.size - taken};
         bool has_more = input.size > 0 || (status != 0 && written == sizeof chunk);
-        goes_on = !LZ4F_isError(status) && append_within(output, chunk, written, limit) && has_more;
-    } while (goes_on);
+        continues = !LZ4F_isError(status) && append_within(output, chunk, written, limit) && has_more;
+    } while (continues);
     /* The library's error codes are not part of its stable interface. */
     output->failed |= strstr(LZ4F_getErrorName(status), "allocation_failed") != NULL;
     LZ4F_freeDecompressionContext(context);
@@ -123,14 +123,14 @@ static bool decode_zstd(struct slice input, struct buffer *output, size_t limit)
     }
     ZSTD_inBuffer source = {input.data, input.size};
     size_t status; /* 0 at the end of a frame */
-    bool goes_on;
+    bool continues;
     do {
         char chunk[CHUNK_SIZE];
         ZSTD_outBuffer target = {chunk, sizeof chunk};
         status = ZSTD_decompressStream(context, &target, &source);
         bool has_more = source.pos < source.size || (status != 0 && target.pos == target.size);
-        goes_on = !ZSTD_isError(status) && append_within(output, chunk, target.pos, limit) && has_more;
-    } while (goes_on);
+        continues = !ZSTD_isError(status) && append_within(output, chunk, target.pos, limit) && has_more;
+    } while (continues);
     output->failed |= ZSTD_getErrorCode(status) == ZSTD_error_memory_allocation;
     ZSTD_freeDCtx(context);
     return status == 0;
@@ -169,7 +169,7 @@ static bool is_named(struct slice encoding, const char *name) {
     return strlen(name) == encoding.size && strncasecmp(name, encoding.data, encoding.size) == 0;
 }
 
-/* Returns false if it is unknown, or one too many. */
+/* Returns false if the encoding is unknown, or there are too many. */
 static bool add_encoding(struct formats *formats, struct slice encoding) {
     static const struct {
         const char *name;

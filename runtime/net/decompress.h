@@ -1,4 +1,4 @@
-/* Decompressing bytes from outside, up to a limit. */
+/* Decompresses untrusted bytes, up to a size limit. */
 #ifndef MOONQ_NET_DECOMPRESS_H
 #define MOONQ_NET_DECOMPRESS_H
 
@@ -10,14 +10,14 @@ enum compression { COMPRESSION_GZIP, COMPRESSION_DEFLATE, COMPRESSION_BROTLI, CO
 
 enum decompression { DECOMPRESSION_OK, DECOMPRESSION_CORRUPT, DECOMPRESSION_TOO_LARGE, DECOMPRESSION_NO_MEMORY };
 
-/* `output` must be empty, and is the caller's to free in every case. Input that is cut short counts as damaged. */
+/* `output` must be empty, and the caller frees it in every case. Truncated input counts as corrupt. */
 enum decompression decompress(enum compression format, struct slice input, size_t limit, struct buffer *output);
 
 /* The names that decompress_body knows, for an Accept-Encoding header. */
 #define ACCEPTED_ENCODINGS "deflate, gzip, br, zstd"
 
-/* Decodes an HTTP body in place. `encodings` is a list with commas, in the order in which they were applied, and an
- * unknown one counts as damage. After any failure the body is unchanged. */
+/* Decodes an HTTP body in place. `encodings` is a comma-separated list, in the order in which they were applied. An
+ * unknown encoding counts as corrupt. After any failure the body is unchanged. */
 enum decompression decompress_body(struct buffer *body, const char *encodings, size_t limit);
 
 #endif

@@ -9,25 +9,25 @@
 
 enum { PREFIX_SIZE = 5, MOST_HEADERS = 24, WINDOW_SIZE = 16 << 20, LARGEST_REPLIES = 256 << 20, NO_STATUS = -1 };
 
-/* A piece of this size shows that a large message is moving, which other calls may be waiting behind. */
-enum { SIGN_OF_A_TRANSFER = 1024 };
+/* A chunk of this size shows that a large message is in transit, which other calls may be waiting behind. */
+enum { LARGE_CHUNK_SIZE = 1024 };
 
 struct grpc_channel {
-    struct conn *link;
+    struct conn *conn;
     nghttp2_session *session;
     LIST_HEAD(, grpc_call) calls;
     bool is_secure;
-    bool has_ended_call; /* since it last received */
+    bool has_ended_call; /* since the last grpc_channel_receive */
     char authority[280];
 
-    int64_t patience_ns;
-    int64_t heard_ns;       /* when the server last sent anything */
-    int64_t probed_ns;      /* when it was asked for a sign of life, or 0 if it has given one */
+    int64_t timeout_ns;
+    int64_t received_ns;    /* when the server last sent anything */
+    int64_t probed_ns;      /* when the server was probed, or 0 if it has answered since */
     int64_t transferred_ns; /* when a large message last moved, either way */
 };
 
-static void note_piece(struct grpc_channel *channel, size_t size) {
-    if (size >= SIGN_OF_A_TRANSFER) {
+static void note_chunk(struct grpc_channel *channel, size_t size) {
+    if (size >= LARGE_CHUNK_SIZE) {
         channel->transferred_ns = os_monotonic_ns();
     }
 }
@@ -49,24 +49,24 @@ static void end(struct grpc_call *call, int status, const char *reason) {
 
 /* ---- What nghttp2 calls ---- */
 
-static ssize_t read_request(nghttp2_session *session, int32_t stream, uint8_t *target, size_t room, uint32_t *flags,
+static ssize_t read_request(nghttp2_session *session, int32_t stream, uint8_t *target, size_t capacity, uint32_t *flags,
                             nghttp2_data_source *source, void *channel) {
     (void)source;
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (!call) {
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
-    size_t size = call->request.size - call->sent < room ? call->request.size - call->sent : room;
+    size_t size = call->request.size - call->sent < capacity ? call->request.size - call->sent : capacity;
     memcpy(target, call->request.data + call->sent, size);
     call->sent += size;
-    note_piece(channel, size);
+    note_chunk(channel, size);
     if (call->sent == call->request.size) {
         *flags |= NGHTTP2_DATA_FLAG_EOF | (call->stays_open ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
     }
     return (ssize_t)size;
 }
 
-/* A reason comes percent-encoded. */
+/* grpc-message is percent-encoded. */
 static void read_reason(struct grpc_call *call, const char *text) {
     size_t size = 0;
     for (; *text && size + 1 < sizeof call->reason; text++) {
@@ -77,8 +77,8 @@ static void read_reason(struct grpc_call *call, const char *text) {
     call->reason[size] = '\0';
 }
 
-static int hear_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name, size_t name_size,
-                       const uint8_t *value, size_t value_size, uint8_t flags, void *channel) {
+static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name, size_t name_size,
+                     const uint8_t *value, size_t value_size, uint8_t flags, void *channel) {
     (void)value_size;
     (void)flags;
     (void)channel;
@@ -92,10 +92,10 @@ static int hear_header(nghttp2_session *session, const nghttp2_frame *frame, con
     return 0;
 }
 
-static int hear_data(nghttp2_session *session, uint8_t flags, int32_t stream, const uint8_t *data, size_t size,
-                     void *channel) {
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, const uint8_t *data, size_t size,
+                   void *channel) {
     (void)flags;
-    note_piece(channel, size);
+    note_chunk(channel, size);
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (!call) {
         return 0;
@@ -108,7 +108,7 @@ static int hear_data(nghttp2_session *session, uint8_t flags, int32_t stream, co
     return call->replies.failed || call->replies.size > LARGEST_REPLIES ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
-static void conclude(struct grpc_call *call, const char *reason_without_status) {
+static void complete(struct grpc_call *call, const char *reason_without_status) {
     if (call->status == NO_STATUS) {
         end(call, GRPC_UNAVAILABLE, reason_without_status);
     } else {
@@ -117,7 +117,7 @@ static void conclude(struct grpc_call *call, const char *reason_without_status) 
 }
 
 /* The server can end a call whose request is still open. */
-static int hear_frame(nghttp2_session *session, const nghttp2_frame *frame, void *channel) {
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *channel) {
     (void)channel;
     bool is_last = (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
                    (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
@@ -126,16 +126,16 @@ static int hear_frame(nghttp2_session *session, const nghttp2_frame *frame, void
         nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, call->stream, NGHTTP2_NO_ERROR);
     }
     if (call) {
-        conclude(call, "its reply is not gRPC");
+        complete(call, "its reply is not gRPC");
     }
     return 0;
 }
 
-static int hear_close(nghttp2_session *session, int32_t stream, uint32_t code, void *channel) {
+static int on_close(nghttp2_session *session, int32_t stream, uint32_t code, void *channel) {
     (void)channel;
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (call) {
-        conclude(call, code == NGHTTP2_REFUSED_STREAM ? "it takes no more calls" : "it has broken off a call");
+        complete(call, code == NGHTTP2_REFUSED_STREAM ? "it takes no more calls" : "it has broken off a call");
     }
     return 0;
 }
@@ -149,10 +149,10 @@ static bool open_session(struct grpc_channel *channel) {
     if (nghttp2_session_callbacks_new(&callbacks) != 0) {
         return false;
     }
-    nghttp2_session_callbacks_set_on_header_callback(callbacks, hear_header);
-    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, hear_data);
-    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, hear_frame);
-    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, hear_close);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
     bool is_open = nghttp2_session_client_new(&channel->session, callbacks, channel) == 0;
     nghttp2_session_callbacks_del(callbacks);
     return is_open && nghttp2_submit_settings(channel->session, NGHTTP2_FLAG_NONE, SETTINGS, 2) == 0 &&
@@ -160,14 +160,14 @@ static bool open_session(struct grpc_channel *channel) {
 }
 
 struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
-                                          int64_t patience_ns) {
+                                          int64_t timeout_ns) {
     struct grpc_channel *channel = calloc(1, sizeof *channel);
-    if (!channel || !open_session(channel) || !(channel->link = conn_connect(loop, address, tls, patience_ns))) {
+    if (!channel || !open_session(channel) || !(channel->conn = conn_connect(loop, address, tls, timeout_ns))) {
         grpc_channel_free(channel);
         return NULL;
     }
     channel->is_secure = tls != NULL;
-    channel->patience_ns = patience_ns;
+    channel->timeout_ns = timeout_ns;
     snprintf(channel->authority, sizeof channel->authority, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d",
              address->host, address->port);
     return channel;
@@ -183,17 +183,17 @@ void grpc_channel_free(struct grpc_channel *channel) {
     if (channel) {
         end_all(channel, "the connection was closed");
         nghttp2_session_del(channel->session);
-        conn_free(channel->link);
+        conn_free(channel->conn);
         free(channel);
     }
 }
 
 bool grpc_channel_is_open(const struct grpc_channel *channel) {
-    return channel && conn_is_open(channel->link) && nghttp2_session_check_request_allowed(channel->session);
+    return channel && conn_is_open(channel->conn) && nghttp2_session_check_request_allowed(channel->session);
 }
 
 const moonq_error *grpc_channel_failure(const struct grpc_channel *channel) {
-    return conn_failure(channel->link);
+    return conn_failure(channel->conn);
 }
 
 /* ---- Timeouts ----
@@ -206,16 +206,16 @@ static int64_t expiry_ns(const struct grpc_channel *channel, const struct grpc_c
     return time_after(call->deadline_ns, delay_ns);
 }
 
-/* NEVER if the server has been heard since the call's answer was expected. */
+/* When to probe the server for this call. NEVER if the server has sent something since that time. */
 static int64_t probe_time_ns(const struct grpc_channel *channel, const struct grpc_call *call) {
     int64_t since_ns = max_i64(call->expected_ns, channel->transferred_ns);
-    int64_t probe_ns = time_after(since_ns, channel->patience_ns / 2);
-    return channel->heard_ns >= probe_ns ? NEVER : probe_ns;
+    int64_t probe_ns = time_after(since_ns, channel->timeout_ns / 2);
+    return channel->received_ns >= probe_ns ? NEVER : probe_ns;
 }
 
 static int64_t next_timeout_ns(const struct grpc_channel *channel) {
     if (channel->probed_ns) {
-        return grpc_channel_failure(channel) ? NEVER : time_after(channel->probed_ns, channel->patience_ns / 2);
+        return grpc_channel_failure(channel) ? NEVER : time_after(channel->probed_ns, channel->timeout_ns / 2);
     }
     int64_t next_ns = NEVER;
     const struct grpc_call *call;
@@ -234,7 +234,7 @@ static void probe(struct grpc_channel *channel, int64_t now_ns) {
 static void check_timeouts(struct grpc_channel *channel) {
     int64_t now_ns = os_monotonic_ns();
     if (channel->probed_ns && now_ns >= next_timeout_ns(channel)) {
-        conn_break(channel->link, "no answer came in time");
+        conn_break(channel->conn, "no answer came in time");
     }
     for (struct grpc_call *call = LIST_FIRST(&channel->calls), *next; call && !channel->probed_ns; call = next) {
         next = LIST_NEXT(call, link);
@@ -252,34 +252,34 @@ static void check_timeouts(struct grpc_channel *channel) {
 int64_t grpc_channel_send(struct grpc_channel *channel) {
     const uint8_t *bytes;
     ssize_t size = 0;
-    while (conn_is_open(channel->link) && (size = nghttp2_session_mem_send(channel->session, &bytes)) > 0) {
-        conn_send(channel->link, (struct slice){(const char *)bytes, (size_t)size});
+    while (conn_is_open(channel->conn) && (size = nghttp2_session_mem_send(channel->session, &bytes)) > 0) {
+        conn_send(channel->conn, (struct slice){(const char *)bytes, (size_t)size});
     }
     if (size < 0) {
-        conn_break(channel->link, nghttp2_strerror((int)size));
+        conn_break(channel->conn, nghttp2_strerror((int)size));
     }
-    bool has_news = channel->has_ended_call || (grpc_channel_failure(channel) && !LIST_EMPTY(&channel->calls));
+    bool has_events = channel->has_ended_call || (grpc_channel_failure(channel) && !LIST_EMPTY(&channel->calls));
     channel->has_ended_call = false;
-    return has_news ? 0 : next_timeout_ns(channel);
+    return has_events ? 0 : next_timeout_ns(channel);
 }
 
-/* Timeouts count only once all that has come has been read, for this process may have been the one that was slow. */
+/* Timeouts are checked only when there is nothing to read, because this process may have been the slow one. */
 void grpc_channel_receive(struct grpc_channel *channel) {
-    bool has_heard = false;
-    for (struct slice piece; (piece = conn_peek(channel->link)).size > 0; has_heard = true) {
+    bool has_received = false;
+    for (struct slice piece; (piece = conn_peek(channel->conn)).size > 0; has_received = true) {
         if (nghttp2_session_mem_recv(channel->session, (const uint8_t *)piece.data, piece.size) < 0) {
-            conn_break(channel->link, "what it sends is not gRPC");
+            conn_break(channel->conn, "what it sends is not gRPC");
         }
-        conn_consume(channel->link, piece.size);
+        conn_consume(channel->conn, piece.size);
     }
-    if (has_heard) {
-        channel->heard_ns = os_monotonic_ns();
+    if (has_received) {
+        channel->received_ns = os_monotonic_ns();
         channel->probed_ns = 0;
     } else {
         check_timeouts(channel);
     }
-    if (conn_is_open(channel->link) && !nghttp2_session_want_read(channel->session)) {
-        conn_break(channel->link, "it has ended the connection, or does not speak gRPC");
+    if (conn_is_open(channel->conn) && !nghttp2_session_want_read(channel->session)) {
+        conn_break(channel->conn, "it has ended the connection, or does not speak gRPC");
     }
     if (grpc_channel_failure(channel)) {
         end_all(channel, grpc_channel_failure(channel)->message);
@@ -306,16 +306,16 @@ static nghttp2_nv field_of(struct grpc_header header) {
 
 void grpc_start(struct grpc_channel *channel, struct grpc_call *call, const char *path,
                 const struct grpc_header *headers) {
-    const struct grpc_header usual[] = {{":method", "POST"},
-                                        {":scheme", channel->is_secure ? "https" : "http"},
-                                        {":path", path},
-                                        {":authority", channel->authority},
-                                        {"content-type", "application/grpc"},
-                                        {"te", "trailers"}};
+    const struct grpc_header standard[] = {{":method", "POST"},
+                                           {":scheme", channel->is_secure ? "https" : "http"},
+                                           {":path", path},
+                                           {":authority", channel->authority},
+                                           {"content-type", "application/grpc"},
+                                           {"te", "trailers"}};
     nghttp2_nv fields[MOST_HEADERS];
     size_t count = 0;
-    for (; count < sizeof usual / sizeof *usual; count++) {
-        fields[count] = field_of(usual[count]);
+    for (; count < sizeof standard / sizeof *standard; count++) {
+        fields[count] = field_of(standard[count]);
     }
     for (; headers->name; headers++) {
         fields[count++] = field_of(*headers);

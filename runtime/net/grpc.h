@@ -1,5 +1,5 @@
-/* gRPC calls over one link, any number at once. Nothing blocks: the caller turns the loop, and has the channel send
- * before that and receive after it. */
+/* A gRPC client on nghttp2, with any number of concurrent calls on one connection. Nothing blocks: the caller runs
+ * grpc_channel_send, loop_turn and grpc_channel_receive, in that order. */
 #ifndef MOONQ_NET_GRPC_H
 #define MOONQ_NET_GRPC_H
 
@@ -26,19 +26,19 @@ struct grpc_header {
     const char *value;
 };
 
-/* The caller provides a zeroed one, which must not move while it is under way. */
+/* The caller provides a zeroed call, which must not move while it is in flight. */
 struct grpc_call {
     struct buffer request; /* one message, from grpc_reserve_request */
-    bool stays_open;       /* it does not tell the server that no more will come */
-    /* These two are real steady time, and may be moved while it is under way. */
-    int64_t expected_ns; /* if the server is silent from then on, the channel asks it for a sign of life */
-    int64_t deadline_ns; /* the call then ends. Time after `expected_ns` counts from the last large transfer. */
+    bool stays_open;       /* the request stream is not closed after that message */
+    /* These two are monotonic OS time, and may be changed while the call is in flight. */
+    int64_t expected_ns; /* if the server stays silent after this time, the channel probes it */
+    int64_t deadline_ns; /* the call fails then; extended while a large transfer continues past `expected_ns` */
 
     bool is_over;
     int status;
     char reason[240];
 
-    /* The channel's own. */
+    /* Private to grpc.c. */
     struct grpc_channel *channel;
     LIST_ENTRY(grpc_call) link;
     int32_t stream;
@@ -47,27 +47,28 @@ struct grpc_call {
     size_t taken;
 };
 
-/* NULL without memory. It breaks once the server has owed an answer, and sent nothing, for `patience_ns`. */
+/* Returns NULL if out of memory. The channel fails if an answer is due and the server sends nothing for `timeout_ns`.
+ */
 struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
-                                          int64_t patience_ns);
-/* Ends the calls that are under way. Accepts NULL. */
+                                          int64_t timeout_ns);
+/* Ends the calls that are in flight. Accepts NULL. */
 void grpc_channel_free(struct grpc_channel *channel);
 bool grpc_channel_is_open(const struct grpc_channel *channel);
-/* NULL until it has broken, which is for good and ends its calls as GRPC_UNAVAILABLE. */
+/* NULL until the channel has failed, which is permanent and ends its calls as GRPC_UNAVAILABLE. */
 const moonq_error *grpc_channel_failure(const struct grpc_channel *channel);
 
-/* Returns the time by which it must next receive. */
+/* Returns the time by which grpc_channel_receive must be called. */
 int64_t grpc_channel_send(struct grpc_channel *channel);
 void grpc_channel_receive(struct grpc_channel *channel);
 
-/* Room for the request's bytes, or NULL without memory. */
+/* Returns space for the request's bytes, or NULL if out of memory. */
 void *grpc_reserve_request(struct grpc_call *call, size_t size);
 /* The channel must be open. The headers are copied, and end with one that has no name. */
 void grpc_start(struct grpc_channel *channel, struct grpc_call *call, const char *path,
                 const struct grpc_header *headers);
-/* The next whole message that has come. It lasts until the channel next receives. */
+/* Takes the next complete message, which is valid until the channel next receives. */
 bool grpc_take_reply(struct grpc_call *call, struct slice *reply);
-/* Cancels it if need be, and leaves it zeroed. */
+/* Cancels the call if it is in flight, and zeroes it. */
 void grpc_close(struct grpc_call *call);
 
 #endif

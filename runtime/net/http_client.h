@@ -1,4 +1,5 @@
-/* HTTP requests, for ctx:http. No message holds the URL or a header's value, because either may be a secret. */
+/* The HTTP client behind ctx:http, on libcurl. No error message holds the URL or a header's value, because either may
+ * be a secret. */
 #ifndef MOONQ_NET_HTTP_CLIENT_H
 #define MOONQ_NET_HTTP_CLIENT_H
 
@@ -6,12 +7,12 @@
 #include "os/wait_context.h"
 
 /* Keeps connections open between the requests of one thread. */
-struct fetcher;
+struct http_client;
 
-struct fetch {
+struct http_exchange {
     const char *url;
     const char *method;
-    char *const *headers; /* lines as libcurl takes them, and then NULL */
+    char *const *headers; /* lines in libcurl's format, ending with NULL */
     struct slice body;    /* without data if there is none */
     const char *ca_file;  /* NULL: the system's */
     int redirects;        /* the most to follow; with 0, a redirect is the response */
@@ -22,12 +23,12 @@ struct fetch {
     struct buffer *response_body;
 };
 
-/* Makes `*fetcher` if it is NULL, and may replace it. Gives the vigil's failures, MOONQ_UNAVAILABLE for one that is
- * worth a retry, and MOONQ_INVALID for the rest. `error` must not be NULL. */
-moonq_code fetcher_fetch(struct fetcher **fetcher, struct fetch *fetch, const struct wait_context *wait_context,
-                         moonq_error *error);
+/* Creates `*client` if it is NULL, and may replace it. Fails as wait_context_check does, with MOONQ_UNAVAILABLE if a
+ * retry may help, and otherwise with MOONQ_INVALID. `error` must not be NULL. */
+moonq_code http_client_send(struct http_client **client, struct http_exchange *exchange,
+                            const struct wait_context *wait_context, moonq_error *error);
 
 /* Accepts NULL. */
-void fetcher_close(struct fetcher *fetcher);
+void http_client_close(struct http_client *client);
 
 #endif

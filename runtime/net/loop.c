@@ -8,30 +8,30 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* In place of a wait that there is no memory to set an end to. */
-static const int64_t BLIND_WAIT_NS = MOONQ_MILLISECOND;
+/* How long to sleep if there is no memory to set the timer. */
+static const int64_t FALLBACK_SLEEP_NS = MOONQ_MILLISECOND;
 
 struct loop {
     struct event_base *base;
-    struct event *waking;
-    struct event *alarm;
+    struct event *wakeup_event;
+    struct event *timer;
     int wakeup;
-    _Atomic bool is_rung;
+    _Atomic bool wakeup_pending;
 };
 
-static void hear_wakeup(evutil_socket_t wakeup, short what, void *loop) {
+static void on_wakeup(evutil_socket_t wakeup, short what, void *loop) {
     (void)what;
     platform_wakeup_clear(wakeup);
-    atomic_store(&((struct loop *)loop)->is_rung, false);
+    atomic_store(&((struct loop *)loop)->wakeup_pending, false);
 }
 
-static void hear_alarm(evutil_socket_t none, short what, void *context) {
+static void on_timer(evutil_socket_t none, short what, void *context) {
     (void)none;
     (void)what;
     (void)context;
 }
 
-/* One to poll with, one for the timer, and a pipe for signals. */
+/* An event base needs a descriptor to poll with, one for the timer, and a pipe for signals. */
 enum { DESCRIPTORS_OF_A_BASE = 4 };
 
 /* libevent exits the process if a new event base cannot get its descriptors, so this checks first. Returns 0 or an
@@ -73,8 +73,8 @@ moonq_code loop_open(struct loop **opened, moonq_error *error) {
     }
     loop->wakeup = platform_wakeup_open();
     if (loop->wakeup < 0 || !(loop->base = new_base()) ||
-        !(loop->waking = event_new(loop->base, loop->wakeup, EV_READ | EV_PERSIST, hear_wakeup, loop)) ||
-        !(loop->alarm = evtimer_new(loop->base, hear_alarm, NULL)) || event_add(loop->waking, NULL) != 0) {
+        !(loop->wakeup_event = event_new(loop->base, loop->wakeup, EV_READ | EV_PERSIST, on_wakeup, loop)) ||
+        !(loop->timer = evtimer_new(loop->base, on_timer, NULL)) || event_add(loop->wakeup_event, NULL) != 0) {
         moonq_code code = error_system(error, "set up an event loop", errno);
         loop_close(loop);
         return code;
@@ -87,7 +87,7 @@ void loop_close(struct loop *loop) {
     if (!loop) {
         return;
     }
-    struct event *events[] = {loop->waking, loop->alarm};
+    struct event *events[] = {loop->wakeup_event, loop->timer};
     for (size_t i = 0; i < 2; i++) {
         if (events[i]) {
             event_free(events[i]);
@@ -109,15 +109,15 @@ struct timeval loop_duration(int64_t duration_ns) {
 
 void loop_turn(struct loop *loop, int64_t until_ns) {
     struct timeval wait = loop_duration(until_ns - os_monotonic_ns());
-    bool has_alarm = evtimer_add(loop->alarm, &wait) == 0;
-    if (!has_alarm) {
-        platform_sleep(BLIND_WAIT_NS);
+    bool has_timer = evtimer_add(loop->timer, &wait) == 0;
+    if (!has_timer) {
+        platform_sleep(FALLBACK_SLEEP_NS);
     }
-    event_base_loop(loop->base, has_alarm ? EVLOOP_ONCE : EVLOOP_NONBLOCK);
+    event_base_loop(loop->base, has_timer ? EVLOOP_ONCE : EVLOOP_NONBLOCK);
 }
 
 void loop_wake(struct loop *loop) {
-    if (!atomic_exchange(&loop->is_rung, true)) {
+    if (!atomic_exchange(&loop->wakeup_pending, true)) {
         platform_wakeup_signal(loop->wakeup);
     }
 }

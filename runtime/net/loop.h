@@ -1,4 +1,4 @@
-/* The event loop of a store's thread, in which its links make progress. */
+/* The event loop of a store's I/O thread, on libevent. It drives the connections of conn.h. */
 #ifndef MOONQ_NET_LOOP_H
 #define MOONQ_NET_LOOP_H
 
@@ -8,12 +8,12 @@ struct loop;
 struct event_base;
 
 moonq_code loop_open(struct loop **loop, moonq_error *error);
-/* Its links must have been freed. Accepts NULL. */
+/* The loop's connections must have been freed. Accepts NULL. */
 void loop_close(struct loop *loop);
 
-/* Waits until something has happened, or at most until this real steady time. */
+/* Runs one iteration: waits for an event, at most until this monotonic OS time, and handles it. */
 void loop_turn(struct loop *loop, int64_t until_ns);
-/* Any thread may call this. It ends the current turn or the next, and makes a system call only once for each. */
+/* Ends the current or the next loop_turn. Any thread may call it, and repeated calls make only one system call. */
 void loop_wake(struct loop *loop);
 
 /* For the other files of this folder. */

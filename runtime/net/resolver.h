@@ -1,4 +1,4 @@
-/* Looking a host up with the system's resolver, on a thread that nobody needs to wait for. */
+/* Resolves a host name with getaddrinfo, on a detached thread, so that a slow lookup can be abandoned. */
 #ifndef MOONQ_NET_RESOLVER_H
 #define MOONQ_NET_RESOLVER_H
 
@@ -8,14 +8,14 @@
 
 struct lookup;
 
-/* NULL and errno on failure. */
+/* Returns NULL with errno set on failure. */
 struct lookup *lookup_start(const struct address *address);
-/* At any time. Accepts NULL. */
+/* May be called before the lookup has finished. Accepts NULL. */
 void lookup_release(struct lookup *lookup);
 
-/* It turns readable when the lookup has finished. -1 if that needed no resolver, and so has already. */
+/* A descriptor that becomes readable when the lookup has finished, or -1 if it finished at once. */
 int lookup_descriptor(const struct lookup *lookup);
-/* The addresses to try, which last as long as the lookup. Otherwise NULL, and `*reason`. */
+/* Returns the addresses to try, which last as long as the lookup, or NULL with `*reason` set. */
 const struct addrinfo *lookup_result(const struct lookup *lookup, const char **reason);
 
 #endif

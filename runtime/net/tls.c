@@ -27,7 +27,7 @@ static const char *reason_of(unsigned long failure) {
     return reason ? reason : "OpenSSL gives no reason";
 }
 
-/* The queue of errors is the host's thread's, and must be left empty. */
+/* OpenSSL's error queue may belong to one of the host's threads, so it must be left empty. */
 static moonq_code refuse_file(const char *key, const char *path, moonq_error *error) {
     unsigned long failure = ERR_peek_error();
     bool is_shortage = ERR_SYSTEM_ERROR(failure) && errno_is_shortage(ERR_GET_REASON(failure));
@@ -57,9 +57,9 @@ static moonq_code load_files(SSL_CTX *context, const struct tls_settings *settin
     return MOONQ_OK;
 }
 
-static uint64_t stamp_of_system(const char *variable, const char *usual_path) {
+static uint64_t stamp_of_system(const char *variable, const char *default_path) {
     const char *path = getenv(variable);
-    return file_stamp(path ? path : usual_path);
+    return file_stamp(path ? path : default_path);
 }
 
 static uint64_t stamp_of_files(const struct tls_settings *settings) {
@@ -89,7 +89,7 @@ static moonq_code load(const struct tls *tls, moonq_error *error) {
     }
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    /* The protocols above know where their messages end. */
+    /* Redis's protocol and HTTP/2 detect a truncated message themselves. */
     SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
     moonq_code code = load_files(context, tls->settings, error);
     if (code) {
@@ -131,7 +131,7 @@ void tls_close(struct tls *tls) {
     }
 }
 
-static int trust_nobody(int is_trusted, X509_STORE_CTX *chain) {
+static int reject_certificate(int is_trusted, X509_STORE_CTX *chain) {
     (void)is_trusted;
     (void)chain;
     return 0;
@@ -142,9 +142,9 @@ static bool expect_name(SSL *session, const char *name) {
            (SSL_set1_host(session, name) && SSL_set_tlsext_host_name(session, name));
 }
 
-/* Has the handshake fail, and tls_explain give this reason. */
+/* Makes the handshake fail, and tls_explain report this reason. */
 static bool refuse_peer(SSL *session, moonq_error *reason) {
-    SSL_set_verify(session, SSL_VERIFY_PEER, trust_nobody);
+    SSL_set_verify(session, SSL_VERIFY_PEER, reject_certificate);
     return SSL_set_app_data(session, reason);
 }
 
@@ -172,11 +172,12 @@ moonq_code tls_explain(const SSL *session, unsigned long failure, moonq_error *e
     if (unusable_files) {
         return error_set(error, MOONQ_UNAVAILABLE, "%s", unusable_files->message);
     }
-    long verdict = SSL_get_verify_result(session);
-    if (verdict != X509_V_OK) {
-        bool is_misnamed = verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;
+    long verification = SSL_get_verify_result(session);
+    if (verification != X509_V_OK) {
+        bool is_misnamed =
+            verification == X509_V_ERR_HOSTNAME_MISMATCH || verification == X509_V_ERR_IP_ADDRESS_MISMATCH;
         return error_set(error, MOONQ_INVALID, "its certificate is not trusted: %s; see store.tls.%s",
-                         X509_verify_cert_error_string(verdict), is_misnamed ? "server_name" : "ca_file");
+                         X509_verify_cert_error_string(verification), is_misnamed ? "server_name" : "ca_file");
     }
     if (ERR_GET_LIB(failure) != ERR_LIB_SSL) {
         return MOONQ_OK;

@@ -14,16 +14,16 @@ bool tls_offer_http2(struct tls *tls);
 /* Accepts NULL. */
 void tls_close(struct tls *tls);
 
-/* A session that accepts only this host, or else the settings' server name. NULL without memory. Files that have
- * changed are read again first, and if they cannot be used, the handshake fails. Only one thread may call it at a time.
- */
+/* Starts a session that accepts only the settings' server name, or else `host`. Returns NULL if out of memory. Files
+ * that have changed are read again first, and if they cannot be used, the handshake fails. Only one thread may call
+ * this at a time. */
 struct ssl_st *tls_begin_session(const struct tls *tls, const char *host);
 
-/* For a session that has failed with this error of OpenSSL's. Gives MOONQ_INVALID if a certificate is to blame,
- * MOONQ_UNAVAILABLE for another fault of TLS, and MOONQ_OK if the fault lies below it. */
+/* Describes an OpenSSL error of a failed session. Returns MOONQ_INVALID for a bad certificate, MOONQ_UNAVAILABLE for
+ * another TLS error, and MOONQ_OK if the error is not in TLS. */
 moonq_code tls_explain(const struct ssl_st *session, unsigned long failure, moonq_error *error);
-/* In TLS 1.3 a server refuses a client's certificate only after the handshake, so a write can fail before that has been
- * read. This looks for such a refusal, and otherwise leaves `error` alone. */
+/* In TLS 1.3 a server rejects a client's certificate only after the handshake, so a write can fail before the alert has
+ * been read. This looks for such an alert, and otherwise leaves `error` alone. */
 void tls_explain_unread(struct ssl_st *session, moonq_error *error);
 
 #endif

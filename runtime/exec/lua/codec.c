@@ -1,6 +1,11 @@
 #include "exec/lua/codec.h"
+
 #include "base/text.h"
 #include "base/units.h"
+
+#include <lauxlib.h>
+
+/* ---- Encoding ---- */
 
 /* lua_type gives this for FFI data, but lua.h does not name it. */
 enum { TYPE_CDATA = 10, SLOTS_PER_LEVEL = 6 };
@@ -27,13 +32,7 @@ struct encoder {
 
 static moonq_code encode_value(struct encoder *encoder, int index);
 
-static struct slice string_at(lua_State *state, int index) {
-    struct slice string;
-    string.data = lua_tolstring(state, index, &string.size);
-    return string;
-}
-
-static void append_step(struct buffer *path, lua_State *state, const struct level *level) {
+static void append_path_segment(struct buffer *path, lua_State *state, const struct level *level) {
     int type = level->key_index ? lua_type(state, level->key_index) : LUA_TNONE;
     if (type == LUA_TNONE) {
         buffer_format(path, "[%zu]", level->position);
@@ -48,11 +47,11 @@ static void append_step(struct buffer *path, lua_State *state, const struct leve
     }
 }
 
-static moonq_code refuse(const struct encoder *encoder, int depth, const char *problem, const char *type) {
+static moonq_code encode_error(const struct encoder *encoder, int depth, const char *problem, const char *type) {
     struct buffer path = {0};
     buffer_append_text(&path, encoder->name);
     for (int i = 0; i < depth; i++) {
-        append_step(&path, encoder->state, &encoder->levels[i]);
+        append_path_segment(&path, encoder->state, &encoder->levels[i]);
     }
     const char *text = buffer_text(&path);
     error_describe(encoder->error, MOONQ_INVALID, "%.800s %s%s", text ? text : encoder->name, problem, type);
@@ -60,7 +59,7 @@ static moonq_code refuse(const struct encoder *encoder, int depth, const char *p
     return MOONQ_INVALID;
 }
 
-static moonq_code refuse_size(const struct encoder *encoder) {
+static moonq_code size_error(const struct encoder *encoder) {
     return error_set(encoder->error, MOONQ_INVALID, "%s is larger than the limit of %s", encoder->name,
                      size_format(encoder->limit).text);
 }
@@ -76,7 +75,7 @@ static moonq_code encode_cdata(struct encoder *encoder, int index) {
     } else if (kind == UNSIGNED_INTEGER) {
         msgpack_pack_uint64(&encoder->packer, *(const uint64_t *)lua_topointer(state, index));
     } else {
-        return refuse(encoder, encoder->depth, "cannot be stored: it is ", "cdata other than a 64-bit integer");
+        return encode_error(encoder, encoder->depth, "cannot be stored: it is ", "cdata other than a 64-bit integer");
     }
     return MOONQ_OK;
 }
@@ -117,7 +116,7 @@ static moonq_code encode_elements(struct encoder *encoder, int index, size_t cou
     return code;
 }
 
-/* Puts the header of a map in the place of the one byte at `start`, which is the header of an empty map. */
+/* Replaces the one-byte header of an empty map at `start` with the header for `count` members. */
 static void correct_map_header(struct encoder *encoder, size_t start, size_t count) {
     enum { LONGEST_HEADER = 5 };
     struct buffer *output = encoder->output;
@@ -138,7 +137,7 @@ static void correct_map_header(struct encoder *encoder, size_t start, size_t cou
     memcpy(output->data + start, header, header_size);
 }
 
-/* Counting the members first would cost a third as much again. */
+/* The header is corrected afterwards, because counting the members first would take a third longer. */
 static moonq_code encode_members(struct encoder *encoder, int index, struct level *level) {
     lua_State *state = encoder->state;
     size_t start = encoder->output->size;
@@ -148,8 +147,8 @@ static moonq_code encode_members(struct encoder *encoder, int index, struct leve
     for (lua_pushnil(state); lua_next(state, index); lua_pop(state, 1)) {
         int type = lua_type(state, level->key_index);
         if (type != LUA_TSTRING && type != LUA_TNUMBER && type != LUA_TBOOLEAN) {
-            return refuse(encoder, encoder->depth - 1, "cannot be stored: it has a key that is a ",
-                          lua_typename(state, type));
+            return encode_error(encoder, encoder->depth - 1, "cannot be stored: it has a key that is a ",
+                                lua_typename(state, type));
         }
         moonq_code code = encode_value(encoder, level->key_index);
         if (!code) {
@@ -168,11 +167,11 @@ static moonq_code encode_table(struct encoder *encoder, int index) {
     const void *table = lua_topointer(encoder->state, index);
     for (int i = 0; i < encoder->depth; i++) {
         if (encoder->levels[i].table == table) {
-            return refuse(encoder, encoder->depth, "cannot be stored: it is ", "a cycle");
+            return encode_error(encoder, encoder->depth, "cannot be stored: it is ", "a cycle");
         }
     }
     if (encoder->depth == VALUE_MAX_DEPTH || !lua_checkstack(encoder->state, SLOTS_PER_LEVEL)) {
-        return refuse(encoder, encoder->depth, "is nested deeper than the limit of 32", "");
+        return encode_error(encoder, encoder->depth, "is nested deeper than the limit of 32", "");
     }
     size_t length = lua_objlen(encoder->state, index);
     bool is_array =
@@ -188,7 +187,7 @@ static moonq_code encode_value(struct encoder *encoder, int index) {
     lua_State *state = encoder->state;
     int type = lua_type(state, index);
     if (encoder->output->size + (type == LUA_TSTRING ? lua_objlen(state, index) : 0) > encoder->limit) {
-        return refuse_size(encoder);
+        return size_error(encoder);
     }
     if (encoder->output->failed) {
         return error_no_memory(encoder->error);
@@ -206,7 +205,7 @@ static moonq_code encode_value(struct encoder *encoder, int index) {
     } else if (type == LUA_TLIGHTUSERDATA && !lua_touserdata(state, index)) {
         msgpack_pack_nil(&encoder->packer);
     } else {
-        return refuse(encoder, encoder->depth, "cannot be stored: it is a ", lua_typename(state, type));
+        return encode_error(encoder, encoder->depth, "cannot be stored: it is a ", lua_typename(state, type));
     }
     return MOONQ_OK;
 }
@@ -231,5 +230,100 @@ moonq_code codec_encode(lua_State *state, int index, const char *name, size_t li
     if (!code && output->failed) {
         return error_no_memory(error);
     }
-    return !code && output->size > limit ? refuse_size(&encoder) : code;
+    return !code && output->size > limit ? size_error(&encoder) : code;
+}
+
+/* ---- Decoding ---- */
+
+static void push_wide_integer(lua_State *state, uint64_t bits, bool is_signed) {
+    lua_getfield(state, LUA_REGISTRYINDEX, CODEC_MAKE_INTEGER);
+    lua_pushnumber(state, (double)(bits >> 32));
+    lua_pushnumber(state, (double)(bits & UINT32_MAX));
+    lua_pushboolean(state, is_signed);
+    lua_call(state, 3, 1);
+}
+
+static void push_integer(lua_State *state, const msgpack_object *integer) {
+    bool is_signed = integer->type == MSGPACK_OBJECT_NEGATIVE_INTEGER || integer->via.u64 <= INT64_MAX;
+    if (is_signed && integer->via.i64 >= -VALUE_LARGEST_EXACT && integer->via.i64 <= VALUE_LARGEST_EXACT) {
+        lua_pushnumber(state, (double)integer->via.i64);
+    } else {
+        push_wide_integer(state, integer->via.u64, is_signed);
+    }
+}
+
+static void push_array(lua_State *state, const msgpack_object_array *array, msgpack_zone *arena) {
+    luaL_checkstack(state, LUA_MINSTACK, "a value is nested too deeply");
+    lua_createtable(state, (int)array->size, 0);
+    for (uint32_t i = 0; i < array->size; i++) {
+        codec_push_tree(state, &array->ptr[i], arena);
+        lua_rawseti(state, -2, (int)i + 1);
+    }
+    if (array->size == 0) {
+        lua_getfield(state, LUA_REGISTRYINDEX, CODEC_ARRAY_METATABLE);
+        lua_setmetatable(state, -2);
+    }
+}
+
+static void push_map(lua_State *state, const msgpack_object_map *map, msgpack_zone *arena) {
+    luaL_checkstack(state, LUA_MINSTACK, "a value is nested too deeply");
+    lua_createtable(state, 0, (int)map->size);
+    for (uint32_t i = 0; i < map->size; i++) {
+        codec_push_tree(state, &map->ptr[i].key, arena);
+        codec_push_tree(state, &map->ptr[i].val, arena);
+        lua_rawset(state, -3);
+    }
+}
+
+static void push_nested(lua_State *state, const msgpack_object *extension, msgpack_zone *arena) {
+    msgpack_object tree;
+    moonq_error error;
+    if (value_unpack_nested(extension, arena, &tree, &error)) {
+        luaL_error(state, "%s", error.message);
+    }
+    codec_push_tree(state, &tree, arena);
+}
+
+void codec_push_tree(lua_State *state, const msgpack_object *tree, msgpack_zone *arena) {
+    switch (tree->type) {
+    case MSGPACK_OBJECT_NIL:
+        lua_pushlightuserdata(state, NULL);
+        break;
+    case MSGPACK_OBJECT_BOOLEAN:
+        lua_pushboolean(state, tree->via.boolean);
+        break;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        push_integer(state, tree);
+        break;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        lua_pushnumber(state, tree->via.f64);
+        break;
+    case MSGPACK_OBJECT_STR:
+    case MSGPACK_OBJECT_BIN:
+        lua_pushlstring(state, tree->via.str.ptr ? tree->via.str.ptr : "", tree->via.str.size);
+        break;
+    case MSGPACK_OBJECT_ARRAY:
+        push_array(state, &tree->via.array, arena);
+        break;
+    case MSGPACK_OBJECT_MAP:
+        push_map(state, &tree->via.map, arena);
+        break;
+    case MSGPACK_OBJECT_EXT:
+        push_nested(state, tree, arena);
+        break;
+    }
+}
+
+void codec_push_value(lua_State *state, struct slice bytes, msgpack_zone *arena) {
+    msgpack_object tree;
+    moonq_error error;
+    if (bytes.size == 0) {
+        lua_pushnil(state);
+    } else if (value_unpack(bytes, arena, &tree, &error)) {
+        luaL_error(state, "%s", error.message);
+    } else {
+        codec_push_tree(state, &tree, arena);
+    }
 }

@@ -1,4 +1,4 @@
-/* Lua data to and from MessagePack. The state must have had library_push called on it. */
+/* Converts Lua values to and from MessagePack. library_push must have been called on the state. */
 #ifndef MOONQ_EXEC_LUA_CODEC_H
 #define MOONQ_EXEC_LUA_CODEC_H
 
@@ -11,12 +11,19 @@
 #define CODEC_INTEGER_KIND "moonq.integer_kind"
 #define CODEC_MAKE_INTEGER "moonq.make_integer"
 
-/* Appends the value at `index`, or nothing for nil. Metatables are ignored, so no Lua code of the user's runs. A
- * refusal gives the path to the culprit, starting from `name`. It gives up once `output` passes `limit` bytes. */
+/* The string or number at `index`. For any other value, the slice has no data. */
+static inline struct slice string_at(lua_State *state, int index) {
+    struct slice string = {0};
+    string.data = lua_tolstring(state, index, &string.size);
+    return string;
+}
+
+/* Appends the value at `index`, or nothing for nil. Metatables are ignored, so none of the user's Lua code runs. An
+ * error message gives the path to the bad value, starting from `name`. Fails once `output` exceeds `limit` bytes. */
 moonq_code codec_encode(lua_State *state, int index, const char *name, size_t limit, struct buffer *output,
                         moonq_error *error);
 
-/* These push one value, and may raise. The zone is for the caller to clear. */
+/* These push one value, and may raise. The caller clears the arena. */
 void codec_push_tree(lua_State *state, const msgpack_object *tree, msgpack_zone *arena);
 void codec_push_value(lua_State *state, struct slice bytes, msgpack_zone *arena);
 

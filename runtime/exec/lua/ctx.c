@@ -1,10 +1,11 @@
-/* ctx. A state has one, which always speaks for the attempt that is running, so a job allocates nothing for it. */
+/* The fields of ctx, and its methods for cancellation, time, logging, progress and shared data. */
+#include "exec/lua/ctx.h"
+
 #include "base/text.h"
 #include "base/units.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/vm.h"
 
 #include <math.h>
 
@@ -16,8 +17,8 @@ static struct attempt *running_attempt(lua_State *state) {
     return attempt;
 }
 
-struct attempt *context_check(lua_State *state) {
-    if (lua_touserdata(state, 1) != vm_of(state)->context) {
+struct attempt *ctx_check(lua_State *state) {
+    if (lua_touserdata(state, 1) != vm_of(state)->ctx) {
         luaL_error(state, "call the methods of ctx with a colon, as in ctx:cancelled()");
     }
     return running_attempt(state);
@@ -29,30 +30,30 @@ static struct slice optional_string(lua_State *state, int argument) {
     return string;
 }
 
-static int context_cancelled(lua_State *state) {
-    lua_pushstring(state, STOP_REASON_NAMES[ops_of(state)->notice(context_check(state))]);
+static int ctx_cancelled(lua_State *state) {
+    lua_pushstring(state, STOP_REASON_NAMES[ops_of(state)->notice(ctx_check(state))]);
     return 1;
 }
 
-static int context_remaining(lua_State *state) {
-    int64_t remaining_ns = ops_of(state)->remaining_ns(context_check(state));
+static int ctx_remaining(lua_State *state) {
+    int64_t remaining_ns = ops_of(state)->remaining_ns(ctx_check(state));
     lua_pushnumber(state, remaining_ns == NEVER ? INFINITY : seconds_from_ns(remaining_ns));
     return 1;
 }
 
-int context_raise_stop(lua_State *state, enum stop_reason reason) {
+int ctx_raise_stop(lua_State *state, enum stop_reason reason) {
     vm_of(state)->was_unwound = true;
     return luaL_error(state, "the attempt must stop: %s", STOP_REASON_NAMES[reason]);
 }
 
-static int context_sleep(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+static int ctx_sleep(lua_State *state) {
+    struct attempt *attempt = ctx_check(state);
     enum stop_reason reason = ops_of(state)->sleep(attempt, library_check_duration(state, 2));
-    return reason == STOP_NONE ? 0 : context_raise_stop(state, reason);
+    return reason == STOP_NONE ? 0 : ctx_raise_stop(state, reason);
 }
 
-static int context_progress(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+static int ctx_progress(lua_State *state) {
+    struct attempt *attempt = ctx_check(state);
     double fraction = luaL_checknumber(state, 2);
     luaL_argcheck(state, !isnan(fraction), 2, "a fraction from 0 to 1 expected");
     ops_of(state)->report_progress(attempt, fraction, optional_string(state, 3));
@@ -67,8 +68,8 @@ static moonq_level check_level(lua_State *state, int argument) {
     return (moonq_level)level;
 }
 
-static int context_log(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+static int ctx_log(lua_State *state) {
+    struct attempt *attempt = ctx_check(state);
     struct log_entry entry = {.level = check_level(state, 2)};
     entry.message.data = luaL_checklstring(state, 3, &entry.message.size);
     if (lua_isnoneornil(state, 4)) {
@@ -77,7 +78,7 @@ static int context_log(lua_State *state) {
     }
     luaL_checktype(state, 4, LUA_TTABLE);
     lua_settop(state, 4);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     size_t limit = (size_t)vm_of(state)->setup.settings->limits.payload;
     msgpack_object fields;
     moonq_error error;
@@ -89,12 +90,12 @@ static int context_log(lua_State *state) {
         entry.fields = &fields;
         ops_of(state)->log(attempt, entry);
     }
-    scratch_return(state, 5);
+    scratch_release(state, 5);
     return code ? luaL_error(state, "%s", error.message) : 0;
 }
 
-static int context_shared(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+static int ctx_shared(lua_State *state) {
+    struct attempt *attempt = ctx_check(state);
     size_t name_size;
     const char *name = luaL_checklstring(state, 2, &name_size);
     luaL_argcheck(state, strlen(name) == name_size, 2, "the string contains a NUL byte");
@@ -137,32 +138,26 @@ static int refuse_assignment(lua_State *state) {
     return luaL_error(state, "ctx is read-only; keep your own values in a local or a table");
 }
 
-void context_push(struct vm *vm, lua_State *state) {
+void ctx_push(struct vm *vm, lua_State *state) {
     static const luaL_Reg METHODS[] = {
-        {"cancelled", context_cancelled},
-        {"remaining", context_remaining},
-        {"sleep", context_sleep},
-        {"log", context_log},
-        {"progress", context_progress},
-        {"shared", context_shared},
-        {NULL, NULL},
+        {"cancelled", ctx_cancelled}, {"remaining", ctx_remaining}, {"sleep", ctx_sleep}, {"log", ctx_log},
+        {"progress", ctx_progress},   {"shared", ctx_shared},       {NULL, NULL},
     };
     static const luaL_Reg FIELDS[] = {{"__index", read_field}, {NULL, NULL}};
     static const luaL_Reg GUARD[] = {{"__newindex", refuse_assignment}, {NULL, NULL}};
-    vm->context = lua_newuserdata(state, 1);
+    vm->ctx = lua_newuserdata(state, 1);
     lua_newtable(state);
     vm_set_functions(vm, state, GUARD);
     lua_pushliteral(state, "ctx");
     lua_setfield(state, -2, "__metatable");
 
     /* Methods come from a plain table, so that a loop around ctx:cancelled() can still be compiled. */
-    lua_newtable(state);
+    lua_pushvalue(state, -3);
     vm_set_functions(vm, state, METHODS);
-    workflow_set_methods(vm, state);
-    outside_set_methods(vm, state);
     lua_newtable(state);
     vm_set_functions(vm, state, FIELDS);
     lua_setmetatable(state, -2);
     lua_setfield(state, -2, "__index");
     lua_setmetatable(state, -2);
+    lua_remove(state, -2);
 }

@@ -1,21 +1,18 @@
-/* The native half of lua/moonq/ctx_io.lua, which has checked the arguments. No Lua code runs during either wait, so
- * no forced stop can jump over one. */
+/* ctx:exec and ctx:http: the C half of lua/moonq/ctx_io.lua, which has checked the arguments.
+ *
+ * Both also wait on the worker's wakeup descriptor, which becomes readable when the attempt must stop, so they end
+ * without a forced stop. No Lua code runs during either wait, so no forced stop can jump over one. */
+#include "exec/lua/codec.h"
+#include "exec/lua/ctx.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/sources.h"
-#include "exec/lua/vm.h"
 #include "os/subprocess.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-static struct slice string_or_none(lua_State *state, int index) {
-    struct slice string = {0};
-    string.data = lua_tolstring(state, index, &string.size);
-    return string;
-}
-
-/* Pushes a terminated array of the strings in the list at `index`, with room for `extra` more. */
+/* Pushes a NULL-terminated array of the strings in the list at `index`, with space for `extra` more. */
 static char **push_array(lua_State *state, int index, size_t extra) {
     size_t count = lua_objlen(state, index);
     char **strings = lua_newuserdata(state, (count + extra + 1) * sizeof *strings);
@@ -44,24 +41,25 @@ static moonq_code begin_waiting(struct vm *vm, struct wait_context *wait_context
                                     : wait_context_begin(wait_context, error);
 }
 
-/* Returns the scratch, which is on top. */
+/* Releases the scratch on top of the stack. Raises if the attempt must stop, and otherwise returns the failure to Lua.
+ */
 static int fail(lua_State *state, const moonq_error *error) {
-    scratch_return(state, lua_gettop(state));
+    scratch_release(state, lua_gettop(state));
     if (error->code == MOONQ_CLOSED) {
-        return context_raise_stop(state, ops_of(state)->stop_reason(vm_of(state)->setup.attempt));
+        return ctx_raise_stop(state, ops_of(state)->stop_reason(vm_of(state)->setup.attempt));
     }
     return library_push_failure(state, error);
 }
 
-/* Pushes its two buffers in the place of the scratch, which is on top. */
+/* Replaces the scratch on top of the stack with the contents of its two buffers. */
 static void push_buffers(lua_State *state, const struct scratch *scratch) {
     int index = lua_gettop(state);
     lua_pushlstring(state, scratch->bytes.size > 0 ? scratch->bytes.data : "", scratch->bytes.size);
     lua_pushlstring(state, scratch->text.size > 0 ? scratch->text.data : "", scratch->text.size);
-    scratch_return(state, index);
+    scratch_release(state, index);
 }
 
-/* ---- Programs ---- */
+/* ---- ctx:exec ---- */
 
 enum { EXEC_ARGUMENTS = 2, EXEC_ADDED, EXEC_HIDDEN, EXEC_FOLDER, EXEC_INPUT, EXEC_TIMEOUT };
 
@@ -73,7 +71,8 @@ static bool is_hidden(lua_State *state, const char *variable) {
     return hidden;
 }
 
-/* The variables that are added, and then those of this process that are not hidden. Without a table, all are. */
+/* Pushes the added variables, followed by those of this process that are not hidden. If EXEC_HIDDEN is not a table,
+ * nothing is inherited. */
 static char **push_environment(lua_State *state) {
     size_t inherited = 0;
     while (lua_istable(state, EXEC_HIDDEN) && environ && environ[inherited]) {
@@ -102,21 +101,21 @@ static moonq_code run_program(struct vm *vm, struct subprocess *program, struct 
     return code;
 }
 
-/* Gives true, the two outputs, the status and the signal, of which one is -1. */
+/* Returns true, stdout, stderr, the exit status and the signal. One of the last two is -1. */
 static int execute(lua_State *state) {
-    context_check(state);
+    ctx_check(state);
     const struct limits *limits = &vm_of(state)->setup.settings->limits;
     struct wait_context wait_context = wait_context_of(state, EXEC_TIMEOUT);
     struct subprocess program = {
         .folder = lua_tostring(state, EXEC_FOLDER),
-        .input = string_or_none(state, EXEC_INPUT),
+        .input = string_at(state, EXEC_INPUT),
         .output_limit = (size_t)limits->output,
         .grace_ns = limits->exec_grace_ns,
     };
     program.arguments = push_array(state, EXEC_ARGUMENTS, 0);
     program.environment = push_environment(state);
     lua_pushboolean(state, true);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     program.outputs[0] = &scratch->bytes;
     program.outputs[1] = &scratch->text;
     struct process_end end;
@@ -130,30 +129,31 @@ static int execute(lua_State *state) {
     return 5;
 }
 
-/* ---- HTTP ---- */
+/* ---- ctx:http ---- */
 
 enum { HTTP_URL = 2, HTTP_METHOD, HTTP_HEADERS, HTTP_BODY, HTTP_CA_FILE, HTTP_REDIRECTS, HTTP_TIMEOUT };
 
-/* Gives true, the body, the header's lines and the status. */
-static int fetch(lua_State *state) {
-    context_check(state);
+/* Returns true, the body, the header lines and the status. */
+static int send_request(lua_State *state) {
+    ctx_check(state);
     struct vm *vm = vm_of(state);
     struct wait_context wait_context = wait_context_of(state, HTTP_TIMEOUT);
-    struct fetch request = {
+    struct http_exchange request = {
         .url = lua_tostring(state, HTTP_URL),
         .method = lua_tostring(state, HTTP_METHOD),
         .headers = push_array(state, HTTP_HEADERS, 0),
-        .body = string_or_none(state, HTTP_BODY),
+        .body = string_at(state, HTTP_BODY),
         .ca_file = lua_tostring(state, HTTP_CA_FILE),
         .redirects = (int)lua_tointeger(state, HTTP_REDIRECTS),
         .limit = (size_t)vm->setup.settings->limits.output,
     };
     lua_pushboolean(state, true);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     request.response_body = &scratch->bytes;
     request.response_headers = &scratch->text;
     moonq_error error;
-    if (begin_waiting(vm, &wait_context, &error) || fetcher_fetch(&vm->fetcher, &request, &wait_context, &error)) {
+    if (begin_waiting(vm, &wait_context, &error) ||
+        http_client_send(&vm->http_client, &request, &wait_context, &error)) {
         return fail(state, &error);
     }
     push_buffers(state, scratch);
@@ -161,8 +161,8 @@ static int fetch(lua_State *state) {
     return 4;
 }
 
-void outside_set_methods(struct vm *vm, lua_State *state) {
-    static const luaL_Reg FUNCTIONS[] = {{"execute", execute}, {"fetch", fetch}, {NULL, NULL}};
+void ctx_add_io_methods(struct vm *vm, lua_State *state) {
+    static const luaL_Reg FUNCTIONS[] = {{"execute", execute}, {"send_request", send_request}, {NULL, NULL}};
     push_embedded_chunk(state, "=moonq/ctx_io.lua", embedded_lua_moonq_ctx_io_lua);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);

@@ -1,10 +1,10 @@
 /* The methods of ctx that wait for the store: enqueueing, inputs and steps. */
 #include "core/inputs.h"
 #include "exec/lua/codec.h"
+#include "exec/lua/ctx.h"
 #include "exec/lua/entry.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/vm.h"
 
 static size_t payload_limit(lua_State *state) {
     return (size_t)vm_of(state)->setup.settings->limits.payload;
@@ -20,8 +20,9 @@ static moonq_code check_sandbox(lua_State *state, const moonq_request *request, 
     return MOONQ_OK;
 }
 
-/* What is on top names the jobs. After a lost reply it follows the failure, so that they can be sent again. */
-static int push_receipt(lua_State *state, moonq_code code, const moonq_error *error) {
+/* The id, or the list of ids, is on top of the stack. After a lost reply it is returned behind the failure, so that the
+ * script can enqueue the same jobs again. */
+static int push_enqueue_results(lua_State *state, moonq_code code, const moonq_error *error) {
     if (!code) {
         return 1;
     }
@@ -46,24 +47,24 @@ static moonq_code fill_request(lua_State *state, moonq_request *request, moonq_e
 }
 
 static int enqueue(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+    struct attempt *attempt = ctx_check(state);
     lua_settop(state, OPTIONS);
     luaL_checktype(state, TASK, LUA_TSTRING);
     if (!lua_isnil(state, OPTIONS)) {
         luaL_checktype(state, OPTIONS, LUA_TTABLE);
     }
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     struct job_id id = {0};
     moonq_error error;
     moonq_code code = fill_request(state, &scratch->request, &error);
     if (!code) {
         code = ops_of(state)->enqueue(attempt, &scratch->request, &id, &error);
     }
-    scratch_return(state, OPTIONS + 1);
+    scratch_release(state, OPTIONS + 1);
     char text[MOONQ_ID_SIZE];
     id_format(id, text);
     lua_pushstring(state, text);
-    return push_receipt(state, code, &error);
+    return push_enqueue_results(state, code, &error);
 }
 
 static moonq_code fill_requests(lua_State *state, struct scratch *scratch, int count, moonq_error *error) {
@@ -85,14 +86,14 @@ static moonq_code fill_requests(lua_State *state, struct scratch *scratch, int c
 
 static int enqueue_many(lua_State *state) {
     enum { SCRATCH = 4 };
-    struct attempt *attempt = context_check(state);
+    struct attempt *attempt = ctx_check(state);
     luaL_checktype(state, 2, LUA_TTABLE);
     int count = (int)lua_objlen(state, 2);
     lua_pushnil(state);
     luaL_argcheck(state, count > 0 || !lua_next(state, 2), 2, "a list of entries expected");
     lua_settop(state, 2);
     char(*ids)[MOONQ_ID_SIZE] = lua_newuserdata(state, (size_t)count * MOONQ_ID_SIZE);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     moonq_code code = fill_requests(state, scratch, count, &error);
     if (!code) {
@@ -100,27 +101,27 @@ static int enqueue_many(lua_State *state) {
         code = ops_of(state)->enqueue_many(attempt, (const moonq_request *const *)scratch->requests.items,
                                            (size_t)count, ids, &error);
     }
-    scratch_return(state, SCRATCH);
+    scratch_release(state, SCRATCH);
     lua_createtable(state, count, 0);
     for (int i = 0; i < count && (!code || code == MOONQ_UNKNOWN); i++) {
         lua_pushstring(state, ids[i]);
         lua_rawseti(state, -2, i + 1);
     }
-    return push_receipt(state, code, &error);
+    return push_enqueue_results(state, code, &error);
 }
 
 static int raise_from(lua_State *state, int scratch, const moonq_error *error) {
     struct vm *vm = vm_of(state);
-    scratch_return(state, scratch);
+    scratch_release(state, scratch);
     vm->was_unwound |= vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
     return luaL_error(state, "%s", error->message);
 }
 
 /* A result of nil becomes null, so that the list has no holes. */
 static int inputs(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+    struct attempt *attempt = ctx_check(state);
     lua_settop(state, 1);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     if (ops_of(state)->read_inputs(attempt, &scratch->bytes, &error)) {
         return raise_from(state, 2, &error);
@@ -137,15 +138,15 @@ static int inputs(lua_State *state) {
         }
         lua_rawseti(state, -2, number);
     }
-    scratch_return(state, 2);
+    scratch_release(state, 2);
     return 1;
 }
 
-/* Takes ctx and a name. Gives whether that step has been finished, and its result. */
+/* Takes ctx and a name. Returns whether that step has finished, and its result. */
 static int read_step(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+    struct attempt *attempt = ctx_check(state);
     lua_settop(state, 2);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     moonq_code code = ops_of(state)->read_step(attempt, lua_tostring(state, 2), &scratch->bytes, &error);
     if (code && code != MOONQ_NOT_FOUND) {
@@ -153,19 +154,19 @@ static int read_step(lua_State *state) {
     }
     lua_pushboolean(state, !code);
     codec_push_value(state, buffer_slice(&scratch->bytes), &scratch->arena);
-    scratch_return(state, 3);
+    scratch_release(state, 3);
     return 2;
 }
 
-/* Takes ctx, a name and a result. Gives the result as a later attempt would get it, or nil and why it cannot be stored.
- */
+/* Takes ctx, a name and a result. Returns the result as a later attempt would read it, or nil and why it cannot be
+ * stored. */
 static int write_step(lua_State *state) {
-    struct attempt *attempt = context_check(state);
+    struct attempt *attempt = ctx_check(state);
     lua_settop(state, 3);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     if (codec_encode(state, 3, "result", payload_limit(state), &scratch->bytes, &error)) {
-        scratch_return(state, 4);
+        scratch_release(state, 4);
         ops_of(state)->leave_step(attempt, lua_tostring(state, 2));
         return library_push_failure(state, &error);
     }
@@ -173,18 +174,18 @@ static int write_step(lua_State *state) {
         return raise_from(state, 4, &error);
     }
     codec_push_value(state, buffer_slice(&scratch->bytes), &scratch->arena);
-    scratch_return(state, 4);
+    scratch_release(state, 4);
     return 1;
 }
 
 /* Takes ctx and the name of a step that has failed. */
 static int leave_step(lua_State *state) {
-    ops_of(state)->leave_step(context_check(state), lua_tostring(state, 2));
+    ops_of(state)->leave_step(ctx_check(state), lua_tostring(state, 2));
     return 0;
 }
 
-/* ctx:step is in Lua, so that no C frame lies under the step's own code. */
-void workflow_set_methods(struct vm *vm, lua_State *state) {
+/* ctx:step is written in Lua, so that no C frame lies under the step's own code. */
+void ctx_add_workflow_methods(struct vm *vm, lua_State *state) {
     static const luaL_Reg METHODS[] = {
         {"enqueue", enqueue}, {"enqueue_many", enqueue_many}, {"inputs", inputs}, {NULL, NULL}};
     static const luaL_Reg STEPS[] = {{"read", read_step},

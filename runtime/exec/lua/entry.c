@@ -4,7 +4,7 @@
 
 #include <lauxlib.h>
 
-/* Room for the ids of MOST_DEPENDENCIES. */
+/* Enough for the ids of the most dependencies that a job may have. */
 enum { LARGEST_OPTIONS = 32 << 20 };
 
 moonq_code entry_read_options(lua_State *state, int index, options_reader read, moonq_request *request,
@@ -19,7 +19,8 @@ static bool is_key(lua_State *state, int index, const char *key) {
     return lua_type(state, index) == LUA_TSTRING && strcmp(lua_tostring(state, index), key) == 0;
 }
 
-/* Takes the member on top, or copies it to the table of options below its key. */
+/* Reads the key and value on top of the stack. The task and payload go into the request, and any other member into the
+ * table of options below the key. */
 static moonq_code read_member(lua_State *state, size_t payload_limit, moonq_request *request, moonq_error *error) {
     if (is_key(state, -2, "payload")) {
         return codec_encode(state, -1, "payload", payload_limit, &request->payload, error);

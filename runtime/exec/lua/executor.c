@@ -2,26 +2,21 @@
 
 #include "base/units.h"
 #include "exec/lua/codec.h"
+#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
-#include "exec/lua/vm.h"
+#include "exec/lua/vm_setup.h"
 
 #include <stdlib.h>
 
 /* Where describe_error leaves its results. */
-enum { DESCRIBED_SIGNAL = -4, DESCRIBED_MESSAGE, DESCRIBED_WAIT, DESCRIBED_DATA };
+enum { DESCRIBED_ACTION = -4, DESCRIBED_MESSAGE, DESCRIBED_WAIT, DESCRIBED_DATA };
 
-struct retry_question {
+struct retry_if_call {
     const struct task *task;
     const struct job_result *failure;
     uint32_t attempt;
     bool wanted;
 };
-
-static struct slice string_at(lua_State *state, int index) {
-    struct slice string = {0};
-    string.data = lua_tolstring(state, index, &string.size);
-    return string;
-}
 
 static struct slice traceback_of(const struct vm *vm) {
     return vm->traceback.size > 0 ? buffer_slice(&vm->traceback) : slice_of(NULL);
@@ -48,42 +43,42 @@ static moonq_code open_instance(const struct instance_setup *setup, struct insta
     return MOONQ_OK;
 }
 
-/* Replaces the error on top with what worker.describe makes of it. Returns false if even that fails. */
+/* Replaces the error on top of the stack with the results of worker.describe. Returns false if that raises too. */
 static bool describe_error(lua_State *state) {
     lua_getfield(state, VM_WORKER, "describe");
     lua_insert(state, -2);
-    return lua_pcall(state, 1, -DESCRIBED_SIGNAL, 0) == 0;
+    return lua_pcall(state, 1, -DESCRIBED_ACTION, 0) == 0;
 }
 
-/* ---- Chores ---- */
+/* ---- Hook calls: Lua code other than a task, such as loading, on_start and retry_if ---- */
 
-struct chore {
+struct hook_call {
     bool (*perform)(struct vm *vm, lua_State *state, void *data); /* false leaves an error on the stack */
     void *data;
     bool succeeded;
     moonq_error *error;
 };
 
-static void perform_chore(struct vm *vm, lua_State *state, void *data) {
-    struct chore *chore = data;
-    chore->succeeded = chore->perform(vm, state, chore->data);
-    if (!chore->succeeded && describe_error(state)) {
-        error_describe(chore->error, MOONQ_INVALID, "%s", lua_tostring(state, DESCRIBED_MESSAGE));
+static void perform_call(struct vm *vm, lua_State *state, void *data) {
+    struct hook_call *call = data;
+    call->succeeded = call->perform(vm, state, call->data);
+    if (!call->succeeded && describe_error(state)) {
+        error_describe(call->error, MOONQ_INVALID, "%s", lua_tostring(state, DESCRIBED_MESSAGE));
     }
 }
 
-static moonq_code run_chore(struct instance *instance, bool (*perform)(struct vm *, lua_State *, void *), void *data,
-                            moonq_error *error) {
+static moonq_code run_hook(struct instance *instance, bool (*perform)(struct vm *, lua_State *, void *), void *data,
+                           moonq_error *error) {
     struct vm *vm = (struct vm *)instance;
-    struct chore chore = {perform, data, false, error};
+    struct hook_call call = {perform, data, false, error};
     error_describe(error, MOONQ_INVALID, "the script was stopped");
-    bool returned = vm_run(vm, perform_chore, &chore);
+    bool returned = force_stop_run(vm, perform_call, &call);
     vm->exit_called = false;
-    instance->size = vm->allowance.used;
+    instance->size = vm->memory.used;
     if (!returned && vm->lacked_memory) {
         return error_no_memory(error);
     }
-    return returned && chore.succeeded ? MOONQ_OK : MOONQ_INVALID;
+    return returned && call.succeeded ? MOONQ_OK : MOONQ_INVALID;
 }
 
 static void push_list(lua_State *state, const struct ring *texts) {
@@ -125,7 +120,7 @@ static bool load_scripts(struct vm *vm, lua_State *state, void *unused) {
     return succeeded && try_recalled_modules(vm, state);
 }
 
-static bool call_worker(struct vm *vm, lua_State *state, void *name) {
+static bool call_worker_function(struct vm *vm, lua_State *state, void *name) {
     (void)vm;
     lua_getfield(state, VM_WORKER, name);
     return lua_pcall(state, 0, 0, 0) == 0;
@@ -136,46 +131,46 @@ static bool collect(struct vm *vm, lua_State *state, void *unused) {
     vm->instance.needs_gc = false;
     vm->collector_stopped = false;
     lua_gc(state, LUA_GCCOLLECT, 0);
-    vm->allowance.used_when_tidy = vm->allowance.used;
+    vm->memory.used_after_gc = vm->memory.used;
     return true;
 }
 
-static bool ask_retry_if(struct vm *vm, lua_State *state, void *data) {
+static bool call_retry_if(struct vm *vm, lua_State *state, void *data) {
     (void)vm;
-    struct retry_question *question = data;
+    struct retry_if_call *call = data;
     lua_getfield(state, VM_WORKER, "wants_retry");
-    lua_pushnumber(state, question->task->index + 1);
-    library_push_error(state, question->failure);
-    lua_pushnumber(state, question->attempt);
+    lua_pushnumber(state, call->task->index + 1);
+    library_push_error(state, call->failure);
+    lua_pushnumber(state, call->attempt);
     bool succeeded = lua_pcall(state, 3, 1, 0) == 0;
-    question->wanted = lua_toboolean(state, -1);
+    call->wanted = lua_toboolean(state, -1);
     return succeeded;
 }
 
 static moonq_code load(struct instance *instance, moonq_error *error) {
-    return run_chore(instance, load_scripts, NULL, error);
+    return run_hook(instance, load_scripts, NULL, error);
 }
 
 static moonq_code start(struct instance *instance, moonq_error *error) {
-    return run_chore(instance, call_worker, "start", error);
+    return run_hook(instance, call_worker_function, "start", error);
 }
 
 static moonq_code collect_garbage(struct instance *instance, moonq_error *error) {
-    return run_chore(instance, collect, NULL, error);
+    return run_hook(instance, collect, NULL, error);
 }
 
 static moonq_code stop(struct instance *instance, moonq_error *error) {
     if (instance->poisoned) {
-        vm_reprieve((struct vm *)instance);
+        force_stop_allow_cleanup((struct vm *)instance);
     }
-    return run_chore(instance, call_worker, "stop", error);
+    return run_hook(instance, call_worker_function, "stop", error);
 }
 
 static moonq_code wants_retry(struct instance *instance, const struct task *task, const struct job_result *failure,
                               uint32_t attempt, bool *wanted, moonq_error *error) {
-    struct retry_question question = {task, failure, attempt, true};
-    moonq_code code = run_chore(instance, ask_retry_if, &question, error);
-    *wanted = question.wanted;
+    struct retry_if_call call = {task, failure, attempt, true};
+    moonq_code code = run_hook(instance, call_retry_if, &call, error);
+    *wanted = call.wanted;
     return code;
 }
 
@@ -193,19 +188,19 @@ static void fail_as_panic(struct vm *vm, const char *message, struct outcome *ou
     *outcome = outcome_failure(MOONQ_KIND_PANIC, report);
 }
 
-/* Turns the error on top into the outcome, where it is of `kind` unless it says otherwise. */
+/* Turns the error on top of the stack into the outcome. A control value overrides `kind`. */
 static void take_failure(struct vm *vm, lua_State *state, moonq_kind kind, struct outcome *outcome) {
     if (vm->instance.poisoned || !describe_error(state)) {
         fail_as_panic(vm, "the error could not be described", outcome);
         return;
     }
-    struct slice signal = string_at(state, DESCRIBED_SIGNAL);
+    struct slice action = string_at(state, DESCRIBED_ACTION);
     struct slice data = encode_top(vm, state, "data", NULL) ? slice_of(NULL) : buffer_slice(&vm->result);
-    if (slice_equals(signal, "snooze")) {
+    if (slice_equals(action, "snooze")) {
         *outcome = outcome_of(ATTEMPT_SNOOZED);
     } else {
-        kind = slice_equals(signal, "retry") ? MOONQ_KIND_ERROR : kind;
-        kind = slice_equals(signal, "fatal") ? MOONQ_KIND_FATAL : kind;
+        kind = slice_equals(action, "retry") ? MOONQ_KIND_ERROR : kind;
+        kind = slice_equals(action, "fatal") ? MOONQ_KIND_FATAL : kind;
         *outcome = outcome_failure(
             kind, job_result_failure(kind, string_at(state, DESCRIBED_MESSAGE), traceback_of(vm), data));
     }
@@ -215,7 +210,8 @@ static void take_failure(struct vm *vm, lua_State *state, moonq_kind kind, struc
     }
 }
 
-/* Running the task again would repeat its effects and give the same result, so a refused one is fatal. */
+/* A result that cannot be encoded is fatal, because a retry would repeat the task's effects and give the same result.
+ */
 static void take_result(struct vm *vm, lua_State *state, struct outcome *outcome) {
     moonq_error error;
     if (encode_top(vm, state, "result", &error)) {
@@ -228,11 +224,11 @@ static void take_result(struct vm *vm, lua_State *state, struct outcome *outcome
     }
 }
 
-static bool is_signal(lua_State *state, int index) {
+static bool is_control_value(lua_State *state, int index) {
     if (!lua_getmetatable(state, index)) {
         return false;
     }
-    bool same = lua_rawequal(state, -1, VM_SIGNAL);
+    bool same = lua_rawequal(state, -1, VM_CONTROL);
     lua_pop(state, 1);
     return same;
 }
@@ -244,7 +240,7 @@ static void take_returned(struct vm *vm, lua_State *state, struct outcome *outco
         return;
     }
     lua_settop(state, FIRST);
-    if (lua_istable(state, FIRST) && is_signal(state, FIRST)) {
+    if (lua_istable(state, FIRST) && is_control_value(state, FIRST)) {
         take_failure(vm, state, MOONQ_KIND_ERROR, outcome);
     } else {
         take_result(vm, state, outcome);
@@ -267,12 +263,13 @@ static void call_task(struct vm *vm, lua_State *state, void *outcome) {
     }
 }
 
-/* The engine knows why it stopped a task, and replaces the outcome. Only a finalizer can stop one without it. */
+/* When the engine has stopped a task, it replaces the outcome with the reason. The only forced stop that the engine
+ * does not know of is a finalizer's error. */
 static void run(struct instance *instance, struct outcome *outcome) {
     struct vm *vm = (struct vm *)instance;
     buffer_clear(&vm->traceback);
     vm->has_step_error = false;
-    if (!vm_run(vm, call_task, outcome)) {
+    if (!force_stop_run(vm, call_task, outcome)) {
         fail_as_panic(vm, vm->lacked_memory ? "out of memory" : "a finalizer raised an error", outcome);
     } else if (vm->exit_called) {
         fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
@@ -282,25 +279,12 @@ static void run(struct instance *instance, struct outcome *outcome) {
         instance->poisoned = true;
     }
     vm->exit_called = false;
-    instance->size = vm->allowance.used;
-    instance->needs_gc = vm->collector_stopped || allowance_wants_collection(&vm->allowance);
-}
-
-/* In its own compiled code LuaJIT is in the middle of nothing, so that is the one safe place to jump from. */
-static IN_SIGNAL_HANDLER void interrupt(struct instance *instance, uintptr_t program_counter, bool may_jump) {
-    struct vm *vm = (struct vm *)instance;
-    if (!vm->can_escape) {
-        return;
-    }
-    vm_set_stop_hook(vm);
-    vm->escaped_trace = may_jump ? traces_find(&vm->traces, program_counter) : 0;
-    if (vm->escaped_trace != 0) {
-        vm_escape(vm);
-    }
+    instance->size = vm->memory.used;
+    instance->needs_gc = vm->collector_stopped || memory_limit_needs_gc(&vm->memory);
 }
 
 const struct executor LUA_EXECUTOR = {
-    .stack_size = ALLOWANCE_STACK_SIZE,
+    .stack_size = MEMORY_LIMIT_STACK_SIZE,
     .open = open_instance,
     .load = load,
     .start = start,
@@ -309,5 +293,5 @@ const struct executor LUA_EXECUTOR = {
     .wants_retry = wants_retry,
     .stop = stop,
     .close = close_instance,
-    .interrupt = interrupt,
+    .interrupt = force_stop_interrupt,
 };

@@ -42,15 +42,15 @@ int library_push_failure(lua_State *state, const moonq_error *error) {
     return 3;
 }
 
-/* Pushes the tree, or raises the error that building it gave, and returns the scratch that is on top. */
+/* Releases the scratch on top of the stack, and pushes the tree in its place or raises the error from building it. */
 static void push_built_tree(lua_State *state, struct scratch *scratch, const msgpack_object *tree, moonq_code code,
                             const moonq_error *error) {
     if (code) {
-        scratch_return(state, lua_gettop(state));
+        scratch_release(state, lua_gettop(state));
         luaL_error(state, "%s", error->message);
     }
     codec_push_tree(state, tree, &scratch->arena);
-    scratch_return(state, lua_gettop(state) - 1);
+    scratch_release(state, lua_gettop(state) - 1);
 }
 
 void library_push_value(lua_State *state, moonq_value value) {
@@ -58,13 +58,13 @@ void library_push_value(lua_State *state, moonq_value value) {
         lua_pushnil(state);
         return;
     }
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     msgpack_object tree;
     moonq_error error;
     push_built_tree(state, scratch, &tree, value_read(value, &scratch->bytes, &scratch->arena, &tree, &error), &error);
 }
 
-/* Most records that a frame asks for are of this shape, which a table constructor makes in half the time. */
+/* Most records that a host reads have this shape, which a Lua table constructor builds in half the time. */
 static void push_plain_success(lua_State *state, const moonq_job *job, msgpack_zone *arena) {
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
@@ -83,10 +83,10 @@ static void push_plain_success(lua_State *state, const moonq_job *job, msgpack_z
 }
 
 void library_push_job(lua_State *state, const moonq_job *job) {
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     if (job->state == MOONQ_STATE_DONE && !job->has_options && !(job->report && job->report->progress)) {
         push_plain_success(state, job, &scratch->arena);
-        scratch_return(state, lua_gettop(state) - 1);
+        scratch_release(state, lua_gettop(state) - 1);
         return;
     }
     struct record record;
@@ -96,7 +96,7 @@ void library_push_job(lua_State *state, const moonq_job *job) {
 }
 
 void library_push_error(lua_State *state, const struct job_result *failure) {
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     struct record record;
     moonq_error error;
     moonq_code code = record_build_error(&record, failure, RECORD_FOR_LUA, &scratch->arena, &error);
@@ -105,7 +105,7 @@ void library_push_error(lua_State *state, const struct job_result *failure) {
 
 static int encode_as_json(lua_State *state, bool is_strict) {
     lua_settop(state, 1);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     moonq_code code = codec_encode(state, 1, "value", LARGEST_JSON, &scratch->bytes, &error);
     if (!code) {
@@ -114,11 +114,11 @@ static int encode_as_json(lua_State *state, bool is_strict) {
                          : json_from_msgpack(bytes, &scratch->text, &error);
     }
     if (code) {
-        scratch_return(state, 2);
+        scratch_release(state, 2);
         return luaL_error(state, "%s", error.message);
     }
     lua_pushlstring(state, scratch->text.data, scratch->text.size);
-    scratch_return(state, 2);
+    scratch_release(state, 2);
     return 1;
 }
 
@@ -134,17 +134,17 @@ static int json_decode(lua_State *state) {
     struct slice text;
     text.data = luaL_checklstring(state, 1, &text.size);
     lua_settop(state, 1);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     moonq_code code = text.size > LARGEST_JSON
                           ? error_set(&error, MOONQ_INVALID, "the JSON is larger than the limit of 64MiB")
                           : json_to_msgpack(text_without_byte_order_mark(text), &scratch->bytes, &error);
     if (code) {
-        scratch_return(state, 2);
+        scratch_release(state, 2);
         return library_push_failure(state, &error);
     }
     codec_push_value(state, buffer_slice(&scratch->bytes), &scratch->arena);
-    scratch_return(state, 2);
+    scratch_release(state, 2);
     return 1;
 }
 

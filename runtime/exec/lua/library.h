@@ -1,4 +1,4 @@
-/* The part of `require "moonq"` that task scripts and hosts share: the native half of lua/moonq/library.lua. */
+/* The part of `require "moonq"` that task scripts and hosts share: the C half of lua/moonq/library.lua. */
 #ifndef MOONQ_EXEC_LUA_LIBRARY_H
 #define MOONQ_EXEC_LUA_LIBRARY_H
 
@@ -12,7 +12,7 @@ void library_push(lua_State *state);
 /* Reads a duration argument, which is text or a number of seconds, or raises. math.huge is NEVER. */
 int64_t library_check_duration(lua_State *state, int argument);
 
-/* Pushes nil, the message and the code, and returns their number. */
+/* Pushes nil, the message and the code, and returns 3. */
 int library_push_failure(lua_State *state, const moonq_error *error);
 
 /* These push one value, and may raise. */

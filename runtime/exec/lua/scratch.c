@@ -3,7 +3,7 @@
 #include <lauxlib.h>
 #include <stdlib.h>
 
-#define SPARE "moonq.scratch"
+#define CACHED "moonq.scratch"
 #define METATABLE "moonq.scratch_metatable"
 
 enum { LARGEST_KEPT = 1 << 16 };
@@ -37,12 +37,12 @@ static struct scratch *push_new(lua_State *state) {
     return scratch;
 }
 
-struct scratch *scratch_take(lua_State *state) {
-    lua_getfield(state, LUA_REGISTRYINDEX, SPARE);
+struct scratch *scratch_acquire(lua_State *state) {
+    lua_getfield(state, LUA_REGISTRYINDEX, CACHED);
     struct scratch *scratch = lua_touserdata(state, -1);
     if (scratch) {
         lua_pushboolean(state, false);
-        lua_setfield(state, LUA_REGISTRYINDEX, SPARE);
+        lua_setfield(state, LUA_REGISTRYINDEX, CACHED);
     } else {
         lua_pop(state, 1);
         scratch = push_new(state);
@@ -62,7 +62,7 @@ moonq_request *scratch_add_request(struct scratch *scratch) {
     return request;
 }
 
-void scratch_return(lua_State *state, int index) {
+void scratch_release(lua_State *state, int index) {
     struct scratch *scratch = lua_touserdata(state, index);
     size_t held = scratch->bytes.capacity + scratch->text.capacity + scratch->request.payload.capacity +
                   scratch->request.packed_options.capacity;
@@ -74,6 +74,6 @@ void scratch_return(lua_State *state, int index) {
         buffer_clear(&scratch->text);
     }
     lua_pushvalue(state, index);
-    lua_setfield(state, LUA_REGISTRYINDEX, SPARE);
+    lua_setfield(state, LUA_REGISTRYINDEX, CACHED);
     lua_remove(state, index);
 }

@@ -1,5 +1,6 @@
-/* C memory for a function that Lua can leave at any moment, by an error or a forced stop. The collector owns it, so
- * nothing leaks. Each state keeps one for reuse, and a finalizer that comes in while it is out gets another. */
+/* Temporary C memory for a function that Lua can leave at any moment, by an error or a forced stop. It is a userdata,
+ * so the collector frees it and nothing leaks. Each state caches one for reuse. If a finalizer needs a scratch while
+ * the cached one is in use, it gets a new one. */
 #ifndef MOONQ_EXEC_LUA_SCRATCH_H
 #define MOONQ_EXEC_LUA_SCRATCH_H
 
@@ -14,16 +15,16 @@ struct scratch {
     struct buffer bytes;
     struct buffer text;
     moonq_request request;
-    struct ring requests; /* more of them, for a workflow */
+    struct ring requests; /* for ctx:enqueue_many */
 };
 
 /* Pushes an empty scratch. May raise. */
-struct scratch *scratch_take(lua_State *state);
+struct scratch *scratch_acquire(lua_State *state);
 
-/* One more empty request in `requests`, or NULL without memory. */
+/* Appends an empty request to `requests`. Returns NULL if out of memory. */
 moonq_request *scratch_add_request(struct scratch *scratch);
 
 /* Removes the scratch at `index` from the stack, and keeps it for the next use. */
-void scratch_return(lua_State *state, int index);
+void scratch_release(lua_State *state, int index);
 
 #endif

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Returns 0 or an errno. `descriptors` become its standard input and output. */
+/* Returns 0 or an errno. `descriptors` become the shell's standard input and output. */
 static int start_shell(const char *command, const int descriptors[2], struct process *process) {
     char *arguments[] = {"sh", "-c", "--", (char *)command, NULL};
     struct launch launch = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
@@ -18,7 +18,7 @@ static int start_shell(const char *command, const int descriptors[2], struct pro
     return spawn_process(&launch, process);
 }
 
-/* Gives the status as system() does, or -1 and errno. */
+/* Returns the status as system() does, or -1 with errno set. */
 static int await_shell(struct process *process) {
     int status = -1;
     while (waitpid(process->id, &status, 0) < 0 && errno == EINTR) {
@@ -41,9 +41,9 @@ int shell_execute(lua_State *state) {
     return 1;
 }
 
-/* ---- The native half of lua/moonq/shell.lua ---- */
+/* ---- The C half of lua/moonq/shell.lua ---- */
 
-/* Does nothing for a process that never started, or has been waited for. Gives what closing a pipe gives. */
+/* Waits for the process, unless it never started or has been waited for. Returns what closing a pipe returns in Lua. */
 static int finish(lua_State *state) {
     struct process *process = lua_touserdata(state, 1);
     int status = process->id == 0 ? 0 : await_shell(process);

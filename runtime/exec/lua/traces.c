@@ -11,7 +11,7 @@ static void set_changing(struct traces *traces, bool changing) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-static bool make_room(struct traces *traces, size_t number) {
+static bool reserve(struct traces *traces, size_t number) {
     if (number < traces->count) {
         return true;
     }
@@ -28,7 +28,7 @@ static bool make_room(struct traces *traces, size_t number) {
 
 void traces_add(struct traces *traces, size_t number, struct code_range range) {
     set_changing(traces, true);
-    if (make_room(traces, number)) {
+    if (reserve(traces, number)) {
         traces->ranges[number] = range;
     }
     set_changing(traces, false);

@@ -1,4 +1,4 @@
-/* Where a state's compiled code lies, so that a signal handler can tell whether it has interrupted some. */
+/* The addresses of a state's compiled code, from which the signal handler in force_stop.c tells whether it may jump. */
 #ifndef MOONQ_EXEC_LUA_TRACES_H
 #define MOONQ_EXEC_LUA_TRACES_H
 
@@ -18,7 +18,7 @@ struct traces {
     volatile sig_atomic_t changing;
 };
 
-/* Without memory the trace goes unrecorded, and a loop in it ends as a stuck worker. */
+/* If out of memory, the trace is not recorded, and an endless loop in it leaves the worker stuck. */
 void traces_add(struct traces *traces, size_t number, struct code_range range);
 void traces_clear(struct traces *traces);
 

@@ -1,10 +1,18 @@
-/* The native half of lua/moonq/worker.lua. */
+#include "exec/lua/vm_setup.h"
+
+#include "exec/lua/ctx.h"
+#include "exec/lua/force_stop.h"
+#include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/shell.h"
-#include "exec/lua/vm.h"
+#include "exec/lua/sources.h"
 
+#include <luajit.h>
+#include <lualib.h>
 #include <stdio.h>
 #include <unistd.h>
+
+/* ---- The C functions that lua/moonq/worker.lua and stdlib.lua call ---- */
 
 static int declare_task(lua_State *state) {
     struct vm *vm = vm_of(state);
@@ -40,13 +48,13 @@ static int read_module(lua_State *state) {
     const struct instance_setup *setup = &vm_of(state)->setup;
     const char *path = luaL_checkstring(state, 1);
     lua_settop(state, 1);
-    struct scratch *scratch = scratch_take(state);
+    struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
     moonq_code code = setup->ops->read_module(setup, path, &scratch->text, &error);
     if (!code) {
         lua_pushlstring(state, scratch->text.size > 0 ? scratch->text.data : "", scratch->text.size);
     }
-    scratch_return(state, 2);
+    scratch_release(state, 2);
     if (code) {
         return code == MOONQ_NOT_FOUND ? 0 : luaL_error(state, "%s", error.message);
     }
@@ -76,7 +84,7 @@ static int clear_traces(lua_State *state) {
     return 0;
 }
 
-static int note_exit(lua_State *state) {
+static int request_exit(lua_State *state) {
     if (vm_of(state)->setup.owns_process) {
         int status = lua_isboolean(state, 1) ? !lua_toboolean(state, 1) : (int)luaL_optinteger(state, 1, 0);
         fflush(NULL);
@@ -86,11 +94,11 @@ static int note_exit(lua_State *state) {
     return 0;
 }
 
-/* The original is the second upvalue. */
+/* Replaces collectgarbage. The original function is the second upvalue. */
 static int collect_garbage(lua_State *state) {
     struct vm *vm = vm_of(state);
     const char *option = luaL_optstring(state, 1, "collect");
-    if (vm->has_escaped && strcmp(option, "count") != 0) {
+    if (vm->has_jumped && strcmp(option, "count") != 0) {
         lua_pushnumber(state, 0);
         return 1;
     }
@@ -101,14 +109,17 @@ static int collect_garbage(lua_State *state) {
     return 1;
 }
 
-void system_push(struct vm *vm, lua_State *state) {
+/* ---- Opening and closing ---- */
+
+/* Replaces collectgarbage and io.popen, and pushes the table of the functions above. */
+static void push_worker_natives(struct vm *vm, lua_State *state) {
     static const luaL_Reg FUNCTIONS[] = {
         {"declare_task", declare_task},
-        {"name_subject", set_current_script},
+        {"set_current_script", set_current_script},
         {"log", log_printed},
         {"add_trace", add_trace},
         {"clear_traces", clear_traces},
-        {"note_exit", note_exit},
+        {"request_exit", request_exit},
         {"run_command", shell_execute},
         {"read_module", read_module},
         {"forget_module", forget_module},
@@ -122,4 +133,75 @@ void system_push(struct vm *vm, lua_State *state) {
     shell_replace_popen(state);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
+}
+
+static void push_worker(struct vm *vm, lua_State *state) {
+    push_embedded_chunk(state, "=moonq/worker.lua", embedded_lua_moonq_worker_lua);
+    push_worker_natives(vm, state);
+    library_push(state);
+    push_embedded_chunk(state, "=moonq/stdlib.lua", embedded_lua_moonq_stdlib_lua);
+    if (vm->setup.settings->lua.sandbox) {
+        push_embedded_chunk(state, "=moonq/sandbox.lua", embedded_lua_moonq_sandbox_lua);
+    } else {
+        lua_pushnil(state);
+    }
+    lua_call(state, 5, 1);
+}
+
+static int set_up_state(lua_State *state) {
+    struct vm *vm = lua_touserdata(state, 1);
+    memory_limit_attach(&vm->memory, state);
+    luaL_openlibs(state);
+    /* A state that runs out of memory half way through opening the FFI crashes when it is closed. This early, the FFI
+     * still fits in the block that LuaJIT allocated at its start. */
+    lua_getglobal(state, "require");
+    lua_pushliteral(state, LUA_FFILIBNAME);
+    lua_call(state, 1, 0);
+    lua_atpanic(state, force_stop_on_panic);
+    /* The slots are built in order. The argument, which is the vm, becomes the upvalue of the first. */
+    lua_settop(state, 1);
+    lua_pushcclosure(state, vm_handle_error, 1);
+    push_worker(vm, state);
+    lua_getfield(state, VM_WORKER, "new_caller");
+    lua_newtable(state);
+    ctx_add_workflow_methods(vm, state);
+    ctx_add_io_methods(vm, state);
+    ctx_push(vm, state);
+    lua_call(state, 1, 1);
+    lua_getfield(state, VM_WORKER, "Control");
+    vm_save_slots(state);
+    if (!vm->setup.settings->lua.jit) {
+        luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
+    }
+    return force_stop_prepare_recovery(state);
+}
+
+moonq_code vm_open(struct vm *vm, moonq_error *error) {
+    vm->has_arena = msgpack_zone_init(&vm->arena, MSGPACK_ZONE_CHUNK_SIZE);
+    vm->main = vm->has_arena ? luaL_newstate() : NULL;
+    if (!vm->main) {
+        return error_no_memory(error);
+    }
+    vm->memory.limit = (size_t)vm->setup.settings->limits.memory;
+    moonq_code code = force_stop_set_up(vm, set_up_state, error);
+    if (code) {
+        return code;
+    }
+    vm->caller = vm->main;
+    vm_push_slots(vm->main);
+    return MOONQ_OK;
+}
+
+void vm_close(struct vm *vm) {
+    if (vm->main) {
+        force_stop_allow_cleanup(vm);
+        lua_close(vm->main);
+    }
+    if (vm->has_arena) {
+        msgpack_zone_destroy(&vm->arena);
+    }
+    http_client_close(vm->http_client);
+    traces_clear(&vm->traces);
+    buffer_free(&vm->traceback);
+    buffer_free(&vm->result);
 }

@@ -1,9 +1,49 @@
-/* Reading arguments and giving results. */
+/* What every method needs: the lifetime of a runtime's handle, checks of arguments, results, and guards. */
 #include "module/module.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define GUARD_METATABLE "moonq.guard"
+
+/* ---- The end of a runtime ---- */
+
+void callback_free(struct callback *callback) {
+    moonq_job_release(callback->job);
+    free(callback->message);
+    free(callback);
+}
+
+static void free_closed_runtime(struct handle *handle) {
+    moonq_free(handle->closed_runtime);
+    handle->closed_runtime = NULL;
+    while (handle->first_due) {
+        struct callback *callback = handle->first_due;
+        handle->first_due = callback->next;
+        callback_free(callback);
+    }
+    if (handle->log) {
+        fclose(handle->log);
+        free(handle->log_text);
+        handle->log = NULL;
+    }
+}
+
+void handle_end_reading(struct handle *handle) {
+    if (--handle->readers == 0 && handle->closed_runtime) {
+        free_closed_runtime(handle);
+    }
+}
+
+void handle_release_runtime(struct handle *handle) {
+    handle->closed_runtime = handle->runtime ? handle->runtime : handle->closed_runtime;
+    handle->runtime = NULL;
+    if (handle->readers == 0) {
+        free_closed_runtime(handle);
+    }
+}
+
+/* ---- Arguments and results ---- */
 
 static void *check_self(lua_State *state, int metatable, const char *example) {
     void *self = lua_touserdata(state, 1);
@@ -58,6 +98,8 @@ int push_status(lua_State *state, moonq_code code, const moonq_error *error) {
     return 1;
 }
 
+/* ---- Guards ---- */
+
 void guard_release(struct guard *guard) {
     if (guard->pointer) {
         guard->release(guard->pointer);
@@ -79,4 +121,21 @@ struct guard *push_guard(lua_State *state, void (*release)(void *pointer)) {
     }
     lua_setmetatable(state, -2);
     return guard;
+}
+
+static void release_config(void *config) {
+    moonq_config_free(config);
+}
+
+moonq_config *push_config(lua_State *state, int index, moonq_error *error) {
+    struct guard *guard = push_guard(state, release_config);
+    guard->pointer = moonq_config_new();
+    moonq_code code = guard->pointer ? MOONQ_OK : fail_without_memory(error);
+    for (int i = 1; i <= (int)lua_objlen(state, index) && !code; i++) {
+        lua_rawgeti(state, index, i);
+        code = lua_istable(state, -1) ? moonq_lua_add_config(guard->pointer, state, lua_gettop(state), error)
+                                      : moonq_config_add_file(guard->pointer, lua_tostring(state, -1), error);
+        lua_pop(state, 1);
+    }
+    return code ? NULL : guard->pointer;
 }

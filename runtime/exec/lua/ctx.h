@@ -1,0 +1,21 @@
+/* `ctx`, the first argument of a task. A state has a single ctx, which always refers to the running attempt, so a job
+ * allocates nothing for it. */
+#ifndef MOONQ_EXEC_LUA_CTX_H
+#define MOONQ_EXEC_LUA_CTX_H
+
+#include "exec/lua/vm.h"
+
+/* Each adds its file's methods to the table on top of the stack. */
+void ctx_add_workflow_methods(struct vm *vm, lua_State *state);
+void ctx_add_io_methods(struct vm *vm, lua_State *state);
+
+/* Adds the basic methods to the table of methods on top of the stack, and replaces that table with ctx. */
+void ctx_push(struct vm *vm, lua_State *state);
+
+/* For a method of ctx: returns the running attempt. Raises if there is none, or if the first argument is not ctx. */
+struct attempt *ctx_check(lua_State *state);
+
+/* Raises the error with which a waiting method of ctx ends when the attempt must stop. */
+int ctx_raise_stop(lua_State *state, enum stop_reason reason);
+
+#endif
