@@ -1,4 +1,4 @@
-/* The context of a task that is written in C. */
+/* The public moonq_context_* functions: what ctx is to a Lua task, for a task that is written in C. */
 #include "api/api.h"
 #include "base/units.h"
 #include "core/inputs.h"
@@ -91,7 +91,7 @@ moonq_code moonq_context_enqueue_many(moonq_context *context, const moonq_reques
     return attempt_enqueue_many(context->attempt, requests, count, ids, error);
 }
 
-/* Frees the buffer in every case. */
+/* Hands the buffer's contents to the caller if `code` is MOONQ_OK. The buffer is emptied in every case. */
 static moonq_code hand_out(moonq_code code, struct buffer *bytes, char **data, size_t *size, moonq_error *error) {
     *data = NULL;
     *size = code ? 0 : bytes->size;
@@ -128,7 +128,7 @@ moonq_code moonq_context_load_step(moonq_context *context, const char *name, cha
     REQUIRE(data);
     REQUIRE(size);
     struct buffer value = {0};
-    /* A task in C has no call to say that a step has failed, so asking again says that. */
+    /* A task in C has no call to report that a step has failed, so loading the step again implies it. */
     attempt_leave_step(context->attempt, name);
     return hand_out(attempt_read_step(context->attempt, name, &value, error), &value, data, size, error);
 }

@@ -4,17 +4,17 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MARK = 0x4d51c301, NO_DATA = -1, SMALLEST_READ = 4096, LARGEST_KEPT = 256 * 1024 };
+enum { MAGIC = 0x4d51c301, NO_DATA = -1, SMALLEST_READ = 4096, LARGEST_KEPT = 256 * 1024 };
 
 struct header {
-    uint32_t mark;
+    uint32_t magic;
     uint32_t type;
     uint64_t size;
 };
 
 void channel_begin(struct channel *channel, uint32_t type) {
     buffer_clear(&channel->outgoing);
-    buffer_append(&channel->outgoing, &(struct header){MARK, type}, sizeof(struct header));
+    buffer_append(&channel->outgoing, &(struct header){MAGIC, type}, sizeof(struct header));
 }
 
 void channel_put_number(struct channel *channel, int64_t number) {
@@ -40,33 +40,33 @@ void channel_put_status(struct channel *channel, moonq_code code, const moonq_er
     }
 }
 
-/* `transferred` is what send or recv gave. */
-static bool may_go_on(struct channel *channel, ssize_t transferred) {
-    bool is_silent = transferred < 0 && errno == EAGAIN;
-    if (transferred == 0 || (transferred < 0 && !is_silent && errno != EINTR)) {
+/* `transferred` is the result of send or recv. */
+static bool should_continue(struct channel *channel, ssize_t transferred) {
+    bool timed_out = transferred < 0 && errno == EAGAIN;
+    if (transferred == 0 || (transferred < 0 && !timed_out && errno != EINTR)) {
         channel->was_left_unread = transferred < 0 && errno == ECONNRESET;
         return false;
     }
-    return !channel->keeps_waiting || channel->keeps_waiting(channel, is_silent);
+    return !channel->keep_waiting || channel->keep_waiting(channel, timed_out);
 }
 
-enum passage channel_send(struct channel *channel) {
+enum channel_status channel_send(struct channel *channel) {
     struct buffer *outgoing = &channel->outgoing;
-    enum passage passage = outgoing->failed ? PASSAGE_NO_MEMORY : PASSAGE_OK;
-    if (passage == PASSAGE_OK) {
+    enum channel_status status = outgoing->failed ? CHANNEL_NO_MEMORY : CHANNEL_OK;
+    if (status == CHANNEL_OK) {
         ((struct header *)outgoing->data)->size = outgoing->size - sizeof(struct header);
     }
-    for (size_t offset = 0; passage == PASSAGE_OK && offset < outgoing->size;) {
+    for (size_t offset = 0; status == CHANNEL_OK && offset < outgoing->size;) {
         ssize_t sent = send(channel->descriptor, outgoing->data + offset, outgoing->size - offset, MSG_NOSIGNAL);
         offset += sent > 0 ? (size_t)sent : 0;
-        if (offset < outgoing->size && !may_go_on(channel, sent)) {
-            passage = PASSAGE_CLOSED;
+        if (offset < outgoing->size && !should_continue(channel, sent)) {
+            status = CHANNEL_CLOSED;
         }
     }
     if (outgoing->capacity > LARGEST_KEPT) {
         buffer_free(outgoing);
     }
-    return passage;
+    return status;
 }
 
 bool channel_has_backlog(const struct channel *channel) {
@@ -80,8 +80,8 @@ void channel_shrink(struct channel *channel) {
     }
 }
 
-/* The buffer grows with what arrives rather than with what a header promises. */
-static enum passage await_bytes(struct channel *channel, size_t wanted) {
+/* The buffer grows with the bytes that arrive, so a false size in a header allocates nothing. */
+static enum channel_status await_bytes(struct channel *channel, size_t wanted) {
     struct buffer *incoming = &channel->incoming;
     if (channel->consumed > 0 && incoming->size - channel->consumed < wanted) {
         incoming->size -= channel->consumed;
@@ -90,36 +90,36 @@ static enum passage await_bytes(struct channel *channel, size_t wanted) {
     }
     while (incoming->size - channel->consumed < wanted) {
         if (!buffer_reserve(incoming, SMALLEST_READ)) {
-            return PASSAGE_NO_MEMORY;
+            return CHANNEL_NO_MEMORY;
         }
-        size_t room = incoming->capacity - incoming->size - 1;
-        ssize_t received = recv(channel->descriptor, incoming->data + incoming->size, room, 0);
+        size_t capacity = incoming->capacity - incoming->size - 1;
+        ssize_t received = recv(channel->descriptor, incoming->data + incoming->size, capacity, 0);
         incoming->size += received > 0 ? (size_t)received : 0;
-        if (incoming->size < wanted && !may_go_on(channel, received)) {
-            return PASSAGE_CLOSED;
+        if (incoming->size < wanted && !should_continue(channel, received)) {
+            return CHANNEL_CLOSED;
         }
     }
-    return PASSAGE_OK;
+    return CHANNEL_OK;
 }
 
-enum passage channel_receive(struct channel *channel, struct message *message) {
+enum channel_status channel_receive(struct channel *channel, struct message *message) {
     struct header header;
     channel_shrink(channel);
-    enum passage passage = await_bytes(channel, sizeof header);
-    if (passage != PASSAGE_OK) {
-        return passage;
+    enum channel_status status = await_bytes(channel, sizeof header);
+    if (status != CHANNEL_OK) {
+        return status;
     }
     memcpy(&header, channel->incoming.data + channel->consumed, sizeof header);
-    if (header.mark != MARK || header.size > channel->limit) {
-        return PASSAGE_GARBLED;
+    if (header.magic != MAGIC || header.size > channel->limit) {
+        return CHANNEL_MALFORMED;
     }
-    passage = await_bytes(channel, sizeof header + header.size);
-    if (passage == PASSAGE_OK) {
+    status = await_bytes(channel, sizeof header + header.size);
+    if (status == CHANNEL_OK) {
         *message =
             (struct message){header.type, {channel->incoming.data + channel->consumed + sizeof header, header.size}};
         channel->consumed += sizeof header + header.size;
     }
-    return passage;
+    return status;
 }
 
 void channel_close(struct channel *channel) {
@@ -130,11 +130,11 @@ void channel_close(struct channel *channel) {
     buffer_free(&channel->incoming);
 }
 
-/* NULL if there are not that many. */
+/* Consumes `size` bytes. Returns NULL if fewer are left. */
 static const char *take(struct message *message, size_t size) {
     const char *taken = message->rest.data;
-    message->garbled |= message->rest.size < size;
-    if (message->garbled) {
+    message->malformed |= message->rest.size < size;
+    if (message->malformed) {
         return NULL;
     }
     message->rest = (struct slice){taken + size, message->rest.size - size};
@@ -152,15 +152,15 @@ int64_t message_number(struct message *message) {
 
 int64_t message_number_within(struct message *message, int64_t least, int64_t most) {
     int64_t number = message_number(message);
-    message->garbled |= number < least || number > most;
-    return message->garbled ? 0 : number;
+    message->malformed |= number < least || number > most;
+    return message->malformed ? 0 : number;
 }
 
 struct slice message_bytes(struct message *message) {
     int64_t size = message_number_within(message, NO_DATA, INT64_MAX - 1);
     const char *bytes = size == NO_DATA ? NULL : take(message, (size_t)size + 1);
-    message->garbled |= bytes && bytes[size] != '\0';
-    return bytes && !message->garbled ? (struct slice){bytes, (size_t)size} : slice_of(NULL);
+    message->malformed |= bytes && bytes[size] != '\0';
+    return bytes && !message->malformed ? (struct slice){bytes, (size_t)size} : slice_of(NULL);
 }
 
 const char *message_text(struct message *message) {

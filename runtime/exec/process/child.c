@@ -7,42 +7,44 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Nearly every loop has stopped by then, and has told where it was. */
+/* How long a forced stop may take before the child is killed. By then nearly every loop has stopped and sent its
+ * traceback. */
 static const int64_t KILL_AFTER_NS = 100 * MOONQ_MILLISECOND;
-/* A resource limit would only make malloc fail, which a task could ignore and its programs would inherit. */
+/* The parent polls the child's memory. A resource limit would only make malloc fail, which a task could ignore, and the
+ * task's subprocesses would inherit it. */
 static const int64_t MEASUREMENT_PERIOD_NS = 10 * MOONQ_MILLISECOND;
-/* For what is not the task's own, such as a resolver's stack and the allocators' waste. */
-static const uint64_t MEMORY_ALLOWANCE = 16 << 20;
-/* For the stacks and arenas of threads, which are mapped and hardly used. */
-static const int64_t UNTOUCHED_ALLOWANCE = INT64_C(4) << 30;
+/* Allowed for memory that is not the task's own, such as a resolver's stack and the allocators' overhead. */
+static const uint64_t RESIDENT_OVERHEAD = 16 << 20;
+/* Allowed for the stacks and malloc arenas of threads, which are mapped but hardly touched. */
+static const int64_t MAPPED_OVERHEAD = INT64_C(4) << 30;
 
 static uint64_t allowed_memory(const struct settings *settings) {
-    return (uint64_t)(settings->limits.memory + settings->limits.memory / 4) + MEMORY_ALLOWANCE;
+    return (uint64_t)(settings->limits.memory + settings->limits.memory / 4) + RESIDENT_OVERHEAD;
 }
 
-/* Returns false if it is past its limit. */
+/* Returns false if the child is over its memory limit. */
 static bool measure(struct child *child, int64_t now_ns, struct process_memory *growth) {
     struct process_memory memory = process_measure_memory(child->process);
     int64_t allowed = (int64_t)allowed_memory(child->setup.settings);
-    *growth = (struct process_memory){memory.resident - child->first_memory.resident,
-                                      memory.mapped - child->first_memory.mapped};
+    *growth = (struct process_memory){memory.resident - child->baseline_memory.resident,
+                                      memory.mapped - child->baseline_memory.mapped};
     child->next_measurement_ns = now_ns + MEASUREMENT_PERIOD_NS;
-    if (growth->resident <= allowed && growth->mapped <= allowed + UNTOUCHED_ALLOWANCE) {
+    if (growth->resident <= allowed && growth->mapped <= allowed + MAPPED_OVERHEAD) {
         return true;
     }
     attempt_exceed_memory(child->setup.attempt);
     return false;
 }
 
-bool child_review_memory(struct child *child) {
+bool child_check_memory(struct child *child) {
     struct process_memory growth;
     bool is_within = measure(child, os_monotonic_ns(), &growth);
     int64_t nearly_all = (int64_t)allowed_memory(child->setup.settings) / 8 * 7;
-    child->instance.poisoned |= growth.resident > nearly_all || growth.mapped > nearly_all + UNTOUCHED_ALLOWANCE / 2;
+    child->instance.poisoned |= growth.resident > nearly_all || growth.mapped > nearly_all + MAPPED_OVERHEAD / 2;
     return is_within;
 }
 
-static bool pass_on_force(struct child *child, uint64_t serial, int64_t now_ns) {
+static bool forward_forced_stop(struct child *child, uint64_t serial, int64_t now_ns) {
     if (child->forced_serial != serial) {
         child->forced_serial = serial;
         child->kill_ns = now_ns + KILL_AFTER_NS;
@@ -52,10 +54,10 @@ static bool pass_on_force(struct child *child, uint64_t serial, int64_t now_ns) 
     return now_ns < child->kill_ns;
 }
 
-bool child_may_go_on(struct child *child) {
+bool child_supervise(struct child *child) {
     int64_t now_ns = os_monotonic_ns();
-    struct stop_state watch = attempt_stop_state(child->setup.attempt);
-    if (watch.phase >= PHASE_HOOKED && !pass_on_force(child, watch.serial, now_ns)) {
+    struct stop_state stop = attempt_stop_state(child->setup.attempt);
+    if (stop.phase >= PHASE_HOOKED && !forward_forced_stop(child, stop.serial, now_ns)) {
         return false;
     }
     struct process_memory growth;
@@ -63,17 +65,17 @@ bool child_may_go_on(struct child *child) {
 }
 
 /* A process that the child has forked could keep the socket open after the child's own end. */
-static bool keeps_waiting(struct channel *channel, bool is_silent) {
+static bool keep_waiting(struct channel *channel, bool timed_out) {
     struct child *child = (struct child *)((char *)channel - offsetof(struct child, channel));
-    return !(is_silent && process_has_ended(child->process)) && child_may_go_on(child);
+    return !(timed_out && process_has_ended(child->process)) && child_supervise(child);
 }
 
 void child_start_metering(struct child *child) {
-    child->first_memory = process_measure_memory(child->process);
+    child->baseline_memory = process_measure_memory(child->process);
     child->next_measurement_ns = 0;
 }
 
-/* One that lies beside this library is the most likely to be of the same version. */
+/* Prefers a moonq command beside this library, which is the most likely to be of the same version. */
 static const char *choose_executable(const struct settings *settings, struct buffer *beside) {
     if (settings->executable) {
         return settings->executable;
@@ -110,7 +112,8 @@ static moonq_code launch(struct child *child, int socket, moonq_error *error) {
     return failure ? code : MOONQ_OK;
 }
 
-/* The worker sleeps in the socket itself, which is the quickest way to hear of an outcome. */
+/* The worker blocks in the socket calls, which is the quickest way to receive an outcome. The timeouts let it check on
+ * the child meanwhile. */
 static bool set_timeouts(int socket) {
     struct timeval period = {.tv_usec = MEASUREMENT_PERIOD_NS / 1000};
     return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &period, sizeof period) == 0 &&
@@ -119,7 +122,7 @@ static bool set_timeouts(int socket) {
 
 moonq_code child_start(struct child *child, moonq_error *error) {
     int sockets[2];
-    child->channel = (struct channel){-1, allowed_memory(child->setup.settings), keeps_waiting};
+    child->channel = (struct channel){-1, allowed_memory(child->setup.settings), keep_waiting};
     child->next_measurement_ns = NEVER;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
         return error_system(error, "open a socket for a child process", errno);
@@ -131,33 +134,32 @@ moonq_code child_start(struct child *child, moonq_error *error) {
     return code;
 }
 
-void child_end(struct child *child, enum passage cause) {
+void child_kill(struct child *child, enum channel_status cause) {
     child->instance.poisoned = true;
     if (child->process == 0) {
         return;
     }
-    /* A process that is already on its way out keeps its own status. Its programs die by the lifelines that it holds.
-     */
+    /* A process that is already exiting keeps its own status. Its subprocesses die when its kill pipes close. */
     kill(-child->process, SIGKILL);
     kill_pipe_close(child->kill_pipe);
     attempt_note_program(child->setup.attempt, 0);
     child->end = process_reap(child->process);
-    child->last_passage = cause;
+    child->end_cause = cause;
     child->process = 0;
 }
 
 void child_free(struct child *child) {
-    child_end(child, PASSAGE_CLOSED);
+    child_kill(child, CHANNEL_CLOSED);
     channel_close(&child->channel);
     free(child->instance.support);
     free(child);
 }
 
 moonq_code child_explain_end(const struct child *child, moonq_error *error) {
-    if (child->last_passage == PASSAGE_NO_MEMORY) {
+    if (child->end_cause == CHANNEL_NO_MEMORY) {
         return error_no_memory(error);
     }
-    if (child->last_passage == PASSAGE_GARBLED) {
+    if (child->end_cause == CHANNEL_MALFORMED) {
         return error_set(error, MOONQ_INVALID, "the child process wrote rubbish to its channel, and was killed");
     }
     if (child->end.signal >= 0) {
@@ -167,7 +169,7 @@ moonq_code child_explain_end(const struct child *child, moonq_error *error) {
         return error_set(error, code, "the child process was ended by signal %d (SIG%s)", child->end.signal,
                          name ? name : "RT");
     }
-    if (child->end.status == CHILD_STATUS_OF_SHORTAGE) {
+    if (child->end.status == CHILD_EXIT_NO_RESOURCES) {
         return error_set(error, MOONQ_UNAVAILABLE,
                          "the child process exited with status %d, as it does when it gets no memory or thread",
                          child->end.status);

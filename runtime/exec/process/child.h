@@ -1,4 +1,4 @@
-/* A worker's child process, as the worker sees it: how it starts, is watched and ends. */
+/* The parent's side of a child process: starting it, enforcing its limits, and killing it. */
 #ifndef MOONQ_EXEC_PROCESS_CHILD_H
 #define MOONQ_EXEC_PROCESS_CHILD_H
 
@@ -13,41 +13,37 @@ struct child {
     struct channel channel;
     pid_t process; /* 0 once it has been reaped */
     struct kill_pipe *kill_pipe;
-    pid_t thread_id; /* 0 until it has greeted */
-    bool has_called; /* since its last order */
+    pid_t thread_id; /* of the thread that runs tasks; 0 until HELLO has arrived */
+    bool has_called; /* it has made a call since the last command */
     struct process_end end;
-    enum passage last_passage; /* what its end was put down to */
+    enum channel_status end_cause; /* why it was killed */
 
-    struct process_memory first_memory;
+    struct process_memory baseline_memory;
     int64_t next_measurement_ns;
-    uint64_t forced_serial; /* of the last watch under which it was stopped by force */
-    int64_t kill_ns;        /* when that force's time is up */
+    uint64_t forced_serial; /* the serial number of the stop state under which it was last stopped by force */
+    int64_t kill_ns;        /* when to kill it, if that forced stop has not worked */
 };
 
-/* For a zeroed child that has its `setup`. Free it even after a failure. */
+/* `child` must be zeroed except for its `setup`. Call child_free even after a failure. */
 moonq_code child_start(struct child *child, moonq_error *error);
 void child_free(struct child *child);
 
-/* From now on, what it allocates counts against limits.memory. */
+/* From now on, what the child allocates counts against limits.memory. */
 void child_start_metering(struct child *child);
 
-/* For a child that has touched new memory in an order that it has now finished. Returns false if it is past its limit.
- * One that is near it is spoiled, so that no later job is blamed for what this one has left behind. */
-bool child_review_memory(struct child *child);
+/* Measures the child after a command in which it touched new memory. Returns false if it is over its limit. A child
+ * that is near the limit is poisoned, so that no later job fails for what this job has left behind. */
+bool child_check_memory(struct child *child);
 
-/* Passes on the watchdog's force, and measures the child's memory if that is due. Returns false if it is to be ended.
+/* Forwards the watchdog's forced stop, and measures the child's memory if that is due. Returns false if the child must
+ * be killed. */
+bool child_supervise(struct child *child);
+
+/* Kills the child, its process group and the groups of its subprocesses, and poisons the instance. May be called again.
  */
-bool child_may_go_on(struct child *child);
+void child_kill(struct child *child, enum channel_status cause);
 
-/* Kills it, its group and the groups of its programs, unless that has been done. Spoils the session. */
-void child_end(struct child *child, enum passage cause);
-
-/* Says how it ended. */
+/* Describes how the child ended, as an error. */
 moonq_code child_explain_end(const struct child *child, moonq_error *error);
-
-/* ---- calls.c ---- */
-
-/* Does what the child asks, and answers if the call needs that. Anything but a call is garbled. */
-enum passage calls_serve(struct child *child, struct message *call);
 
 #endif

@@ -13,177 +13,178 @@
 /* The hook gets the first chance, because it leaves the better traceback. */
 enum { SIGNALS_BEFORE_JUMPING = 8, STATUS_MISUSED = 2 };
 
-struct servant {
-    struct relay relay;
+struct child_state {
+    struct rpc_client client;
     const struct executor *executor;
     struct instance_setup setup;
     struct catalog catalog;
     struct instance *volatile instance;
     pid_t parent;
     int64_t page_faults;           /* at the last reply */
-    volatile sig_atomic_t signals; /* since the order came */
+    volatile sig_atomic_t signals; /* stop signals since the command arrived */
 };
 
-static _Thread_local struct servant *adopted __attribute__((tls_model("initial-exec")));
+static _Thread_local struct child_state *current_child __attribute__((tls_model("initial-exec")));
 
-/* A signal that is meant for one order comes before the next order does. */
+/* A signal that is meant for one command arrives before the next command does, so it cannot stop a later job. */
 static IN_SIGNAL_HANDLER void handle_stop(int signal_number, siginfo_t *information, void *context) {
     (void)signal_number;
-    struct servant *servant = adopted;
-    if (servant && servant->instance && information->si_code == SI_TKILL && information->si_pid == servant->parent) {
-        servant->signals++;
-        servant->executor->interrupt(servant->instance, platform_program_counter(context),
-                                     servant->signals > SIGNALS_BEFORE_JUMPING);
+    struct child_state *child = current_child;
+    if (child && child->instance && information->si_code == SI_TKILL && information->si_pid == child->parent) {
+        child->signals++;
+        child->executor->interrupt(child->instance, platform_program_counter(context),
+                                   child->signals > SIGNALS_BEFORE_JUMPING);
     }
 }
 
-static struct channel *begin_reply(struct servant *servant) {
+static struct channel *begin_reply(struct child_state *child) {
     static const struct instance ABSENT;
-    const struct instance *instance = servant->instance ? servant->instance : &ABSENT;
-    struct channel *reply = &servant->relay.channel;
+    const struct instance *instance = child->instance ? child->instance : &ABSENT;
+    struct channel *reply = &child->client.channel;
     channel_begin(reply, DONE);
     channel_put_number(reply, instance->poisoned);
     channel_put_number(reply, instance->needs_gc);
     channel_put_number(reply, (int64_t)instance->size);
     int64_t page_faults = process_own_page_faults();
-    channel_put_number(reply, page_faults != servant->page_faults);
-    servant->page_faults = page_faults;
+    channel_put_number(reply, page_faults != child->page_faults);
+    child->page_faults = page_faults;
     return reply;
 }
 
-/* The parent's own may be an earlier release's, or one that a task chose. It serves if this one has gone. */
+/* The inherited folder may belong to an earlier deployment, or a task may have changed it. It stays in use only if the
+ * configured folder no longer exists. */
 static void enter_working_folder(const struct settings *settings) {
     int result = chdir(settings->working_folder);
     (void)result;
 }
 
-static moonq_code open_instance(struct servant *servant, struct message *order, moonq_error *error) {
-    struct instance_setup *setup = &servant->setup;
+static moonq_code open_instance(struct child_state *child, struct message *command, moonq_error *error) {
+    struct instance_setup *setup = &child->setup;
     struct settings *settings = settings_new();
-    setup->seed = (uint32_t)message_number(order);
+    setup->seed = (uint32_t)message_number(command);
     setup->settings = settings;
-    struct slice paths = message_bytes(order);
+    struct slice paths = message_bytes(command);
     struct buffer recalled_modules = {0};
     buffer_append(&recalled_modules, paths.data, paths.size);
-    moonq_code code = settings && !recalled_modules.failed && protocol_take_settings(order, settings)
-                          ? catalog_open(&servant->catalog, settings, error)
+    moonq_code code = settings && !recalled_modules.failed && protocol_take_settings(command, settings)
+                          ? catalog_open(&child->catalog, settings, error)
                           : error_no_memory(error);
     if (code) {
         buffer_free(&recalled_modules);
         settings_free(settings);
         return code;
     }
-    channel_shrink(&servant->relay.channel);
+    channel_shrink(&child->client.channel);
     enter_working_folder(settings);
     struct instance *instance = NULL;
-    code = generation_new(settings, &servant->catalog, &setup->generation, error);
+    code = generation_new(settings, &child->catalog, &setup->generation, error);
     if (code) {
         buffer_free(&recalled_modules);
         return code;
     }
     setup->generation->recalled_modules = recalled_modules;
-    code = servant->executor->open(setup, &instance, error);
-    servant->instance = instance;
+    code = child->executor->open(setup, &instance, error);
+    child->instance = instance;
     return code;
 }
 
-static void load(struct servant *servant, struct message *order) {
+static void load(struct child_state *child, struct message *command) {
     moonq_error error;
-    moonq_code code = open_instance(servant, order, &error);
-    code = code ? code : servant->executor->load(servant->instance, &error);
-    struct channel *reply = begin_reply(servant);
+    moonq_code code = open_instance(child, command, &error);
+    code = code ? code : child->executor->load(child->instance, &error);
+    struct channel *reply = begin_reply(child);
     channel_put_status(reply, code, &error);
-    for (const struct task *task = NULL; !code && (task = catalog_next(&servant->catalog, task));) {
-        if (instance_support(servant->instance, task) != TASK_ABSENT) {
+    for (const struct task *task = NULL; !code && (task = catalog_next(&child->catalog, task));) {
+        if (instance_support(child->instance, task) != TASK_ABSENT) {
             channel_put_text(reply, task->name);
-            channel_put_number(reply, instance_support(servant->instance, task));
+            channel_put_number(reply, instance_support(child->instance, task));
         }
     }
 }
 
 /* NULL without memory. */
-static struct task *take_task(struct servant *servant, struct message *order) {
+static struct task *take_task(struct child_state *child, struct message *command) {
     struct task *task = NULL;
-    catalog_intern(&servant->catalog, message_bytes(order), &task, NULL);
+    catalog_intern(&child->catalog, message_bytes(command), &task, NULL);
     return task;
 }
 
 /* NULL without memory. */
-static moonq_job *take_job(struct servant *servant, struct message *order) {
-    struct job_id id = protocol_take_id(order);
-    struct job_options options = {.policy = POLICY_UNSET, .scheduled_ns = message_number(order)};
-    const struct task *task = take_task(servant, order);
-    const struct queue *queue = catalog_intern_queue(&servant->catalog, message_text(order));
-    struct job_parts parts = {.options = &options, .tag = message_bytes(order)};
-    parts.payload = message_bytes(order);
+static moonq_job *take_job(struct child_state *child, struct message *command) {
+    struct job_id id = protocol_take_id(command);
+    struct job_options options = {.policy = POLICY_UNSET, .scheduled_ns = message_number(command)};
+    const struct task *task = take_task(child, command);
+    const struct queue *queue = catalog_intern_queue(&child->catalog, message_text(command));
+    struct job_parts parts = {.options = &options, .tag = message_bytes(command)};
+    parts.payload = message_bytes(command);
     moonq_job *job = task && queue ? job_new(NULL, &parts) : NULL;
     if (job) {
         job->entry.id = id;
         job->task = task;
         job->queue = queue;
     }
-    channel_shrink(&servant->relay.channel);
+    channel_shrink(&child->client.channel);
     return job;
 }
 
-static void run(struct servant *servant, struct message *order) {
-    struct attempt *attempt = &servant->relay.attempt;
-    attempt->number = (uint32_t)message_number(order);
-    attempt->job = take_job(servant, order);
-    servant->relay.notice_expiry_ns = 0;
+static void run(struct child_state *child, struct message *command) {
+    struct attempt *attempt = &child->client.attempt;
+    attempt->number = (uint32_t)message_number(command);
+    attempt->job = take_job(child, command);
+    child->client.warning_expiry_ns = 0;
     struct outcome outcome = attempt->job ? outcome_of(ATTEMPT_SUCCEEDED) : outcome_failure(MOONQ_KIND_MEMORY, NULL);
     if (attempt->job) {
-        servant->executor->run(servant->instance, &outcome);
+        child->executor->run(child->instance, &outcome);
     }
     job_release(attempt->job);
     attempt->job = NULL;
     attempt->shared_releases++;
-    protocol_put_outcome(begin_reply(servant), &outcome);
+    protocol_put_outcome(begin_reply(child), &outcome);
     job_result_free(outcome.report);
 }
 
-static void ask_retry_if(struct servant *servant, struct message *order) {
-    const struct task *task = take_task(servant, order);
-    uint32_t attempt = (uint32_t)message_number(order);
-    struct job_result *failure = protocol_take_report(order);
+static void call_retry_if(struct child_state *child, struct message *command) {
+    const struct task *task = take_task(child, command);
+    uint32_t attempt = (uint32_t)message_number(command);
+    struct job_result *failure = protocol_take_result(command);
     bool wanted = true;
     moonq_error error;
     moonq_code code = task && failure
-                          ? servant->executor->wants_retry(servant->instance, task, failure, attempt, &wanted, &error)
+                          ? child->executor->wants_retry(child->instance, task, failure, attempt, &wanted, &error)
                           : error_no_memory(&error);
     job_result_free(failure);
-    channel_put_status(begin_reply(servant), code, &error);
+    channel_put_status(begin_reply(child), code, &error);
     if (!code) {
-        channel_put_number(&servant->relay.channel, wanted);
+        channel_put_number(&child->client.channel, wanted);
     }
 }
 
-static void do_chore(struct servant *servant, moonq_code (*chore)(struct instance *instance, moonq_error *error)) {
+static void run_hook(struct child_state *child, moonq_code (*method)(struct instance *instance, moonq_error *error)) {
     moonq_error error;
-    moonq_code code = chore(servant->instance, &error);
-    channel_put_status(begin_reply(servant), code, &error);
+    moonq_code code = method(child->instance, &error);
+    channel_put_status(begin_reply(child), code, &error);
 }
 
-/* Leaves the reply ready to be sent. Returns false if the order was the last. */
-static bool obey(struct servant *servant, struct message *order) {
-    switch (order->type) {
-    case ORDER_LOAD:
-        load(servant, order);
+/* Writes the reply without sending it. Returns false for COMMAND_CLOSE. */
+static bool perform_command(struct child_state *child, struct message *command) {
+    switch (command->type) {
+    case COMMAND_LOAD:
+        load(child, command);
         return true;
-    case ORDER_START:
-        do_chore(servant, servant->executor->start);
+    case COMMAND_START:
+        run_hook(child, child->executor->start);
         return true;
-    case ORDER_RUN:
-        run(servant, order);
+    case COMMAND_RUN:
+        run(child, command);
         return true;
-    case ORDER_TIDY:
-        do_chore(servant, servant->executor->collect_garbage);
+    case COMMAND_COLLECT_GARBAGE:
+        run_hook(child, child->executor->collect_garbage);
         return true;
-    case ORDER_WANTS_RETRY:
-        ask_retry_if(servant, order);
+    case COMMAND_WANTS_RETRY:
+        call_retry_if(child, command);
         return true;
-    case ORDER_STOP:
-        do_chore(servant, servant->executor->stop);
+    case COMMAND_STOP:
+        run_hook(child, child->executor->stop);
         return true;
     default:
         return false;
@@ -191,36 +192,36 @@ static bool obey(struct servant *servant, struct message *order) {
 }
 
 /* The socket stays open, so that the parent waits for the process's own end. */
-static void close_all(struct servant *servant) {
-    struct instance *instance = servant->instance;
-    servant->instance = NULL;
+static void close_all(struct child_state *child) {
+    struct instance *instance = child->instance;
+    child->instance = NULL;
     if (instance) {
-        servant->executor->close(instance);
+        child->executor->close(instance);
     }
-    generation_release(servant->setup.generation);
-    catalog_close(&servant->catalog);
-    relay_close(&servant->relay);
-    servant->relay.channel.descriptor = -1;
-    channel_close(&servant->relay.channel);
+    generation_release(child->setup.generation);
+    catalog_close(&child->catalog);
+    rpc_client_close(&child->client);
+    child->client.channel.descriptor = -1;
+    channel_close(&child->client.channel);
 }
 
 static void *serve(void *argument) {
-    struct servant *servant = argument;
-    struct channel *channel = &servant->relay.channel;
-    adopted = servant;
-    channel_begin(channel, GREETING);
+    struct child_state *child = argument;
+    struct channel *channel = &child->client.channel;
+    current_child = child;
+    channel_begin(channel, HELLO);
     channel_put_text(channel, MOONQ_VERSION);
     channel_put_number(channel, platform_thread_id());
-    struct message order;
+    struct message command;
     do {
-        /* What a task has written must not die with a later one. */
+        /* Otherwise a later task's crash would lose this task's output. */
         fflush(stdout);
-        relay_send(&servant->relay);
-        order = relay_receive(&servant->relay);
-        servant->signals = 0;
-    } while (obey(servant, &order));
-    close_all(servant);
-    adopted = NULL;
+        rpc_client_send(&child->client);
+        command = rpc_client_receive(&child->client);
+        child->signals = 0;
+    } while (perform_command(child, &command));
+    close_all(child);
+    current_child = NULL;
     return NULL;
 }
 
@@ -234,8 +235,8 @@ static void do_nothing(int signal_number) {
     (void)signal_number;
 }
 
-/* A service manager may send these to every process, and the parent answers for all. A handler, unlike SIG_IGN, is not
- * passed on to programs. */
+/* A service manager may send these signals to every process, but the parent handles the shutdown. A handler is used
+ * because subprocesses would inherit SIG_IGN. */
 static void leave_shutdown_to_parent(void) {
     static const int SIGNALS[] = {SIGHUP, SIGINT, SIGTERM};
     for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
@@ -248,24 +249,25 @@ int child_main(const struct executor *executor, options_reader read_options) {
         fputs("moonq: " MOONQ_CHILD_ARGUMENT " is only for the children of isolation: process\n", stderr);
         return STATUS_MISUSED;
     }
-    /* If the parent has died already, the first order never comes. */
+    /* If the parent has died already, the socket is closed, and the child exits when it first uses the socket. */
     process_die_with_parent();
     leave_shutdown_to_parent();
     platform_name_thread("moonq-child");
-    struct servant servant = {.relay.channel = {CHILD_CHANNEL, PTRDIFF_MAX}, .executor = executor, .parent = getppid()};
-    servant.setup = (struct instance_setup){
-        .catalog = &servant.catalog,
-        .attempt = &servant.relay.attempt,
-        .ops = &RELAY_OPS,
+    struct child_state child = {
+        .client.channel = {CHILD_CHANNEL, PTRDIFF_MAX}, .executor = executor, .parent = getppid()};
+    child.setup = (struct instance_setup){
+        .catalog = &child.catalog,
+        .attempt = &child.client.attempt,
+        .ops = &RPC_CLIENT_OPS,
         .read_options = read_options,
         .owns_process = true,
     };
     pthread_t thread;
     int failure = interrupt_set_handler(CHILD_STOP_SIGNAL, handle_stop);
-    failure = failure ? failure : platform_start_thread(&thread, executor->stack_size, serve, &servant);
+    failure = failure ? failure : platform_start_thread(&thread, executor->stack_size, serve, &child);
     if (failure) {
         fprintf(stderr, "moonq: a child process cannot start its thread: %s\n", strerrordesc_np(failure));
-        return CHILD_STATUS_OF_SHORTAGE;
+        return CHILD_EXIT_NO_RESOURCES;
     }
     pthread_join(thread, NULL);
     return EXIT_SUCCESS;

@@ -25,7 +25,7 @@ void protocol_put_settings(struct channel *channel, const struct settings *setti
     }
 }
 
-/* It has no data if there is no memory. */
+/* Copies a field into the settings' arena. The copy has no data if out of memory. */
 static struct slice take_copy(struct message *message, struct settings *settings) {
     struct slice bytes = message_bytes(message);
     return (struct slice){arena_copy(&settings->arena, bytes), bytes.size};
@@ -35,7 +35,7 @@ static bool take_texts(struct message *message, struct settings *settings, struc
     bool taken = true;
     for (int64_t left = message_number(message); left > 0 && taken; left--) {
         const char *text = take_copy(message, settings).data;
-        taken = text && !message->garbled && ring_push(texts, (void *)text);
+        taken = text && !message->malformed && ring_push(texts, (void *)text);
     }
     return taken;
 }
@@ -66,7 +66,7 @@ bool protocol_take_settings(struct message *message, struct settings *settings) 
     while (taken && message_has_more(message)) {
         taken = take_script(message, settings);
     }
-    return taken && !message->garbled;
+    return taken && !message->malformed;
 }
 
 void protocol_put_id(struct channel *channel, struct job_id id) {
@@ -83,11 +83,11 @@ struct job_id protocol_take_id(struct message *message) {
 
 struct slice protocol_take_value(struct message *message) {
     struct slice bytes = message_bytes(message);
-    message->garbled |= bytes.size > 0 && value_check(bytes, NULL);
-    return message->garbled ? slice_of(NULL) : bytes;
+    message->malformed |= bytes.size > 0 && value_check(bytes, NULL);
+    return message->malformed ? slice_of(NULL) : bytes;
 }
 
-void protocol_put_report(struct channel *channel, const struct job_result *report) {
+void protocol_put_result(struct channel *channel, const struct job_result *report) {
     channel_put_number(channel, report != NULL);
     if (report) {
         channel_put_number(channel, report->kind);
@@ -97,14 +97,14 @@ void protocol_put_report(struct channel *channel, const struct job_result *repor
     }
 }
 
-struct job_result *protocol_take_report(struct message *message) {
+struct job_result *protocol_take_result(struct message *message) {
     if (!message_number(message)) {
         return NULL;
     }
     moonq_kind kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
     struct slice text = message_bytes(message);
     struct slice traceback = message_bytes(message);
-    message->garbled |= (kind == MOONQ_KIND_NONE) != (text.data == NULL);
+    message->malformed |= (kind == MOONQ_KIND_NONE) != (text.data == NULL);
     return job_result_failure(kind, text, traceback, protocol_take_value(message));
 }
 
@@ -112,7 +112,7 @@ void protocol_put_outcome(struct channel *channel, const struct outcome *outcome
     channel_put_number(channel, outcome->ending);
     channel_put_number(channel, outcome->kind);
     channel_put_number(channel, outcome->wait_ns);
-    protocol_put_report(channel, outcome->report);
+    protocol_put_result(channel, outcome->report);
 }
 
 struct outcome protocol_take_outcome(struct message *message) {
@@ -121,9 +121,9 @@ struct outcome protocol_take_outcome(struct message *message) {
     outcome.kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
     outcome.wait_ns = message_number_within(message, outcome.ending == ATTEMPT_SNOOZED ? 0 : UNSET, NEVER);
     struct message before_report = *message;
-    outcome.report = protocol_take_report(message);
-    message->garbled |= (outcome.ending == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
-                        (outcome.report && outcome.report->kind != outcome.kind);
+    outcome.report = protocol_take_result(message);
+    message->malformed |= (outcome.ending == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
+                          (outcome.report && outcome.report->kind != outcome.kind);
     bool was_lost = message_number(&before_report) && !outcome.report;
     return was_lost ? outcome_failure(MOONQ_KIND_MEMORY, NULL) : outcome;
 }

@@ -6,112 +6,113 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* So that a loop around ctx:cancelled() does not spend its time asking. */
-static const int64_t NOTICE_LIFE_NS = MOONQ_MILLISECOND;
+/* How long the answer to ctx:cancelled() is cached, so that a loop around it does not spend its time in calls. */
+static const int64_t WARNING_CACHE_NS = MOONQ_MILLISECOND;
 
-/* It is kept from job to job, in memory that does not count as the task's. */
-struct copy {
-    int64_t serial; /* of the parent's block; 0 for none */
+/* A copy of bytes that the host shares. It is kept between jobs, in a mapping that does not count as the task's memory.
+ */
+struct shared_copy {
+    int64_t serial; /* of the parent's blob; 0 if the copy is empty */
     char *bytes;
     size_t size;
     char name[];
 };
 
-struct look {
+struct status_reply {
     enum stop_reason reason;
     int64_t remaining_ns;
     int64_t monotonic_ns;
-    bool is_real_time;
+    bool is_os_time;
 };
 
-static void pass_or_exit(enum passage passage) {
-    if (passage != PASSAGE_OK) {
-        _exit(passage == PASSAGE_NO_MEMORY ? CHILD_STATUS_OF_SHORTAGE : EXIT_FAILURE);
+static void exit_on_failure(enum channel_status status) {
+    if (status != CHANNEL_OK) {
+        _exit(status == CHANNEL_NO_MEMORY ? CHILD_EXIT_NO_RESOURCES : EXIT_FAILURE);
     }
 }
 
-void relay_send(struct relay *relay) {
-    pass_or_exit(channel_send(&relay->channel));
+void rpc_client_send(struct rpc_client *client) {
+    exit_on_failure(channel_send(&client->channel));
 }
 
-struct message relay_receive(struct relay *relay) {
+struct message rpc_client_receive(struct rpc_client *client) {
     struct message message;
-    pass_or_exit(channel_receive(&relay->channel, &message));
+    exit_on_failure(channel_receive(&client->channel, &message));
     return message;
 }
 
-static struct relay *relay_of(struct attempt *attempt) {
-    return (struct relay *)attempt;
+static struct rpc_client *client_of(struct attempt *attempt) {
+    return (struct rpc_client *)attempt;
 }
 
 static struct channel *begin_call(struct attempt *attempt, enum message_type type) {
-    channel_begin(&relay_of(attempt)->channel, type);
-    return &relay_of(attempt)->channel;
+    channel_begin(&client_of(attempt)->channel, type);
+    return &client_of(attempt)->channel;
 }
 
-static void tell(struct attempt *attempt) {
-    relay_send(relay_of(attempt));
+static void send_call(struct attempt *attempt) {
+    rpc_client_send(client_of(attempt));
 }
 
-static struct message ask(struct attempt *attempt) {
-    tell(attempt);
-    return relay_receive(relay_of(attempt));
+static struct message call_parent(struct attempt *attempt) {
+    send_call(attempt);
+    return rpc_client_receive(client_of(attempt));
 }
 
-static moonq_code ask_for_bytes(struct attempt *attempt, struct buffer *output, moonq_error *error) {
-    struct message answer = ask(attempt);
+static moonq_code call_for_bytes(struct attempt *attempt, struct buffer *output, moonq_error *error) {
+    struct message answer = call_parent(attempt);
     moonq_code code = message_status(&answer, error);
     struct slice bytes = message_bytes(&answer);
     buffer_append(output, bytes.data, bytes.size);
-    channel_shrink(&relay_of(attempt)->channel);
+    channel_shrink(&client_of(attempt)->channel);
     return !code && output->failed ? error_no_memory(error) : code;
 }
 
 /* ---- Time and stopping ---- */
 
-static struct look take_look(struct attempt *attempt, bool counts_shutdown) {
-    channel_put_number(begin_call(attempt, CALL_LOOK), counts_shutdown);
-    struct message answer = ask(attempt);
-    struct look look;
-    look.reason = (enum stop_reason)message_number(&answer);
-    look.remaining_ns = message_number(&answer);
-    look.monotonic_ns = message_number(&answer);
-    look.is_real_time = message_number(&answer) != 0;
-    if (look.reason != STOP_NONE) {
-        relay_of(attempt)->notice = look.reason;
+static struct status_reply read_status(struct attempt *attempt, bool counts_shutdown) {
+    channel_put_number(begin_call(attempt, CALL_READ_STATUS), counts_shutdown);
+    struct message answer = call_parent(attempt);
+    struct status_reply status;
+    status.reason = (enum stop_reason)message_number(&answer);
+    status.remaining_ns = message_number(&answer);
+    status.monotonic_ns = message_number(&answer);
+    status.is_os_time = message_number(&answer) != 0;
+    if (status.reason != STOP_NONE) {
+        client_of(attempt)->stop_warning = status.reason;
     }
-    return look;
+    return status;
 }
 
 static enum stop_reason stop_reason(struct attempt *attempt) {
-    return take_look(attempt, false).reason;
+    return read_status(attempt, false).reason;
 }
 
-static enum stop_reason notice(struct attempt *attempt) {
-    struct relay *relay = relay_of(attempt);
+static enum stop_reason stop_warning(struct attempt *attempt) {
+    struct rpc_client *client = client_of(attempt);
     int64_t now_ns = os_monotonic_ns();
-    if (now_ns >= relay->notice_expiry_ns) {
-        relay->notice = take_look(attempt, true).reason;
-        relay->notice_expiry_ns = now_ns + NOTICE_LIFE_NS;
+    if (now_ns >= client->warning_expiry_ns) {
+        client->stop_warning = read_status(attempt, true).reason;
+        client->warning_expiry_ns = now_ns + WARNING_CACHE_NS;
     }
-    return relay->notice;
+    return client->stop_warning;
 }
 
 static int64_t remaining_ns(struct attempt *attempt) {
-    return take_look(attempt, false).remaining_ns;
+    return read_status(attempt, false).remaining_ns;
 }
 
 /* The child does its own waiting, so that the parent notices if it dies meanwhile. */
 static enum stop_reason sleep_for(struct attempt *attempt, int64_t duration_ns) {
-    struct look look = take_look(attempt, false);
-    int64_t until_ns = time_after(look.monotonic_ns, duration_ns);
-    while (look.reason == STOP_NONE && look.monotonic_ns < until_ns) {
-        struct timespec wait = time_to_timespec(until_ns - look.monotonic_ns);
-        ppoll(&(struct pollfd){CHILD_WAKEUP, POLLIN}, 1, look.is_real_time ? &wait : NULL, NULL);
+    struct status_reply status = read_status(attempt, false);
+    int64_t until_ns = time_after(status.monotonic_ns, duration_ns);
+    while (status.reason == STOP_NONE && status.monotonic_ns < until_ns) {
+        struct timespec wait = time_to_timespec(until_ns - status.monotonic_ns);
+        ppoll(&(struct pollfd){CHILD_WAKEUP, POLLIN}, 1, status.is_os_time ? &wait : NULL, NULL);
         platform_wakeup_clear(CHILD_WAKEUP);
-        look = take_look(attempt, false);
+        status = read_status(attempt, false);
     }
-    return look.reason;
+    return status.reason;
 }
 
 static int wakeup(struct attempt *attempt) {
@@ -121,15 +122,15 @@ static int wakeup(struct attempt *attempt) {
 
 static void note_program(struct attempt *attempt, pid_t program) {
     channel_put_number(begin_call(attempt, CALL_NOTE_PROGRAM), program);
-    tell(attempt);
+    send_call(attempt);
 }
 
 static void exceed_memory(struct attempt *attempt) {
     begin_call(attempt, CALL_EXCEED_MEMORY);
-    tell(attempt);
+    send_call(attempt);
 }
 
-/* ---- Telling ---- */
+/* ---- Logging and progress ---- */
 
 static void write_log(struct attempt *attempt, struct log_entry entry) {
     struct buffer fields = {0};
@@ -141,7 +142,7 @@ static void write_log(struct attempt *attempt, struct log_entry entry) {
     channel_put_bytes(call, entry.message);
     channel_put_bytes(call, fields.failed ? slice_of(NULL) : buffer_slice(&fields));
     buffer_free(&fields);
-    tell(attempt);
+    send_call(attempt);
 }
 
 static void report_progress(struct attempt *attempt, double fraction, struct slice note) {
@@ -150,27 +151,27 @@ static void report_progress(struct attempt *attempt, double fraction, struct sli
     struct channel *call = begin_call(attempt, CALL_PROGRESS);
     channel_put_number(call, bits);
     channel_put_bytes(call, note);
-    tell(attempt);
+    send_call(attempt);
 }
 
 /* ---- What the host shares ---- */
 
-static void empty_copy(struct copy *copy) {
+static void empty_copy(struct shared_copy *copy) {
     if (copy->serial != 0) {
         munmap(copy->bytes, copy->size + 1);
     }
     copy->serial = 0;
 }
 
-static struct copy *find_or_add_copy(struct relay *relay, const char *name) {
-    for (size_t i = 0; i < relay->copies.count; i++) {
-        struct copy *copy = ring_at(&relay->copies, i);
+static struct shared_copy *find_or_add_copy(struct rpc_client *client, const char *name) {
+    for (size_t i = 0; i < client->copies.count; i++) {
+        struct shared_copy *copy = ring_at(&client->copies, i);
         if (strcmp(copy->name, name) == 0) {
             return copy;
         }
     }
-    struct copy *copy = calloc(1, sizeof *copy + strlen(name) + 1);
-    if (!copy || !ring_push(&relay->copies, copy)) {
+    struct shared_copy *copy = calloc(1, sizeof *copy + strlen(name) + 1);
+    if (!copy || !ring_push(&client->copies, copy)) {
         free(copy);
         return NULL;
     }
@@ -178,7 +179,7 @@ static struct copy *find_or_add_copy(struct relay *relay, const char *name) {
     return copy;
 }
 
-static bool fill_copy(struct attempt *attempt, struct copy *copy, int64_t serial, size_t size) {
+static bool fill_copy(struct attempt *attempt, struct shared_copy *copy, int64_t serial, size_t size) {
     empty_copy(copy);
     copy->bytes = mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (copy->bytes == MAP_FAILED) {
@@ -186,11 +187,11 @@ static bool fill_copy(struct attempt *attempt, struct copy *copy, int64_t serial
     }
     copy->serial = serial;
     copy->size = size;
-    for (size_t offset = 0; offset < size; offset += SHARED_PIECE_SIZE) {
+    for (size_t offset = 0; offset < size; offset += SHARED_CHUNK_SIZE) {
         struct channel *call = begin_call(attempt, CALL_READ_SHARED);
         channel_put_text(call, copy->name);
         channel_put_number(call, (int64_t)offset);
-        struct message answer = ask(attempt);
+        struct message answer = call_parent(attempt);
         struct slice piece = message_bytes(&answer);
         memcpy(copy->bytes + offset, piece.data, piece.size);
     }
@@ -198,15 +199,15 @@ static bool fill_copy(struct attempt *attempt, struct copy *copy, int64_t serial
 }
 
 static moonq_code get_shared(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error) {
-    channel_put_text(begin_call(attempt, CALL_BORROW), name);
-    struct message answer = ask(attempt);
+    channel_put_text(begin_call(attempt, CALL_GET_SHARED), name);
+    struct message answer = call_parent(attempt);
     moonq_code code = message_status(&answer, error);
     if (code) {
         return code;
     }
     int64_t serial = message_number(&answer);
     size_t size = (size_t)message_number(&answer);
-    struct copy *copy = find_or_add_copy(relay_of(attempt), name);
+    struct shared_copy *copy = find_or_add_copy(client_of(attempt), name);
     if (!copy || (copy->serial != serial && !fill_copy(attempt, copy, serial, size))) {
         return error_no_memory(error);
     }
@@ -214,13 +215,13 @@ static moonq_code get_shared(struct attempt *attempt, const char *name, struct s
     return MOONQ_OK;
 }
 
-void relay_close(struct relay *relay) {
-    while (relay->copies.count > 0) {
-        struct copy *copy = ring_pop(&relay->copies);
+void rpc_client_close(struct rpc_client *client) {
+    while (client->copies.count > 0) {
+        struct shared_copy *copy = ring_pop(&client->copies);
         empty_copy(copy);
         free(copy);
     }
-    ring_free(&relay->copies);
+    ring_free(&client->copies);
 }
 
 /* ---- The store ---- */
@@ -234,7 +235,7 @@ static void put_request(struct channel *call, const moonq_request *request) {
 static moonq_code enqueue(struct attempt *attempt, const moonq_request *request, struct job_id *id,
                           moonq_error *error) {
     put_request(begin_call(attempt, CALL_ENQUEUE), request);
-    struct message answer = ask(attempt);
+    struct message answer = call_parent(attempt);
     moonq_code code = message_status(&answer, error);
     *id = protocol_take_id(&answer);
     return code;
@@ -246,7 +247,7 @@ static moonq_code enqueue_many(struct attempt *attempt, const moonq_request *con
     for (size_t i = 0; i < count; i++) {
         put_request(call, requests[i]);
     }
-    struct message answer = ask(attempt);
+    struct message answer = call_parent(attempt);
     moonq_code code = message_status(&answer, error);
     for (size_t i = 0; i < count; i++) {
         snprintf(ids[i], MOONQ_ID_SIZE, "%s", message_text(&answer));
@@ -256,48 +257,48 @@ static moonq_code enqueue_many(struct attempt *attempt, const moonq_request *con
 
 static moonq_code read_inputs(struct attempt *attempt, struct buffer *inputs, moonq_error *error) {
     begin_call(attempt, CALL_READ_INPUTS);
-    return ask_for_bytes(attempt, inputs, error);
+    return call_for_bytes(attempt, inputs, error);
 }
 
 static moonq_code read_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
     channel_put_text(begin_call(attempt, CALL_READ_STEP), name);
-    return ask_for_bytes(attempt, value, error);
+    return call_for_bytes(attempt, value, error);
 }
 
 static moonq_code write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
     struct channel *call = begin_call(attempt, CALL_WRITE_STEP);
     channel_put_text(call, name);
     channel_put_bytes(call, buffer_slice(value));
-    struct message answer = ask(attempt);
+    struct message answer = call_parent(attempt);
     return message_status(&answer, error);
 }
 
 static void leave_step(struct attempt *attempt, const char *name) {
     channel_put_text(begin_call(attempt, CALL_LEAVE_STEP), name);
-    tell(attempt);
+    send_call(attempt);
 }
 
-/* ---- Code ---- */
+/* ---- Scripts and modules ---- */
 
 static void set_current_script(const struct instance_setup *setup, const char *script) {
-    channel_put_text(begin_call(setup->attempt, CALL_NAME_SUBJECT), script);
-    tell(setup->attempt);
+    channel_put_text(begin_call(setup->attempt, CALL_SET_CURRENT_SCRIPT), script);
+    send_call(setup->attempt);
 }
 
 static moonq_code read_module(const struct instance_setup *setup, const char *path, struct buffer *text,
                               moonq_error *error) {
     channel_put_text(begin_call(setup->attempt, CALL_READ_MODULE), path);
-    return ask_for_bytes(setup->attempt, text, error);
+    return call_for_bytes(setup->attempt, text, error);
 }
 
 static void forget_module(const struct instance_setup *setup, const char *path) {
     channel_put_text(begin_call(setup->attempt, CALL_FORGET_MODULE), path);
-    tell(setup->attempt);
+    send_call(setup->attempt);
 }
 
-const struct engine_ops RELAY_OPS = {
+const struct engine_ops RPC_CLIENT_OPS = {
     .stop_reason = stop_reason,
-    .notice = notice,
+    .notice = stop_warning,
     .remaining_ns = remaining_ns,
     .sleep = sleep_for,
     .wakeup = wakeup,

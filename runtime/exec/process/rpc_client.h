@@ -1,25 +1,25 @@
-/* In a child process: the engine's services, as calls to the parent. */
+/* The child's implementation of engine_ops, in which each operation is a call to the parent's rpc_server.c. */
 #ifndef MOONQ_EXEC_PROCESS_RPC_CLIENT_H
 #define MOONQ_EXEC_PROCESS_RPC_CLIENT_H
 
 #include "engine/executor.h"
 #include "exec/process/protocol.h"
 
-struct relay {
+struct rpc_client {
     struct attempt attempt; /* of which only `job`, `number`, `subject` and `shared_releases` are used */
     struct channel channel;
-    enum stop_reason notice; /* the parent's last answer in this attempt */
-    int64_t notice_expiry_ns;
-    struct ring copies; /* of what the host shares */
+    enum stop_reason stop_warning; /* the parent's last answer to ctx:cancelled() */
+    int64_t warning_expiry_ns;
+    struct ring copies; /* of struct shared_copy */
 };
 
-/* Their attempt is a relay's. */
-extern const struct engine_ops RELAY_OPS;
+/* The attempt that these operations are given must be the one in a struct rpc_client. */
+extern const struct engine_ops RPC_CLIENT_OPS;
 
-/* These end the process if the parent is gone or makes no sense. */
-void relay_send(struct relay *relay);
-struct message relay_receive(struct relay *relay);
+/* These exit the process if the parent is gone or sends a malformed message. */
+void rpc_client_send(struct rpc_client *client);
+struct message rpc_client_receive(struct rpc_client *client);
 
-void relay_close(struct relay *relay);
+void rpc_client_close(struct rpc_client *client);
 
 #endif

@@ -1,12 +1,13 @@
-/* The worker's side of a child's calls. No field is used before the whole call has proved sound. */
+#include "exec/process/rpc_server.h"
+
 #include "engine/engine.h"
-#include "exec/process/child.h"
 
 #include <stdlib.h>
 
-static bool is_sound(struct message *call) {
-    call->garbled |= call->rest.size > 0;
-    return !call->garbled;
+/* Whether every field was valid and none is left over. No field is used before this has returned true. */
+static bool is_valid(struct message *call) {
+    call->malformed |= call->rest.size > 0;
+    return !call->malformed;
 }
 
 static struct channel *begin_answer(struct child *child) {
@@ -21,15 +22,15 @@ static void answer_with_bytes(struct child *child, moonq_code code, const moonq_
     buffer_free(bytes);
 }
 
-/* ---- At any time ---- */
+/* ---- Calls that are allowed at any time ---- */
 
 static void serve_log(struct child *child, struct message *call) {
     struct log_entry entry = {(moonq_level)message_number_within(call, 0, LEVEL_COUNT - 1)};
     entry.message = message_bytes(call);
     struct slice packed = protocol_take_value(call);
-    call->garbled |= !entry.message.data;
+    call->malformed |= !entry.message.data;
     msgpack_zone arena;
-    if (!is_sound(call) || !msgpack_zone_init(&arena, packed.size + 1)) {
+    if (!is_valid(call) || !msgpack_zone_init(&arena, packed.size + 1)) {
         return;
     }
     msgpack_object fields;
@@ -39,14 +40,14 @@ static void serve_log(struct child *child, struct message *call) {
 }
 
 static void serve_exceed_memory(struct child *child, struct message *call) {
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         attempt_exceed_memory(child->setup.attempt);
     }
 }
 
-static void serve_name_subject(struct child *child, struct message *call) {
+static void serve_set_current_script(struct child *child, struct message *call) {
     const char *script = message_text(call);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         ENGINE_OPS.set_current_script(&child->setup, script);
     }
 }
@@ -55,25 +56,25 @@ static void serve_read_module(struct child *child, struct message *call) {
     const char *path = message_text(call);
     struct buffer text = {0};
     moonq_error error = {0};
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         answer_with_bytes(child, ENGINE_OPS.read_module(&child->setup, path, &text, &error), &error, &text);
     }
 }
 
 static void serve_forget_module(struct child *child, struct message *call) {
     const char *path = message_text(call);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         ENGINE_OPS.forget_module(&child->setup, path);
     }
 }
 
-/* ---- In a job ---- */
+/* ---- Calls that need a running job ---- */
 
-static void serve_look(struct child *child, struct message *call) {
+static void serve_read_status(struct child *child, struct message *call) {
     struct attempt *attempt = child->setup.attempt;
     struct clock *clock = &attempt->engine->clock;
     bool counts_shutdown = message_number(call) != 0;
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         struct channel *answer = begin_answer(child);
         channel_put_number(answer, counts_shutdown ? attempt_stop_warning(attempt) : attempt_stop_reason(attempt));
         channel_put_number(answer, attempt_remaining_ns(attempt));
@@ -84,7 +85,7 @@ static void serve_look(struct child *child, struct message *call) {
 
 static void serve_note_program(struct child *child, struct message *call) {
     pid_t program = (pid_t)message_number_within(call, 0, INT32_MAX);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         attempt_note_program(child->setup.attempt, program);
     }
 }
@@ -94,32 +95,32 @@ static void serve_progress(struct child *child, struct message *call) {
     int64_t bits = message_number(call);
     memcpy(&fraction, &bits, sizeof fraction);
     struct slice note = message_bytes(call);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         attempt_report_progress(child->setup.attempt, fraction, note);
     }
 }
 
-static void serve_borrow(struct child *child, struct message *call) {
+static void serve_get_shared(struct child *child, struct message *call) {
     const char *name = message_text(call);
-    if (!is_sound(call)) {
+    if (!is_valid(call)) {
         return;
     }
-    const struct blob *block;
+    const struct blob *blob;
     moonq_error error;
-    moonq_code code = attempt_get_shared_blob(child->setup.attempt, name, &block, &error);
+    moonq_code code = attempt_get_shared_blob(child->setup.attempt, name, &blob, &error);
     channel_put_status(begin_answer(child), code, &error);
     if (!code) {
-        channel_put_number(&child->channel, (int64_t)block->serial);
-        channel_put_number(&child->channel, (int64_t)block->size);
+        channel_put_number(&child->channel, (int64_t)blob->serial);
+        channel_put_number(&child->channel, (int64_t)blob->size);
     }
 }
 
 static void serve_read_shared(struct child *child, struct message *call) {
     struct slice bytes = {0};
-    call->garbled |= attempt_get_shared(child->setup.attempt, message_text(call), &bytes, NULL) != MOONQ_OK;
+    call->malformed |= attempt_get_shared(child->setup.attempt, message_text(call), &bytes, NULL) != MOONQ_OK;
     size_t offset = (size_t)message_number_within(call, 0, (int64_t)bytes.size);
-    if (is_sound(call)) {
-        size_t size = bytes.size - offset < SHARED_PIECE_SIZE ? bytes.size - offset : SHARED_PIECE_SIZE;
+    if (is_valid(call)) {
+        size_t size = bytes.size - offset < SHARED_CHUNK_SIZE ? bytes.size - offset : SHARED_CHUNK_SIZE;
         channel_put_bytes(begin_answer(child), (struct slice){bytes.data + offset, size});
     }
 }
@@ -140,7 +141,7 @@ static void serve_enqueue(struct child *child, struct message *call) {
     struct job_id id = {0};
     moonq_error error;
     moonq_code code = take_request(child, call, &request, &error);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         code = code ? code : attempt_enqueue(child->setup.attempt, &request, &id, &error);
         channel_put_status(begin_answer(child), code, &error);
         protocol_put_id(&child->channel, id);
@@ -166,7 +167,7 @@ static void serve_enqueue_many(struct child *child, struct message *call) {
     moonq_error error;
     moonq_code code = take_requests(child, call, &requests, &error);
     char(*ids)[MOONQ_ID_SIZE] = calloc(requests.count + 1, sizeof *ids);
-    if (!code && is_sound(call)) {
+    if (!code && is_valid(call)) {
         /* Nothing has been taken out of the ring, so it is a plain array. */
         code = ids ? attempt_enqueue_many(child->setup.attempt, (const moonq_request *const *)requests.items,
                                           requests.count, ids, &error)
@@ -183,7 +184,7 @@ static void serve_enqueue_many(struct child *child, struct message *call) {
 static void serve_read_inputs(struct child *child, struct message *call) {
     struct buffer inputs = {0};
     moonq_error error;
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         answer_with_bytes(child, attempt_read_inputs(child->setup.attempt, &inputs, &error), &error, &inputs);
     }
 }
@@ -192,7 +193,7 @@ static void serve_read_step(struct child *child, struct message *call) {
     const char *name = message_text(call);
     struct buffer value = {0};
     moonq_error error;
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         answer_with_bytes(child, attempt_read_step(child->setup.attempt, name, &value, &error), &error, &value);
     }
 }
@@ -200,7 +201,7 @@ static void serve_read_step(struct child *child, struct message *call) {
 static void serve_write_step(struct child *child, struct message *call) {
     const char *name = message_text(call);
     struct slice bytes = protocol_take_value(call);
-    if (!is_sound(call)) {
+    if (!is_valid(call)) {
         return;
     }
     struct buffer value = {0};
@@ -214,25 +215,25 @@ static void serve_write_step(struct child *child, struct message *call) {
 
 static void serve_leave_step(struct child *child, struct message *call) {
     const char *name = message_text(call);
-    if (is_sound(call)) {
+    if (is_valid(call)) {
         attempt_leave_step(child->setup.attempt, name);
     }
 }
 
-enum passage calls_serve(struct child *child, struct message *call) {
+enum channel_status rpc_serve(struct child *child, struct message *call) {
     static const struct {
         void (*serve)(struct child *child, struct message *call);
         bool answers;
     } CALLS[MESSAGE_TYPE_COUNT] = {
         [CALL_LOG] = {serve_log},
         [CALL_EXCEED_MEMORY] = {serve_exceed_memory},
-        [CALL_NAME_SUBJECT] = {serve_name_subject},
+        [CALL_SET_CURRENT_SCRIPT] = {serve_set_current_script},
         [CALL_READ_MODULE] = {serve_read_module, true},
         [CALL_FORGET_MODULE] = {serve_forget_module},
-        [CALL_LOOK] = {serve_look, true},
+        [CALL_READ_STATUS] = {serve_read_status, true},
         [CALL_NOTE_PROGRAM] = {serve_note_program},
         [CALL_PROGRESS] = {serve_progress},
-        [CALL_BORROW] = {serve_borrow, true},
+        [CALL_GET_SHARED] = {serve_get_shared, true},
         [CALL_READ_SHARED] = {serve_read_shared, true},
         [CALL_ENQUEUE] = {serve_enqueue, true},
         [CALL_ENQUEUE_MANY] = {serve_enqueue_many, true},
@@ -241,13 +242,13 @@ enum passage calls_serve(struct child *child, struct message *call) {
         [CALL_WRITE_STEP] = {serve_write_step, true},
         [CALL_LEAVE_STEP] = {serve_leave_step},
     };
-    uint32_t end = child->setup.attempt->job ? MESSAGE_TYPE_COUNT : CALL_LOOK;
+    uint32_t end = child->setup.attempt->job ? MESSAGE_TYPE_COUNT : CALL_READ_STATUS;
     if (call->type >= end || !CALLS[call->type].serve) {
-        return PASSAGE_GARBLED;
+        return CHANNEL_MALFORMED;
     }
     CALLS[call->type].serve(child, call);
-    if (call->garbled) {
-        return PASSAGE_GARBLED;
+    if (call->malformed) {
+        return CHANNEL_MALFORMED;
     }
-    return CALLS[call->type].answers ? channel_send(&child->channel) : PASSAGE_OK;
+    return CALLS[call->type].answers ? channel_send(&child->channel) : CHANNEL_OK;
 }

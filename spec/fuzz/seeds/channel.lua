@@ -31,16 +31,18 @@ local function unframed(name, ...)
 end
 
 return {
-  message("CALL_LOG", 2, "hello", pack({ user = 1, list = { 0.5 } })) .. unframed("CALL_LOOK", 1),
-  message("CALL_NAME_SUBJECT", "tasks.lua") .. message("CALL_FORGET_MODULE", "a.lua") .. message("CALL_EXCEED_MEMORY"),
+  message("CALL_LOG", 2, "hello", pack({ user = 1, list = { 0.5 } })) .. unframed("CALL_READ_STATUS", 1),
+  message("CALL_SET_CURRENT_SCRIPT", "tasks.lua")
+    .. message("CALL_FORGET_MODULE", "a.lua")
+    .. message("CALL_EXCEED_MEMORY"),
   message("CALL_PROGRESS", 0x3fe0000000000000, "half") .. message("CALL_NOTE_PROGRAM", 0),
-  message("CALL_BORROW", "map") .. message("CALL_READ_SHARED", "map", 7) .. message("CALL_BORROW", "other"),
+  message("CALL_GET_SHARED", "map") .. message("CALL_READ_SHARED", "map", 7) .. message("CALL_GET_SHARED", "other"),
   message("CALL_ENQUEUE", "other", pack({ 1 }), pack({ delay = 1.5, queue = "mail", retry = { count = 1 } })),
   message("CALL_ENQUEUE", "other", ABSENT, pack({ at = 1900000000.5, unique = "u", replace = true, key = "k" })),
   message("CALL_ENQUEUE_MANY", "other", "", pack({ name = "a" }), "play", "\1", pack({ after = { "a" } })),
   message("CALL_WRITE_STEP", "a", pack("done")) .. message("CALL_READ_STEP", "a") .. message("CALL_READ_INPUTS"),
   message("DONE", 0, 0, ABSENT, 1, 0, ABSENT, ABSENT, pack({ ok = true })),
   message("DONE", 1, 1, 5, 1, 1, "it broke", "tasks.lua:1:", ABSENT),
-  message("ORDER_LOAD", 1, 2, 3, 4, 1, 0, pack({ a = 1 }), 1, "?.lua", 0, "tasks.lua", "return {}"),
+  message("COMMAND_LOAD", 1, 2, 3, 4, 1, 0, pack({ a = 1 }), 1, "?.lua", 0, "tasks.lua", "return {}"),
   message("ANSWER", 5, "it is invalid"),
 }

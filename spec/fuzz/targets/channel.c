@@ -6,7 +6,7 @@
 #include "../jobs.h"
 #include "config/options.h"
 #include "engine/engine.h"
-#include "exec/process/child.h"
+#include "exec/process/rpc_server.h"
 
 #include <sys/socket.h>
 
@@ -15,19 +15,19 @@ enum { UNFRAMED = 255, MOST_MESSAGES = 32, LARGEST_MESSAGE = 1 << 16 };
 static const char CONFIGURATION[] = "{tasks: {other: {}}, queues: {mail: {capacity: 3}}, limits: {payload: 128},"
                                     " log: {level: debug, format: json}}";
 
-/* ---- What is not a call must come out of another trip as it went in. Each of these takes and puts. ---- */
+/* ---- Any message but a call must survive a round trip. Each of these decodes one and encodes it again. ---- */
 
 typedef bool (*copier)(struct message *message, struct channel *channel);
 
 static bool copy_outcome(struct message *message, struct channel *channel) {
     struct outcome outcome = protocol_take_outcome(message);
-    if (!message->garbled) {
+    if (!message->malformed) {
         EXPECT((outcome.ending == ATTEMPT_FAILED) == (outcome.kind != MOONQ_KIND_NONE));
         EXPECT(!outcome.report || !value_check(outcome.report->value, NULL));
         protocol_put_outcome(channel, &outcome);
     }
     job_result_free(outcome.report);
-    return !message->garbled;
+    return !message->malformed;
 }
 
 static bool copy_settings(struct message *message, struct channel *channel) {
@@ -44,7 +44,7 @@ static bool copy_settings(struct message *message, struct channel *channel) {
 static bool copy_status(struct message *message, struct channel *channel) {
     moonq_error error;
     channel_put_status(channel, message_status(message, &error), &error);
-    return !message->garbled;
+    return !message->malformed;
 }
 
 static void expect_round_trip(struct message message, copier copy) {
@@ -61,9 +61,9 @@ static void expect_round_trip(struct message message, copier copy) {
 
 /* ---- Calls ---- */
 
-static bool gives_up_on_silence(struct channel *channel, bool is_silent) {
+static bool stop_on_timeout(struct channel *channel, bool timed_out) {
     (void)channel;
-    return !is_silent;
+    return !timed_out;
 }
 
 static void send_messages(struct channel *channel, struct slice rest) {
@@ -76,29 +76,29 @@ static void send_messages(struct channel *channel, struct slice rest) {
         struct slice fields = fuzz_take_counted(&rest);
         channel_begin(channel, type);
         buffer_append(&channel->outgoing, fields.data, fields.size);
-        EXPECT(channel_send(channel) == PASSAGE_OK);
+        EXPECT(channel_send(channel) == CHANNEL_OK);
     }
 }
 
 /* A child that waits for an answer gets one, and no other does. */
 static bool serve(struct child *child, struct message *call, struct channel *far_end) {
-    bool is_sound = calls_serve(child, call) == PASSAGE_OK;
-    bool waits = call->type == CALL_LOOK || call->type >= CALL_BORROW;
+    bool is_valid = rpc_serve(child, call) == CHANNEL_OK;
+    bool waits = call->type == CALL_READ_STATUS || call->type >= CALL_GET_SHARED;
     struct message answer;
-    if (is_sound && waits) {
-        EXPECT(channel_receive(far_end, &answer) == PASSAGE_OK && answer.type == ANSWER);
+    if (is_valid && waits) {
+        EXPECT(channel_receive(far_end, &answer) == CHANNEL_OK && answer.type == ANSWER);
     }
-    EXPECT(channel_receive(far_end, &answer) == PASSAGE_CLOSED);
-    return is_sound;
+    EXPECT(channel_receive(far_end, &answer) == CHANNEL_CLOSED);
+    return is_valid;
 }
 
 static void receive_messages(struct child *child, struct channel *far_end) {
     struct message message;
     bool goes_on = true;
-    while (goes_on && channel_receive(&child->channel, &message) == PASSAGE_OK) {
+    while (goes_on && channel_receive(&child->channel, &message) == CHANNEL_OK) {
         if (message.type == DONE) {
             expect_round_trip(message, copy_outcome);
-        } else if (message.type == ORDER_LOAD) {
+        } else if (message.type == COMMAND_LOAD) {
             expect_round_trip(message, copy_settings);
         } else if (message.type == ANSWER) {
             expect_round_trip(message, copy_status);
@@ -112,11 +112,11 @@ static void play_both_ends(void *input, moonq_context *context) {
     struct engine *engine = context->attempt->engine;
     int sockets[2];
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
-    struct channel far_end = {sockets[1], LARGEST_MESSAGE, gives_up_on_silence};
+    struct channel far_end = {sockets[1], LARGEST_MESSAGE, stop_on_timeout};
     struct child child = {
         .setup = {engine->settings, engine->generation, &engine->catalog, &engine->watch_list, context->attempt,
                   &ENGINE_OPS, options_from_lua},
-        .channel = {sockets[0], LARGEST_MESSAGE, gives_up_on_silence},
+        .channel = {sockets[0], LARGEST_MESSAGE, stop_on_timeout},
     };
     send_messages(&far_end, *(struct slice *)input);
     /* A call may enqueue this task again. */
