@@ -33,7 +33,7 @@ ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl
 SERVER_FILES := runtime/http/% docs/openapi.yaml
 SERVER_LIBRARIES := libmicrohttpd
 ZONES_FILES := runtime/base/tzif.c runtime/base/tz_rule.c
-CURL_FILES := runtime/net/http_client.c runtime/net/http_redirect.c runtime/cli/address.c runtime/cli/connection.c
+CURL_FILES := runtime/net/http_client.c runtime/net/http_redirect.c runtime/cli/client/connection.c
 CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 
 PARTS_HEADER := $(BUILD)/include/parts.h

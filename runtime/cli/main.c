@@ -1,40 +1,75 @@
-#include "cli/output.h"
-#include "cli/reaper.h"
-#include "cli/signals.h"
-#include "cli/source.h"
+/* The entry point of the moonq command: it prepares the process, and runs the subcommand. */
+#include "cli/batch/batch.h"
+#include "cli/client/client.h"
+#include "cli/commands/commands.h"
+#include "cli/enqueue/enqueue.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/signals.h"
+#include "cli/terminal/stderr_queue.h"
+#include "cli/terminal/terminal.h"
 #include "os/spawn.h"
 
+#include <errno.h>
+#include <locale.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 extern const char embedded_runtime_cli_usage_txt[];
 
-static int command_enqueue(const struct arguments *arguments, const struct source *source) {
-    return source->enqueue(source->state, arguments);
+static int command_enqueue(const struct arguments *arguments, const struct client *client) {
+    return arguments->url ? enqueue_remotely(arguments, client->state) : enqueue_locally(arguments, client->state);
 }
 
 static int run_client(const struct arguments *arguments) {
-    static int (*const CLIENTS[COMMAND_COUNT])(const struct arguments *, const struct source *) = {
+    static int (*const CLIENTS[COMMAND_COUNT])(const struct arguments *, const struct client *) = {
         [COMMAND_SCHEDULES] = command_schedules,
         [COMMAND_ENQUEUE] = command_enqueue,
         [COMMAND_STATS] = command_stats,
         [COMMAND_JOBS] = command_jobs,
         [COMMAND_JOB] = command_job,
-        [COMMAND_RETRY] = command_order,
-        [COMMAND_CANCEL] = command_order,
-        [COMMAND_PURGE] = command_order,
+        [COMMAND_RETRY] = command_change_jobs,
+        [COMMAND_CANCEL] = command_change_jobs,
+        [COMMAND_PURGE] = command_change_jobs,
         [COMMAND_PAUSE] = command_pause_or_resume,
         [COMMAND_RESUME] = command_pause_or_resume,
     };
-    struct source source;
-    int status = (int)(arguments->url ? source_open_remote : source_open_local)(arguments, &source);
+    struct client client;
+    int status = (int)(arguments->url ? client_open_remote : client_open_local)(arguments, &client);
     if (status) {
         return status;
     }
-    status = output_finish(CLIENTS[arguments->command](arguments, &source));
-    source.close(source.state);
+    status = output_finish(CLIENTS[arguments->command](arguments, &client));
+    client.close(client.state);
     return status;
+}
+
+static bool mixes_scripts_and_data(const struct arguments *arguments) {
+    if (arguments->command == COMMAND_RUN) {
+        return arguments->json;
+    }
+    return arguments->command >= COMMAND_CHECK && arguments->command <= COMMAND_ENQUEUE;
+}
+
+static bool prepare_output(const struct arguments *arguments) {
+    /* This thread prints all the data, and a task's setlocale must not change how. The command's files are built
+     * without base/c_locale.h, so they rely on this call. */
+    uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+    if (mixes_scripts_and_data(arguments) && !output_take_stdout()) {
+        terminal_message("cannot write the output: %s", strerror(errno));
+        return false;
+    }
+    if (arguments->command == COMMAND_BATCH || arguments->command == COMMAND_RUN) {
+        stderr_queue_capture_streams();
+    }
+    if (arguments->command == COMMAND_ENQUEUE) {
+        /* Whoever reads the ids gets each whole and at once, even if this process is killed. */
+        setvbuf(output_stream(), NULL, _IOLBF, BUFSIZ);
+    }
+    return true;
 }
 
 static int run_command(int count, char **words) {
@@ -52,13 +87,60 @@ static int run_command(int count, char **words) {
         fputs(embedded_runtime_cli_usage_txt, stdout);
     } else if (arguments.version) {
         printf(arguments.json ? "{\"version\":\"%s\"}\n" : "moonq %s\n", moonq_version());
-    } else if (!output_open(&arguments)) {
+    } else if (!prepare_output(&arguments)) {
         return STATUS_FAILED;
     } else {
         return arguments.command < COMMAND_SCHEDULES ? COMMANDS[arguments.command](&arguments) : run_client(&arguments);
     }
     return output_finish(STATUS_OK);
 }
+
+/* ---- Running as process 1 ---- */
+
+struct invocation {
+    int count;
+    char **words;
+};
+
+static void *run_and_exit(void *argument) {
+    const struct invocation *invocation = argument;
+    exit(run_command(invocation->count, invocation->words));
+}
+
+static _Noreturn void reap_orphans(const sigset_t *child_signal) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    for (;;) {
+        while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0) {
+        }
+        sigwaitinfo(child_signal, NULL);
+    }
+}
+
+/* Process 1 of a container becomes the parent of every orphan there, and must reap them. So the command runs on a
+ * second thread, and exits from there. This returns only if that thread cannot start.
+ *
+ * The kernel hands an orphan to the main thread, whereas any other child belongs to the thread that started it. A
+ * main thread that starts nothing and waits only for its own children therefore takes no status that a task is
+ * waiting for. */
+static int run_and_reap(int count, char **words) {
+    /* Every thread inherits this mask. One that did not block the signal could take it and drop it. */
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    pthread_sigmask(SIG_BLOCK, &child_signal, NULL);
+    struct invocation invocation = {count, words};
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, run_and_exit, &invocation);
+    if (failure) {
+        terminal_message("cannot start a thread: %s", strerror(failure));
+        return STATUS_FAILED;
+    }
+    reap_orphans(&child_signal);
+}
+
+/* ---- The start ---- */
 
 int main(int count, char **words) {
     /* A message then reaches the terminal or the log in one piece. */
@@ -70,5 +152,5 @@ int main(int count, char **words) {
         return moonq_serve_parent();
     }
     spawn_raise_descriptor_limit();
-    return getpid() == 1 ? reaper_run(run_command, count, words) : run_command(count, words);
+    return getpid() == 1 ? run_and_reap(count, words) : run_command(count, words);
 }

@@ -1,0 +1,39 @@
+/* What commands such as stats, jobs and retry talk to: a runtime in this process, or with --url a server. Both
+ * answer with the JSON of docs/openapi.yaml, so a command has one way to print. Each text that a method returns goes
+ * to free(). */
+#ifndef MOONQ_CLI_CLIENT_CLIENT_H
+#define MOONQ_CLI_CLIENT_CLIENT_H
+
+#include "cli/options/arguments.h"
+#include "cli/terminal/status.h"
+#include "moonq.h"
+
+/* Is given a job's record, and returns whether it wants another. */
+typedef bool (*record_visitor)(void *user, moonq_value record);
+
+/* The methods are given `state`. */
+struct client {
+    void (*close)(void *state);
+    /* `queues` is a JSON array of the configured queues' names in their order, or stays NULL if a server does not tell.
+     */
+    moonq_code (*read_stats)(void *state, char **record, char **queues, moonq_error *error);
+    moonq_code (*find)(void *state, const char *id, char **record, moonq_error *error);
+    /* Visits the jobs that match the flags, oldest first. It reads a page at a time, so that a long list holds neither
+     * much memory nor the store. */
+    moonq_code (*list)(void *state, const struct arguments *arguments, record_visitor visit, void *user,
+                       moonq_error *error);
+    /* Retries, cancels or purges the job with this id, or for NULL those that match the flags. Adds to `*count`. */
+    moonq_code (*change_jobs)(void *state, const struct arguments *arguments, const char *id, size_t *count,
+                              moonq_error *error);
+    moonq_code (*set_paused)(void *state, const char *queue, bool pauses, moonq_error *error);
+    /* Gives each schedule with its next `count` ticks, which may be up to `most_ticks`. */
+    moonq_code (*read_schedules)(void *state, int64_t from_ns, uint64_t count, char **schedules, moonq_error *error);
+    uint64_t most_ticks;
+    void *state; /* a moonq_runtime, or with --url a struct remote */
+};
+
+/* On failure, these print a message and return the exit status. */
+enum status client_open_local(const struct arguments *arguments, struct client *client);
+enum status client_open_remote(const struct arguments *arguments, struct client *client);
+
+#endif

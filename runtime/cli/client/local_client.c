@@ -1,0 +1,105 @@
+/* The client that opens the store in this process. */
+#include "cli/client/client.h"
+#include "cli/client/fields.h"
+#include "cli/options/setup.h"
+
+#include <stdlib.h>
+
+enum { PAGE_SIZE = 64 };
+
+static void close_runtime(void *runtime) {
+    moonq_free(runtime);
+}
+
+static moonq_code name_queues(const moonq_stats *stats, char **queues, moonq_error *error) {
+    struct buffer json = {0};
+    buffer_append_byte(&json, '[');
+    for (size_t i = 0; moonq_stats_queue_served(stats, i); i++) {
+        buffer_append_text(&json, i > 0 ? "," : "");
+        fields_append_string(&json, moonq_stats_queue(stats, i));
+    }
+    buffer_append_byte(&json, ']');
+    return buffer_take(&json, queues, error);
+}
+
+static moonq_code read_stats(void *runtime, char **record, char **queues, moonq_error *error) {
+    moonq_stats *stats = NULL;
+    moonq_code code = moonq_read_stats(runtime, &stats, error);
+    code = code ? code : moonq_stats_json(stats, record, error);
+    code = code ? code : name_queues(stats, queues, error);
+    moonq_stats_free(stats);
+    return code;
+}
+
+static moonq_code find(void *runtime, const char *id, char **record, moonq_error *error) {
+    const moonq_job *job = NULL;
+    moonq_code code = moonq_read_job(runtime, id, &job, error);
+    code = code ? code : moonq_job_json(job, record, error);
+    moonq_job_release(job);
+    return code;
+}
+
+static moonq_code list(void *runtime, const struct arguments *arguments, record_visitor visit, void *user,
+                       moonq_error *error) {
+    moonq_filter *filter = NULL;
+    moonq_code code = setup_filter(arguments, &filter, error);
+    bool wants_more = true;
+    for (size_t size = PAGE_SIZE; size == PAGE_SIZE && wants_more && !code;) {
+        const moonq_job **jobs = NULL;
+        code = moonq_read_next_jobs(runtime, filter, PAGE_SIZE, &jobs, error);
+        for (size = 0; wants_more && !code && jobs[size]; size++) {
+            char *record = NULL;
+            code = moonq_job_json(jobs[size], &record, error);
+            wants_more = !code && visit(user, moonq_json(record));
+            free(record);
+        }
+        moonq_jobs_free(jobs);
+    }
+    moonq_filter_free(filter);
+    return code;
+}
+
+static moonq_code change_jobs(void *runtime, const struct arguments *arguments, const char *id, size_t *count,
+                              moonq_error *error) {
+    static const struct change {
+        moonq_code (*for_one)(moonq_runtime *, const char *, moonq_error *);
+        moonq_code (*for_matching)(moonq_runtime *, const moonq_filter *, size_t *, moonq_error *);
+    } JOB_CHANGES[] = {
+        {moonq_retry, moonq_retry_matching},
+        {moonq_cancel, moonq_cancel_matching},
+        {moonq_purge, moonq_purge_matching},
+    };
+    const struct change *chosen = &JOB_CHANGES[arguments->command - COMMAND_RETRY];
+    if (id) {
+        moonq_code code = chosen->for_one(runtime, id, error);
+        *count += code == MOONQ_OK;
+        return code;
+    }
+    moonq_filter *filter = NULL;
+    size_t matched = 0;
+    moonq_code code = setup_filter(arguments, &filter, error);
+    code = code ? code : chosen->for_matching(runtime, filter, &matched, error);
+    *count += matched;
+    moonq_filter_free(filter);
+    return code;
+}
+
+static moonq_code set_paused(void *runtime, const char *queue, bool pauses, moonq_error *error) {
+    return (pauses ? moonq_pause : moonq_resume)(runtime, queue, error);
+}
+
+static moonq_code read_schedules(void *runtime, int64_t from_ns, uint64_t count, char **text, moonq_error *error) {
+    moonq_schedules *schedules = NULL;
+    moonq_code code = moonq_read_schedules(runtime, &schedules, error);
+    code = code ? code : moonq_schedules_json(schedules, from_ns, count, text, error);
+    moonq_schedules_free(schedules);
+    return code;
+}
+
+enum status client_open_local(const struct arguments *arguments, struct client *client) {
+    moonq_runtime *runtime = NULL;
+    enum status status = setup_open(arguments, &runtime);
+    *client = (struct client){close_runtime, read_stats,     find,       list,   change_jobs,
+                              set_paused,    read_schedules, UINT64_MAX, runtime};
+    return status;
+}

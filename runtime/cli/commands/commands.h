@@ -1,0 +1,18 @@
+/* The subcommands. Each returns its exit status. */
+#ifndef MOONQ_CLI_COMMANDS_COMMANDS_H
+#define MOONQ_CLI_COMMANDS_COMMANDS_H
+
+#include "cli/client/client.h"
+
+int command_init(const struct arguments *arguments);
+int command_check(const struct arguments *arguments);
+int command_run(const struct arguments *arguments);
+
+int command_schedules(const struct arguments *arguments, const struct client *client);
+int command_stats(const struct arguments *arguments, const struct client *client);
+int command_jobs(const struct arguments *arguments, const struct client *client);
+int command_job(const struct arguments *arguments, const struct client *client);
+int command_change_jobs(const struct arguments *arguments, const struct client *client);
+int command_pause_or_resume(const struct arguments *arguments, const struct client *client);
+
+#endif

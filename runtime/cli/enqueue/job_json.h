@@ -1,0 +1,25 @@
+/* Writes a job as the JSON that POST /v1/jobs takes. */
+#ifndef MOONQ_CLI_ENQUEUE_JOB_JSON_H
+#define MOONQ_CLI_ENQUEUE_JOB_JSON_H
+
+#include "base/ring.h"
+#include "cli/input/lines.h"
+#include "cli/input/names.h"
+#include "cli/options/arguments.h"
+
+/* `name` and `after` are kept apart, because the names in `after` become ids once their lines have been stored. */
+struct job_json {
+    struct buffer members; /* all the others as JSON, each followed by a comma */
+    char *name;            /* may be NULL */
+    struct ring after;     /* of text */
+};
+
+/* The job of the flags and the line, or of the flags and the operands if `line` is NULL. `request` must have been read
+ * from the same, which shows that they are valid. Returns NULL without memory. */
+struct job_json *job_json_new(const struct arguments *arguments, const struct line *line, const moonq_request *request);
+void job_json_free(struct job_json *job);
+
+/* Appends the job's object. An item of `after` that is in `stored` is written as that line's id. */
+void job_json_write(const struct job_json *job, const struct names *stored, struct buffer *json);
+
+#endif

@@ -1,0 +1,66 @@
+/* Reads plain lines or JSON values from a descriptor in bounded memory, without ever blocking on its own. */
+#ifndef MOONQ_CLI_INPUT_LINES_H
+#define MOONQ_CLI_INPUT_LINES_H
+
+#include "cli/input/splitter.h"
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+enum { BYTE_ORDER_MARK_SIZE = sizeof BYTE_ORDER_MARK - 1 };
+
+enum lines_format {
+    LINES_OF_TEXT,
+    LINES_OF_PAYLOADS, /* JSON values, each on as many lines as it likes */
+    LINES_OF_JOBS      /* JSON values too, but an array stands for its items */
+};
+
+/* Set the first three, and leave the rest zero. */
+struct lines {
+    int descriptor;
+    enum lines_format format;
+    size_t limit; /* on the length of a line or value */
+    char *buffer;
+    size_t capacity;
+    size_t start;   /* offset of the current line or value, which is still being read */
+    size_t scanned; /* the current one does not end before this offset */
+    size_t end;
+    bool overlong; /* the start of the plain line has been thrown away */
+    bool at_end;
+    struct splitter splitter;
+    uint64_t position;      /* of the current one, or else of the last one returned */
+    uint64_t next_position; /* after all that have been returned, and no later than the rest */
+    uint64_t count;         /* of the lines or values returned */
+    uint64_t bytes_read;
+    uint64_t bytes_consumed; /* by those returned or skipped */
+};
+
+/* A plain line without its line ending, or a JSON value. The text lasts until the next lines_fill. */
+struct line {
+    uint64_t position;
+    const char *text;
+    size_t size;
+    bool too_long;
+    bool is_in_array;
+    bool ends_array;     /* it is malformed, so the rest of its array is passed over */
+    const char *problem; /* a mistake in the layout of the input, or NULL */
+};
+
+/* Reads once; call it when the descriptor is readable. Returns false with errno on failure. */
+bool lines_fill(struct lines *lines);
+
+/* Gives the next value, or the next line that is not blank. Returns false if the buffer holds no whole one. */
+bool lines_next(struct lines *lines, struct line *line);
+
+static inline bool lines_are_exhausted(const struct lines *lines) {
+    return lines->at_end && lines->start == lines->end && !lines->overlong && !splitter_is_in_array(&lines->splitter);
+}
+
+/* Where reading would go on, or 0 if the input is exhausted. */
+uint64_t lines_unread_position(const struct lines *lines);
+
+/* Whether the input, of which nothing has been returned yet, starts with the byte order mark of UTF-16. */
+bool lines_look_like_utf16(const struct lines *lines);
+
+void lines_close(struct lines *lines);
+
+#endif

@@ -1,0 +1,83 @@
+/* The command line: its commands and flags, parsed and checked. */
+#ifndef MOONQ_CLI_OPTIONS_ARGUMENTS_H
+#define MOONQ_CLI_OPTIONS_ARGUMENTS_H
+
+#include <stdio.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum command {
+    COMMAND_INIT,
+    COMMAND_CHECK,
+    COMMAND_BATCH,
+    COMMAND_RUN,
+    /* The rest go through a client: see cli/client/client.h. */
+    COMMAND_SCHEDULES,
+    /* Without a server, the rest need a shared store. */
+    COMMAND_ENQUEUE,
+    COMMAND_STATS,
+    COMMAND_JOBS,
+    COMMAND_JOB,
+    COMMAND_RETRY,
+    COMMAND_CANCEL,
+    COMMAND_PURGE,
+    COMMAND_PAUSE,
+    COMMAND_RESUME,
+    COMMAND_COUNT
+};
+
+extern const char *const COMMAND_NAMES[COMMAND_COUNT];
+/* For retry, cancel and purge: "retried" and so on, as the output and the API name the count. */
+extern const char *const COMMAND_PAST_TENSES[COMMAND_COUNT];
+
+enum { MOST_SCRIPT_FLAGS = 256, MOST_JOB_OPTIONS = 256 };
+
+/* A flag that stands for a job option, or for a key of a filter. */
+struct setting {
+    const char *flag;
+    const char *key;
+    const char *value;
+};
+
+/* The texts point into argv, and are NULL where no flag was given. */
+struct arguments {
+    enum command command;
+    char **operands; /* ends in NULL */
+    size_t operand_count;
+    const char *config;
+    const char *url;
+    const char *listen;
+    const char *scripts[MOST_SCRIPT_FLAGS];
+    size_t script_count;
+    struct setting settings[MOST_JOB_OPTIONS];
+    size_t setting_count;
+    const char *workers;
+    const char *queues;
+    const char *task;
+    const char *file;
+    const char *from;
+    int64_t from_ns;         /* `from`, parsed */
+    uint64_t next;           /* 0 if not given */
+    uint64_t first_position; /* from --from-line; see position.h */
+    uint64_t limit;          /* 0 if not given */
+    bool help;
+    bool version;
+    bool json;
+    bool lines;
+    bool results;
+    bool ordered;
+    bool until_idle;
+    bool watch;
+    bool wait;
+    bool all;
+};
+
+/* The value of the setting with this key, or NULL. */
+const char *arguments_setting(const struct arguments *arguments, const char *key);
+
+/* Prints a message and returns false if the command line is invalid. */
+bool arguments_parse(int count, char **words, struct arguments *arguments);
+
+#endif

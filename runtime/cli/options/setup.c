@@ -1,0 +1,160 @@
+#include "cli/options/setup.h"
+
+#include "cli/terminal/terminal.h"
+#include "core/config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_CONFIG "moonq.yaml"
+
+/* The configuration file that is in use, or NULL. */
+static const char *find_config(const struct arguments *arguments) {
+    const char *from_environment = getenv("MOONQ_CONFIG");
+    if (arguments->config) {
+        return arguments->config;
+    }
+    if (from_environment && *from_environment) {
+        return from_environment;
+    }
+    return access(DEFAULT_CONFIG, F_OK) == 0 ? DEFAULT_CONFIG : NULL;
+}
+
+static moonq_code serve_queues(moonq_config *config, const char *list, moonq_error *error) {
+    moonq_code code = MOONQ_OK;
+    while (list && !code) {
+        char name[512];
+        list += strspn(list, " ");
+        size_t length = strcspn(list, ",");
+        snprintf(name, sizeof name, "%.*s", (int)length, list);
+        code = moonq_config_serve_queue(config, name, error);
+        list = list[length] == ',' ? list + length + 1 : NULL;
+    }
+    return code;
+}
+
+static bool runs_jobs(const struct arguments *arguments) {
+    return arguments->command == COMMAND_BATCH || arguments->command == COMMAND_RUN;
+}
+
+static moonq_code apply_flags(moonq_config *config, const struct arguments *arguments, moonq_error *error) {
+    bool is_batch = arguments->command == COMMAND_BATCH;
+    const char *const overrides[][2] = {
+        {"store", is_batch ? "memory" : NULL},
+        {"workers", runs_jobs(arguments) ? arguments->workers : "0"},
+        {"http.listen", arguments->listen},
+        {"defaults.timeout", is_batch ? arguments_setting(arguments, "timeout") : NULL},
+        {"defaults.retry.count", is_batch ? arguments_setting(arguments, "retry.count") : NULL},
+    };
+    moonq_code code = serve_queues(config, arguments->queues, error);
+    for (size_t i = 0; i < sizeof overrides / sizeof *overrides && !code; i++) {
+        code = overrides[i][1] ? moonq_config_set(config, overrides[i][0], overrides[i][1], error) : MOONQ_OK;
+    }
+    for (size_t i = 0; i < arguments->script_count && !code; i++) {
+        code = moonq_config_add_script(config, arguments->scripts[i], error);
+    }
+    return code;
+}
+
+static moonq_code open_runtime(const struct arguments *arguments, moonq_runtime **runtime, moonq_error *error) {
+    const char *path = find_config(arguments);
+    moonq_config *config = moonq_config_new();
+    if (!config) {
+        return error_no_memory(error);
+    }
+    moonq_config_set_logger(config, terminal_log, NULL);
+    config->host.nonblocking_logger = terminal_try_log;
+    if (arguments->command == COMMAND_BATCH) {
+        /* No other process can ever take a job from this one's memory. */
+        moonq_config_require_local_tasks(config);
+        moonq_config_skip_schedules(config);
+        moonq_config_skip_server(config);
+    } else if (arguments->command == COMMAND_CHECK || arguments->command == COMMAND_SCHEDULES) {
+        moonq_config_skip_store(config);
+    } else if (arguments->command > COMMAND_ENQUEUE) {
+        /* An operator must be able to pause a queue while its scripts are broken. */
+        moonq_config_skip_scripts(config);
+    }
+    /* Children then run this very build, even after an upgrade has replaced its file. */
+    moonq_code code = moonq_config_set(config, "executable", "/proc/self/exe", error);
+    if (!code && path) {
+        code = moonq_config_add_file(config, path, error);
+    }
+    if (!code) {
+        code = apply_flags(config, arguments, error);
+    }
+    if (!code) {
+        code = moonq_open(config, runtime, error);
+    }
+    moonq_config_free(config);
+    return code;
+}
+
+static enum status refuse_memory_store(const struct arguments *arguments) {
+    terminal_message(
+        "%s needs a store that processes share: put one such as store: sqlite:jobs.db in %s, give --url to ask "
+        "a moonq run that listens, or run jobs in memory with moonq batch",
+        COMMAND_NAMES[arguments->command], find_config(arguments) ? find_config(arguments) : "a " DEFAULT_CONFIG);
+    return STATUS_USAGE;
+}
+
+static enum status check_workers(moonq_runtime *runtime) {
+    bool any = moonq_local_workers(runtime) > 0;
+    if (!any) {
+        terminal_message("workers is 0, so no job would ever run; give --workers N");
+    }
+    return any ? STATUS_OK : STATUS_USAGE;
+}
+
+/* The store feature without which the command would mislead, or fail after a change. NULL if it needs none. */
+static const char *needed_feature(const struct arguments *arguments) {
+    if (arguments->command == COMMAND_STATS || arguments->until_idle) {
+        return "counts";
+    }
+    return arguments->wait ? "results" : NULL;
+}
+
+enum status setup_open(const struct arguments *arguments, moonq_runtime **runtime) {
+    bool is_client = arguments->command >= COMMAND_ENQUEUE;
+    if (!find_config(arguments) && is_client) {
+        return refuse_memory_store(arguments);
+    }
+    if (!find_config(arguments) && arguments->script_count == 0) {
+        terminal_message("there is no " DEFAULT_CONFIG
+                         " here; give -c FILE or --script FILE, or start with moonq init");
+        return STATUS_USAGE;
+    }
+    moonq_error error;
+    moonq_code code = open_runtime(arguments, runtime, &error);
+    if (code) {
+        terminal_plain_message(error.message);
+        bool is_lasting = code == MOONQ_INVALID || code == MOONQ_UNSUPPORTED || code == MOONQ_NOT_FOUND;
+        return is_lasting ? STATUS_USAGE : STATUS_FAILED;
+    }
+    enum status status = runs_jobs(arguments) ? check_workers(*runtime) : STATUS_OK;
+    if (is_client && !moonq_store_is_shared(*runtime)) {
+        status = refuse_memory_store(arguments);
+    }
+    if (!status && needed_feature(arguments) && moonq_store_supports(*runtime, needed_feature(arguments), &error)) {
+        terminal_message("%s", error.message);
+        status = STATUS_USAGE;
+    }
+    if (status) {
+        moonq_free(*runtime);
+    }
+    return status;
+}
+
+moonq_code setup_filter(const struct arguments *arguments, moonq_filter **filter, moonq_error *error) {
+    *filter = moonq_filter_new();
+    moonq_code code = *filter ? MOONQ_OK : error_no_memory(error);
+    if (!code && arguments->task) {
+        code = moonq_filter_set(*filter, "task", arguments->task, error);
+    }
+    for (size_t i = 0; i < arguments->setting_count && !code; i++) {
+        code = moonq_filter_set(*filter, arguments->settings[i].key, arguments->settings[i].value, error);
+    }
+    return code;
+}

@@ -1,0 +1,96 @@
+#include "cli/terminal/table.h"
+
+#include "cli/terminal/output.h"
+#include "cli/terminal/terminal.h"
+
+#include <locale.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+enum { LONGEST_CELL = 2048 };
+
+void table_add(struct table *table, const char *format, ...) {
+    char text[LONGEST_CELL];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    struct buffer cell = {0};
+    terminal_append_printable(&cell, text);
+    if (!buffer_text(&cell) || !ring_push(&table->cells, cell.data)) {
+        buffer_free(&cell);
+        table->failed = true;
+    }
+}
+
+void table_add_row(struct table *table, const char *const *cells) {
+    for (size_t column = 0; column < table->column_count; column++) {
+        table_add(table, "%s", cells[column]);
+    }
+}
+
+static int width_of(const char *text) {
+    wchar_t wide[LONGEST_CELL];
+    size_t length = mbstowcs(wide, text, LONGEST_CELL);
+    int width = length < LONGEST_CELL ? wcswidth(wide, length) : -1;
+    return width >= 0 ? width : (int)strlen(text);
+}
+
+/* Padding is printed only once a cell follows it, so that no line ends in spaces. */
+static void print_row(const struct table *table, size_t first_cell, const int *widths) {
+    int spaces = 0;
+    for (size_t column = 0; column < table->column_count; column++) {
+        const char *cell = ring_at(&table->cells, first_cell + column);
+        int padding = widths[column] - width_of(cell);
+        bool pads_before = table->right_aligned >> column & 1;
+        spaces += pads_before ? padding : 0;
+        if (*cell) {
+            output_print("%*s%s", spaces, "", cell);
+            spaces = 0;
+        }
+        spaces += 2 + (pads_before ? 0 : padding);
+    }
+    output_line("");
+}
+
+static void print_rows(const struct table *table) {
+    int widths[MOST_COLUMNS] = {0};
+    for (size_t i = 0; i < table->cells.count; i++) {
+        int width = width_of(ring_at(&table->cells, i));
+        int *widest = &widths[i % table->column_count];
+        *widest = width > *widest ? width : *widest;
+    }
+    for (size_t i = 0; i < table->cells.count; i += table->column_count) {
+        print_row(table, i, widths);
+    }
+}
+
+/* Names are UTF-8 whatever the user's locale. If the system lacks this one, each byte counts as a column. */
+static void print_rows_as_utf8(const struct table *table) {
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t original = uselocale(utf8);
+    print_rows(table);
+    uselocale(original);
+    if (utf8) {
+        freelocale(utf8);
+    }
+}
+
+void table_discard(struct table *table) {
+    for (size_t i = 0; i < table->cells.count; i++) {
+        free(ring_at(&table->cells, i));
+    }
+    ring_free(&table->cells);
+}
+
+bool table_finish(struct table *table) {
+    if (table->failed) {
+        terminal_message("out of memory");
+    } else {
+        print_rows_as_utf8(table);
+    }
+    table_discard(table);
+    return !table->failed;
+}
