@@ -31,9 +31,9 @@ extern "C" {
 /* As a grace period or the wait before a retry: what the configuration says. */
 #define MOONQ_CONFIGURED INT64_C(-1)
 
-/* Room for a job's id and its terminator. */
+/* The size of a buffer for a job's id and its terminator. */
 #define MOONQ_ID_SIZE 40
-/* Likewise for a time as text. */
+/* The size of a buffer for a time as text. */
 #define MOONQ_TIME_SIZE 32
 
 typedef struct moonq_config moonq_config;
@@ -53,7 +53,7 @@ MOONQ_API const char *moonq_version(void);
 
 typedef enum moonq_code {
     MOONQ_OK,
-    MOONQ_FULL,        /* the queue is at its capacity, or the outbox is full */
+    MOONQ_FULL,        /* the queue is at its capacity, or the send buffer (store.outbox) is full */
     MOONQ_CLOSED,      /* the runtime is shutting down or closed, or belongs to another process */
     MOONQ_TIMEOUT,     /* the wait ran out, or a worker is stuck */
     MOONQ_NOT_FOUND,   /* no such job or file */
@@ -153,9 +153,9 @@ MOONQ_API void moonq_config_skip_schedules(moonq_config *config);
 MOONQ_API void moonq_config_skip_server(moonq_config *config);
 /* Gives the runtime a clock that starts at `start_ns` and moves only in moonq_advance. */
 MOONQ_API void moonq_config_use_test_clock(moonq_config *config, int64_t start_ns);
-/* The same, and the runtime starts no thread and skips the store. It belongs to the thread that opens it, where jobs
- * run one at a time inside moonq_advance, moonq_drain and moonq_future_wait. Timeouts of those two, and a task's sleep,
- * pass on the test clock. */
+/* Like moonq_config_use_test_clock, but the runtime also starts no thread and skips the store. It belongs to the
+ * thread that opens it, where jobs run one at a time inside moonq_advance, moonq_drain and moonq_future_wait. The
+ * timeouts of the last two, and a task's sleep, pass on the test clock. */
 MOONQ_API void moonq_config_use_test_runner(moonq_config *config, int64_t start_ns);
 
 /* ---- The runtime ---- */
@@ -180,28 +180,28 @@ MOONQ_API void moonq_free(moonq_runtime *runtime);
  * MOONQ_CLOSED once a shutdown has run its course. Any such change makes moonq_fd readable. */
 MOONQ_API moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error);
 
-/* The children of a queue with `isolation: process` are the configuration's `executable`, run with this one argument.
- * A host's own program can be that, if its main then returns what moonq_serve_parent does, before it opens any
- * descriptor. Blocks. */
+/* The child processes of a queue with `isolation: process` run the configuration's `executable` with this one
+ * argument. To be that executable, a host's main must call moonq_serve_parent before it opens any descriptor, and
+ * return the result. Blocks. */
 #define MOONQ_CHILD_ARGUMENT "--serve-parent"
 MOONQ_API int moonq_serve_parent(void);
 
 /* `message` is NULL for MOONQ_OK, and valid during the call. A callback may call anything but moonq_free. */
 typedef void (*moonq_status_callback)(void *user, moonq_code code, const char *message);
 
-/* Has another thread read the configuration, scripts and modules again and try them out. If they work, every job that
- * starts from then on runs the new code under the new policies; otherwise nothing changes, and the log says why.
- * `config` takes the place of the last one given, or is NULL; it inherits the native tasks, and its logger, setup
- * function and clock are ignored. Requests that pile up are served by one reload. If this call succeeds, `callback`,
- * which may be NULL, runs exactly once, in moonq_poll or moonq_close. */
+/* Reloads the configuration, scripts and modules on another thread. If they load, every job that starts from then on
+ * runs the new code under the new policies; otherwise nothing changes, and the log says why. `config` replaces the
+ * last configuration given, or is NULL; it inherits the native tasks, and its logger, setup function and clock are
+ * ignored. Requests that pile up are served by one reload. If this call succeeds, `callback`, which may be NULL,
+ * runs exactly once, in moonq_poll or moonq_close. */
 MOONQ_API moonq_code moonq_reload(moonq_runtime *runtime, const moonq_config *config, moonq_status_callback callback,
                                   void *user, moonq_error *error);
 /* Whether a configuration file, script or module has changed since the last reload began. Blocks on the file system. */
 MOONQ_API moonq_code moonq_sources_changed(moonq_runtime *runtime, bool *changed, moonq_error *error);
 
-/* Sets the number of workers, up to 1024. One that is no longer wanted finishes its job first. */
+/* Sets the number of workers, up to 1024. A surplus worker finishes its job first. */
 MOONQ_API moonq_code moonq_resize(moonq_runtime *runtime, size_t workers, moonq_error *error);
-/* How many this process has. Unlike the stats, this does not ask the store. */
+/* The number of workers in this process. Unlike the stats, this does not ask the store. */
 MOONQ_API size_t moonq_local_workers(moonq_runtime *runtime);
 
 /* Gives tasks a copy of the bytes under `name`, or with NULL takes that name away. An attempt that has asked for the
@@ -247,7 +247,7 @@ MOONQ_API void moonq_request_reset(moonq_request *request);
 MOONQ_API moonq_code moonq_request_set_task(moonq_request *request, const char *task, moonq_error *error);
 MOONQ_API moonq_code moonq_request_set_payload(moonq_request *request, moonq_value payload, moonq_error *error);
 /* One job option, written as in YAML: ("tag", "level-3"), ("timeout", "5s"), ("retry.count", "3"). Each
- * "after" adds one more job to follow. */
+ * "after" adds one more dependency. */
 MOONQ_API moonq_code moonq_request_set(moonq_request *request, const char *key, const char *value, moonq_error *error);
 /* The options `delay` and `priority`, for values that a program computes. */
 MOONQ_API void moonq_request_set_delay(moonq_request *request, int64_t delay_ns);
@@ -255,26 +255,28 @@ MOONQ_API void moonq_request_set_priority(moonq_request *request, int32_t priori
 /* Sets whatever a JSON or MessagePack map of "task", "payload" and job options holds. */
 MOONQ_API moonq_code moonq_request_read(moonq_request *request, moonq_value entry, moonq_error *error);
 
-/* For bulk feeders, whose entries may follow earlier ones by name: the option `name`, or NULL; an item of `after`, or
- * NULL past the last; and the job that this item stands for, whatever `keep` has dropped. The future must outlive the
- * call that enqueues the request. */
+/* For hosts that enqueue in bulk, where an entry may depend on an earlier one by name. The first gives the option
+ * `name`, or NULL. The second gives an item of `after`, or NULL past the last. The third binds that item to a
+ * future's job, which works even if `keep` has dropped the job. The future must outlive the call that enqueues the
+ * request. */
 MOONQ_API const char *moonq_request_name(const moonq_request *request);
 MOONQ_API const char *moonq_request_after(const moonq_request *request, size_t index);
 MOONQ_API void moonq_request_bind_after(moonq_request *request, size_t index, moonq_future *future);
-/* For bulk feeders: the job's place in its input, counted from 1. Jobs that descend from it remember it too. */
+/* For bulk input: the job's line number, counted from 1. The job's descendants inherit it. */
 MOONQ_API void moonq_request_set_line(moonq_request *request, uint64_t line);
-/* For bulk feeders: gives MOONQ_FULL well before the capacity, so that running tasks can still enqueue. */
+/* For bulk input: the enqueue gives MOONQ_FULL well before the capacity, so that running tasks can still enqueue. */
 MOONQ_API void moonq_request_leave_room(moonq_request *request);
 
-/* For moonq_submit and moonq_enqueue_async: rejects the job if the store is unavailable for store.timeout. Otherwise it
- * waits in the outbox until that much after the runtime has begun to shut down. */
+/* For moonq_submit and moonq_enqueue_async: rejects the job if the store is unavailable for store.timeout. Without
+ * this, the job waits in the send buffer (store.outbox) until store.timeout after the runtime has begun to shut
+ * down. */
 MOONQ_API void moonq_request_reject_when_unavailable(moonq_request *request);
 
-/* Makes it harmless to enqueue the finished request again under this key, for as long as its job is kept and for
- * `remember_ns` after that has ended. It sets `id`, unless the request has its own. MOONQ_CONFLICT if the key is
- * remembered with another task or payload. If another request takes the key after this call, it is the enqueue that
- * gives MOONQ_CONFLICT. The future of a repeat ends as closed if `keep` has dropped the job. Blocks on a store that
- * does I/O. */
+/* Makes it harmless to enqueue the request again under this key, for as long as its job is kept and for
+ * `remember_ns` after the job has ended. Call it once the request is complete. It sets `id`, unless the request has
+ * its own. MOONQ_CONFLICT if the key is remembered with another task or payload. If another request takes the key
+ * after this call, the enqueue gives MOONQ_CONFLICT instead. The future of a repeat ends as closed if `keep` has
+ * dropped the job. Blocks on a store that does I/O. */
 MOONQ_API moonq_code moonq_request_set_idempotency_key(moonq_request *request, moonq_runtime *runtime, const char *key,
                                                        int64_t remember_ns, moonq_error *error);
 
@@ -286,19 +288,20 @@ typedef void (*moonq_callback)(void *user, const moonq_job *job);
 /* Like a moonq_status_callback, for a job that has been stored or refused. */
 typedef void (*moonq_enqueue_callback)(void *user, const char *id, moonq_code code, const char *message);
 
-/* Returns once the job is stored. If its unique key is held, `id` is the holder's. `id` may be NULL, and is also set
- * for MOONQ_UNKNOWN, after which sending the job again with that id is harmless. Blocks on a store that does I/O. */
+/* Returns once the job is stored. If another job owns its unique key, `id` is that job's. `id` may be NULL, and is
+ * also set for MOONQ_UNKNOWN, after which sending the job again with that id is harmless. Blocks on a store that
+ * does I/O. */
 MOONQ_API moonq_code moonq_enqueue(moonq_runtime *runtime, const moonq_request *request, char id[MOONQ_ID_SIZE],
                                    moonq_error *error);
-/* Stores all of the jobs or none. One may follow an earlier one by its `name`. `ids` is NULL or has room for `count`.
- * Blocks on a store that does I/O. */
+/* Stores all of the jobs or none. A job's `after` may give the `name` of an earlier one. `ids` is NULL or holds
+ * `count` ids. Blocks on a store that does I/O. */
 MOONQ_API moonq_code moonq_enqueue_many(moonq_runtime *runtime, const moonq_request *const *requests, size_t count,
                                         char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
 /* Enqueues a job without waiting for the store. If this call succeeds, `callback` runs exactly once, in moonq_poll or
  * moonq_close, and says whether the job was stored. `callback` may be NULL. */
 MOONQ_API moonq_code moonq_enqueue_async(moonq_runtime *runtime, const moonq_request *request,
                                          moonq_enqueue_callback callback, void *user, moonq_error *error);
-/* Enqueues a job without waiting for the store, and follows it whichever process runs it. If this call succeeds,
+/* Enqueues a job without waiting for the store, and tracks it whichever process runs it. If this call succeeds,
  * `callback` runs exactly once, in moonq_poll or moonq_close; otherwise never. `callback` and `future` may each be
  * NULL. */
 MOONQ_API moonq_code moonq_submit(moonq_runtime *runtime, const moonq_request *request, moonq_callback callback,
@@ -307,15 +310,16 @@ MOONQ_API moonq_code moonq_submit(moonq_runtime *runtime, const moonq_request *r
 /* ---- Outcomes ---- */
 
 /* Runs the callbacks that are due, on this thread, until `budget_ns` has passed. At least one runs if any is
- * due, so a budget of 0 runs exactly one. `count` may be NULL. MOONQ_NO_MEMORY says that there was no room to hold a
+ * due, so a budget of 0 runs exactly one. `count` may be NULL. MOONQ_NO_MEMORY says that there was no memory to hold a
  * job for moonq_on_finish, which will not see it. */
 MOONQ_API moonq_code moonq_poll(moonq_runtime *runtime, int64_t budget_ns, size_t *count, moonq_error *error);
 /* A descriptor that is readable while moonq_poll has work. Wait on it; never read or close it. */
 MOONQ_API moonq_code moonq_fd(moonq_runtime *runtime, int *descriptor, moonq_error *error);
-/* Sets the callback for every job that this process ends or follows from now on, or with NULL removes it. */
+/* Sets the callback for every job that this process ends or tracks from now on, or with NULL removes it. */
 MOONQ_API moonq_code moonq_on_finish(moonq_runtime *runtime, moonq_callback callback, void *user, moonq_error *error);
 
-/* On a shared store, a unique job's becomes its holder's, at the latest when it is stored. */
+/* The id of the future's job. On a shared store, if another job owns the unique key, the id changes to that job's,
+ * at the latest when the store has answered. */
 MOONQ_API void moonq_future_id(const moonq_future *future, char id[MOONQ_ID_SIZE]);
 /* Waits until the job has finished; a timeout of 0 only looks. `*job` lives as long as the future. MOONQ_CLOSED
  * if the runtime was closed while a shared store still had the job. Blocks. */
@@ -327,14 +331,15 @@ MOONQ_API moonq_code moonq_future_on_finish(moonq_future *future, moonq_callback
 /* Has `callback` run once, in moonq_poll or moonq_close, when the job has been stored or rejected. */
 MOONQ_API moonq_code moonq_future_on_stored(moonq_future *future, moonq_status_callback callback, void *user,
                                             moonq_error *error);
-/* These two are for a thread that does not poll. The first waits, at most a little longer than store.timeout, until the
- * job has been stored, and otherwise fails as moonq_enqueue does. Blocks on a store that does I/O. */
+/* For a thread that does not poll. Waits, at most a little longer than store.timeout, until the job has been stored,
+ * and otherwise fails as moonq_enqueue does. Blocks on a store that does I/O. */
 MOONQ_API moonq_code moonq_future_wait_stored(moonq_future *future, moonq_error *error);
-/* Has 1 added to an eventfd once the job has finished, unless the future has been released by then. */
+/* For a thread that does not poll. Adds 1 to an eventfd once the job has finished, unless the future has been
+ * released by then. */
 MOONQ_API moonq_code moonq_future_signal(moonq_future *future, int descriptor, moonq_error *error);
 /* Asks for the job to be cancelled. MOONQ_CONFLICT if the future has finished. */
 MOONQ_API moonq_code moonq_future_cancel(moonq_future *future, moonq_error *error);
-/* The job and its callback are not affected. */
+/* Releasing a future affects neither its job nor its callback. */
 MOONQ_API void moonq_future_release(moonq_future *future);
 
 /* ---- Job records ---- */
@@ -406,7 +411,7 @@ MOONQ_API bool moonq_job_is_child(const moonq_job *job);
 /* The whole record as one line of JSON, for free(). */
 MOONQ_API moonq_code moonq_job_json(const moonq_job *job, char **text, moonq_error *error);
 
-/* The same, for a line that stands for a job which another has made. */
+/* Like moonq_job_json, but with `line` in place of the job's own, as when an input line resolves to an existing job. */
 MOONQ_API moonq_code moonq_job_json_for_line(const moonq_job *job, uint64_t line, char **text, moonq_error *error);
 
 /* ---- Inspection and control. All of these block on a store that does I/O. ---- */
@@ -421,7 +426,8 @@ MOONQ_API moonq_code moonq_read_job(moonq_runtime *runtime, const char *id, cons
 /* The oldest `limit` jobs that match, or all of them for 0, as an array that ends in NULL. */
 MOONQ_API moonq_code moonq_read_jobs(moonq_runtime *runtime, const moonq_filter *filter, size_t limit,
                                      const moonq_job ***jobs, moonq_error *error);
-/* The same, but after the jobs that the last such call with this filter gave. An empty array means the end. */
+/* Like moonq_read_jobs, but continues after the last page that was read with this filter. An empty array means the
+ * end. */
 MOONQ_API moonq_code moonq_read_next_jobs(moonq_runtime *runtime, moonq_filter *filter, size_t limit,
                                           const moonq_job ***jobs, moonq_error *error);
 /* Releases the jobs and frees the array. */
@@ -431,12 +437,12 @@ MOONQ_API void moonq_jobs_free(const moonq_job **jobs);
 MOONQ_API moonq_code moonq_cancel(moonq_runtime *runtime, const char *id, moonq_error *error);
 MOONQ_API moonq_code moonq_cancel_matching(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
                                            moonq_error *error);
-/* Runs a failed job again, from its first attempt. One whose unique key an unfinished job holds gives MOONQ_CONFLICT,
- * or is passed over by a filter. */
+/* Runs a failed job again, from its first attempt. If an unfinished job owns its unique key, moonq_retry gives
+ * MOONQ_CONFLICT, and moonq_retry_matching skips it. */
 MOONQ_API moonq_code moonq_retry(moonq_runtime *runtime, const char *id, moonq_error *error);
 MOONQ_API moonq_code moonq_retry_matching(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
                                           moonq_error *error);
-/* Deletes a job that is not running. One that waits is cancelled first. */
+/* Deletes a job that is not running. A waiting job is cancelled first. */
 MOONQ_API moonq_code moonq_purge(moonq_runtime *runtime, const char *id, moonq_error *error);
 MOONQ_API moonq_code moonq_purge_matching(moonq_runtime *runtime, const moonq_filter *filter, size_t *count,
                                           moonq_error *error);
@@ -451,9 +457,10 @@ MOONQ_API moonq_code moonq_drain(moonq_runtime *runtime, const moonq_filter *fil
 
 /* ---- Tasks written in C ---- */
 
-/* Runs one attempt on a worker's thread, and on several at once. It succeeds without a result unless it says otherwise
- * below, where the last word counts. It cannot be stopped by force, so it should ask moonq_context_cancelled often.
- * `context`, and all that is read from it, is valid during the call and on that thread. */
+/* Runs one attempt on a worker's thread, and may run on several at once. The attempt succeeds without a result
+ * unless the task calls moonq_context_succeed, _fail, _fatal or _snooze, of which the last call counts. A task
+ * cannot be stopped by force, so it should check moonq_context_cancelled often. `context`, and all that is read from
+ * it, is valid during the call and on that thread. */
 typedef void (*moonq_task)(void *user, moonq_context *context);
 
 MOONQ_API moonq_code moonq_config_add_task(moonq_config *config, const char *name, moonq_task task, void *user,
@@ -463,7 +470,7 @@ MOONQ_API void moonq_context_id(const moonq_context *context, char id[MOONQ_ID_S
 MOONQ_API const char *moonq_context_task(const moonq_context *context);
 MOONQ_API const char *moonq_context_queue(const moonq_context *context);
 MOONQ_API const char *moonq_context_tag(const moonq_context *context);
-/* From 1. */
+/* The attempt's number, from 1. */
 MOONQ_API uint32_t moonq_context_attempt(const moonq_context *context);
 MOONQ_API int64_t moonq_context_scheduled_at(const moonq_context *context);
 MOONQ_API moonq_value moonq_context_payload(const moonq_context *context);
@@ -471,7 +478,7 @@ MOONQ_API moonq_value moonq_context_payload(const moonq_context *context);
 MOONQ_API moonq_code moonq_context_shared(moonq_context *context, const char *name, moonq_value *bytes,
                                           moonq_error *error);
 
-/* NULL, or why the task should wrap up: "timeout", "cancelled", "shutdown", "lease", or a reason that a later version
+/* NULL, or why the task should stop: "timeout", "cancelled", "shutdown", "lease", or a reason that a later version
  * adds. */
 MOONQ_API const char *moonq_context_cancelled(moonq_context *context);
 /* MOONQ_FOREVER without a timeout. */
@@ -491,11 +498,11 @@ MOONQ_API moonq_code moonq_context_enqueue_many(moonq_context *context, const mo
                                                 size_t count, char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
 
 /* These three block on a store that does I/O. `*data` is MessagePack, and goes to free(). */
-/* An array of the results of the jobs that this one was to follow, in the order of its `after`. */
+/* An array of the results of this job's dependencies, in the order of its `after`. */
 MOONQ_API moonq_code moonq_context_inputs(moonq_context *context, char **data, size_t *size, moonq_error *error);
-/* The result of a step that an attempt of this job has saved, or MOONQ_NOT_FOUND. After that, children count as the
- * step's until it is saved. Loading a name again that this attempt has found or finished gives MOONQ_CONFLICT, and
- * fails the job with MOONQ_KIND_FATAL. */
+/* The result of a step that an attempt of this job has saved, or MOONQ_NOT_FOUND. After MOONQ_NOT_FOUND, the
+ * children that the task enqueues belong to this step until it is saved. Loading a name again that this attempt has
+ * found or finished gives MOONQ_CONFLICT, and fails the job with MOONQ_KIND_FATAL. */
 MOONQ_API moonq_code moonq_context_load_step(moonq_context *context, const char *name, char **data, size_t *size,
                                              moonq_error *error);
 MOONQ_API moonq_code moonq_context_save_step(moonq_context *context, const char *name, moonq_value result,
@@ -521,9 +528,10 @@ MOONQ_API const char *moonq_schedule_name(const moonq_schedules *schedules, size
 MOONQ_API const char *moonq_schedule_task(const moonq_schedules *schedules, size_t index);
 MOONQ_API const char *moonq_schedule_rule(const moonq_schedules *schedules, size_t index);
 MOONQ_API const char *moonq_schedule_zone(const moonq_schedules *schedules, size_t index);
-/* Its first tick after that time, or MOONQ_FOREVER. */
+/* The schedule's first tick after `after_ns`, or MOONQ_FOREVER. */
 MOONQ_API int64_t moonq_schedule_next(const moonq_schedules *schedules, size_t index, int64_t after_ns);
-/* All of them as GET /v1/schedules gives them, each with up to `tick_count` ticks after `after_ns`. For free(). */
+/* All the schedules as GET /v1/schedules gives them, each with up to `tick_count` ticks after `after_ns`. For free().
+ */
 MOONQ_API moonq_code moonq_schedules_json(const moonq_schedules *schedules, int64_t after_ns, size_t tick_count,
                                           char **text, moonq_error *error);
 
@@ -553,7 +561,7 @@ MOONQ_API uint64_t moonq_stats_count(const moonq_stats *stats, moonq_counter cou
  * come last. */
 MOONQ_API const char *moonq_stats_queue(const moonq_stats *stats, size_t index);
 MOONQ_API uint64_t moonq_stats_queue_count(const moonq_stats *stats, size_t index, moonq_state state);
-/* Whether this runtime's workers would take jobs from it. */
+/* Whether this runtime's workers would claim jobs from the queue. */
 MOONQ_API bool moonq_stats_queue_served(const moonq_stats *stats, size_t index);
 MOONQ_API bool moonq_stats_queue_paused(const moonq_stats *stats, size_t index);
 /* The whole snapshot as one line of JSON, for free(). */

@@ -61,7 +61,8 @@ static void append_word(struct buffer *line, const msgpack_object *value) {
     }
 }
 
-/* A key that `taken` has too is marked, so that a task's field cannot pass for one of moonq's. `taken` may be NULL. */
+/* A key that is also in `taken` gets the prefix "fields.", so that a task's field cannot be mistaken for one of
+ * moonq's. `taken` may be NULL. */
 static void append_pairs(struct buffer *line, const msgpack_object *map, const msgpack_object *taken) {
     for (uint32_t i = 0; map && map->type == MSGPACK_OBJECT_MAP && i < map->via.map.size; i++) {
         const msgpack_object *key = &map->via.map.ptr[i].key;
@@ -73,7 +74,7 @@ static void append_pairs(struct buffer *line, const msgpack_object *map, const m
     }
 }
 
-/* The lines are indented, so that none can pass for an entry. */
+/* The lines are indented, so that none can be mistaken for an entry. */
 static void append_traceback(struct buffer *line, struct slice traceback) {
     while (traceback.size > 0) {
         const char *end = memchr(traceback.data, '\n', traceback.size);

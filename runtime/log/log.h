@@ -1,4 +1,5 @@
-/* The runtime's log. An entry is written whole, and nothing in it can pass for another entry. */
+/* The runtime's log: it formats entries as text or JSON, and passes them to log/log_queue.h. An entry is written
+ * whole, and its text is escaped so that no part of it can be mistaken for another entry. */
 #ifndef MOONQ_LOG_LOG_H
 #define MOONQ_LOG_LOG_H
 
@@ -29,7 +30,7 @@ struct log_entry {
     uint32_t attempt;
     const msgpack_object *fields; /* a map */
     struct slice traceback;
-    const struct log_waiter *waiter; /* for a user's code, which a slow reader may slow */
+    const struct log_waiter *waiter; /* set for a task's own entries, which may wait for a slow reader */
 };
 
 static inline bool log_wants(const struct log *log, moonq_level level) {

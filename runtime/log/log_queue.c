@@ -19,7 +19,7 @@ static const int64_t DROP_AFTER_NS = 5 * MOONQ_SECOND;
 /* A host may release its blocked logger just before it closes the runtime, and the thread must wake first. */
 static const int64_t WAKING_NS = 500 * MOONQ_MILLISECOND;
 static const int64_t SHORTEST_CLOSING_NS = 5 * MOONQ_SECOND;
-/* How often a waiter looks whether it must stop. */
+/* How often a waiter checks whether it must stop. */
 static const int64_t CHECK_PERIOD_NS = 10 * MOONQ_MILLISECOND;
 
 enum { CONGESTED_COUNT = 32, FULL_BYTES = 4 << 20, MOST_BYTES = 2 * FULL_BYTES };
@@ -46,10 +46,10 @@ struct log_queue {
 
     struct lock lock; /* guards all below */
     struct condition has_work;
-    struct condition has_moved;
+    struct condition has_progressed;
     struct entry *first;
     struct entry **end;
-    /* They are counted apart, so that a task's flood cannot push out the runtime's own errors. */
+    /* The two kinds of entry are counted apart, so that a task's flood cannot push out the runtime's own errors. */
     struct backlog with_waiter;
     struct backlog without_waiter;
     uint64_t pushed;
@@ -108,7 +108,7 @@ static void wake_thread(struct log_queue *queue) {
     condition_broadcast(&queue->has_work);
 }
 
-/* The lock is released between these two. */
+/* The lock is released from begin_delivery to end_delivery. */
 static void begin_delivery(struct log_queue *queue) {
     queue->is_delivering = true;
     lock_release(&queue->lock);
@@ -133,7 +133,8 @@ static void release(struct log_queue *queue) {
 
 /* ---- The thread ---- */
 
-/* Small pieces show that a slow reader is still reading. A file takes the entry whole, beside other processes' own. */
+/* Small pieces show that a slow reader is still reading. A file gets the entry in one write, so that it does not mix
+ * with other processes' entries. */
 static void write_to_stderr(struct log_queue *queue, const char *text, size_t size) {
     struct stat status;
     bool splits = size > PIPE_BUF && fstat(STDERR_FILENO, &status) == 0 && !S_ISREG(status.st_mode);
@@ -197,7 +198,7 @@ static void *run(void *argument) {
             queue->needs_thread = false;
         } else {
             deliver_next(queue);
-            condition_broadcast(&queue->has_moved);
+            condition_broadcast(&queue->has_progressed);
         }
     }
     release(queue);
@@ -246,7 +247,7 @@ static void try_to_deliver_first(struct log_queue *queue) {
     if (is_delivered) {
         queue->delivered++;
         free(entry);
-        condition_broadcast(&queue->has_moved);
+        condition_broadcast(&queue->has_progressed);
     } else {
         put_first(queue, entry);
     }
@@ -256,23 +257,23 @@ static void try_to_deliver_first(struct log_queue *queue) {
 }
 
 static void wait_a_little(struct log_queue *queue, int64_t longest_ns) {
-    condition_wait(&queue->has_moved, &queue->lock, os_monotonic_ns() + min_i64(longest_ns, CHECK_PERIOD_NS));
+    condition_wait(&queue->has_progressed, &queue->lock, os_monotonic_ns() + min_i64(longest_ns, CHECK_PERIOD_NS));
 }
 
-static bool should_wait_for_room(const struct log_queue *queue, const struct backlog *backlog) {
+static bool should_wait_for_capacity(const struct log_queue *queue, const struct backlog *backlog) {
     return backlog->bytes >= FULL_BYTES && stalled_for_ns(queue) < DROP_AFTER_NS && !queue->is_closing;
 }
 
-/* Code that must stop waits once, so that it cannot flood the queue in its last moments. */
-static void wait_for_room(struct log_queue *queue, const struct log_waiter *waiter) {
+/* A task that must stop still waits once, so that it cannot flood the queue in its last moments. */
+static void wait_for_capacity(struct log_queue *queue, const struct log_waiter *waiter) {
     bool may_wait = true;
-    while (may_wait && should_wait_for_room(queue, &queue->with_waiter)) {
+    while (may_wait && should_wait_for_capacity(queue, &queue->with_waiter)) {
         wait_a_little(queue, NEVER);
         may_wait = waiter->remaining_ns(waiter->context) > 0;
     }
 }
 
-/* The wait takes only a part of the time that the code has left, so that the log does not make it time out. */
+/* The wait takes only a part of the time that the task has left, so that the log does not make it time out. */
 static void wait_for_delivery(struct log_queue *queue, const struct log_waiter *waiter) {
     uint64_t own = queue->pushed;
     int64_t began_ns = os_monotonic_ns();
@@ -291,7 +292,7 @@ static void wait_for_delivery(struct log_queue *queue, const struct log_waiter *
     }
 }
 
-static bool has_room(const struct log_queue *queue, const struct backlog *backlog) {
+static bool has_capacity(const struct log_queue *queue, const struct backlog *backlog) {
     return backlog->bytes < FULL_BYTES || (backlog->bytes < MOST_BYTES && stalled_for_ns(queue) < DROP_AFTER_NS);
 }
 
@@ -319,9 +320,9 @@ void log_queue_push(struct log_queue *queue, moonq_level level, const struct buf
     struct entry *entry = entry_new(level, text, waiter ? &queue->with_waiter : &queue->without_waiter);
     lock_acquire(&queue->lock);
     if (waiter) {
-        wait_for_room(queue, waiter);
+        wait_for_capacity(queue, waiter);
     }
-    bool is_taken = entry && !queue->is_closing && has_room(queue, entry->backlog);
+    bool is_taken = entry && !queue->is_closing && has_capacity(queue, entry->backlog);
     if (is_taken) {
         append(queue, entry);
     } else {
@@ -339,7 +340,7 @@ void log_queue_push(struct log_queue *queue, moonq_level level, const struct buf
 static bool is_congested(const struct log_queue *queue) {
     const struct backlog *backlog = &queue->without_waiter;
     return backlog->count >= CONGESTED_COUNT &&
-           (stalled_for_ns(queue) < STALLED_AFTER_NS || should_wait_for_room(queue, backlog));
+           (stalled_for_ns(queue) < STALLED_AFTER_NS || should_wait_for_capacity(queue, backlog));
 }
 
 bool log_queue_is_congested(struct log_queue *queue) {

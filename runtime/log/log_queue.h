@@ -1,7 +1,10 @@
-/* Entries on their way to the host's logger or to standard error. They are delivered in order: by their writers if the
- * reader takes them at once, and otherwise by the only thread that ever blocks on it. A slow reader slows those who can
- * afford to wait. Entries are dropped only when the queue is full and their writer can wait no longer. Times are real
- * steady time. */
+/* Formatted entries on their way to the reader, which is the host's logger or standard error. They are delivered in
+ * order. A task delivers its own entry if the reader takes it at once. The rest go through the log's thread, the
+ * only one that ever blocks on the reader.
+ *
+ * The engine's threads never wait. A task waits for a slow reader for at most a second, or a quarter of its
+ * remaining time. An entry is dropped only when the queue is full and its writer can wait no longer. Times are OS
+ * time. */
 #ifndef MOONQ_LOG_LOG_QUEUE_H
 #define MOONQ_LOG_LOG_QUEUE_H
 
@@ -19,7 +22,7 @@ struct log_queue_setup {
     void *context;
 };
 
-/* Code that may be made to wait for the log. `remaining_ns` gives 0 once it must stop. */
+/* A task that may be made to wait for the log. `remaining_ns` gives 0 once the task must stop. */
 struct log_waiter {
     int64_t (*remaining_ns)(void *context);
     void *context;
@@ -34,7 +37,7 @@ void log_queue_push(struct log_queue *queue, moonq_level level, const struct buf
 
 /* Whether the reader is so far behind on the entries without a waiter that no more jobs should start for now. */
 bool log_queue_is_congested(struct log_queue *queue);
-/* Returns when that has passed, or after a few milliseconds. */
+/* Returns when the congestion has passed, or after a few milliseconds. */
 void log_queue_wait_while_congested(struct log_queue *queue);
 
 /* Gives the reader up to a second to take all that is queued. */
