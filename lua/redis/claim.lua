@@ -1,109 +1,212 @@
--- Whose turn it is.
-local bells = require("redis.notify")
-local books = require("redis.counters")
-local grants = require("redis.grants")
+-- Claiming ready jobs for the caller. It asks for some jobs to start now, and for more to prefetch. They are shared out
+-- among its queues by weight, within each queue's quota: what its ready jobs, pause, concurrency and rate limit allow.
+local counters = require("redis.counters")
 local jobs = require("redis.jobs")
+local keys = require("redis.keys")
+local notify = require("redis.notify")
 local ready = require("redis.ready")
 local scheduled = require("redis.scheduled")
-local server = require("redis.shard")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
 ---A queue that the caller serves.
----@class redis.Served
+---@class redis.ServedQueue
 ---@field name string
 ---@field weight integer
----@field credit integer See core/share.h.
+---@field credit integer Its state in the weighted round robin, which the caller keeps between calls.
 ---@field concurrency integer?
----@field rate integer?
+---@field rate integer? Starts in each period.
 ---@field period string
----@field allowance integer The starts that its jobs and limits leave.
----@field allotted integer
+---@field quota integer Set here: how many more of its jobs may be claimed.
+---@field assigned integer Set here: how many the round robin has assigned to it that are not yet claimed.
 
----@class redis.Wish
----@field queues redis.Served[]
----@field starts integer
----@field prefetch integer
----@field idle integer Workers. On Cluster, other shards may have jobs for some of them.
----@field takes_suspect boolean A process runs one at a time.
----@field holds_jobs boolean
----@field is_urgent boolean? The caller can wait no longer for what should come first.
+---@class redis.ClaimRequest
+---@field queues redis.ServedQueue[]
+---@field starts integer How many jobs to start.
+---@field prefetch integer How many more to prefetch.
+---@field idle integer How many workers are idle. On Cluster, other shards may have jobs for some of them.
+---@field accepts_candidate boolean False while the caller runs a poison candidate, since it runs one at a time.
+---@field holds_jobs boolean Whether the caller has any claims.
+---@field is_urgent boolean? Whether to claim even though maintenance is unfinished.
 
-local claims = {}
+---Jobs that were claimed from one ready list.
+---@class redis.ClaimGroup
+---@field queue string
+---@field has_started boolean False if they are prefetched.
+---@field places string[]
+---@field records (redis.Record|string)[] Only the body, for a job that has no other parts.
 
--- A queue's share comes in one piece, which is kept small so that queues still take turns among prefetched jobs.
-local ALLOTTED_AT_ONCE = 64
+---@class redis.ClaimReply
+---@field groups redis.ClaimGroup[]
+---@field queues integer[][] The quota that is left and the credit, for each queue of the request.
+---@field next_due string? When the next scheduled job is due.
+---@field next_start string? When a rate limit or a fence next lets a job start.
+---@field is_cut_short boolean? The call has reached its limit of bytes or of skipped jobs.
+---@field has_candidate boolean? The first job is a poison candidate.
+---@field candidate_waits boolean? A poison candidate is next, and the caller cannot start it yet.
+---@field candidate_runs_alone boolean? The caller may run nothing beside that candidate.
 
----@param served redis.Served
----@param wish redis.Wish
----@return string? next_start If it is held back for a time.
-local function set_allowance(served, wish)
-  local lane = books.read(served.name)
-  local allowance = lane.is_paused and 0 or lane.jobs.ready - (wish.accepts_candidate and 0 or lane.suspects)
-  local next_start
-  if served.concurrency then
-    allowance = math.min(allowance, served.concurrency - lane.jobs.running - lane.jobs.reserved)
+local claim = {}
+
+local INLINE, REPLACEABLE = ("i"):byte(), ("r"):byte()
+local MAX_FETCHED, MAX_SKIPPED, MAX_BYTES = 256, 1000, 2 ^ 20
+-- Starting a job, or reading its other parts, costs about as much as returning this many bytes.
+local EXTRA_BYTES = 4096
+-- A short read of a list costs about as much as skipping this many jobs.
+local EXTRA_SKIPPED = 5
+-- A queue's share of a round is claimed in one piece. Small rounds keep the queues interleaved among prefetched jobs.
+local ROUND_SIZE = 64
+
+-- What this call has claimed so far.
+---@type redis.ClaimGroup[]
+local groups = {}
+local claimed, skipped, bytes = 0, 0, 0
+local is_cut_short, must_stop_prefetching = false, false
+
+-- Taking jobs from the front of one ready list.
+
+---@param place string
+---@param body string
+---@param status string|false|nil
+local function start(place, body, status)
+  -- A job with a corrupt body starts too, so that the caller can fail it.
+  local job = jobs.parse(place, body, status) or jobs.parse_status({ place = place, enqueued = times.ZERO }, status)
+  job.state, job.attempts = "running", job.attempts + 1
+  if job.started == times.ZERO then
+    job.started = times.later(times.now, times.later(job.time, job.enqueued))
   end
-  if allowance > 0 and lane.barred_until and lane.barred_until > times.steady then
-    allowance, next_start = 0, lane.barred_until
-  elseif allowance > 0 and served.rate then
-    local by_rate
-    by_rate, next_start = require("redis.rate_limits").allowance(served.name, served.rate, served.period)
-    allowance = math.min(allowance, by_rate)
-  end
-  served.allowance = math.max(allowance, 0)
-  return next_start
+  jobs.save_status(job)
+  bytes = bytes + EXTRA_BYTES
 end
 
----@param wish redis.Wish
----@return string next_start
-local function set_allowances(wish)
-  local next_start = times.NEVER
-  for _, served in ipairs(wish.queues) do
-    next_start = times.earlier(next_start, set_allowance(served, wish) or times.NEVER)
-  end
-  return next_start
+---@param place string
+---@param body string
+---@param status string|false|nil
+---@return redis.Record
+local function read_parts(place, body, status)
+  local record = jobs.complete_record(place, body, status)
+  bytes = bytes + EXTRA_BYTES + #(record[3] or "") + #(record[5] or "")
+  return record
 end
 
----@param served redis.Served
----@param rank string
----@param most integer
----@param starts boolean
+---Adds the jobs that are still ready to the group, and skips those that have been cancelled or deleted.
+---@param group redis.ClaimGroup
+---@param places string[]
+---@return integer consumed How many of the places were added or skipped.
+local function fill_group(group, places)
+  local bodies, statuses = jobs.fetch(places)
+  local added, records, count = group.places, group.records, 0
+  for index = 1, #places do
+    local place, body, status = places[index], bodies[index], statuses[index]
+    local form = body and (not status or status:find("^ready")) and body:byte(jobs.FORM_AT)
+    if form == REPLACEABLE and not group.has_started then
+      -- A prefetched job may start at any moment, so its payload could no longer be replaced.
+      must_stop_prefetching = true
+      return index - 1
+    elseif form and body then
+      count = count + 1
+      added[count] = place
+      records[count] = (status or form ~= INLINE) and read_parts(place, body, status) or body
+      bytes = bytes + #body
+      if group.has_started then
+        start(place, body, status)
+      end
+    else
+      skipped = skipped + 1
+    end
+    if bytes >= MAX_BYTES then
+      return index
+    end
+  end
+  return #places
+end
+
+---@param served redis.ServedQueue
+---@param bucket string
+---@param max_count integer
+---@param starts boolean False to prefetch.
 ---@return integer count
-local function take(served, rank, most, starts)
-  local count = grants.take(served.name, rank, most, starts)
-  served.allowance = served.allowance - count
-  if served.rate and count > 0 then
-    require("redis.rate_limits").count_starts(served.name, count)
+local function take(served, bucket, max_count, starts)
+  local queue = served.name
+  local places = shard.call("LRANGE", ready.list_of(queue, bucket), 0, math.min(max_count, MAX_FETCHED) - 1)
+  local group = { queue = queue, has_started = starts, places = {}, records = {} }
+  local consumed = fill_group(group, places)
+  local count = #group.places
+  shard.set_fields(starts and keys.RUNNING or keys.PREFETCHED, group.places, shard.header.process)
+  ready.drop_front(queue, bucket, consumed)
+  counters.move(queue, "ready", starts and "running" or counters.PREFETCHED, count)
+  if count > 0 then
+    groups[#groups + 1] = group
   end
+  if count > 0 and served.rate then
+    require("redis.rate_limits").record_starts(queue, count)
+  end
+  claimed, served.quota = claimed + count, served.quota - count
+  skipped = skipped + (count < MAX_FETCHED and EXTRA_SKIPPED or 0)
+  is_cut_short = bytes >= MAX_BYTES or skipped >= MAX_SKIPPED
   return count
 end
 
----A suspect is never prefetched, so while one waits for a free worker, nothing else may be. One that the next death
----would fail runs alone, because that death must be its own doing.
----@param wish redis.Wish
----@param cargo table
-local function grant_suspect(wish, cargo)
-  for _, served in ipairs(wish.queues) do
-    if served.allowance > 0 and books.read(served.name).suspects > 0 then
-      local place = server.call("LINDEX", ready.list_of(served.name, ready.SUSPECTS), 0)
-      local deaths = jobs.parse_status({}, place and server.call("HGET", "status", place)).deaths
-      cargo.candidate_runs_alone = deaths + 1 == server.header.crash_limit
-      cargo.candidate_waits = wish.starts == 0 or cargo.candidate_runs_alone and wish.holds_jobs
-      cargo.has_candidate = not cargo.candidate_waits and take(served, ready.SUSPECTS, 1, true) == 1
-      wish.accepts_candidate = not cargo.has_candidate
+-- Choosing the queues.
+
+---@param served redis.ServedQueue
+---@param request redis.ClaimRequest
+---@return string? next_start If a fence or the rate limit holds the queue back.
+local function set_quota(served, request)
+  local queue_state = counters.read(served.name)
+  local unwanted = request.accepts_candidate and 0 or queue_state.suspects
+  local quota = queue_state.is_paused and 0 or queue_state.jobs.ready - unwanted
+  local fenced_until, next_start = queue_state.barred_until, nil
+  if served.concurrency then
+    quota = math.min(quota, served.concurrency - counters.count_claimed(queue_state))
+  end
+  if quota > 0 and fenced_until and fenced_until > times.mono then
+    quota, next_start = 0, fenced_until
+  elseif quota > 0 and served.rate then
+    local by_rate
+    by_rate, next_start = require("redis.rate_limits").quota(served.name, served.rate, served.period)
+    quota = math.min(quota, by_rate)
+  end
+  served.quota = math.max(quota, 0)
+  return next_start
+end
+
+---@param request redis.ClaimRequest
+---@return string next_start The earliest of any queue.
+local function set_quotas(request)
+  local next_start = times.NEVER
+  for _, served in ipairs(request.queues) do
+    next_start = times.earlier(next_start, set_quota(served, request) or times.NEVER)
+  end
+  return next_start
+end
+
+---Claims the first poison candidate, if there is one. A candidate is never prefetched, so while it waits for a free
+---worker nothing else may be claimed. If one more crash would fail it, it runs alone, so that it alone is to blame.
+---@param request redis.ClaimRequest
+---@param reply redis.ClaimReply
+local function claim_candidate(request, reply)
+  for _, served in ipairs(request.queues) do
+    if served.quota > 0 and counters.read(served.name).suspects > 0 then
+      local place = shard.call("LINDEX", ready.list_of(served.name, ready.CANDIDATES), 0)
+      local crash_count = jobs.parse_status({}, place and shard.call("HGET", keys.STATUS, place)).deaths
+      reply.candidate_runs_alone = crash_count + 1 == shard.header.crash_limit
+      reply.candidate_waits = request.starts == 0 or reply.candidate_runs_alone and request.holds_jobs
+      reply.has_candidate = not reply.candidate_waits and take(served, ready.CANDIDATES, 1, true) == 1
+      request.accepts_candidate = not reply.has_candidate
       return
     end
   end
 end
 
----Smooth weighted round robin, as in core/share.h.
----@param busy redis.Served[]
----@param count integer
-local function allot(busy, count)
+---Smooth weighted round robin, the same as in runtime/core.
+---@param queues redis.ServedQueue[]
+---@param count integer How many jobs to assign.
+local function assign(queues, count)
   for _ = 1, count do
     local leader, total_weight = nil, 0
-    for _, served in ipairs(busy) do
-      if served.allotted < served.allowance then
+    for _, served in ipairs(queues) do
+      if served.assigned < served.quota then
         served.credit, total_weight = served.credit + served.weight, total_weight + served.weight
         leader = leader and leader.credit >= served.credit and leader or served
       end
@@ -111,105 +214,107 @@ local function allot(busy, count)
     if not leader then
       return
     end
-    leader.credit, leader.allotted = leader.credit - total_weight, leader.allotted + 1
+    leader.credit, leader.assigned = leader.credit - total_weight, leader.assigned + 1
   end
 end
 
 ---@param starts boolean
 ---@return boolean
-local function may_go_on(starts)
-  return not grants.is_exhausted and (starts or not grants.ends_prefetching)
+local function may_claim_more(starts)
+  return not is_cut_short and (starts or not must_stop_prefetching)
 end
 
----@param served redis.Served
+---@param served redis.ServedQueue
 ---@param starts boolean
-local function grant_allotted(served, starts)
-  while served.allotted > 0 and may_go_on(starts) do
-    local rank = ready.first_rank(served.name)
-    if not rank then
-      -- Only suspects are left, or else another program has deleted the jobs.
-      local lane = books.change(served.name)
-      lane.jobs.ready, served.allowance = lane.suspects, 0
+local function claim_assigned(served, starts)
+  while served.assigned > 0 and may_claim_more(starts) do
+    local priority = ready.highest_priority(served.name)
+    if not priority then
+      -- Only poison candidates are left, or another program has deleted the lists and the count must be corrected.
+      local queue_state = counters.change(served.name)
+      queue_state.jobs.ready, served.quota = queue_state.suspects, 0
       return
     end
-    served.allotted = served.allotted - take(served, rank, served.allotted, starts)
+    served.assigned = served.assigned - take(served, priority, served.assigned, starts)
   end
 end
 
----A limited queue is never prefetched from. While it has a job that could start, prefetching from the others would
----take its share of the workers.
----@param wish redis.Wish
+---Jobs of a queue with a concurrency or rate limit are never prefetched. While such a queue has a job that could start,
+---no other queue's are either, because the prefetched jobs would take its share of the workers.
+---@param request redis.ClaimRequest
 ---@param starts boolean
----@return redis.Served[]
-local function find_busy(wish, starts)
-  local busy = {}
-  for _, served in ipairs(wish.queues) do
-    served.allotted = 0
-    if served.allowance > 0 and not starts and (served.concurrency or served.rate) then
+---@return redis.ServedQueue[] queues Those to claim from in the next round.
+local function begin_round(request, starts)
+  local queues = {}
+  for _, served in ipairs(request.queues) do
+    served.assigned = 0
+    if served.quota > 0 and not starts and (served.concurrency or served.rate) then
       return {}
+    elseif served.quota > 0 then
+      queues[#queues + 1] = served
     end
-    busy[#busy + 1] = served.allowance > 0 and served or nil
   end
-  return busy
+  return queues
 end
 
----@param wish redis.Wish
----@param total integer For the whole call.
+---@param request redis.ClaimRequest
+---@param total integer Including the jobs that the call has already claimed.
 ---@param starts boolean
-local function grant_up_to(wish, total, starts)
-  local busy = find_busy(wish, starts)
-  while grants.count < total and #busy > 0 and may_go_on(starts) do
-    if #busy == 1 then
-      busy[1].allotted = math.min(total - grants.count, busy[1].allowance)
+local function claim_up_to(request, total, starts)
+  local queues = begin_round(request, starts)
+  while claimed < total and #queues > 0 and may_claim_more(starts) do
+    if #queues == 1 then
+      queues[1].assigned = math.min(total - claimed, queues[1].quota)
     else
-      allot(busy, math.min(total - grants.count, ALLOTTED_AT_ONCE))
+      assign(queues, math.min(total - claimed, ROUND_SIZE))
     end
-    for _, served in ipairs(busy) do
-      grant_allotted(served, starts)
+    for _, served in ipairs(queues) do
+      claim_assigned(served, starts)
     end
-    busy = find_busy(wish, starts)
+    queues = begin_round(request, starts)
   end
 end
 
----A hungry caller has seen to all that there is. Any other passes on what it leaves, and the watch for what comes due.
----@param wish redis.Wish
----@param is_hungry boolean
-local function hand_over(wish, is_hungry)
-  for _, served in ipairs(wish.queues) do
-    local lane = books.read(served.name)
-    local was_hungry = bells.set_hungry(served.name, is_hungry)
-    if is_hungry then
-      books.stirred[served.name] = nil
-    elseif served.allowance > 0 or was_hungry and lane.jobs.ready + lane.jobs.scheduled > 0 then
-      books.stirred[served.name] = math.max(served.allowance, 1)
+---A caller that stays idle has taken all that there is, so nobody else needs waking. A busy caller wakes others for the
+---jobs that it leaves. One that has just become busy also wakes another to take over waiting for jobs that are not due.
+---@param request redis.ClaimRequest
+---@param is_idle boolean
+local function update_wakeups(request, is_idle)
+  for _, served in ipairs(request.queues) do
+    local queue_state = counters.read(served.name)
+    local has_become_busy = notify.set_idle(served.name, is_idle)
+    if is_idle then
+      counters.wakeups[served.name] = nil
+    elseif served.quota > 0 or has_become_busy and queue_state.jobs.ready + queue_state.jobs.scheduled > 0 then
+      counters.wakeups[served.name] = math.max(served.quota, 1)
     end
-    ready.sweep_if_idle(lane)
+    ready.clean_up_if_empty(queue_state)
   end
-  books.has_stirred = false
+  counters.has_new_work = false
 end
 
----@param wish redis.Wish
----@return table cargo
-function claims.grant(wish)
-  local cargo = { groups = grants.runs, queues = {} }
-  set_allowances(wish)
-  if wish.accepts_candidate then
-    grant_suspect(wish, cargo)
+---@param request redis.ClaimRequest
+---@return redis.ClaimReply
+function claim.run(request)
+  ---@type redis.ClaimReply
+  local reply = { groups = groups, queues = {} }
+  set_quotas(request)
+  if request.accepts_candidate then
+    claim_candidate(request, reply)
   end
-  local is_held_back = cargo.candidate_waits or cargo.candidate_runs_alone
-  if not is_held_back then
-    grant_up_to(wish, wish.starts, true)
-    grant_up_to(wish, grants.count >= wish.starts and wish.starts + wish.prefetch or 0, false)
+  if not (reply.candidate_waits or reply.candidate_runs_alone) then
+    claim_up_to(request, request.starts, true)
+    claim_up_to(request, claimed >= request.starts and request.starts + request.prefetch or 0, false)
   end
-  cargo.is_cut_short = grants.is_exhausted
-  cargo.next_start, cargo.next_due = set_allowances(wish), scheduled.next_due()
-  local allowance = 0
-  for index, served in ipairs(wish.queues) do
-    cargo.queues[index] = { served.allowance, served.credit }
-    allowance = allowance + served.allowance
+  reply.is_cut_short = is_cut_short
+  reply.next_start, reply.next_due = set_quotas(request), scheduled.next_due()
+  local quota_left = 0
+  for index, served in ipairs(request.queues) do
+    reply.queues[index] = { served.quota, served.credit }
+    quota_left = quota_left + served.quota
   end
-  hand_over(wish, grants.count < wish.idle and allowance == 0)
-  return cargo
+  update_wakeups(request, claimed < request.idle and quota_left == 0)
+  return reply
 end
 
-return claims
+return claim

@@ -1,231 +1,226 @@
--- Cancelling, retrying, purging and pausing. A filter is worked through in order of arrival, a call at a time. So the
--- children that a job makes before its cancel come later, and are cancelled too.
-local agenda = require("redis.continuations")
-local bonds = require("redis.dependencies")
-local books = require("redis.counters")
-local endings = require("redis.finish")
-local finished = require("redis.retention")
-local holders = require("redis.unique")
-local holdings = require("redis.leases")
+-- Cancelling, retrying and purging the jobs that match a filter. A command scans the jobs in order of arrival, over as
+-- many calls as that takes. So the children that a job enqueues before it is cancelled come later, and are reached too.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local finish = require("redis.finish")
 local jobs = require("redis.jobs")
+local keys = require("redis.keys")
+local kinds = require("redis.kinds")
+local leases = require("redis.leases")
+local list = require("redis.list")
+local pauses = require("redis.pauses")
 local processes = require("redis.processes")
+local retention = require("redis.retention")
 local scheduled = require("redis.scheduled")
-local search = require("redis.list")
-local server = require("redis.shard")
+local shard = require("redis.shard")
 local times = require("redis.times")
-local windows = require("redis.pauses")
+local unique = require("redis.unique")
 
----@class redis.Order: redis.Search
+---Stored, as part of a redis.Continuation.
+---@class redis.Command: redis.Scan
 ---@field action "cancel"|"retry"|"purge"
 
-local orders = {}
+---Stored. The counts are those of one call.
+---@class redis.CommandResult
+---@field is_over boolean?
+---@field is_missing boolean? No job has the filter's id.
+---@field cursor integer?
+---@field count integer?
+---@field key_conflicts integer? How many jobs were not retried because another job owns their unique key.
+---@field key_holder string? The id of the last such owner.
+---@field start_wait string? How long the caller must wait until no cancelled job can start. See pauses.lua.
+---@field barrier integer? The newest continuation that must finish before the scan goes on.
 
--- How long each call of an order keeps its queues from starting jobs.
-local BAR = "0000000001000000000"
+local commands = {}
 
+local caller = shard.header.process
+
+-- The three actions.
+
+---A claimed job is only marked. Its process learns of that in a resync, stops the job and acknowledges it as cancelled.
 ---@param job redis.Job
----@param holder string|false
-local function cancel(job, holder)
-  if holder then
-    server.call("SADD", "cancelling", job.place)
-    processes.doubt(holder)
+---@param lease_owner string|false
+local function cancel(job, lease_owner)
+  if lease_owner then
+    shard.call("SADD", keys.CANCELLING, job.place)
+    processes.demand_resync(lease_owner)
   else
-    endings.cancel(job, nil)
+    finish.cancel(job, nil)
   end
 end
 
----@param job redis.Job One that has failed.
----@return string? id Of the unfinished job that has taken its unique key since.
-local function find_key_holder(job)
-  local bond = bonds.load(job.place)
-  local holder = bond and bond.unique and holders.find(server.scope(job.queue, bond.unique))
-  return holder and not holder.held_until and holder.id or nil
+---@param job redis.Job A failed job.
+---@return string? id Of an unfinished job that has taken its unique key since.
+local function find_key_conflict(job)
+  local constraints = jobs.load_constraints(job.place)
+  local owner = constraints and constraints.unique and unique.find_owner(job.queue, constraints.unique)
+  return owner and not owner.held_until and owner.id or nil
 end
 
 ---@param job redis.Job
----@param bond redis.Bond
-local function tie_again(job, bond)
-  jobs.block(job)
-  books.move(job.queue, "failed", "blocked", 1)
-  if bond.unique then
-    holders.enter(server.scope(job.queue, bond.unique), job)
+---@param constraints redis.Constraints
+local function block_again(job, constraints)
+  jobs.enter_blocked(job)
+  counters.move(job.queue, "failed", "blocked", 1)
+  if constraints.unique then
+    unique.acquire(job, constraints.unique)
   end
-  require("redis.unblock").begin(job, bond)
+  require("redis.rules").block(job, constraints)
 end
 
----One that has failed for a dependency may not have served its delay yet.
 ---@param job redis.Job
 local function retry(job)
-  local bond = bonds.load(job.place) or {}
-  finished.withdraw(job)
-  server.call("HDEL", "reports", job.place)
-  server.call("HDEL", "progress", job.place)
-  job.time = job.started == times.ZERO and bond.due or times.ZERO
+  local constraints = jobs.load_constraints(job.place) or {}
+  retention.remove(job)
+  shard.call("HDEL", keys.RESULTS, job.place)
+  shard.call("HDEL", keys.PROGRESS, job.place)
+  -- A job that has never started has failed because of a dependency, and its original delay still applies.
+  job.time = job.started == times.ZERO and constraints.due or times.ZERO
   job.attempts, job.deaths, job.started = 0, 0, times.ZERO
-  if bond.due then
-    tie_again(job, bond)
+  if constraints.due then
+    block_again(job, constraints)
   else
-    scheduled.admit(job, "failed")
+    scheduled.add_or_make_ready(job, "failed")
   end
 end
 
----A step, which comes after the job's release.
----@param step redis.Step
-function orders.erase(step)
-  local job, bond = jobs.load(step.place), bonds.load(step.place)
-  if not (job and books.FINAL[job.state]) then
-    return
-  elseif bond and bond.unique then
-    holders.free(server.scope(job.queue, bond.unique), job.place)
-  end
-  finished.delete(job)
-end
-
----The process that has prefetched a job finds that it has lost it.
+---An unfinished job is cancelled first, and deleted after the work items that this causes. A process that had
+---prefetched the job learns in a resync that it has lost it.
 ---@param job redis.Job
----@param holder string|false
-local function purge(job, holder)
-  if holder then
-    processes.doubt(holder)
+---@param lease_owner string|false
+local function purge(job, lease_owner)
+  if lease_owner then
+    processes.demand_resync(lease_owner)
   end
-  if not books.FINAL[job.state] then
-    endings.cancel(job, holder and (holdings.take_away(job.place)) or nil)
+  if not counters.FINAL[job.state] then
+    finish.cancel(job, lease_owner and (leases.remove_claim(job.place)) or nil)
   end
-  agenda.add_last({ kind = "orders.erase", place = job.place })
+  continuations.push_back({ kind = kinds.DELETE_PURGED, place = job.place })
+end
+
+---Handles kinds.DELETE_PURGED.
+---@param item redis.WorkItem
+function commands.delete_purged(item)
+  local job, constraints = jobs.load(item.place), jobs.load_constraints(item.place)
+  if not (job and counters.FINAL[job.state]) then
+    return
+  elseif constraints and constraints.unique then
+    unique.free(job, constraints.unique)
+  end
+  retention.delete(job)
 end
 
 local ACTIONS = {
-  cancel = { act = cancel, states = search.UNFINISHED },
-  retry = { act = retry, states = { failed = true } },
-  purge = { act = purge, states = setmetatable({ running = false }, { __index = search.ANY }) },
+  cancel = { apply = cancel, states = list.UNFINISHED },
+  retry = { apply = retry, states = { failed = true } },
+  purge = { apply = purge, states = setmetatable({ running = false }, { __index = list.ANY_STATE }) },
 }
 
----For a blocked job that the order at hand is about to free or to fail. If it is a match, the order takes it now, or
----its own doing would hide it. If it could become one only through that, it is spared.
+-- A command's effects on jobs that its scan has not reached.
+
+---For a blocked job that the current command is about to unblock or fail as a side effect. The command must treat the
+---job by its state before that. So it is applied now if the job matches, and otherwise must skip the job later.
 ---@param job redis.Job
----@return boolean is_taken
-function orders.take_early(job)
-  local order, owner = assert(agenda.context.order), agenda.context.owner
-  if order.action == "retry" then
+---@return boolean is_applied
+function commands.apply_early(job)
+  local command, process = assert(continuations.current.order), continuations.current.owner
+  if command.action == "retry" then
     return false
-  elseif search.matches(order.filter, job) then
-    ACTIONS[order.action].act(job, false)
-    server.call("HINCRBY", "taken", owner, 1)
+  elseif list.matches(command.filter, job) then
+    ACTIONS[command.action].apply(job, false)
+    shard.call("HINCRBY", keys.EARLY_COUNTS, process, 1)
     return true
-  elseif order.filter.state then
-    server.call("SADD", "spared:" .. owner, job.place)
+  elseif command.filter.state then
+    shard.call("SADD", keys.SKIPPED .. process, job.place)
   end
   return false
 end
 
----@return integer
-local function collect_taken()
-  local count = server.call("HGET", "taken", server.header.process)
-  server.call("HDEL", "taken", server.header.process)
+---@return integer count How many jobs commands.apply_early has taken since this was last called.
+local function take_early_count()
+  local count = shard.call("HGET", keys.EARLY_COUNTS, caller)
+  shard.call("HDEL", keys.EARLY_COUNTS, caller)
   return tonumber(count or 0) or 0
 end
 
----Workers would otherwise run the next jobs before the order has reached them.
----@param queues table<string, boolean>
-function orders.bar(queues)
-  for queue in pairs(queues) do
-    books.change(queue).barred_until = times.after(times.steady, BAR)
-  end
-end
+-- The scan.
 
-local function lift_bars()
-  for _, lane in ipairs(books.read_all()) do
-    if lane.barred_until then
-      books.change(lane.name).barred_until = nil
-      books.stir(lane.name, 1)
-    end
-  end
-end
-
----@param order redis.Order
----@param job redis.Job?
+---@param command redis.Command
+---@param job redis.Job
 ---@return boolean
-local function concerns(order, job)
-  if not (job and ACTIONS[order.action].states[job.state] and search.matches(order.filter, job)) then
+local function applies_to(command, job)
+  if not (ACTIONS[command.action].states[job.state] and list.matches(command.filter, job)) then
     return false
   end
-  return not order.filter.state or server.call("SISMEMBER", "spared:" .. server.header.process, job.place) == 0
+  return not command.filter.state or shard.call("SISMEMBER", keys.SKIPPED .. caller, job.place) == 0
 end
 
----The children that a job has enqueued in a large batch must all be there before the order can be over.
----@param job redis.Job One that a process holds.
----@param result table
-local function note_held(job, result)
-  result.start_wait = times.later(result.start_wait, windows.left(job.queue))
-  local batch = agenda.find(function(context)
-    return context.parent == job.place
+---A claimed job may be about to start, or may have a staged batch of children that the scan must not pass by.
+---@param job redis.Job
+---@param result redis.CommandResult
+local function wait_for_claimed_job(job, result)
+  result.start_wait = times.later(result.start_wait, pauses.start_window_left(job.queue))
+  local staged_batch = continuations.find(function(continuation)
+    return continuation.parent == job.place
   end)
-  result.barrier = batch and agenda.stored[#agenda.stored].id
+  result.barrier = staged_batch and continuations.stored[#continuations.stored].id
 end
 
----@param order redis.Order
----@param result table
----@param queues table<string, boolean> Receives those in which it has met unfinished jobs.
----@return fun(job: redis.Job): boolean
-local function visitor(order, result, queues)
-  return function(listed)
-    local job = jobs.load(listed.place)
-    if not (job and concerns(order, job)) then
-      return true
-    end
-    local key_holder = order.action == "retry" and find_key_holder(job)
-    if key_holder then
-      result.key_conflicts, result.key_holder = result.key_conflicts + 1, key_holder
-      return true
-    end
-    local holder = (job.state == "ready" or job.state == "running") and holdings.holder_of(job.place)
-    if holder then
-      note_held(job, result)
-    end
-    queues[job.queue] = queues[job.queue] or not books.FINAL[job.state] and not order.filter.id or nil
-    result.count = result.count + 1
-    ACTIONS[order.action].act(job, holder)
-    return agenda.work() and not result.barrier
+---@param command redis.Command
+---@param place string
+---@param result redis.CommandResult
+---@param queues_to_fence table<string, boolean> Receives the queues in which the command meets unfinished jobs.
+---@return boolean goes_on
+local function visit(command, place, result, queues_to_fence)
+  -- The command's effect on an earlier job may have changed this one since the scan read it.
+  local job = jobs.load(place)
+  if not (job and applies_to(command, job)) then
+    return true
   end
+  local key_owner = command.action == "retry" and find_key_conflict(job)
+  if key_owner then
+    result.key_conflicts, result.key_holder = result.key_conflicts + 1, key_owner
+    return true
+  end
+  local lease_owner = (job.state == "ready" or job.state == "running") and leases.owner_of(job.place)
+  if lease_owner then
+    wait_for_claimed_job(job, result)
+  end
+  if not counters.FINAL[job.state] and not command.filter.id then
+    queues_to_fence[job.queue] = true
+  end
+  result.count = result.count + 1
+  ACTIONS[command.action].apply(job, lease_owner)
+  return continuations.run() and not result.barrier
 end
 
----An operation, to be repeated from its cursor until it is over.
----@param order redis.Order
----@return table
-function orders.carry_out(order)
-  if search.names_no_job(order) then
+---The operation "command". The caller repeats it from the cursor until it is over.
+---@param command redis.Command
+---@return redis.CommandResult
+function commands.run(command)
+  if list.has_unknown_id(command) then
     return { is_missing = true, is_over = true }
   end
-  local is_first, queues = order.cursor == 0, {}
+  local is_first_call, queues_to_fence = command.cursor == 0, {}
   local result = { count = 0, key_conflicts = 0, start_wait = times.ZERO }
-  if is_first then
-    collect_taken()
-    server.call("UNLINK", "spared:" .. server.header.process)
+  if is_first_call then
+    -- An earlier command may have been abandoned halfway.
+    take_early_count()
+    shard.call("UNLINK", keys.SKIPPED .. caller)
   end
-  agenda.context.order, agenda.context.barred = order, queues
-  result.is_over = search.scan(order, ACTIONS[order.action].states, visitor(order, result, queues))
-  result.count, result.cursor = result.count + collect_taken(), order.cursor
+  continuations.current.order, continuations.current.barred = command, queues_to_fence
+  result.is_over = list.scan(command, ACTIONS[command.action].states, function(job)
+    return visit(command, job.place, result, queues_to_fence)
+  end)
+  result.count, result.cursor = result.count + take_early_count(), command.cursor
   if not result.is_over then
-    orders.bar(queues)
+    pauses.fence(queues_to_fence)
     return result
-  elseif not is_first then
-    lift_bars()
+  elseif not is_first_call then
+    pauses.lift_fences()
   end
-  server.call("UNLINK", "spared:" .. server.header.process)
+  shard.call("UNLINK", keys.SKIPPED .. caller)
   return result
 end
 
----An operation.
----@param request { queue: string, is_paused: boolean }
----@return table
-function orders.pause(request)
-  local lane = books.change(request.queue)
-  lane.is_paused = request.is_paused or nil
-  if not lane.is_paused then
-    books.stir(request.queue, lane.jobs.ready + 1)
-  end
-  local has_held_jobs = lane.jobs.reserved + lane.jobs.running > 0
-  return { start_wait = request.is_paused and has_held_jobs and windows.left(request.queue) or nil }
-end
-
-return orders
+return commands

@@ -1,244 +1,258 @@
--- What an operation has set in motion, such as a cascade of failures, as a list of small steps. The steps that do not
--- fit into the call are stored as an agenda of their own, which later calls go on with. So Redis is never held for
--- long, and other operations run in between: a step must check that what it was made for is still so.
+-- Work that may not fit into one call, such as failing 100,000 dependants.
 --
---   agendas    ID -> its context
---   agenda:ID  its steps
-local dispatch = require("redis.dispatch")
-local server = require("redis.shard")
+-- An operation does not do such work directly. It pushes small work items onto a list, and the call runs them until the
+-- list is empty or the budget is spent. An item that loops pushes itself to the front again. Whatever is left is stored
+-- as a continuation. The process that owns a continuation resumes it in later calls, and any process does so once the
+-- owner has not for a second.
+--
+-- Other operations run between the items of a stored continuation, so a handler must check that its item still applies.
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
----@class redis.Step
----@field kind string The function that takes it, as in "ties.unblock". These names are part of the stored format.
+---Stored.
+---@class redis.WorkItem
+---@field kind string See kinds.lua, which also lists the other fields.
 ---@field [string] any
 
----@class redis.Context
----@field id integer? Once it is stored. A later one has a higher id.
----@field owner string The process whose operation it is.
----@field attended string? When the owner last worked on it, by the server's own clock.
----@field is_exclusive boolean? It is from format 1, whose steps expect nothing else to run until they are done.
----@field order redis.Order? The one that it carries out.
----@field barred table<string, boolean>? The queues that start nothing meanwhile.
----@field incoming table<string, { ready: integer, blocked: integer }>? For a staged batch: jobs still to be written.
----@field is_writing boolean? That batch can no longer be refused.
----@field parent string? The place of the job that has enqueued it.
----@field is_in_step boolean?
----@field is_forgotten boolean? The parent has lost its child records since, and takes no more.
+---Stored. What the items of one operation share.
+---@class redis.Continuation
+---@field id integer? Set when it is first stored. A newer continuation has a higher id.
+---@field owner string The process that sent the operation.
+---@field attended string? When the owner last ran it, by the server's own clock.
+---@field is_exclusive boolean? It is from format 1, whose items expect no operation to run until they are all done.
+---@field order redis.Command? The command that it is part of.
+---@field barred table<string, boolean>? The queues that the command keeps fenced.
+---@field incoming table<string, { ready: integer, blocked: integer }>? A staged batch's unwritten jobs, by queue.
+---@field is_writing boolean? The staged batch has passed its checks, and can no longer be refused.
+---@field parent string? The place of the job that has enqueued the staged batch.
+---@field is_in_step boolean? Whether the parent did so inside a step.
+---@field is_forgotten boolean? The parent's child records have been deleted since, so the batch must add no more.
 
-local own = server.header.process
+local caller = shard.header.process
 
-local agenda = {
-  ---That of the steps at hand.
-  ---@type redis.Context
-  context = { owner = own },
+local continuations = {
+  ---The one whose items are being pushed and run.
+  ---@type redis.Continuation
+  current = { owner = caller },
   ---Oldest first.
-  ---@type redis.Context[]
+  ---@type redis.Continuation[]
   stored = {},
 }
 
 local ABANDONED_AFTER = "0000000001000000000"
 
--- The steps at hand are `front` backwards, then `stored_count` in Redis, then `back`.
-local front, stored_count, back, next_of_back = {}, 0, {}, 1
+-- The current items are, in order: `front` from its end, `stored_count` items in Redis, and `back` from `back_index`.
+local front, stored_count, back, back_index = {}, 0, {}, 1
+---@type fun(item: redis.WorkItem)
+local run_item
 
-function agenda.open()
-  for index, bytes in ipairs(server.call("HVALS", "agendas")) do
-    agenda.stored[index] = cmsgpack.unpack(bytes)
+---@param dispatcher fun(item: redis.WorkItem) Runs an item of any kind.
+function continuations.load(dispatcher)
+  run_item = dispatcher
+  for index, bytes in ipairs(shard.call("HVALS", keys.CONTINUATIONS)) do
+    continuations.stored[index] = cmsgpack.unpack(bytes)
   end
-  table.sort(agenda.stored, function(one, other)
+  table.sort(continuations.stored, function(one, other)
     return one.id < other.id
   end)
 end
 
--- The steps at hand.
+-- Running the current items.
 
 ---@return boolean
-function agenda.is_empty()
-  return #front == 0 and stored_count == 0 and not back[next_of_back]
+local function is_empty()
+  return #front == 0 and stored_count == 0 and not back[back_index]
 end
 
----@param step redis.Step
-function agenda.add_first(step)
-  front[#front + 1] = step
+---@param item redis.WorkItem
+function continuations.push_front(item)
+  front[#front + 1] = item
 end
 
----@param step redis.Step
-function agenda.add_last(step)
-  back[#back + 1] = step
+---@param item redis.WorkItem
+function continuations.push_back(item)
+  back[#back + 1] = item
 end
 
----@return redis.Step
-local function take()
+---@return redis.WorkItem
+local function pop()
   if #front > 0 then
     return table.remove(front)
   elseif stored_count > 0 then
     stored_count = stored_count - 1
-    local step = cmsgpack.unpack(server.call("LPOP", "agenda:" .. agenda.context.id))
-    return agenda.context.is_exclusive and require("redis.migration").convert(step) or step
+    return cmsgpack.unpack(shard.call("LPOP", keys.WORK_ITEMS .. continuations.current.id))
   end
-  next_of_back = next_of_back + 1
-  return back[next_of_back - 1]
+  back_index = back_index + 1
+  return back[back_index - 1]
 end
 
-local function take_step()
-  local step = take()
-  server.spend(1)
-  dispatch.call(dispatch.KINDS[step.kind], step)
+local function run_next()
+  local item = pop()
+  shard.spend(1)
+  run_item(item)
 end
 
----@return boolean is_empty
-function agenda.work()
-  while not agenda.is_empty() and not server.is_spent() do
-    take_step()
-  end
-  return agenda.is_empty()
-end
-
----Takes a step, and all that it adds at the front, in this call whatever that costs.
----@param step redis.Step
-function agenda.run_now(step)
-  local waiting = #front
-  agenda.add_first(step)
-  while #front > waiting do
-    take_step()
-  end
-end
-
--- Storing them.
-
----@return integer id Of the context at hand, which counts as stored from now on.
-function agenda.register()
-  local context = agenda.context
-  if not context.id then
-    context.id = server.call("HINCRBY", "counters", "agendas", 1)
-    agenda.stored[#agenda.stored + 1] = context
-  end
-  return context.id
-end
-
----@param context redis.Context
-function agenda.save(context)
-  server.save("agendas", ("%d"):format(context.id), context)
-end
-
----@param command string
----@param steps redis.Step[]
----@param first integer
-local function store(command, steps, first)
-  local packed = {}
-  for index = first, #steps do
-    packed[#packed + 1] = cmsgpack.pack(steps[index])
-  end
-  server.call_on_all(command, "agenda:" .. agenda.register(), packed)
-end
-
----@param context redis.Context
-local function delete(context)
-  server.call("HDEL", "agendas", context.id)
-  for index, other in ipairs(agenda.stored) do
-    if other == context then
-      table.remove(agenda.stored, index)
-    end
-  end
-end
-
----Stores what is left of the steps at hand, and begins an empty list.
----@return integer? id If any were left.
-function agenda.close()
-  local context, is_empty = agenda.context, agenda.is_empty()
-  if not is_empty then
-    store("LPUSH", front, 1)
-    store("RPUSH", back, next_of_back)
-    context.attended = context.owner == own and times.real or context.attended
-    agenda.save(context)
-  elseif context.id then
-    delete(context)
-  end
-  agenda.context, front, stored_count, back, next_of_back = { owner = own }, {}, 0, {}, 1
-  return not is_empty and context.id or nil
-end
-
--- Going on with stored agendas. No steps may be at hand.
-
----@param context redis.Context
-function agenda.reopen(context)
-  agenda.context, stored_count = context, server.call("LLEN", "agenda:" .. context.id)
-end
-
----@param context redis.Context
+---Runs items for as long as the budget lasts.
 ---@return boolean is_done
-local function resume(context)
-  agenda.reopen(context)
-  if context.barred then
-    require("redis.commands").bar(context.barred)
+function continuations.run()
+  while not is_empty() and not shard.is_over_budget() do
+    run_next()
   end
-  agenda.work()
-  return agenda.close() == nil
+  return is_empty()
 end
 
----@param test fun(context: redis.Context): boolean?
----@return redis.Context? oldest
-function agenda.find(test)
-  for _, context in ipairs(agenda.stored) do
-    if test(context) then
-      return context
+---Runs an item, and every item that it pushes to the front, regardless of the budget.
+---@param item redis.WorkItem
+function continuations.run_now(item)
+  local waiting = #front
+  continuations.push_front(item)
+  while #front > waiting do
+    run_next()
+  end
+end
+
+-- Storing the current continuation.
+
+---Gives the current continuation an id, unless it has one, and lists it as stored.
+---@return integer id
+function continuations.register()
+  local current = continuations.current
+  if not current.id then
+    current.id = shard.call("HINCRBY", keys.NUMBERS, keys.LAST_CONTINUATION_FIELD, 1)
+    continuations.stored[#continuations.stored + 1] = current
+  end
+  return current.id
+end
+
+---@param continuation redis.Continuation
+function continuations.save(continuation)
+  shard.save(keys.CONTINUATIONS, ("%d"):format(continuation.id), continuation)
+end
+
+---@param command "LPUSH"|"RPUSH"
+---@param items redis.WorkItem[]
+---@param first integer
+local function store_items(command, items, first)
+  local packed = {}
+  for index = first, #items do
+    packed[#packed + 1] = cmsgpack.pack(items[index])
+  end
+  shard.call_variadic(command, keys.WORK_ITEMS .. continuations.register(), packed)
+end
+
+---@param continuation redis.Continuation
+local function delete(continuation)
+  shard.call("HDEL", keys.CONTINUATIONS, continuation.id)
+  for index, other in ipairs(continuations.stored) do
+    if other == continuation then
+      table.remove(continuations.stored, index)
     end
   end
 end
 
----Works on those that pass the test, oldest first.
----@param test fun(context: redis.Context): boolean?
+---Stores the current continuation, or deletes it if no items are left. A new, empty one becomes current.
+---@return integer? id If any items were left.
+function continuations.suspend()
+  local current, is_done = continuations.current, is_empty()
+  if not is_done then
+    store_items("LPUSH", front, 1)
+    store_items("RPUSH", back, back_index)
+    current.attended = current.owner == caller and times.real or current.attended
+    continuations.save(current)
+  elseif current.id then
+    delete(current)
+  end
+  continuations.current = { owner = caller }
+  front, stored_count, back, back_index = {}, 0, {}, 1
+  return not is_done and current.id or nil
+end
+
+-- Resuming stored continuations. The current continuation must have no items.
+
+---@param continuation redis.Continuation
+function continuations.make_current(continuation)
+  continuations.current = continuation
+  stored_count = shard.call("LLEN", keys.WORK_ITEMS .. continuation.id)
+end
+
+---@param continuation redis.Continuation
+---@return boolean is_done
+local function resume(continuation)
+  continuations.make_current(continuation)
+  if continuation.barred then
+    require("redis.pauses").fence(continuation.barred)
+  end
+  continuations.run()
+  return continuations.suspend() == nil
+end
+
+---@param test fun(continuation: redis.Continuation): boolean?
+---@return redis.Continuation? oldest
+function continuations.find(test)
+  for _, continuation in ipairs(continuations.stored) do
+    if test(continuation) then
+      return continuation
+    end
+  end
+end
+
+---Resumes the continuations that pass the test, oldest first, for as long as the budget lasts.
+---@param test fun(continuation: redis.Continuation): boolean?
 ---@return boolean are_done
-function agenda.finish(test)
-  local context = agenda.find(test)
-  while context and resume(context) do
-    context = agenda.find(test)
+function continuations.finish(test)
+  local continuation = continuations.find(test)
+  while continuation and resume(continuation) do
+    continuation = continuations.find(test)
   end
-  return context == nil
+  return continuation == nil
 end
 
----@param context redis.Context
+---A time in the future means that the server's clock has been set back.
+---@param continuation redis.Continuation
 ---@return boolean
-function agenda.is_abandoned(context)
-  local attended = context.attended or times.ZERO
-  return attended < times.before(times.real, ABANDONED_AFTER) or attended > times.real
+function continuations.is_abandoned(continuation)
+  local last_run = continuation.attended or times.ZERO
+  return last_run < times.before(times.real, ABANDONED_AFTER) or last_run > times.real
 end
 
----@param context redis.Context
+---@param continuation redis.Continuation
 ---@return boolean
-function agenda.needs_caller(context)
-  return context.owner == own or agenda.is_abandoned(context)
+function continuations.needs_caller(continuation)
+  return continuation.owner == caller or continuations.is_abandoned(continuation)
 end
 
----Works on one of those that need the caller. They take turns, so that a short one does not wait for a long one.
-function agenda.help()
-  local needy = {}
-  for _, context in ipairs(agenda.stored) do
-    needy[#needy + 1] = agenda.needs_caller(context) and context or nil
+---Resumes one of the continuations that need the caller. They take turns, so a short one does not wait for a long one.
+function continuations.resume_next()
+  local waiting = {}
+  for _, continuation in ipairs(continuations.stored) do
+    if continuations.needs_caller(continuation) then
+      waiting[#waiting + 1] = continuation
+    end
   end
-  if #needy > 0 then
-    resume(needy[server.call("HINCRBY", "counters", "turns", 1) % #needy + 1])
+  if #waiting > 0 then
+    resume(waiting[shard.call("HINCRBY", keys.NUMBERS, keys.ROUND_ROBIN_FIELD, 1) % #waiting + 1])
   end
 end
 
----Leaves the caller's agendas to others.
-function agenda.abandon()
-  for _, context in ipairs(agenda.stored) do
-    if context.owner == own then
-      context.attended = nil
-      agenda.save(context)
+---Lets other processes take over the caller's continuations at once.
+function continuations.abandon_own()
+  for _, continuation in ipairs(continuations.stored) do
+    if continuation.owner == caller then
+      continuation.attended = nil
+      continuations.save(continuation)
     end
   end
 end
 
----An operation, which has a result once that agenda is done.
+---The operation "await_continuation".
 ---@param id integer
----@return table?
-function agenda.await(id)
-  local is_done = agenda.finish(function(context)
-    return context.id == id
+---@return table? result Nil until the continuation is done.
+function continuations.await(id)
+  local is_done = continuations.finish(function(continuation)
+    return continuation.id == id
   end)
   return is_done and {} or nil
 end
 
-return agenda
+return continuations

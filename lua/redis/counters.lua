@@ -1,114 +1,135 @@
--- Each queue's counts. A call changes them in memory, and writes them once at its end.
-local server = require("redis.shard")
+-- The state of each queue, which is mostly its counts of jobs. A call changes it in memory, and saves it at its end.
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 
----@class redis.Lane
+---Stored.
+---@class redis.QueueState
 ---@field name string
----@field jobs table<string, integer> By state. Those that are "reserved" have been prefetched, and show as ready.
----@field totals table<string, integer> submitted, retried, one for each final state, and perhaps dropped.
----@field suspects integer Among the ready jobs.
----@field started integer Counted only while it has a rate.
+---@field jobs table<string, integer> By state, with the prefetched jobs apart under counters.PREFETCHED.
+---@field totals table<string, integer> submitted, retried, done, failed, cancelled, and perhaps dropped.
+---@field suspects integer How many of the ready jobs are poison candidates. See ready.lua.
+---@field has_stale boolean? The ready lists may still name jobs that have been cancelled.
+---@field started integer How many jobs have started while the queue had a rate limit. See rate_limits.lua.
 ---@field is_paused boolean?
----@field barred_until string? Nothing starts while a long cancel or purge goes through it.
----@field starts_until string? See windows.lua.
----@field window string How far off that was when it was set.
----@field has_stale boolean? Its ready lists may name jobs that have been cancelled.
+---@field barred_until string? The end of the queue's fence. See pauses.lua.
+---@field starts_until string? The end of its start window. See pauses.lua.
+---@field window string The length of that window.
 
-local books = {
+local PREFETCHED = "reserved"
+
+local counters = {
   FINAL = { done = true, failed = true, cancelled = true },
-  ---How many more workers each queue may have a job for.
+  ---Prefetched jobs are counted as if this were their state, although users see them as ready.
+  PREFETCHED = PREFETCHED,
+  ---For each queue, how many idle workers may have a job because of this call.
   ---@type table<string, integer>
-  stirred = {},
-  has_stirred = false,
-  ---The jobs that this call has finished.
+  wakeups = {},
+  has_new_work = false,
+  ---How many jobs have ended in this call.
   finished = 0,
 }
 
-local lanes, changed = {}, {}
+local loaded, changed = {}, {}
 
 ---@param queue string
----@return redis.Lane
-function books.read(queue)
-  lanes[queue] = lanes[queue]
-    or server.load("queues", queue)
+---@return redis.QueueState
+function counters.read(queue)
+  loaded[queue] = loaded[queue]
+    or shard.load(keys.QUEUES, queue)
     or {
       name = queue,
-      jobs = { scheduled = 0, blocked = 0, ready = 0, reserved = 0, running = 0, done = 0, failed = 0, cancelled = 0 },
+      jobs = {
+        scheduled = 0, blocked = 0, ready = 0, [PREFETCHED] = 0, running = 0, done = 0, failed = 0, cancelled = 0,
+      },
       totals = { submitted = 0, retried = 0, done = 0, failed = 0, cancelled = 0 },
       suspects = 0,
       started = 0,
     }
-  return lanes[queue]
+  return loaded[queue]
 end
 
+---Like counters.read, for a caller that will change the state.
 ---@param queue string
----@return redis.Lane
-function books.change(queue)
+---@return redis.QueueState
+function counters.change(queue)
   changed[queue] = true
-  return books.read(queue)
+  return counters.read(queue)
 end
 
----@return redis.Lane[]
-function books.read_all()
-  local all = {}
-  for _, queue in ipairs(server.call("HKEYS", "queues")) do
-    books.read(queue)
+---@param queue string? Nil for all queues.
+---@return redis.QueueState[]
+function counters.read_all(queue)
+  if queue then
+    return { counters.read(queue) }
   end
-  for _, lane in pairs(lanes) do
-    all[#all + 1] = lane
+  local all = {}
+  for _, name in ipairs(shard.call("HKEYS", keys.QUEUES)) do
+    counters.read(name)
+  end
+  for _, queue_state in pairs(loaded) do
+    all[#all + 1] = queue_state
   end
   return all
 end
 
----@param lane redis.Lane
+---@param queue_state redis.QueueState
+---@return integer count The prefetched and the running jobs.
+function counters.count_claimed(queue_state)
+  return queue_state.jobs[PREFETCHED] + queue_state.jobs.running
+end
+
+---@param queue_state redis.QueueState
 ---@return integer
-function books.count_unfinished(lane)
-  local jobs = lane.jobs
-  return jobs.scheduled + jobs.blocked + jobs.ready + jobs.reserved + jobs.running
+function counters.count_unfinished(queue_state)
+  local jobs = queue_state.jobs
+  return jobs.scheduled + jobs.blocked + jobs.ready + jobs[PREFETCHED] + jobs.running
 end
 
+---Asks for idle workers of the queue to be woken at the end of the call.
 ---@param queue string
 ---@param count integer
-function books.stir(queue, count)
-  books.stirred[queue] = (books.stirred[queue] or 0) + count
-  books.has_stirred = true
+function counters.add_wakeups(queue, count)
+  counters.wakeups[queue] = (counters.wakeups[queue] or 0) + count
+  counters.has_new_work = true
 end
 
+---Counts a change of state.
 ---@param queue string
----@param from string? Nothing for new jobs.
----@param to string? Nothing for jobs that are deleted.
+---@param from string? Nil for new jobs.
+---@param to string? Nil for deleted jobs.
 ---@param count integer
-function books.move(queue, from, to, count)
-  local lane = books.change(queue)
+function counters.move(queue, from, to, count)
+  local queue_state = counters.change(queue)
+  local jobs, totals = queue_state.jobs, queue_state.totals
   if from then
-    lane.jobs[from] = math.max(lane.jobs[from] - count, 0)
+    jobs[from] = math.max(jobs[from] - count, 0)
   end
   if not to or count == 0 then
     return
   end
-  lane.jobs[to] = lane.jobs[to] + count
-  if not from or books.FINAL[from] then
-    lane.totals.submitted = lane.totals.submitted + count
+  jobs[to] = jobs[to] + count
+  if not from or counters.FINAL[from] then
+    totals.submitted = totals.submitted + count
   end
-  if books.FINAL[to] then
-    lane.totals[to] = lane.totals[to] + count
-    books.finished = books.finished + count
+  if counters.FINAL[to] then
+    totals[to] = totals[to] + count
+    counters.finished = counters.finished + count
   end
-  -- The end of an attempt may free a place under the queue's concurrency.
-  if to == "ready" or to == "scheduled" or from == "running" and lane.jobs.ready > 0 then
-    books.stir(queue, count)
+  -- The end of an attempt may let a ready job start under the queue's concurrency limit.
+  if to == "ready" or to == "scheduled" or from == "running" and jobs.ready > 0 then
+    counters.add_wakeups(queue, count)
   end
 end
 
----A number that this shard has never given out.
----@return integer
-function books.next_serial()
-  return server.call("HINCRBY", "counters", "serial", 1)
+---@return integer serial Higher than any that this shard has given out before.
+function counters.next_serial()
+  return shard.call("HINCRBY", keys.NUMBERS, keys.LAST_SERIAL_FIELD, 1)
 end
 
-function books.close()
+function counters.save()
   for queue in pairs(changed) do
-    server.save("queues", queue, lanes[queue])
+    shard.save(keys.QUEUES, queue, loaded[queue])
   end
 end
 
-return books
+return counters

@@ -1,54 +1,79 @@
--- Which function serves each operation, and each kind of stored step.
+-- The function that serves each operation, and each kind of work item, as "MODULE.FUNCTION". They are named in strings
+-- so that a call loads only the modules that it uses.
+local kinds = require("redis.kinds")
+
 local dispatch = {}
 
+---An operation takes the call's argument, and returns the reply's `result` and `data`.
 dispatch.OPERATIONS = {
-  read_inputs = "steps.read_inputs",
+  -- Producers
+  enqueue = "enqueue.add_batches",
+  stage_chunk = "enqueue.stage_chunk",
+  register_schedule = "schedules.register",
+  rewatch = "watchers.rewatch",
+  -- Workers
+  sync = "sync.run",
+  -- Running jobs
+  read_inputs = "dependencies.read_inputs",
+  read_step = "steps.read",
+  write_step = "steps.write",
   read_children = "steps.read_children",
-  read_step = "steps.read_step",
-  write_step = "steps.write_step",
   record_children = "steps.record_children",
-  receive_failure_job = "failure_jobs.receive",
-  list_failure_jobs = "failure_jobs.list",
-  complete_failure_jobs = "failure_jobs.repay",
-  stage_chunk = "staging.add",
-  sync = "sync.make",
-  await_continuation = "continuations.await",
-  list_page = "list_page.read_page",
-  enqueue = "enqueue.put",
-  stats = "stats.tally",
-  register_schedule = "schedules.enrol",
-  set_paused = "commands.pause",
-  command = "commands.carry_out",
-  list = "stats.list",
+  -- Reads
+  list = "list.read",
+  list_page = "list_page.read",
+  stats = "stats.read",
   count_unfinished = "stats.count_unfinished",
-  list_queues = "stats.directory",
-  close_process = "processes.depart",
-  rewatch = "watchers.watch_all_again",
+  list_queues = "stats.list_queues",
+  -- Commands
+  command = "commands.run",
+  set_paused = "pauses.set_paused",
+  -- Any process
+  await_continuation = "continuations.await",
+  list_failure_jobs = "failure_jobs.list",
+  complete_failure_jobs = "failure_jobs.complete",
+  receive_failure_job = "failure_jobs.receive",
+  close_process = "processes.close",
 }
 
--- The kinds are stored in Redis, so they never change, whatever the functions are called.
-dispatch.KINDS = {
-  ["batches.begin"] = "enqueue.begin",
-  ["batches.vet"] = "enqueue.vet",
-  ["batches.write"] = "enqueue.write",
-  ["ties.take_stock"] = "unblock.take_stock",
-  ["ties.unblock"] = "unblock.unblock",
-  ["ties.tell_dependant"] = "unblock.tell_dependant",
-  ["orders.erase"] = "commands.erase",
-  ["ready.sweep"] = "ready.sweep",
-  ["migration.weigh"] = "migration.weigh",
-  -- Only format 1 has these.
-  ["ties.release"] = "migration.release",
-  ["outcomes.post"] = "migration.post",
-  ["holdings.recover"] = "migration.recover",
+---A handler takes the item. An entry must stay for as long as a store of any release may hold an item of its kind.
+dispatch.HANDLERS = {
+  [kinds.BEGIN_BATCH] = "enqueue.begin_batch",
+  [kinds.DEDUPE_ENTRY] = "enqueue.dedupe_entry",
+  [kinds.INSERT_ENTRY] = "enqueue.insert_entry",
+  [kinds.CHECK_DEPENDENCY] = "unblock.check_dependency",
+  [kinds.NOTIFY_DEPENDANT] = "unblock.notify_dependant",
+  [kinds.UNBLOCK] = "unblock.try",
+  [kinds.DELETE_PURGED] = "commands.delete_purged",
+  [kinds.DELETE_STALE_LISTS] = "ready.delete_stale_lists",
+  [kinds.ADD_SIZES] = "migration.add_sizes",
+  [kinds.FORMAT_1_RELEASE] = "migration.release",
+  [kinds.FORMAT_1_SEND_OUTCOME] = "migration.send_outcome",
+  [kinds.FORMAT_1_RECOVER] = "migration.recover",
 }
 
----@param target string "MODULE.FUNCTION"
+---@param target string
 ---@param argument any
 ---@return any, any
-function dispatch.call(target, argument)
+local function call(target, argument)
   local module, name = target:match("(.*)%.(.*)")
   return require("redis." .. module)[name](argument)
+end
+
+---@param operation string
+---@param argument any
+---@return table? result
+---@return any data
+function dispatch.run_operation(operation, argument)
+  return call(dispatch.OPERATIONS[operation] or error("unknown operation " .. operation, 0), argument)
+end
+
+---@param item redis.WorkItem
+function dispatch.run_item(item)
+  if item.batches then
+    require("redis.migration").split_batches(item)
+  end
+  call(dispatch.HANDLERS[item.kind] or error("unknown kind of stored work " .. item.kind, 0), item)
 end
 
 return dispatch

@@ -1,46 +1,58 @@
--- Messages for a process: jobs that have ended, and what has become of its puts. They stay until the process shows that
--- it has had them, so a lost reply loses none.
-local bells = require("redis.notify")
-local server = require("redis.shard")
+-- Each process's list of events. Every reply carries the caller's oldest events, and they are deleted only when the
+-- next call shows that the reply has arrived. So a lost reply loses no event. An event is stored as one of:
+--
+--   { ended = redis.Record }  a job has ended (watchers.lua)
+--   { dropped = COUNT }       `keep` has deleted failed jobs (retention.lua)
+--   redis.EnqueueResult       for a staged batch (insert.lua)
+local keys = require("redis.keys")
+local notify = require("redis.notify")
+local shard = require("redis.shard")
 
-local mail = {}
+local events = {}
 
-local MOST_MESSAGES, MOST_BYTES = 500, 2 ^ 20
+-- In one reply.
+local MAX_EVENTS, MAX_BYTES = 500, 2 ^ 20
 
-local own = server.header.process
-local is_known = { [own] = true }
+local caller = shard.header.process
+local is_registered = { [caller] = true }
 
+---Does nothing if the process has closed or has been forgotten.
 ---@param process string
----@param message string MessagePack.
-function mail.send(process, message)
-  if is_known[process] == nil then
-    is_known[process] = server.call("HEXISTS", "processes", process) == 1
+---@param event string MessagePack.
+function events.send(process, event)
+  if is_registered[process] == nil then
+    is_registered[process] = shard.call("HEXISTS", keys.PROCESSES, process) == 1
   end
-  if is_known[process] and server.write("RPUSH", "mail:" .. process, message) and process ~= own then
-    bells.ring(process, "news")
+  if not is_registered[process] then
+    return
+  end
+  shard.write("RPUSH", keys.EVENTS .. process, event)
+  if process ~= caller then
+    notify.wake(process, notify.NEW_EVENTS)
   end
 end
 
+---Deletes the caller's oldest events.
 ---@param count integer
-function mail.discard(count)
+function events.discard(count)
   if count > 0 then
-    server.call("LTRIM", "mail:" .. own, count, -1)
+    shard.call("LTRIM", keys.EVENTS .. caller, count, -1)
   end
 end
 
----@return string[] messages
+---@return string[] oldest The caller's events, as many as fit into a reply.
 ---@return boolean has_more
-function mail.collect()
-  local messages, bytes = {}, 0
-  while #messages < MOST_MESSAGES and bytes < MOST_BYTES do
-    local message = server.call("LINDEX", "mail:" .. own, #messages)
-    if not message then
-      return messages, false
+function events.collect()
+  local oldest, bytes = {}, 0
+  while #oldest < MAX_EVENTS and bytes < MAX_BYTES do
+    local event = shard.call("LINDEX", keys.EVENTS .. caller, #oldest)
+    if not event then
+      return oldest, false
     end
-    messages[#messages + 1] = message
-    bytes = bytes + #message
+    oldest[#oldest + 1] = event
+    bytes = bytes + #event
   end
-  return messages, true
+  return oldest, true
 end
 
-return mail
+return events

@@ -1,85 +1,102 @@
--- on_failure jobs that are owed. Only a process can make the one for a job that the script has failed, and on Cluster
--- only a process can carry one to another queue. A debt is stored with the failure, for the process that has caused it,
--- because another may have other policies. Only if that has gone silent does a worker take it over.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
-local server = require("redis.shard")
+-- on_failure jobs. Usually a worker sends one along with the ack of the failure, and it is inserted at once. In two
+-- cases the script needs a process's help, and stores the job as pending:
+--
+--   * The script has failed the job itself, and only a process knows the policy that says which job to create.
+--   * On Cluster, the new job belongs to another shard.
+--
+-- A pending job is assigned to the process that caused the failure, because other processes may have other policies. A
+-- worker process takes it over only if that process has gone silent.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
-local debts = {}
+---@class redis.FailureJob
+---@field queue string
+---@field put string A packed redis.Entry.
+
+---Stored. It has either the record of the failed job, or the fields of a redis.FailureJob.
+---@alias redis.PendingFailureJob { failed: redis.Record?, queue: string?, put: string? }
+
+local failure_jobs = {}
 
 local ABANDONED_AFTER = "0000000020000000000"
-local own = "debts:" .. server.header.process
+local MAX_LISTED = 200
 
-local MOST_AT_ONCE = 200
+local caller = shard.header.process
+local callers_key = keys.FAILURE_JOBS .. caller
 
----@param debt { failed: redis.Record?, queue: string?, put: string? }
-function debts.incur(debt)
-  server.save("debts:" .. agenda.context.owner, ("%d"):format(books.next_serial()), debt)
-  server.call("SADD", "debtors", agenda.context.owner)
+---@param pending redis.PendingFailureJob
+function failure_jobs.add_pending(pending)
+  local process = continuations.current.owner
+  shard.save(keys.FAILURE_JOBS .. process, ("%d"):format(counters.next_serial()), pending)
+  shard.call("SADD", keys.FAILURE_JOB_OWNERS, process)
 end
 
-function debts.adopt()
+---@param job redis.FailureJob
+function failure_jobs.enqueue(job)
+  if shard.header.queue and shard.header.queue ~= job.queue then
+    failure_jobs.add_pending({ queue = job.queue, put = job.put })
+  else
+    require("redis.insert").job(cmsgpack.unpack(job.put), nil)
+  end
+end
+
+---Gives the caller the pending jobs of one silent process, unless it has some of its own.
+function failure_jobs.adopt_abandoned()
   local long_ago = tonumber(times.in_milliseconds(times.before(times.now, ABANDONED_AFTER)))
-  for _, debtor in ipairs(server.call("SMEMBERS", "debtors")) do
-    local name = "debts:" .. debtor
-    if tonumber(server.call("ZSCORE", "contacts", debtor) or 0) < long_ago and not server.has(own) then
-      server.call("SREM", "debtors", debtor)
-      if server.has(name) then
-        server.call("RENAME", name, server.prefix .. own)
-        server.call("SADD", "debtors", server.header.process)
+  for _, process in ipairs(shard.call("SMEMBERS", keys.FAILURE_JOB_OWNERS)) do
+    local key = keys.FAILURE_JOBS .. process
+    if tonumber(shard.call("ZSCORE", keys.LAST_SEEN, process) or 0) < long_ago and not shard.exists(callers_key) then
+      shard.call("SREM", keys.FAILURE_JOB_OWNERS, process)
+      if shard.exists(key) then
+        shard.call("RENAME", key, shard.prefix .. callers_key)
+        shard.call("SADD", keys.FAILURE_JOB_OWNERS, caller)
       end
     end
   end
 end
 
----@param follow_up { queue: string, put: string } `put` is a packed redis.Put.
-function debts.follow_up(follow_up)
-  if server.header.queue and server.header.queue ~= follow_up.queue then
-    debts.incur({ queue = follow_up.queue, put = follow_up.put })
-  else
-    require("redis.insert").insert(cmsgpack.unpack(follow_up.put), nil)
-  end
-end
-
----An operation, which gives some of them as a key and a debt in turn.
+---The operation "list_failure_jobs".
 ---@return table
----@return string[]
-function debts.list()
+---@return string[] listed Some of the caller's pending jobs, each as its field and then its packed value.
+function failure_jobs.list()
   local listed = {}
-  for _, key in ipairs(server.call("HRANDFIELD", own, MOST_AT_ONCE)) do
-    if #listed == 0 or not server.is_spent() then
-      listed[#listed + 1] = key
-      listed[#listed + 1] = server.call("HGET", own, key)
+  for _, field in ipairs(shard.call("HRANDFIELD", callers_key, MAX_LISTED)) do
+    if #listed == 0 or not shard.is_over_budget() then
+      listed[#listed + 1] = field
+      listed[#listed + 1] = shard.call("HGET", callers_key, field)
     end
   end
   return {}, listed
 end
 
----An operation. A debt that another process has taken over meanwhile makes no second job.
----@param repayments { key: string, follow_up: table? }[]
+---The operation "complete_failure_jobs". It deletes pending jobs, and enqueues the job that the caller has built for
+---each, if any. One that another process has taken over meanwhile is ignored, so that no job is created twice.
+---@param completions { key: string, failure_job: redis.FailureJob? }[]
 ---@return table
-function debts.repay(repayments)
-  for _, repayment in ipairs(repayments) do
-    if server.call("HDEL", own, repayment.key) == 1 and repayment.failure_job then
-      debts.follow_up(repayment.failure_job)
+function failure_jobs.complete(completions)
+  for _, completion in ipairs(completions) do
+    if shard.call("HDEL", callers_key, completion.key) == 1 and completion.failure_job then
+      failure_jobs.enqueue(completion.failure_job)
     end
   end
-  if not server.has(own) then
-    server.call("SREM", "debtors", server.header.process)
+  if not shard.exists(callers_key) then
+    shard.call("SREM", keys.FAILURE_JOB_OWNERS, caller)
   end
   return {}
 end
 
----An operation, which takes a job that another shard owes to this one.
----@param put redis.Put
+---The operation "receive_failure_job", for a job that is pending in another shard. It may be sent more than once.
+---@param entry redis.Entry
 ---@return table
-function debts.receive(put)
-  local jobs = require("redis.jobs")
-  if server.call("HEXISTS", "ids", put.body:sub(1, jobs.ID_SIZE)) == 0 then
-    require("redis.insert").insert(put, nil)
+function failure_jobs.receive(entry)
+  local id = entry.body:sub(1, require("redis.jobs").ID_SIZE)
+  if shard.call("HEXISTS", keys.IDS, id) == 0 then
+    require("redis.insert").job(entry, nil)
   end
   return {}
 end
 
-return debts
+return failure_jobs

@@ -1,59 +1,59 @@
--- Ending a job that no worker runs: by a cancel, or because of a dependency.
-local bonds = require("redis.dependencies")
-local books = require("redis.counters")
-local debts = require("redis.failure_jobs")
-local finished = require("redis.retention")
+-- Ending a job without an ack from a worker: because it is cancelled, or because a dependency will never be done.
+local counters = require("redis.counters")
+local failure_jobs = require("redis.failure_jobs")
 local jobs = require("redis.jobs")
-local outcomes = require("redis.watchers")
+local keys = require("redis.keys")
 local ready = require("redis.ready")
+local retention = require("redis.retention")
 local scheduled = require("redis.scheduled")
-local server = require("redis.shard")
+local shard = require("redis.shard")
 local times = require("redis.times")
+local watchers = require("redis.watchers")
 
-local endings = {}
+local finish = {}
 
 ---@param job redis.Job
----@param from string
+---@param from string The state in which it is counted.
 ---@param state string
 ---@return redis.Record
-local function conclude(job, from, state)
+local function enter_final_state(job, from, state)
   if from == "blocked" then
-    jobs.unblock(job)
+    jobs.leave_blocked(job)
   end
   job.state = state
   job.time = times.later(times.now, times.later(job.started, job.enqueued))
-  jobs.save(job)
-  finished.enter(job)
-  books.move(job.queue, from, state, 1)
-  local bond = bonds.load(job.place)
-  if bond then
-    require("redis.unblock").release(job, bond)
+  jobs.save_status(job)
+  retention.add(job)
+  counters.move(job.queue, from, state, 1)
+  local constraints = jobs.load_constraints(job.place)
+  if constraints then
+    require("redis.rules").release(job, constraints)
   end
-  return outcomes.announce(job.place)
+  return watchers.announce(job.place)
 end
 
----@param job redis.Job
----@param held_as "reserved"|"running"|nil If it has just been taken from a process.
-function endings.cancel(job, held_as)
-  if not held_as and job.state == "ready" then
-    ready.withdraw(job)
+---@param job redis.Job It must not be claimed.
+---@param counted_as string? What leases.remove_claim has returned, if the job was claimed until just now.
+function finish.cancel(job, counted_as)
+  if not counted_as and job.state == "ready" then
+    ready.remove(job)
   elseif job.state == "scheduled" then
-    scheduled.withdraw(job)
+    scheduled.remove(job)
   end
-  conclude(job, held_as or job.state, "cancelled")
-  ready.sweep_if_idle(books.read(job.queue))
+  enter_final_state(job, counted_as or job.state, "cancelled")
+  ready.clean_up_if_empty(counters.read(job.queue))
 end
 
----@param job redis.Job One that is blocked.
----@param id string Its dependency's.
----@param state string? That one's, unless it is gone.
-function endings.fail_for_dependency(job, id, state)
+---@param job redis.Job A blocked job.
+---@param id string The dependency's.
+---@param state string? The dependency's. Nil if it has been deleted.
+function finish.fail_for_dependency(job, id, state)
   local message = "a job that this one was to follow is gone"
   if state then
     message = ("job %s, which this one was to follow, %s"):format(id, state == "failed" and state or "was cancelled")
   end
-  server.save("reports", job.place, { "dependency", message })
-  debts.incur({ failed = conclude(job, "blocked", "failed") })
+  shard.save(keys.RESULTS, job.place, { "dependency", message })
+  failure_jobs.add_pending({ failed = enter_final_state(job, "blocked", "failed") })
 end
 
-return endings
+return finish

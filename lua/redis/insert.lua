@@ -1,219 +1,225 @@
--- Writing the puts of a batch that has been vetted.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
+-- The second pass over a batch, which writes its jobs.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local dedupe = require("redis.dedupe")
+local events = require("redis.events")
 local jobs = require("redis.jobs")
-local mail = require("redis.events")
+local keys = require("redis.keys")
 local ready = require("redis.ready")
-local server = require("redis.shard")
-local vetting = require("redis.dedupe")
+local shard = require("redis.shard")
 
----One of three: a run of plain jobs that are alike, any one job, or a dependency of the last such.
----@class redis.Put
----@field index integer Within its batch.
----@field queue string
----@field room integer? How many unfinished jobs the queue may have.
----@field is_watched boolean?
----@field bodies string[] Of a run.
----@field priority string
----@field tag string
----@field are_named boolean? Whether later puts may name their ids.
----@field records string? For their parent.
----@field body string Of one job.
----@field record string? For its parent, without the id.
----@field bulk string?
----@field due string
----@field may_exist boolean?
----@field digest integer? Of its task and payload, if it has an idempotency key.
----@field remember string? How long that key outlasts the job's end.
----@field tick redis.Tick?
----@field bond redis.Bond?
----@field after string The id of a dependency.
----@field outcome string|true|nil Its report if the caller knows it to be done, or true if that knows of another end.
+---Stored. It reports a batch that was refused, or an entry that did more or less than create its job.
+---@class redis.EnqueueResult
+---@field batch integer? The batch's serial.
+---@field last_batch integer? For a bundle: the result covers the serials through this one.
+---@field refusal "missing"|"reused_key"|"full"|"orphan"|nil An orphan's parent may no longer enqueue children.
+---@field index integer? The entry's.
+---@field id string? Of the missing dependency, or of the job that the entry duplicates.
+---@field replaces boolean? That job has been given the entry's payload.
+---@field existing redis.Record? For a watched duplicate: that job, if it has ended.
+---@field is_gone boolean? For a watched duplicate: that job has been deleted.
+---@field supersedes boolean? The entry's job is the successor of a claimed job. See unique.lua.
 
-local puts = {}
+---Stored.
+---@class redis.Linking
+---@field job redis.Job
+---@field bond redis.Constraints The job's constraints.
+---@field linked integer How many of its dependencies have been linked.
 
----Tells the caller what has become of a put or a batch. That of a staged batch goes by mail.
----@param step redis.Step
----@param verdict table
-function puts.report(step, verdict)
-  verdict.batch = verdict.batch or step.serial
-  if step.verdicts then
-    step.verdicts[#step.verdicts + 1] = verdict
+local insert = {}
+
+---A staged batch may be finished in another process's call, so its results go to its owner as events.
+---@param item redis.BatchItem
+---@param result redis.EnqueueResult
+function insert.report(item, result)
+  result.batch = result.batch or item.serial
+  if item.verdicts then
+    item.verdicts[#item.verdicts + 1] = result
   else
-    mail.send(agenda.context.owner, cmsgpack.pack(verdict))
+    events.send(continuations.current.owner, cmsgpack.pack(result))
   end
 end
 
----@param step redis.Step
+---@return boolean
+local function is_staged()
+  return continuations.current.incoming ~= nil
+end
+
+---@param item redis.BatchItem
 ---@param records string?
-local function record_children(step, records)
-  if records and not agenda.context.is_forgotten then
-    require("redis.children").append(step.batch.parent, step.batch.is_in_step, records)
+local function record_children(item, records)
+  if records and not continuations.current.is_forgotten then
+    require("redis.steps").append_children(item.batch.parent, item.batch.is_in_step, records)
   end
 end
 
----@param put redis.Put
----@param step redis.Step
-local function write_run(put, step)
-  local places = jobs.add(put.bodies, put.tag)
-  if put.is_watched then
-    server.set_fields("watchers", places, agenda.context.owner)
+---@param group redis.Entry
+---@param item redis.BatchItem
+local function write_group(group, item)
+  local places = jobs.add(group.bodies, group.tag)
+  if group.is_watched then
+    shard.set_fields(keys.WATCHERS, places, continuations.current.owner)
   end
-  ready.enter("RPUSH", put.queue, put.priority, places)
-  books.move(put.queue, nil, "ready", #places)
-  vetting.count_incoming(put, -#places)
-  record_children(step, put.records)
+  ready.push("RPUSH", group.queue, group.priority, places)
+  counters.move(group.queue, nil, "ready", #places)
+  dedupe.count_incoming(group, -#places)
+  record_children(item, group.records)
 end
 
 ---@param job redis.Job
----@param bond redis.Bond
-local function block(job, bond)
-  jobs.block(job)
-  books.move(job.queue, nil, "blocked", 1)
-  if bond.replaces then
-    require("redis.replacing").follow_holder(job, bond)
+---@param constraints redis.Constraints
+local function save_as_blocked(job, constraints)
+  jobs.enter_blocked(job)
+  counters.move(job.queue, nil, "blocked", 1)
+  if constraints.replaces then
+    require("redis.unique").become_successor(job, constraints)
   end
-  server.save("bonds", job.place, bond)
-  if bond.unique then
-    require("redis.unique").enter(server.scope(job.queue, bond.unique), job)
+  shard.save(keys.CONSTRAINTS, job.place, constraints)
+  if constraints.unique then
+    require("redis.unique").acquire(job, constraints.unique)
   end
 end
 
----A job with a bond stays blocked until ties.begin.
----@param put redis.Put
----@param watcher string?
+---Creates one job. If it has constraints it is blocked, and the caller must link its dependencies and call rules.block.
+---@param entry redis.Entry
+---@param watcher string? A process.
 ---@return redis.Job
-function puts.insert(put, watcher)
-  local job = assert(jobs.parse("", put.body))
-  job.place, job.time = jobs.add({ put.body }, job.tag)[1], put.due
-  if put.bulk then
-    server.write("HSET", "bulk", job.place, put.bulk)
+function insert.job(entry, watcher)
+  local job = assert(jobs.parse("", entry.body))
+  job.place, job.time = jobs.add({ entry.body }, job.tag)[1], entry.due
+  if entry.bulk then
+    shard.write("HSET", keys.PAYLOADS, job.place, entry.bulk)
   end
   if watcher then
-    server.call("HSET", "watchers", job.place, watcher)
+    shard.call("HSET", keys.WATCHERS, job.place, watcher)
   end
-  if put.bond then
-    block(job, put.bond)
+  if entry.bond then
+    save_as_blocked(job, entry.bond)
   else
-    require("redis.scheduled").admit(job, nil)
+    require("redis.scheduled").add_or_make_ready(job, nil)
   end
   return job
 end
 
----The job that is there may have failed since it was vetted, if it came in this batch.
----@param put redis.Put
----@param stand_in string
----@return table verdict
-local function merge(put, stand_in)
-  local verdict = { index = put.index, id = stand_in:sub(1, jobs.ID_SIZE), replaces = #stand_in > jobs.ID_SIZE }
-  local job = jobs.find(verdict.id)
-  local is_unfinished = job and not books.FINAL[job.state]
-  if job and is_unfinished and verdict.replaces then
-    require("redis.replacing").give_payload(job, put)
+---Applies a duplicate to the existing job. That job may have ended since the first pass, even within one call: it may
+---be an earlier job of the same batch whose dependency has failed.
+---@param entry redis.Entry
+---@param existing redis.Existing
+---@return redis.EnqueueResult
+local function merge(entry, existing)
+  local result = { index = entry.index, id = existing:sub(1, jobs.ID_SIZE), replaces = #existing > jobs.ID_SIZE }
+  local job = jobs.find(result.id)
+  local is_unfinished = job and not counters.FINAL[job.state]
+  if job and is_unfinished and result.replaces then
+    require("redis.unique").replace_payload(job, entry)
   end
-  if put.is_watched and job and is_unfinished then
-    require("redis.watchers").watch(job.place, agenda.context.owner)
-  elseif put.is_watched then
-    verdict.existing = job and jobs.read_record(job.place) or require("redis.unique").recall(verdict.id)
-    verdict.is_gone = not verdict.existing
+  if entry.is_watched and job and is_unfinished then
+    require("redis.watchers").add(job.place, continuations.current.owner)
+  elseif entry.is_watched then
+    result.existing = job and jobs.read_record(job.place) or require("redis.unique").find_finished_owner(result.id)
+    result.is_gone = not result.existing
   end
-  return verdict
+  return result
 end
 
----@param put redis.Put
----@param notes table<string, string>
----@return string? stand_in
-local function find_stand_in(put, notes)
+---Takes the first pass's decision, or decides again if other operations may have run since.
+---@param entry redis.Entry
+---@param scratch redis.Scratch
+---@return redis.Existing?
+local function find_existing(entry, scratch)
   ---@type string?
-  local stand_in = notes["existed " .. put.index]
-  if not stand_in then
-    vetting.count_incoming(put, -1)
+  local existing = scratch["existed " .. entry.index]
+  if not existing then
+    dedupe.count_incoming(entry, -1)
   end
-  if not (agenda.context.incoming and (put.may_exist or put.tick or put.bond and put.bond.unique)) then
-    return stand_in
+  if not (is_staged() and (entry.may_exist or entry.tick or entry.bond and entry.bond.unique)) then
+    return existing
   end
-  stand_in = vetting.decide(put, require("redis.staging").final_notes)
-  if stand_in and notes["needed " .. put.body:sub(1, jobs.ID_SIZE)] then
-    notes["needed " .. stand_in:sub(1, jobs.ID_SIZE)] = ""
+  existing = dedupe.resolve(entry, require("redis.staging").final_scratch)
+  if existing and scratch["needed " .. entry.body:sub(1, jobs.ID_SIZE)] then
+    scratch["needed " .. existing:sub(1, jobs.ID_SIZE)] = ""
   end
-  return stand_in
+  return existing
 end
 
----A key whose id is taken by a job that came without one is not recorded.
----@param put redis.Put
----@param final_id string
----@param job redis.Job? If the put has made one.
-local function record_key(put, final_id, job)
-  local idempotency, id = require("redis.idempotency"), put.body:sub(1, jobs.ID_SIZE)
+---The key is not recorded if its id belongs to a job that was enqueued without an idempotency key.
+---@param entry redis.Entry
+---@param final_id string Of the job that answers the entry.
+---@param job redis.Job? If the entry has created one.
+local function record_idempotency_key(entry, final_id, job)
+  local idempotency, id = require("redis.idempotency"), entry.body:sub(1, jobs.ID_SIZE)
   if job or final_id ~= id and not idempotency.find(id) then
-    idempotency.record(id, put, final_id, job and job.place)
+    idempotency.record(id, entry, final_id, job and job.place)
   end
 end
 
----@param put redis.Put
----@param step redis.Step
----@param stand_in string?
-local function write_job(put, step, stand_in)
-  local id = (stand_in or put.body):sub(1, jobs.ID_SIZE)
-  if put.tick then
-    require("redis.schedules").record(put.tick, not stand_in and id or nil)
+---@param entry redis.Entry
+---@param item redis.BatchItem
+---@param existing redis.Existing?
+local function write_job(entry, item, existing)
+  local id = (existing or entry.body):sub(1, jobs.ID_SIZE)
+  if entry.tick then
+    require("redis.schedules").record_tick(entry.tick, not existing and id or nil)
   end
-  local job = not stand_in and puts.insert(put, put.is_watched and agenda.context.owner or nil) or nil
-  step.tying = job and put.bond and { job = job, bond = put.bond, linked = 0 }
-  if stand_in then
-    puts.report(step, merge(put, stand_in))
+  local job = not existing and insert.job(entry, entry.is_watched and continuations.current.owner or nil) or nil
+  item.tying = job and entry.bond and { job = job, bond = entry.bond, linked = 0 }
+  if existing then
+    insert.report(item, merge(entry, existing))
   end
-  if put.digest then
-    record_key(put, id, job)
+  if entry.digest then
+    record_idempotency_key(entry, id, job)
   end
-  if step.tying and put.bond.predecessor then
-    puts.report(step, { index = put.index, supersedes = true })
+  if item.tying and entry.bond.predecessor then
+    insert.report(item, { index = entry.index, supersedes = true })
   end
-  record_children(step, put.record and put.record .. id)
+  record_children(item, entry.record and entry.record .. id)
 end
 
----@param put redis.Put
----@param tying table
----@param notes table<string, string>
-local function write_link(put, tying, notes)
-  local ties, is_staged = require("redis.unblock"), agenda.context.incoming ~= nil
-  tying.linked = tying.linked + 1
-  if not is_staged or ties.is_linking(tying.job.place) then
-    local id = (is_staged and require("redis.staging").final_notes or notes)["id " .. put.after] or put.after
-    ties.link(tying.job.place, tying.linked, id, put.outcome, notes)
+---@param entry redis.Entry
+---@param linking redis.Linking
+---@param scratch redis.Scratch
+local function write_dependency(entry, linking, scratch)
+  local dependencies = require("redis.dependencies")
+  linking.linked = linking.linked + 1
+  if not is_staged() or dependencies.is_linking(linking.job.place) then
+    local ids = is_staged() and require("redis.staging").final_scratch or scratch
+    local id = ids["id " .. entry.after] or entry.after
+    dependencies.link(linking.job.place, linking.linked, id, entry.outcome, scratch)
   end
 end
 
----Other operations may run between a staged job and the last of its links.
----@param step redis.Step
-local function go_on_tying(step)
-  local ties, tying = require("redis.unblock"), step.tying
-  local may_be_interrupted = agenda.context.incoming and tying.bond.after > 0
-  if may_be_interrupted and tying.linked == 0 then
-    ties.begin_linking(tying.job.place)
-  elseif tying.linked == tying.bond.after then
-    local job = not may_be_interrupted and tying.job or ties.end_linking(tying.job.place)
+---Calls rules.block once the last job has all its links. In a staged batch, other operations may run before then.
+---@param item redis.BatchItem
+---@param linking redis.Linking
+local function advance_linking(item, linking)
+  local dependencies, constraints = require("redis.dependencies"), linking.bond
+  local may_be_interrupted = is_staged() and constraints.after > 0
+  if may_be_interrupted and linking.linked == 0 then
+    dependencies.begin_linking(linking.job.place)
+  elseif linking.linked == constraints.after then
+    local job = not may_be_interrupted and linking.job or dependencies.end_linking(linking.job.place)
     if job then
-      ties.begin(job, tying.bond)
+      require("redis.rules").block(job, constraints)
     end
-    step.tying = nil
+    item.tying = nil
   end
 end
 
----@param put redis.Put
----@param step redis.Step
----@param notes table<string, string>
-function puts.write(put, step, notes)
-  if put.bodies then
-    write_run(put, step)
-  elseif put.body then
-    write_job(put, step, find_stand_in(put, notes))
-  elseif step.tying then
-    write_link(put, step.tying, notes)
+---The dependencies of a duplicate are ignored.
+---@param entry redis.Entry
+---@param item redis.BatchItem
+---@param scratch redis.Scratch
+function insert.entry(entry, item, scratch)
+  if entry.bodies then
+    write_group(entry, item)
+  elseif entry.body then
+    write_job(entry, item, find_existing(entry, scratch))
+  elseif item.tying then
+    write_dependency(entry, item.tying, scratch)
   end
-  if step.tying then
-    go_on_tying(step)
+  if item.tying then
+    advance_linking(item, item.tying)
   end
 end
 
-return puts
+return insert

@@ -1,43 +1,68 @@
--- A job's parts. Each is a field of a hash, under the job's place: its number in the order of arrival, of 13 digits.
+-- How a job is stored. Its parts are fields of several hashes, all under the job's place: its sequence number in the
+-- shard, which has 13 digits. A new, small job has only a body.
 --
---   jobs      "ID FORM QUEUE\0TASK\0TAG\0PRIORITY ENQUEUED OPTIONS_SIZE ", and for the form "i" its options and payload
---   bulk      those two for the form "x", and for "r", which also expects its payload to be replaced
---   status    "STATE ATTEMPTS DEATHS STARTED TIME", with the time when it is due or has ended; absent at first
---   reports   its result or last error, as { kind, message, traceback, value }
---   progress  { fraction, note }
-local server = require("redis.shard")
+--   body         "ID FORM QUEUE\0TASK\0TAG\0PRIORITY ENQUEUED OPTIONS_SIZE ". The options and payload follow if FORM
+--                is "i" (inline), and are in keys.PAYLOADS if it is "x" (external) or "r" (external and replaceable)
+--   status       "STATE ATTEMPTS CRASH_COUNT STARTED TIME". A job without a status is ready and has never started
+--   result       the result or the last error, as { kind, message, traceback, value }
+--   progress     { fraction, note }
+--   constraints  see redis.Constraints
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
+---A parsed body and status. Stored, as part of a redis.BatchItem.
 ---@class redis.Job
 ---@field place string
 ---@field id string
 ---@field queue string
 ---@field task string
----@field tag string Empty without one.
+---@field tag string Empty if it has none.
 ---@field priority string
 ---@field enqueued string
 ---@field options_size integer
----@field inline_size integer Of the options and payload in its body.
----@field state string
+---@field inline_size integer Of the options and the payload in its body.
+---@field state string A prefetched job's is "ready".
 ---@field attempts integer
----@field deaths integer
+---@field deaths integer Its crash count: how many processes have died while they had claimed it.
 ---@field started string
----@field time string
+---@field time string When it is due or, in a final state, when it ended.
 
----Its body, status, report, progress and bulk.
+---Stored. Only a job with constraints is released (see rules.lua) when it ends, and has its other keys deleted with it.
+---So a job that merely has steps, children, dependants or an idempotency key is given empty constraints.
+---@class redis.Constraints
+---@field due string? When it was first due. Only empty constraints lack this.
+---@field after integer? How many dependencies it has.
+---@field key string?
+---@field unique string?
+---@field unique_for string?
+---@field replaces boolean?
+---@field predecessor redis.UniqueOwner? The claimed job that it replaces. See unique.lua.
+
+---A job as the caller receives it: body, status, result, progress and external payload, with false for a missing part.
 ---@alias redis.Record (string|false)[]
 
-local jobs = { PLACE_SIZE = 13, ID_SIZE = 26, FORM_AT = 28, FIRST_PLACE = 1e12, PAGE_SIZE = 100 }
+local jobs = {
+  PLACE_SIZE = 13,
+  ID_SIZE = 26,
+  ---The position of FORM in a body.
+  FORM_AT = 28,
+  FIRST_PLACE = 1e12,
+  ---Places are indexed in ranges of this many, so that a scan can skip the ranges whose jobs are all deleted.
+  RANGE_SIZE = 100,
+  ---Of the records in one reply.
+  MAX_REPLY_BYTES = 2 ^ 20,
+}
 
 local INLINE = ("i"):byte()
 local PARSING_COST = 2
 
----@param job table
+---@param job table Receives the status's fields.
 ---@param status string|false|nil
 ---@return redis.Job
 function jobs.parse_status(job, status)
-  local state, attempts, deaths, started, time = (status or ""):match("^(%a+) (%d+) (%d+) (%d+) (%d+)$")
-  job.state, job.attempts, job.deaths = state or "ready", tonumber(attempts or 0), tonumber(deaths or 0)
+  local state, attempts, crash_count, started, time = (status or ""):match("^(%a+) (%d+) (%d+) (%d+) (%d+)$")
+  job.state, job.attempts, job.deaths = state or "ready", tonumber(attempts or 0), tonumber(crash_count or 0)
   job.started, job.time = started or times.ZERO, time or times.ZERO
   return job
 end
@@ -45,14 +70,14 @@ end
 ---@param place string
 ---@param body string|false|nil
 ---@param status string|false|nil
----@return redis.Job?
+---@return redis.Job? job Nil if the body is missing or corrupt.
 function jobs.parse(place, body, status)
   local id, queue, task, tag, priority, enqueued, options_size, rest_at =
     (body or ""):match("^(%w+) %a (%Z+)%z(%Z+)%z(%Z*)%z(%-?%d+) (%d+) (%d+) ()")
   if not (id and body) then
     return nil
   end
-  server.spend(PARSING_COST)
+  shard.spend(PARSING_COST)
   local job = { place = place, id = id, queue = queue, task = task, tag = tag, priority = priority }
   job.enqueued, job.options_size, job.inline_size = enqueued, tonumber(options_size), #body - rest_at + 1
   return jobs.parse_status(job, status)
@@ -61,23 +86,43 @@ end
 ---@param place string
 ---@return redis.Job?
 function jobs.load(place)
-  local body = server.call("HGET", "jobs", place)
-  return body and jobs.parse(place, body, server.call("HGET", "status", place)) or nil
+  local body = shard.call("HGET", keys.JOBS, place)
+  return body and jobs.parse(place, body, shard.call("HGET", keys.STATUS, place)) or nil
 end
 
 ---@param id string
 ---@return redis.Job?
 function jobs.find(id)
-  local place = server.call("HGET", "ids", id)
+  local place = shard.call("HGET", keys.IDS, id)
   return place and jobs.load(place) or nil
 end
 
----@param job redis.Job
-function jobs.save(job)
-  local status = ("%s %d %d %s %s"):format(job.state, job.attempts, job.deaths, job.started, job.time)
-  server.call("HSET", "status", job.place, status)
+---@param places string[]
+---@return (string|false)[] bodies
+---@return (string|false)[] statuses
+function jobs.fetch(places)
+  return shard.get_fields(keys.JOBS, places), shard.get_fields(keys.STATUS, places)
 end
 
+---@param job redis.Job
+function jobs.save_status(job)
+  local status = ("%s %d %d %s %s"):format(job.state, job.attempts, job.deaths, job.started, job.time)
+  shard.call("HSET", keys.STATUS, job.place, status)
+end
+
+---@param place string
+---@return redis.Constraints?
+function jobs.load_constraints(place)
+  return shard.load(keys.CONSTRAINTS, place)
+end
+
+---Gives the job empty constraints, unless it has some.
+---@param place string
+function jobs.ensure_constraints(place)
+  shard.call("HSETNX", keys.CONSTRAINTS, place, cmsgpack.pack({}))
+end
+
+---Reads the other parts of a job whose body and status are known.
 ---@param place string
 ---@param body string
 ---@param status string|false|nil
@@ -86,23 +131,30 @@ function jobs.complete_record(place, body, status)
   return {
     body,
     status or false,
-    status and server.call("HGET", "reports", place) or false,
-    status and server.call("HGET", "progress", place) or false,
-    body:byte(jobs.FORM_AT) ~= INLINE and server.call("HGET", "bulk", place),
+    status and shard.call("HGET", keys.RESULTS, place) or false,
+    status and shard.call("HGET", keys.PROGRESS, place) or false,
+    body:byte(jobs.FORM_AT) ~= INLINE and shard.call("HGET", keys.PAYLOADS, place),
   }
 end
 
 ---@param place string
 ---@return redis.Record
 function jobs.read_record(place)
-  return jobs.complete_record(place, server.call("HGET", "jobs", place) or "", server.call("HGET", "status", place))
+  local body = shard.call("HGET", keys.JOBS, place) or ""
+  return jobs.complete_record(place, body, shard.call("HGET", keys.STATUS, place))
 end
 
----Sorts places, as numbers, which is several times faster.
----@param places string[]
+---@param record redis.Record
+---@return integer bytes Of its body, result and payload.
+function jobs.record_size(record)
+  return #record[1] + #(record[3] or "") + #(record[5] or "")
+end
+
+---@param places string[] In any order.
 ---@param size integer
----@return fun(after: integer): string[] next_chunk
+---@return fun(after: integer): string[] next_chunk Gives the lowest `size` places that are above `after`.
 function jobs.in_chunks(places, size)
+  -- Numbers sort several times faster than strings.
   local numbers = {}
   for index, place in ipairs(places) do
     numbers[index] = tonumber(place)
@@ -113,36 +165,36 @@ function jobs.in_chunks(places, size)
     for _, number in ipairs(numbers) do
       if #chunk == size then
         break
+      elseif number > after then
+        chunk[#chunk + 1] = ("%d"):format(number)
       end
-      chunk[#chunk + 1] = number > after and ("%d"):format(number) or nil
     end
     return chunk
   end
 end
 
 ---@param job redis.Job
-function jobs.block(job)
+function jobs.enter_blocked(job)
   job.state = "blocked"
-  jobs.save(job)
-  server.call("ZADD", "blocked", job.place, job.place)
+  jobs.save_status(job)
+  shard.call("ZADD", keys.BLOCKED, job.place, job.place)
 end
 
----For a blocked job, before it is given another state.
+---The caller must then give the job its next state.
 ---@param job redis.Job
-function jobs.unblock(job)
-  server.call("ZREM", "blocked", job.place)
+function jobs.leave_blocked(job)
+  shard.call("ZREM", keys.BLOCKED, job.place)
 end
 
----Only the pages that have jobs are listed, so that a search can leap over those that are gone.
----@param page string
+---@param range string A place without its last two digits.
 ---@param change integer
-local function resize_page(page, change)
-  local size = server.call("HINCRBY", "page_sizes", page, change)
+local function resize_range(range, change)
+  local size = shard.call("HINCRBY", keys.RANGE_SIZES, range, change)
   if size <= 0 then
-    server.call("HDEL", "page_sizes", page)
-    server.call("ZREM", "pages", page)
+    shard.call("HDEL", keys.RANGE_SIZES, range)
+    shard.call("ZREM", keys.RANGES, range)
   elseif size == change then
-    server.call("ZADD", "pages", page, page)
+    shard.call("ZADD", keys.RANGES, range, range)
   end
 end
 
@@ -154,25 +206,25 @@ local function add_to_tag(tag, places)
     arguments[2 * index - 1] = place
     arguments[2 * index] = place
   end
-  server.call_on_all("ZADD", "tag:" .. tag, arguments)
+  shard.call_variadic("ZADD", keys.TAG .. tag, arguments)
 end
 
----Stores new jobs, which are in no list yet.
+---Stores and indexes new jobs. The caller must then add them to the list or set of their state.
 ---@param bodies string[]
 ---@param tag string
 ---@return string[] places
 function jobs.add(bodies, tag)
-  local last = jobs.FIRST_PLACE + server.call("HINCRBY", "counters", "places", #bodies)
+  local last = jobs.FIRST_PLACE + shard.call("HINCRBY", keys.NUMBERS, keys.LAST_PLACE_FIELD, #bodies)
   local first, places, ids = last - #bodies + 1, {}, {}
   for index = 1, #bodies do
     places[index] = ("%d"):format(first + index - 1)
     ids[index] = bodies[index]:sub(1, jobs.ID_SIZE)
   end
-  server.set_fields("jobs", places, bodies)
-  server.set_fields("ids", ids, places)
-  for page = math.floor(first / jobs.PAGE_SIZE), math.floor(last / jobs.PAGE_SIZE) do
-    local count = math.min(last + 1, (page + 1) * jobs.PAGE_SIZE) - math.max(first, page * jobs.PAGE_SIZE)
-    resize_page(("%d"):format(page), count)
+  shard.set_fields(keys.JOBS, places, bodies)
+  shard.set_fields(keys.IDS, ids, places)
+  for range = math.floor(first / jobs.RANGE_SIZE), math.floor(last / jobs.RANGE_SIZE) do
+    local count = math.min(last + 1, (range + 1) * jobs.RANGE_SIZE) - math.max(first, range * jobs.RANGE_SIZE)
+    resize_range(("%d"):format(range), count)
   end
   if tag ~= "" then
     add_to_tag(tag, places)
@@ -180,31 +232,22 @@ function jobs.add(bodies, tag)
   return places
 end
 
----For jobs that have left their lists and tags.
+---The caller must remove the jobs from the set of their state and from their tags, and delete their constraints.
 ---@param places string[]
 ---@param ids string[]
 function jobs.delete(places, ids)
-  local pages = {}
+  local counts = {}
   for index = 1, #places do
-    local page = places[index]:sub(1, -3)
-    pages[page] = (pages[page] or 0) + 1
+    local range = places[index]:sub(1, -3)
+    counts[range] = (counts[range] or 0) + 1
   end
-  for page, count in pairs(pages) do
-    resize_page(page, -count)
+  for range, count in pairs(counts) do
+    resize_range(range, -count)
   end
-  server.delete_fields("ids", ids)
-  for _, name in ipairs({ "jobs", "status", "bulk", "reports", "progress" }) do
-    server.delete_fields(name, places)
+  shard.delete_fields(keys.IDS, ids)
+  for _, key in ipairs({ keys.JOBS, keys.STATUS, keys.PAYLOADS, keys.RESULTS, keys.PROGRESS }) do
+    shard.delete_fields(key, places)
   end
-end
-
----Of records, in one answer.
-jobs.MOST_BYTES_A_CALL = 2 ^ 20
-
----@param record redis.Record
----@return integer bytes
-function jobs.weigh(record)
-  return #record[1] + #(record[3] or "") + #(record[5] or "")
 end
 
 return jobs

@@ -1,9 +1,11 @@
--- Going through the jobs that match a filter, in order of arrival and as far as a call may. An id or a tag has an
--- index; any other filter costs a pass over the jobs.
-local books = require("redis.counters")
+-- Scanning the jobs that match a filter, in order of arrival. A scan stops when the call's budget is spent, and the
+-- caller repeats it from the cursor. An id or a tag has an index, and any other filter reads every job.
+local counters = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.shard")
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 
+---Stored, as part of a redis.Command. Each field must equal the field of redis.Job that has the same name.
 ---@class redis.Filter
 ---@field id string?
 ---@field tag string?
@@ -11,40 +13,41 @@ local server = require("redis.shard")
 ---@field task string?
 ---@field state string?
 
----@class redis.Search
+---@class redis.Scan
 ---@field filter redis.Filter
----@field cursor integer The place after which to go on, or 0.
+---@field cursor integer The last place that has been scanned, or 0 at first.
 
-local search = {
+local list = {
   UNFINISHED = { scheduled = true, blocked = true, ready = true, running = true },
 }
-search.ANY = setmetatable({ done = true, failed = true, cancelled = true }, { __index = search.UNFINISHED })
+list.ANY_STATE = setmetatable({ done = true, failed = true, cancelled = true }, { __index = list.UNFINISHED })
 
 ---@param filter redis.Filter
 ---@param job redis.Job
 ---@return boolean
-function search.matches(filter, job)
-  for key, value in pairs(filter) do
-    if job[key] ~= value then
+function list.matches(filter, job)
+  for field, value in pairs(filter) do
+    if job[field] ~= value then
       return false
     end
   end
   return true
 end
 
----@param request redis.Search
+---@param request redis.Scan
 ---@return boolean
-function search.names_no_job(request)
-  return request.filter.id ~= nil and request.cursor == 0 and server.call("HEXISTS", "ids", request.filter.id) == 0
+function list.has_unknown_id(request)
+  return request.filter.id ~= nil and request.cursor == 0 and shard.call("HEXISTS", keys.IDS, request.filter.id) == 0
 end
 
+---Judges by the queues' counters alone, which can spare a scan.
 ---@param filter redis.Filter
 ---@param states table<string, boolean>
 ---@return boolean
-function search.may_have_matches(filter, states)
-  for _, lane in ipairs(filter.queue and { books.read(filter.queue) } or books.read_all()) do
-    for counted, count in pairs(lane.jobs) do
-      local state = counted == "reserved" and "ready" or counted
+function list.may_have_matches(filter, states)
+  for _, queue_state in ipairs(counters.read_all(filter.queue)) do
+    for counted_as, count in pairs(queue_state.jobs) do
+      local state = counted_as == counters.PREFETCHED and "ready" or counted_as
       if count > 0 and states[state] and (filter.state or state) == state then
         return true
       end
@@ -54,14 +57,14 @@ function search.may_have_matches(filter, states)
 end
 
 ---@param cursor integer
----@return string[]
-local function next_page(cursor)
-  local earliest = math.floor((cursor + 1) / jobs.PAGE_SIZE)
-  local page = server.call("ZRANGEBYSCORE", "pages", earliest, "+inf", "LIMIT", 0, 1)[1]
+---@return string[] places Those after the cursor, in the next range that has any jobs.
+local function next_range(cursor)
+  local earliest = math.floor((cursor + 1) / jobs.RANGE_SIZE)
+  local range = shard.call("ZRANGEBYSCORE", keys.RANGES, earliest, "+inf", "LIMIT", 0, 1)[1]
   local places = {}
-  if page then
-    local last = jobs.FIRST_PLACE + (server.call("HGET", "counters", "places") or 0)
-    for place = math.max(cursor + 1, page * jobs.PAGE_SIZE), math.min(last, (page + 1) * jobs.PAGE_SIZE - 1) do
+  if range then
+    local last = jobs.FIRST_PLACE + (shard.call("HGET", keys.NUMBERS, keys.LAST_PLACE_FIELD) or 0)
+    for place = math.max(cursor + 1, range * jobs.RANGE_SIZE), math.min(last, (range + 1) * jobs.RANGE_SIZE - 1) do
       places[#places + 1] = ("%d"):format(place)
     end
   end
@@ -73,38 +76,62 @@ end
 ---@return string[]
 local function next_places(filter, cursor)
   if filter.id then
-    local place = server.call("HGET", "ids", filter.id)
+    local place = shard.call("HGET", keys.IDS, filter.id)
     return { place and tonumber(place) > cursor and place or nil }
   elseif filter.tag then
-    return server.call("ZRANGEBYSCORE", "tag:" .. filter.tag, cursor + 1, "+inf", "LIMIT", 0, jobs.PAGE_SIZE)
+    return shard.call("ZRANGEBYSCORE", keys.TAG .. filter.tag, cursor + 1, "+inf", "LIMIT", 0, jobs.RANGE_SIZE)
   end
-  return next_page(cursor)
+  return next_range(cursor)
 end
 
----@param request redis.Search Its cursor is moved on.
----@param states table<string, boolean>
----@param visit fun(job: redis.Job): boolean Returns whether to go on.
+---@param request redis.Scan Its cursor is advanced.
+---@param states table<string, boolean> Jobs in other states do not match.
+---@param visit fun(job: redis.Job): boolean Called for each match. It returns whether to go on.
 ---@return boolean is_over
-function search.scan(request, states, visit)
+function list.scan(request, states, visit)
   local filter = request.filter
-  if request.cursor == 0 and not filter.id and not search.may_have_matches(filter, states) then
+  if request.cursor == 0 and not filter.id and not list.may_have_matches(filter, states) then
     return true
   end
   repeat
     local places = next_places(filter, request.cursor)
-    local bodies, statuses = server.fetch("jobs", places), server.fetch("status", places)
+    local bodies, statuses = jobs.fetch(places)
     for index, place in ipairs(places) do
       local job = jobs.parse(place, bodies[index], statuses[index])
       request.cursor = place + 0
-      if job and states[job.state] and search.matches(filter, job) and (not visit(job) or server.is_spent()) then
+      if job and states[job.state] and list.matches(filter, job) and (not visit(job) or shard.is_over_budget()) then
         return false
       end
     end
     if #places == 0 then
       return true
     end
-  until server.is_spent()
+  until shard.is_over_budget()
   return false
 end
 
-return search
+---@class redis.ListRequest: redis.Scan
+---@field limit integer 0 for none.
+---@field finds_deleted boolean? With an id: also look in what unique and idempotency keys keep of deleted jobs.
+
+---The operation "list".
+---@param request redis.ListRequest
+---@return { is_over: boolean, cursor: integer?, is_missing: boolean?, digest: integer? }
+---@return redis.Record[]
+function list.read(request)
+  local idempotency_record = request.finds_deleted and require("redis.idempotency").find(request.filter.id)
+  local digest = idempotency_record and idempotency_record.digest or nil
+  if list.has_unknown_id(request) then
+    local record = request.finds_deleted and require("redis.unique").find_finished_owner(request.filter.id) or nil
+    return { is_missing = not record, is_over = true, digest = digest }, { record }
+  end
+  local records, bytes = {}, 0
+  local is_over = list.scan(request, list.ANY_STATE, function(job)
+    records[#records + 1] = jobs.read_record(job.place)
+    bytes = bytes + jobs.record_size(records[#records])
+    return #records ~= request.limit and bytes < jobs.MAX_REPLY_BYTES
+  end)
+  return { cursor = request.cursor, is_over = is_over, digest = digest }, records
+end
+
+return list

@@ -1,58 +1,66 @@
--- What no operation asks for, and only time brings about.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
-local server = require("redis.shard")
+-- The work that falls due as time passes. Redis has no timers, so calls do a bounded amount of it on their way.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
-local upkeep = {
-  ---Whether this call has had to leave some of it.
+local maintenance = {
+  ---Whether this call has had to leave some of it for the next.
   is_behind = false,
 }
 
--- Trimming keeps up with the jobs that a call has finished, and gains this many on any backlog.
-local TRIMMED_AHEAD = 100
+-- A call deletes as many old jobs as it has finished, and this many more, so that any backlog shrinks.
+local EXTRA_TRIMMED = 100
 
 local trimmed = 0
 
----A client trims nothing, because its configuration may say nothing of `keep`.
-function upkeep.trim()
-  for state, keep in pairs(server.header.keep or {}) do
-    local count, has_more = require("redis.retention").trim(state, keep, books.finished + TRIMMED_AHEAD - trimmed)
+---Applies `keep`. A process without workers does not, because its configuration may not have that setting.
+function maintenance.trim_finished()
+  for state, keep in pairs(shard.header.keep or {}) do
+    local count, has_more = require("redis.retention").trim(state, keep, counters.finished + EXTRA_TRIMMED - trimmed)
     trimmed = trimmed + count
-    upkeep.is_behind = upkeep.is_behind or has_more
+    maintenance.is_behind = maintenance.is_behind or has_more
   end
 end
 
----Recovers jobs, and readies those that are due.
----@return boolean is_done Whether no recovery is left, nor anything that it has set in motion.
-function upkeep.prepare_claims()
-  local may_judge = times.steady < (server.header.recovers_until or times.ZERO)
-  local has_lapsed = may_judge and require("redis.leases").recover_lapsed()
-  local is_done = agenda.work() and not has_lapsed
-  upkeep.is_behind = require("redis.scheduled").promote() or has_lapsed or upkeep.is_behind
-  if server.has("lingering") then
-    upkeep.is_behind = require("redis.unique").expire() or upkeep.is_behind
+---A lease may expire through no fault of its owner. So a caller recovers nothing if it has only just connected, as
+---after an outage, or if the server's clock is later than the caller expects, as after a leap or a stall.
+---@return boolean
+local function may_recover()
+  return times.mono < (shard.header.recovers_until or times.ZERO)
+end
+
+---Recovers the jobs of expired leases, promotes the jobs that are due, and expires unique and idempotency keys.
+---@return boolean is_done False if any recovery, or any work item, is left.
+function maintenance.prepare_claims()
+  local has_expired_leases = may_recover() and require("redis.recovery").recover_expired()
+  local is_done = continuations.run() and not has_expired_leases
+  maintenance.is_behind = require("redis.scheduled").promote() or has_expired_leases or maintenance.is_behind
+  if shard.exists(keys.UNIQUE_EXPIRY) then
+    maintenance.is_behind = require("redis.unique").expire() or maintenance.is_behind
   end
-  if server.has("idempotency") then
-    upkeep.is_behind = require("redis.idempotency").trim() or upkeep.is_behind
+  if shard.exists(keys.IDEMPOTENCY) then
+    maintenance.is_behind = require("redis.idempotency").expire() or maintenance.is_behind
   end
   return is_done
 end
 
----@return boolean is_done Whether an operation may follow in this call.
-function upkeep.run()
-  if not upkeep.prepare_claims() then
+---All the maintenance that there is.
+---@return boolean is_done Whether the operation may follow in this call.
+function maintenance.run()
+  if not maintenance.prepare_claims() then
     return false
   end
   require("redis.processes").forget_silent()
-  if server.has("stagers") then
+  if shard.exists(keys.STAGING_PROCESSES) then
     require("redis.staging").discard_abandoned()
   end
-  if server.header.keep and server.has("debtors") then
-    require("redis.failure_jobs").adopt()
+  if shard.header.keep and shard.exists(keys.FAILURE_JOB_OWNERS) then
+    require("redis.failure_jobs").adopt_abandoned()
   end
-  upkeep.trim()
-  return agenda.work()
+  maintenance.trim_finished()
+  return continuations.run()
 end
 
-return upkeep
+return maintenance

@@ -1,90 +1,100 @@
--- From format 1 to format 2. The keys keep their names and their values keep their meanings, but for two things: what
--- was left on the one agenda becomes an agenda of its own, and the finished jobs are given their weights.
-local agenda = require("redis.continuations")
-local finished = require("redis.retention")
+-- Converts a shard from format 1, which moonq 1.0 writes, to format 2. The keys keep their names and the values their
+-- meanings, with two exceptions:
+--
+--   * Format 1 has a single list of work items, and no operation runs until the list is empty. The list becomes an
+--     exclusive continuation.
+--   * The members of format 1's finished sets have no sizes. They are added.
+local continuations = require("redis.continuations")
 local jobs = require("redis.jobs")
-local server = require("redis.shard")
+local keys = require("redis.keys")
+local kinds = require("redis.kinds")
+local retention = require("redis.retention")
+local shard = require("redis.shard")
 
 local migration = {}
 
-local WEIGHED_AT_ONCE = 100
+local JOBS_PER_ITEM = 100
+-- The field of keys.NUMBERS in which format 1 has the owner and the command of its work items.
+local FORMAT_1_CONTINUATION = "context"
 
-local function adopt_agenda()
-  local context = server.load("counters", "context") or {}
-  agenda.context = { owner = context.owner or server.header.process, order = context.order, is_exclusive = true }
-  local id = agenda.register()
-  for _, name in ipairs({ "agenda", "committed", "notes" }) do
-    if server.has(name) then
-      server.call("RENAME", name, server.prefix .. name .. ":" .. id)
+local function adopt_work_items()
+  local old = shard.load(keys.NUMBERS, FORMAT_1_CONTINUATION) or {}
+  continuations.current = { owner = old.owner or shard.header.process, order = old.order, is_exclusive = true }
+  local id = continuations.register()
+  -- Format 1 has one of each of these keys, without the ":ID".
+  for _, key in ipairs({ keys.WORK_ITEMS, keys.COMMITTED, keys.SCRATCH }) do
+    local old_key = key:sub(1, -2)
+    if shard.exists(old_key) then
+      shard.call("RENAME", old_key, shard.prefix .. key .. id)
     end
   end
-  server.call("HDEL", "counters", "context")
-  agenda.reopen(agenda.context)
-  agenda.close()
+  shard.call("HDEL", keys.NUMBERS, FORMAT_1_CONTINUATION)
+  continuations.make_current(continuations.current)
+  continuations.suspend()
 end
 
----For the call that has changed the format's number. Any process can go on with the steps that this stores.
+---For the call that has raised the format's version. It only stores continuations, which any process can finish.
 function migration.begin()
-  if server.has("agenda") then
-    adopt_agenda()
+  if shard.exists(keys.FORMAT_1_WORK_ITEMS) then
+    adopt_work_items()
   end
   for _, state in ipairs({ "done", "failed", "cancelled" }) do
-    if server.has("finished:" .. state) then
-      agenda.add_last({ kind = "migration.weigh", state = state, from = "-" })
+    if shard.exists(keys.FINISHED .. state) then
+      continuations.push_back({ kind = kinds.ADD_SIZES, state = state, from = "-" })
     end
   end
-  agenda.close()
+  continuations.suspend()
 end
 
----A step for each few finished jobs.
----@param step redis.Step
-function migration.weigh(step)
-  local members = server.call("ZRANGEBYLEX", "finished:" .. step.state, step.from, "+", "LIMIT", 0, WEIGHED_AT_ONCE)
+---Handles kinds.ADD_SIZES, for some of the finished jobs at a time.
+---@param item redis.WorkItem
+function migration.add_sizes(item)
+  local members = shard.call("ZRANGEBYLEX", keys.FINISHED .. item.state, item.from, "+", "LIMIT", 0, JOBS_PER_ITEM)
   for _, member in ipairs(members) do
-    local job = finished.weight_of(member) == 0 and jobs.load(finished.place_of(member))
-    if job and job.state == step.state then
-      finished.withdraw(job)
-      finished.enter(job)
+    local job = retention.size_of(member) == 0 and jobs.load(retention.place_of(member))
+    if job and job.state == item.state then
+      retention.remove(job)
+      retention.add(job)
     end
   end
-  if #members == WEIGHED_AT_ONCE then
-    step.from = "(" .. members[#members]:match("^%w+") .. "~"
-    agenda.add_first(step)
+  if #members == JOBS_PER_ITEM then
+    item.from = "(" .. members[#members]:match("^%w+") .. "~"
+    continuations.push_front(item)
   end
 end
 
--- The steps of format 1 that format 2 does not have.
+-- The work items that only format 1 writes.
 
----@param step redis.Step
-function migration.release(step)
-  local job, bond = jobs.load(step.place), require("redis.dependencies").load(step.place)
-  if job and bond then
-    require("redis.unblock").release(job, bond)
+---Handles kinds.FORMAT_1_RELEASE.
+---@param item redis.WorkItem
+function migration.release(item)
+  local job, constraints = jobs.load(item.place), jobs.load_constraints(item.place)
+  if job and constraints then
+    require("redis.rules").release(job, constraints)
   end
 end
 
----@param step redis.Step
-function migration.post(step)
-  require("redis.watchers").post(step.place)
+---Handles kinds.FORMAT_1_SEND_OUTCOME.
+---@param item redis.WorkItem
+function migration.send_outcome(item)
+  require("redis.watchers").send_outcome(item.place)
 end
 
----@param step redis.Step
-function migration.recover(step)
-  require("redis.leases").put_all_back(step.process, step.places:sub(1, step.left), step.has_died)
+---Handles kinds.FORMAT_1_RECOVER.
+---@param item redis.WorkItem
+function migration.recover(item)
+  require("redis.recovery").requeue_all(item.process, item.places:sub(1, item.left), item.has_died)
 end
 
----A step of format 1 had a list of batches, in reverse order.
----@param step redis.Step
----@return redis.Step
-function migration.convert(step)
-  if step.batches then
-    step.batch = table.remove(step.batches)
-    for index = #step.batches, 1, -1 do
-      agenda.add_last({ kind = "batches.begin", batch = step.batches[index] })
-    end
-    step.batches = nil
+---In format 1, a redis.BatchItem has a list of `batches`, of which the last is the current one. The item keeps that
+---one, and each of the others gets an item of its own.
+---@param item redis.WorkItem
+function migration.split_batches(item)
+  item.batch = table.remove(item.batches)
+  for index = #item.batches, 1, -1 do
+    continuations.push_back({ kind = kinds.BEGIN_BATCH, batch = item.batches[index] })
   end
-  return step
+  item.batches = nil
 end
 
 return migration

@@ -1,64 +1,78 @@
--- Waking processes. Each that has workers or futures subscribes to a channel of its own, which also shows that it
--- lives. A process with an idle worker is listed as hungry in its queues, so that a new job wakes a few and not all.
-local server = require("redis.shard")
+-- Waking processes through Pub/Sub. Each process with workers or futures subscribes to a channel of its own, and the
+-- subscription also shows that the process is alive. A process with an idle worker is listed as idle in its queues, so
+-- that a new job wakes a few processes and not all of them.
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
-local bells = {}
+local notify = {
+  ---The message that says there are jobs to claim.
+  NEW_WORK = "work",
+  ---The message that says there are events to fetch, or that the process must resync.
+  NEW_EVENTS = "news",
+}
 
--- Those pass it on if they leave work behind.
-local MOST_WOKEN = 4
+-- For each queue and call. A woken process that leaves jobs behind wakes more.
+local MAX_WOKEN = 4
 
-local is_cluster = server.header.queue ~= nil
-local rung = {}
+local caller = shard.header.process
+local is_cluster = shard.header.queue ~= nil
+local was_received = {}
 
 ---@param process string
 ---@return string
 local function channel_of(process)
-  return server.prefix .. "bell:" .. process
+  return shard.prefix .. keys.CHANNEL .. process
 end
 
+---Publishes the message to the process, at most once in a call.
 ---@param process string
----@param reason "work"|"news"
----@return boolean was_heard
-function bells.ring(process, reason)
-  local once = process .. reason
-  if rung[once] == nil then
-    -- A refusal must not end the call, which has written by now.
-    rung[once] = (tonumber(redis.pcall(is_cluster and "SPUBLISH" or "PUBLISH", channel_of(process), reason)) or 0) > 0
+---@param message string
+---@return boolean was_received
+function notify.wake(process, message)
+  local wakeup = process .. message
+  if was_received[wakeup] == nil then
+    -- An error must not end the call, which has already written.
+    local receivers = redis.pcall(is_cluster and "SPUBLISH" or "PUBLISH", channel_of(process), message)
+    was_received[wakeup] = (tonumber(receivers) or 0) > 0
   end
-  return rung[once]
+  return was_received[wakeup]
 end
 
 ---@param process string
 ---@return boolean
-function bells.is_listening(process)
+function notify.is_subscribed(process)
   return redis.call("PUBSUB", is_cluster and "SHARDNUMSUB" or "NUMSUB", channel_of(process))[2] > 0
 end
 
+---Adds the caller to the queue's idle processes, or removes it.
 ---@param queue string
----@param is_hungry boolean
----@return boolean was_hungry Only if it is no longer.
-function bells.set_hungry(queue, is_hungry)
-  if is_hungry then
-    server.call("ZADD", "hungry:" .. queue, times.in_milliseconds(times.now), server.header.process)
+---@param is_idle boolean
+---@return boolean was_removed
+function notify.set_idle(queue, is_idle)
+  if is_idle then
+    shard.call("ZADD", keys.IDLE .. queue, times.in_milliseconds(times.now), caller)
     return false
   end
-  return server.call("ZREM", "hungry:" .. queue, server.header.process) == 1
+  return shard.call("ZREM", keys.IDLE .. queue, caller) == 1
 end
 
----@param wanted table<string, integer> How many to wake for each queue.
-function bells.ring_for_work(wanted)
-  for queue, count in pairs(wanted) do
-    local left = math.min(count, MOST_WOKEN)
+---Wakes idle processes, beginning with the one that became idle last. A process that is not subscribed is skipped.
+---@param wakeups table<string, integer> How many to wake for each queue.
+function notify.wake_idle(wakeups)
+  for queue, count in pairs(wakeups) do
+    local left = math.min(count, MAX_WOKEN)
     while left > 0 do
-      local process = server.call("ZPOPMAX", "hungry:" .. queue)[1]
+      local process = shard.call("ZPOPMAX", keys.IDLE .. queue)[1]
       if not process then
         break
       end
-      -- The caller learns of it from the reply.
-      left = (process == server.header.process or bells.ring(process, "work")) and left - 1 or left
+      -- The caller learns of new work from the reply.
+      if process == caller or notify.wake(process, notify.NEW_WORK) then
+        left = left - 1
+      end
     end
   end
 end
 
-return bells
+return notify

@@ -1,140 +1,155 @@
--- The processes that use this shard. Each has one call at a time under way, and the result of its last is kept as a
--- receipt, so that sending a call again never does it twice. A request may be sent again after other calls, so the last
--- one in each slot has a receipt of its own. The hash `processes` has those under "PROCESS SLOT".
-local agenda = require("redis.continuations")
-local bells = require("redis.notify")
-local mail = require("redis.events")
-local server = require("redis.shard")
+-- The processes that use this shard, and what makes their calls safe to send again.
+--
+-- A process has one call in flight at a time. The shard caches the result of the last call, and answers a repeat of
+-- that call from the cache. An enqueue or a command may be repeated after other calls have gone in between. It is sent
+-- as a numbered request in one of a few slots, and the last result of each slot is cached separately.
+--
+-- So results are stored, and the names of their fields are part of the format, unless the operation only reads.
+local continuations = require("redis.continuations")
+local events = require("redis.events")
+local keys = require("redis.keys")
+local notify = require("redis.notify")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
+---Stored.
+---@class redis.Process
+---@field number integer Of its last call.
+---@field receipt table? The cached result of that call.
+---@field delivered integer How many events were in the reply to that call.
+---@field settled integer? The number of its last call whose acks were written.
+
 local processes = {
-  ---Whether the caller has missed a reply, or this shard has lost some of its calls.
+  ---Whether the caller has missed a reply, or a failover has lost some of its calls.
   has_gap = false,
 }
 
 local FORGOTTEN_AFTER = "0000086400000000000"
--- One for each line of store/redis/state.h.
+-- One for each of the request queues in runtime/store/redis.
 local SLOTS = 4
 
-local header = server.header
-local has_departed = false
-local own
+local header = shard.header
+local caller = header.process
+local has_closed = false
+---The caller's.
+---@type redis.Process
+local state
 
----Has the process compare its claims with the shard's before it changes any.
+---Makes the process check which jobs it still has before it acknowledges any. See recovery.resync.
 ---@param process string
-function processes.doubt(process)
-  server.call("SADD", "doubted", process)
-  if process ~= header.process then
-    bells.ring(process, "news")
+function processes.demand_resync(process)
+  shard.call("SADD", keys.NEEDS_RESYNC, process)
+  if process ~= caller then
+    notify.wake(process, notify.NEW_EVENTS)
   end
 end
 
 ---@return boolean
-function processes.is_doubted()
-  return server.call("SISMEMBER", "doubted", header.process) == 1
+function processes.needs_resync()
+  return shard.call("SISMEMBER", keys.NEEDS_RESYNC, caller) == 1
 end
 
----A caller that has not seen its last reply has lost it, or else a failover has taken this shard back in time.
----@return boolean is_latest False if the call is older than the last.
-function processes.enter()
-  own = server.load("processes", header.process) or { number = 0, delivered = 0 }
-  if header.number < own.number then
+---@return boolean is_latest False if the shard has already had a later call, so that this one must be refused.
+function processes.begin_call()
+  state = shard.load(keys.PROCESSES, caller) or { number = 0, delivered = 0 }
+  if header.number < state.number then
     return false
   end
-  processes.has_gap = header.last_answered ~= own.number
+  processes.has_gap = header.last_answered ~= state.number
   if processes.has_gap then
-    processes.doubt(header.process)
+    processes.demand_resync(caller)
   else
-    mail.discard(own.delivered)
+    events.discard(state.delivered)
   end
   return true
 end
 
 ---@return table? result If this call has been carried out before.
-function processes.find_receipt()
+function processes.find_cached_result()
   if not header.request then
-    return header.number == own.number and own.receipt or nil
+    return header.number == state.number and state.receipt or nil
   end
-  local receipt = server.load("processes", header.process .. " " .. header.request.slot)
-  return receipt and receipt.number == header.request.number and receipt.result or nil
-end
-
-function processes.note_settles()
-  own.settled = header.number
-end
-
----@return integer? number Of the caller's last call whose settles were written.
-function processes.last_settled()
-  return own.settled
+  local cached = shard.load(keys.PROCESSES, caller .. " " .. header.request.slot)
+  return cached and cached.number == header.request.number and cached.result or nil
 end
 
 ---@param result table?
----@param delivered integer Messages.
-function processes.leave(result, delivered)
-  if has_departed then
+---@param event_count integer In the reply.
+function processes.end_call(result, event_count)
+  if has_closed then
     return
   end
   if header.request and result then
-    local receipt = { number = header.request.number, result = result }
-    server.save("processes", header.process .. " " .. header.request.slot, receipt)
+    local cached = { number = header.request.number, result = result }
+    shard.save(keys.PROCESSES, caller .. " " .. header.request.slot, cached)
   end
-  own.number, own.delivered = header.number, delivered
-  own.receipt = not (header.only_reads or header.request) and result or nil
-  server.save("processes", header.process, own)
-  server.call("ZADD", "contacts", times.in_milliseconds(times.now), header.process)
+  state.number, state.delivered = header.number, event_count
+  state.receipt = not (header.only_reads or header.request) and result or nil
+  shard.save(keys.PROCESSES, caller, state)
+  shard.call("ZADD", keys.LAST_SEEN, times.in_milliseconds(times.now), caller)
+end
+
+function processes.record_acks_written()
+  state.settled = header.number
+end
+
+---Tells a caller that has lost a reply whether the acks of that call were written.
+---@return integer? number Of the caller's last call whose acks were.
+function processes.last_call_with_acks()
+  return state.settled
 end
 
 ---@param process string
 local function forget(process)
-  for _, name in ipairs({ "processes", "workers", "taken" }) do
-    server.call("HDEL", name, process)
+  for _, key in ipairs({ keys.PROCESSES, keys.WORKERS, keys.EARLY_COUNTS }) do
+    shard.call("HDEL", key, process)
   end
   for slot = 0, SLOTS - 1 do
-    server.call("HDEL", "processes", process .. " " .. slot)
+    shard.call("HDEL", keys.PROCESSES, process .. " " .. slot)
   end
-  for _, name in ipairs({ "mail:", "spared:" }) do
-    server.call("UNLINK", name .. process)
-  end
+  shard.call("UNLINK", keys.EVENTS .. process)
+  shard.call("UNLINK", keys.SKIPPED .. process)
   require("redis.staging").discard(process)
-  server.call("SREM", "doubted", process)
-  server.call("ZREM", "contacts", process)
+  shard.call("SREM", keys.NEEDS_RESYNC, process)
+  shard.call("ZREM", keys.LAST_SEEN, process)
 end
 
+---Deletes what a few of the processes that have been silent for a day have left behind.
 function processes.forget_silent()
   local long_ago = times.in_milliseconds(times.before(times.now, FORGOTTEN_AFTER))
-  for _, process in ipairs(server.call("ZRANGEBYSCORE", "contacts", "-inf", long_ago, "LIMIT", 0, 10)) do
-    if process ~= header.process then
+  for _, process in ipairs(shard.call("ZRANGEBYSCORE", keys.LAST_SEEN, "-inf", long_ago, "LIMIT", 0, 10)) do
+    if process ~= caller then
       forget(process)
     end
   end
 end
 
----@return integer
+---@return integer count The workers of the other live processes.
 function processes.count_other_workers()
-  local count, listed = 0, server.call("HGETALL", "workers")
+  local count, listed = 0, shard.call("HGETALL", keys.WORKERS)
   for index = 1, #listed, 2 do
-    if listed[index] ~= header.process and bells.is_listening(listed[index]) then
+    if listed[index] ~= caller and notify.is_subscribed(listed[index]) then
       count = count + listed[index + 1]
     end
   end
   return count
 end
 
----The operation of a process that closes. Any job that it still holds is left to its lease.
+---The operation "close_process". Any jobs that the caller still has are recovered when its lease expires.
 ---@param request { queues: string[], holds_jobs: boolean }
 ---@return table
-function processes.depart(request)
+function processes.close(request)
   for _, queue in ipairs(request.queues) do
-    bells.set_hungry(queue, false)
-    bells.ring_for_work({ [queue] = 1 })
+    notify.set_idle(queue, false)
+    -- The caller may have been woken for a job that it will not claim.
+    notify.wake_idle({ [queue] = 1 })
   end
-  if not request.holds_jobs and not processes.is_doubted() then
-    server.call("HDEL", "holdings", header.process)
-    server.call("ZREM", "leases", header.process)
+  if not request.holds_jobs and not processes.needs_resync() then
+    require("redis.leases").delete(caller)
   end
-  agenda.abandon()
-  forget(header.process)
-  has_departed = true
+  continuations.abandon_own()
+  forget(caller)
+  has_closed = true
   return {}
 end
 

@@ -1,131 +1,150 @@
--- The jobs that could start. A queue has a list for each priority, and one for its suspects: the jobs that may have
--- killed a process. A job that is cancelled stays in its list until a claim comes upon it.
+-- The jobs that are ready to be claimed. A queue's ready jobs are divided into buckets, each of which is a list. There
+-- is a bucket for each priority, and one for poison candidates: jobs that may have crashed a process.
 --
--- A job's turn is its index in its list, plus the list's field in `counters`. So it stays the same while others come
--- and go at the front, and a bookmark can name it.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
-local server = require("redis.shard")
+-- Removing from the middle of a list is slow, so a cancelled job stays in its list until a claim skips it.
+--
+-- A job's position is its index in its list plus the list's offset, which keys.NUMBERS has under the list's name. The
+-- position stays the same while other jobs come and go at the front, so a cursor can refer to it.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local keys = require("redis.keys")
+local kinds = require("redis.kinds")
+local shard = require("redis.shard")
 
-local ready = { SUSPECTS = "suspects" }
+local ready = {
+  ---The bucket of the poison candidates. Any other bucket is a priority.
+  CANDIDATES = "suspects",
+}
 
-local DEATHS_OF_A_SUSPECT = 2
-local RANKS_A_STEP = 100
+local CRASHES_OF_A_CANDIDATE = 2
+local LISTS_PER_ITEM = 100
 
 ---@param queue string
----@param rank string A priority, or SUSPECTS.
----@return string
-function ready.list_of(queue, rank)
-  return "ready:" .. rank .. ":" .. queue
+---@param bucket string
+---@return string key
+function ready.list_of(queue, bucket)
+  return keys.READY .. bucket .. ":" .. queue
 end
 
 ---@param queue string
----@param rank string
+---@param bucket string
 ---@return integer
-function ready.first_turn(queue, rank)
-  return (server.call("HGET", "counters", ready.list_of(queue, rank)) or 0) + 0
+function ready.first_position(queue, bucket)
+  return (shard.call("HGET", keys.NUMBERS, ready.list_of(queue, bucket)) or 0) + 0
 end
 
 ---@param list string
----@param count integer How many have left it.
----@return boolean remains
-local function move_turns(list, count)
-  local remains = server.has(list)
-  if remains then
-    server.call("HINCRBY", "counters", list, count)
+---@param count integer How many jobs have left its front. Negative if jobs have been pushed there.
+---@return boolean exists
+local function move_offset(list, count)
+  local exists = shard.exists(list)
+  if exists then
+    shard.call("HINCRBY", keys.NUMBERS, list, count)
   else
-    server.call("HDEL", "counters", list)
+    shard.call("HDEL", keys.NUMBERS, list)
   end
-  return remains
+  return exists
 end
 
----With a low limit on crashes, jobs become suspects soon enough that those which only ran beside a killer never fail.
+---Under a low crash limit a job becomes a candidate sooner, so that it never fails merely for running beside the job
+---that crashes the process.
 ---@param priority string
----@param deaths integer
----@return string
-function ready.rank_of(priority, deaths)
-  local is_suspect = deaths > 0 and deaths >= math.min(DEATHS_OF_A_SUSPECT, server.header.crash_limit - 1)
-  return is_suspect and ready.SUSPECTS or priority
+---@param crash_count integer
+---@return string bucket
+function ready.bucket_of(priority, crash_count)
+  local is_candidate = crash_count > 0 and crash_count >= math.min(CRASHES_OF_A_CANDIDATE, shard.header.crash_limit - 1)
+  return is_candidate and ready.CANDIDATES or priority
 end
 
----@param command "RPUSH"|"LPUSH" At the back, or each in turn at the front.
+---@param command "RPUSH"|"LPUSH" LPUSH reverses the order of the places.
 ---@param queue string
----@param rank string
+---@param bucket string
 ---@param places string[]
-function ready.enter(command, queue, rank, places)
-  server.call_on_all(command, ready.list_of(queue, rank), places)
+function ready.push(command, queue, bucket, places)
+  shard.call_variadic(command, ready.list_of(queue, bucket), places)
   if command == "LPUSH" and #places > 0 then
-    move_turns(ready.list_of(queue, rank), -#places)
+    move_offset(ready.list_of(queue, bucket), -#places)
   end
-  if rank == ready.SUSPECTS then
-    books.change(queue).suspects = books.read(queue).suspects + #places
+  if bucket == ready.CANDIDATES then
+    local queue_state = counters.change(queue)
+    queue_state.suspects = queue_state.suspects + #places
   else
-    server.call("ZADD", "ranks:" .. queue, rank, rank)
+    shard.call("ZADD", keys.PRIORITIES .. queue, bucket, bucket)
   end
 end
 
 ---@param queue string
----@return string? rank The highest.
-function ready.first_rank(queue)
-  return server.call("ZRANGE", "ranks:" .. queue, -1, -1)[1]
+---@return string? bucket
+function ready.highest_priority(queue)
+  return shard.call("ZRANGE", keys.PRIORITIES .. queue, -1, -1)[1]
 end
 
 ---@param queue string
----@param rank string
----@param count integer How many have been taken from the front.
-function ready.drop_front(queue, rank, count)
-  local list = ready.list_of(queue, rank)
-  server.call("LTRIM", list, count, -1)
-  local remains = move_turns(list, count)
-  if rank == ready.SUSPECTS then
-    books.change(queue).suspects = server.call("LLEN", list)
-  elseif not remains then
-    server.call("ZREM", "ranks:" .. queue, rank)
+---@param bucket string
+---@param count integer
+function ready.drop_front(queue, bucket, count)
+  local list = ready.list_of(queue, bucket)
+  shard.call("LTRIM", list, count, -1)
+  local exists = move_offset(list, count)
+  if bucket == ready.CANDIDATES then
+    counters.change(queue).suspects = shard.call("LLEN", list)
+  elseif not exists then
+    shard.call("ZREM", keys.PRIORITIES .. queue, bucket)
   end
 end
 
----A step, which deletes the lists of a queue once all that they name has been cancelled.
----@param step redis.Step
-function ready.sweep(step)
-  local lane = books.change(step.queue)
-  if lane.jobs.ready > lane.suspects then
+---@param queue_state redis.QueueState
+---@return boolean
+local function has_only_candidates(queue_state)
+  return queue_state.jobs.ready <= queue_state.suspects
+end
+
+---Handles kinds.DELETE_STALE_LISTS, for some of the queue's priorities at a time.
+---@param item redis.WorkItem
+function ready.delete_stale_lists(item)
+  local queue_state = counters.change(item.queue)
+  if not has_only_candidates(queue_state) then
     return
   end
-  local ranks = server.call("ZPOPMIN", "ranks:" .. step.queue, RANKS_A_STEP)
-  for index = 1, #ranks, 2 do
-    server.call("UNLINK", ready.list_of(step.queue, ranks[index]))
-    server.call("HDEL", "counters", ready.list_of(step.queue, ranks[index]))
+  local priorities = shard.call("ZPOPMIN", keys.PRIORITIES .. item.queue, LISTS_PER_ITEM)
+  for index = 1, #priorities, 2 do
+    local list = ready.list_of(item.queue, priorities[index])
+    shard.call("UNLINK", list)
+    shard.call("HDEL", keys.NUMBERS, list)
   end
-  lane.has_stale = #ranks > 0 or nil
-  if lane.has_stale then
-    agenda.add_first(step)
+  queue_state.has_stale = #priorities > 0 or nil
+  if queue_state.has_stale then
+    continuations.push_front(item)
   end
 end
 
----@param lane redis.Lane
-function ready.sweep_if_idle(lane)
-  if lane.has_stale and lane.jobs.ready <= lane.suspects then
-    agenda.add_last({ kind = "ready.sweep", queue = lane.name })
+---Has the lists of the queue's priorities deleted if only cancelled jobs are left in them, since no claim will look.
+---@param queue_state redis.QueueState
+function ready.clean_up_if_empty(queue_state)
+  if queue_state.has_stale and has_only_candidates(queue_state) then
+    continuations.push_back({ kind = kinds.DELETE_STALE_LISTS, queue = queue_state.name })
   end
 end
 
 ---@param job redis.Job
----@return boolean was_suspect
-function ready.leave_suspects(job)
-  local suspects = ready.list_of(job.queue, ready.SUSPECTS)
-  if job.deaths == 0 or server.call("LREM", suspects, 1, job.place) == 0 then
+---@return boolean was_candidate
+function ready.remove_candidate(job)
+  local list = ready.list_of(job.queue, ready.CANDIDATES)
+  if job.deaths == 0 or shard.call("LREM", list, 1, job.place) == 0 then
     return false
   end
-  -- Those behind it keep their turns, so that none slips behind a bookmark.
-  move_turns(suspects, 1)
-  books.change(job.queue).suspects = books.read(job.queue).suspects - 1
+  -- The jobs behind it keep their positions, so that a cursor misses none of them.
+  move_offset(list, 1)
+  local queue_state = counters.change(job.queue)
+  queue_state.suspects = queue_state.suspects - 1
   return true
 end
 
+---For a ready job that is being cancelled.
 ---@param job redis.Job
-function ready.withdraw(job)
-  if not ready.leave_suspects(job) then
-    books.change(job.queue).has_stale = true
+function ready.remove(job)
+  if not ready.remove_candidate(job) then
+    counters.change(job.queue).has_stale = true
   end
 end
 

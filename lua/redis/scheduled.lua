@@ -1,13 +1,17 @@
--- The jobs that wait for a time, in one sorted set of "DUE PLACE PRIORITY\0QUEUE" without the spaces.
-local books = require("redis.counters")
+-- The jobs that wait for a time. They are in one sorted set, as "DUE+PLACE+PRIORITY\0QUEUE", which is enough to make a
+-- job ready without reading its body.
+local counters = require("redis.counters")
 local jobs = require("redis.jobs")
+local keys = require("redis.keys")
 local ready = require("redis.ready")
-local server = require("redis.shard")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
 local scheduled = {}
 
-local MOST_AT_ONCE = 128
+local MAX_PROMOTED = 128
+local PLACE_AT = #times.NEVER + 1
+local PRIORITY_AT = PLACE_AT + jobs.PLACE_SIZE
 
 ---@param job redis.Job
 ---@return string
@@ -15,64 +19,64 @@ local function member_of(job)
   return job.time .. job.place .. job.priority .. "\0" .. job.queue
 end
 
----Makes a job ready or, if its time has not come, scheduled.
+---Makes a job scheduled, or ready if it is already due.
 ---@param job redis.Job
----@param from string? Its state.
-function scheduled.admit(job, from)
+---@param from string? Its state until now. Nil for a new job.
+function scheduled.add_or_make_ready(job, from)
   job.state = job.time > times.now and "scheduled" or "ready"
   if from or job.state == "scheduled" then
-    jobs.save(job)
+    jobs.save_status(job)
   end
   if job.state == "scheduled" then
-    server.call("ZADD", "scheduled", "0", member_of(job))
+    shard.call("ZADD", keys.SCHEDULED, "0", member_of(job))
   else
-    ready.enter("RPUSH", job.queue, ready.rank_of(job.priority, job.deaths), { job.place })
+    ready.push("RPUSH", job.queue, ready.bucket_of(job.priority, job.deaths), { job.place })
   end
-  books.move(job.queue, from, job.state, 1)
+  counters.move(job.queue, from, job.state, 1)
 end
 
 ---@param job redis.Job
-function scheduled.withdraw(job)
-  server.call("ZREM", "scheduled", member_of(job))
+function scheduled.remove(job)
+  shard.call("ZREM", keys.SCHEDULED, member_of(job))
 end
 
----@return string
+---@return string time times.NEVER if no job is scheduled.
 function scheduled.next_due()
-  return (server.call("ZRANGE", "scheduled", 0, 0)[1] or times.NEVER):sub(1, #times.NEVER)
+  return (shard.call("ZRANGE", keys.SCHEDULED, 0, 0)[1] or times.NEVER):sub(1, PLACE_AT - 1)
 end
 
 ---@param members string[]
----@param places string[]
-local function make_ready(members, places)
-  local statuses, groups = server.fetch("status", places), {}
+local function make_ready(members)
+  local places = {}
   for index, member in ipairs(members) do
-    local rest, deaths = (statuses[index] or ""):match("^scheduled( %d+ (%d+) .*)")
-    local priority, queue = member:match("^(%Z+)%z(.*)", #times.NEVER + jobs.PLACE_SIZE + 1)
-    local rank = ready.rank_of(priority, tonumber(deaths) or 0)
-    local list = ready.list_of(queue, rank)
-    groups[list] = groups[list] or { queue = queue, rank = rank, places = {} }
+    places[index] = member:sub(PLACE_AT, PRIORITY_AT - 1)
+  end
+  local statuses, groups = shard.get_fields(keys.STATUS, places), {}
+  for index, member in ipairs(members) do
+    local rest, crash_count = (statuses[index] or ""):match("^scheduled( %d+ (%d+) .*)")
+    local priority, queue = member:match("^(%Z+)%z(.*)", PRIORITY_AT)
+    local bucket = ready.bucket_of(priority, tonumber(crash_count) or 0)
+    local list = ready.list_of(queue, bucket)
+    groups[list] = groups[list] or { queue = queue, bucket = bucket, places = {} }
     table.insert(groups[list].places, places[index])
     statuses[index] = "ready" .. (rest or "")
   end
-  server.set_fields("status", places, statuses)
+  shard.set_fields(keys.STATUS, places, statuses)
   for _, group in pairs(groups) do
-    ready.enter("RPUSH", group.queue, group.rank, group.places)
-    books.move(group.queue, "scheduled", "ready", #group.places)
+    ready.push("RPUSH", group.queue, group.bucket, group.places)
+    counters.move(group.queue, "scheduled", "ready", #group.places)
   end
 end
 
+---Makes some of the jobs that are due ready.
 ---@return boolean has_more
 function scheduled.promote()
-  local members = server.call("ZRANGEBYLEX", "scheduled", "-", times.through(times.now), "LIMIT", 0, MOST_AT_ONCE)
-  local places = {}
-  for index, member in ipairs(members) do
-    places[index] = member:sub(#times.NEVER + 1, #times.NEVER + jobs.PLACE_SIZE)
-  end
+  local members = shard.call("ZRANGEBYLEX", keys.SCHEDULED, "-", times.through(times.now), "LIMIT", 0, MAX_PROMOTED)
   if #members > 0 then
-    make_ready(members, places)
-    server.call("ZREMRANGEBYRANK", "scheduled", 0, #members - 1)
+    make_ready(members)
+    shard.call("ZREMRANGEBYRANK", keys.SCHEDULED, 0, #members - 1)
   end
-  return #members == MOST_AT_ONCE
+  return #members == MAX_PROMOTED
 end
 
 return scheduled

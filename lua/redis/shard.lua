@@ -1,190 +1,184 @@
--- Commands on the keys of one shard, and how much of its time a call has spent on them.
+-- The call's header, and commands on the shard's keys. Each command is charged to the call's budget.
 
 ---@class redis.Header
----@field operation string
----@field process string
----@field number integer Rises with each call of the process, and stays the same when one is sent again.
----@field seen integer The number of the last call whose reply the process has had from this shard.
----@field queue string? On Cluster, the one that this shard holds.
----@field now string? A test's clock.
----@field steady string?
----@field keep table<string, redis.Keep>? By state, from a process that has workers.
----@field crashes integer
----@field recovers_until string? Until when it may judge other processes, if it has been connected for long enough.
----@field tidies boolean? Whether what is overdue is to be done first.
----@field only_reads boolean?
----@field is_first boolean? On its connection.
----@field request { slot: integer, number: integer }? Names one that must be done only once, whatever comes between.
----@field awaits "own"|"batches"|nil For a query: which agendas come first. See main.lua.
----@field barrier integer? The newest agenda that it awaits. Without this, that is the newest that there is.
----@field helps boolean? Whether to go on with a stored agenda afterwards.
+---@field operation string See dispatch.lua.
+---@field process string The caller's id.
+---@field number integer Rises with each call of the process, and stays the same when a call is sent again.
+---@field last_answered integer The number of the last call whose reply the process has received from this shard.
+---@field request { slot: integer, number: integer }? Identifies a request that must be done once. See processes.lua.
+---@field queue string? On Cluster, the queue that this shard holds.
+---@field now string? The wall time of a test's clock.
+---@field mono string? The monotonic time of a test's clock.
+---@field keep table<string, redis.Keep>? By final state. Only a process with workers sends it.
+---@field crash_limit integer `limits.crashes`.
+---@field recovers_until string? The caller may recover expired leases until this time. See maintenance.lua.
+---@field runs_maintenance boolean? Whether to run maintenance before the operation.
+---@field only_reads boolean? The operation is safe to repeat, so its result is not cached.
+---@field is_new_connection boolean?
+---@field awaits "own"|"batches"|nil For a read: which continuations must finish first. See main.lua.
+---@field barrier integer? For a repeated read: the newest continuation that it waits for.
+---@field resumes_continuation boolean? Whether to resume a stored continuation after the operation.
 
-local server = {
+local shard = {
   ---@type redis.Header
   header = cmsgpack.unpack(ARGV[1]),
-  -- The names of format 1 have stayed.
+  -- Format 2 uses the key names of format 1, which have "1:" in them.
   prefix = KEYS[1]:sub(1, -#"format" - 1) .. "1:",
 }
 
--- A unit is a simple command, and takes a microsecond or two.
-local BUDGET, LONG_CALL = 1000, 15000
-local UNITS_AN_ARGUMENT = 0.2
-local UNITS_A_BYTE = 1 / 1024
--- Lua's stack has room for 8,000. This is even, so that no pair is split.
-local MOST_ARGUMENTS = 4000
-local MOST_ARGUMENTS_FOR_A_LIST, LONG_VALUE = 32, ("."):rep(1025)
+-- Work is counted in units. A unit is one simple command, which takes a microsecond or two.
+local BUDGET, HARD_BUDGET = 1000, 15000
+local UNITS_PER_ARGUMENT = 0.2
+local UNITS_PER_BYTE = 1 / 1024
+-- Lua's stack holds 8,000 values. The limit is even, so that a field is never split from its value.
+local MAX_ARGUMENTS = 4000
+local MAX_LISTPACK_ARGUMENTS, LONG_VALUE = 32, ("."):rep(1025)
 
-local prefix, run = server.prefix, redis.pcall
+local prefix, run = shard.prefix, redis.pcall
 local spent = 0
 
+---Charges work that is not a command.
 ---@param units number
-function server.spend(units)
+function shard.spend(units)
   spent = spent + units
 end
 
 ---@return boolean
-function server.is_spent()
+function shard.is_over_budget()
   return spent >= BUDGET
 end
 
----Even work that is to be done in one call should put off what it can.
+---Past this point, even work that must be done in one call should put off what it can.
 ---@return boolean
-function server.is_overspent()
-  return spent >= LONG_CALL
+function shard.is_far_over_budget()
+  return spent >= HARD_BUDGET
 end
 
+---Runs a command on one key. An error that it raises names the key.
 ---@param command string
----@param name string The key, without the shard's prefix.
+---@param key string Without the shard's prefix.
 ---@return any
-function server.call(command, name, ...)
-  local reply = run(command, prefix .. name, ...)
+function shard.call(command, key, ...)
+  local reply = run(command, prefix .. key, ...)
   local kind = type(reply)
   if kind == "table" and reply.err then
-    error(("%s on the key %s%s: %s"):format(command, prefix, name, reply.err), 0)
+    error(("%s on the key %s%s: %s"):format(command, prefix, key, reply.err), 0)
   end
-  spent = spent + 1 + (kind == "string" and #reply * UNITS_A_BYTE or 0)
+  spent = spent + 1 + (kind == "string" and #reply * UNITS_PER_BYTE or 0)
   return reply
 end
 
----Like call, for a command that writes something of any size.
+---Like shard.call, for a command whose last argument is a value of any size, which is charged by the byte.
 ---@param command string
----@param name string
----@param ... string|number The last is that value.
+---@param key string
+---@param ... string|number
 ---@return any
-function server.write(command, name, ...)
-  spent = spent + #select(-1, ...) * UNITS_A_BYTE
-  return server.call(command, name, ...)
+function shard.write(command, key, ...)
+  spent = spent + #select(-1, ...) * UNITS_PER_BYTE
+  return shard.call(command, key, ...)
 end
 
----Runs a command that takes any number of arguments, unless there are none.
+---Runs a command that takes any number of arguments, as often as it takes to pass them all.
 ---@param command string
----@param name string
----@param arguments any[]
+---@param key string
+---@param arguments any[] May be empty.
 ---@return integer sum Of the replies.
-function server.call_on_all(command, name, arguments)
+function shard.call_variadic(command, key, arguments)
   local sum = 0
-  for first = 1, #arguments, MOST_ARGUMENTS do
-    sum = sum + server.call(command, name, unpack(arguments, first, math.min(first + MOST_ARGUMENTS - 1, #arguments)))
+  for first = 1, #arguments, MAX_ARGUMENTS do
+    sum = sum + shard.call(command, key, unpack(arguments, first, math.min(first + MAX_ARGUMENTS - 1, #arguments)))
   end
-  spent = spent + #arguments * UNITS_AN_ARGUMENT
+  spent = spent + #arguments * UNITS_PER_ARGUMENT
   return sum
 end
 
----@param name string
+---@param key string
 ---@return boolean
-function server.has(name)
-  return server.call("EXISTS", name) == 1
+function shard.exists(key)
+  return shard.call("EXISTS", key) == 1
 end
 
----The values of a hash, each false or nil where there is none.
----@param name string
+---@param key string A hash.
 ---@param fields string[]
----@return (string|false)[]
-function server.fetch(name, fields)
-  if #fields == 0 or not server.has(name) then
+---@return (string|false)[] values False or nil for a missing field.
+function shard.get_fields(key, fields)
+  if #fields == 0 or not shard.exists(key) then
     return {}
   end
-  spent = spent + #fields * UNITS_AN_ARGUMENT
-  return server.call("HMGET", name, unpack(fields))
+  spent = spent + #fields * UNITS_PER_ARGUMENT
+  return shard.call("HMGET", key, unpack(fields))
 end
 
----@param name string
+---@param key string
 ---@param fields string[]
-function server.delete_fields(name, fields)
-  if #fields > 0 and server.has(name) then
-    server.call_on_all("HDEL", name, fields)
+function shard.delete_fields(key, fields)
+  if #fields > 0 and shard.exists(key) then
+    shard.call_variadic("HDEL", key, fields)
   end
 end
 
----Interleaves fields with their values, which are a list or one string for all.
+---Redis encodes a hash of up to 512 short fields as a listpack, in which a large HSET takes quadratic time. Writing
+---one long value converts the hash to a hash table for as long as it exists.
+---@param key string
+---@param arguments string[] Fields alternating with their values.
+function shard.set_pairs(key, arguments)
+  local is_large = #arguments > MAX_LISTPACK_ARGUMENTS
+  if is_large then
+    shard.call("HSET", key, "", LONG_VALUE)
+  end
+  shard.call_variadic("HSET", key, arguments)
+  if is_large then
+    shard.call("HDEL", key, "")
+  end
+end
+
+---@param key string
 ---@param fields string[]
----@param values string[]|string
----@return string[]
-local function pair_up(fields, values)
+---@param values string[]|string A value for each field, or one value for all.
+function shard.set_fields(key, fields, values)
   local arguments = {}
   local same = type(values) == "string" and values
   for index = 1, #fields do
     arguments[2 * index - 1] = fields[index]
     arguments[2 * index] = same or values[index]
   end
-  return arguments
+  shard.set_pairs(key, arguments)
 end
 
----Redis keeps a hash of up to 512 short fields as a list, in which a batch takes quadratic time. One long value turns
----it into a table for as long as it exists.
----@param name string
----@param arguments string[] A field and its value in turn.
-function server.set_pairs(name, arguments)
-  local is_large = #arguments > MOST_ARGUMENTS_FOR_A_LIST
-  if is_large then
-    server.call("HSET", name, "", LONG_VALUE)
-  end
-  server.call_on_all("HSET", name, arguments)
-  if is_large then
-    server.call("HDEL", name, "")
-  end
-end
-
----@param name string
----@param fields string[]
----@param values string[]|string
-function server.set_fields(name, fields, values)
-  server.set_pairs(name, pair_up(fields, values))
-end
-
----Adds to a sorted set that is in the order of its members' bytes. A score could not hold nanoseconds.
----@param name string
+---Adds to a sorted set that is ordered lexically. Sets ordered by time are, because a score cannot hold nanoseconds.
+---@param key string
 ---@param members string[]
-function server.add_members(name, members)
+function shard.add_members(key, members)
   local arguments = {}
   for index = 1, #members do
     arguments[2 * index - 1] = "0"
     arguments[2 * index] = members[index]
   end
-  server.call_on_all("ZADD", name, arguments)
+  shard.call_variadic("ZADD", key, arguments)
 end
 
----@param name string
+---Reads a field of a hash that holds MessagePack.
+---@param key string
 ---@param field string
 ---@return table?
-function server.load(name, field)
-  local bytes = server.call("HGET", name, field)
+function shard.load(key, field)
+  local bytes = shard.call("HGET", key, field)
   return bytes and cmsgpack.unpack(bytes) or nil
 end
 
----@param name string
+---@param key string
 ---@param field string
 ---@param value table
-function server.save(name, field, value)
-  server.write("HSET", name, field, cmsgpack.pack(value))
+function shard.save(key, field, value)
+  shard.write("HSET", key, field, cmsgpack.pack(value))
 end
 
----A name that counts only within its queue. The length keeps any two apart.
+---Qualifies a job's key or unique key with its queue. The length makes the result unambiguous.
 ---@param queue string
 ---@param name string
----@return string
-function server.scope(queue, name)
+---@return string scope
+function shard.scoped_name(queue, name)
   return #queue .. ":" .. queue .. ":" .. name
 end
 
-return server
+return shard

@@ -1,125 +1,108 @@
--- A batch that is too large for one call. Its chunks gather where nobody sees them, and one last call commits them.
--- From then on it is an agenda, which any process can finish, with other operations running between its steps.
---
---   staged:PROCESS  the chunks so far; `stagers` has the time of the last
---   committed:ID    the chunks of that agenda
---   notes:ID        what its vetting has found
-local agenda = require("redis.continuations")
-local guard = require("redis.precheck")
-local server = require("redis.shard")
+-- Storage for a batch that is too large for one call. Its chunks collect in a list that nothing else reads, and one
+-- last call commits them. From then on the batch is a continuation, which any process can finish, and other operations
+-- run between its entries.
+local continuations = require("redis.continuations")
+local keys = require("redis.keys")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
 local staging = {}
 
--- A process that was only slow begins again.
+-- If the process was only slow, it finds its chunks gone and begins again.
 local ABANDONED_AFTER = "0000000005000000000"
 
+local caller = shard.header.process
+
+---@param chunk string A packed list of redis.Entry.
+function staging.append(chunk)
+  shard.write("RPUSH", keys.STAGED .. caller, chunk)
+  shard.call("ZADD", keys.STAGING_PROCESSES, times.in_milliseconds(times.real), caller)
+end
+
+---Deletes the chunks that the process has not committed.
 ---@param process string
 function staging.discard(process)
-  server.call("UNLINK", "staged:" .. process)
-  server.call("ZREM", "stagers", process)
+  shard.call("UNLINK", keys.STAGED .. process)
+  shard.call("ZREM", keys.STAGING_PROCESSES, process)
 end
 
 function staging.discard_abandoned()
   local long_ago = times.in_milliseconds(times.before(times.real, ABANDONED_AFTER))
-  for _, process in ipairs(server.call("ZRANGEBYSCORE", "stagers", "-inf", long_ago, "LIMIT", 0, 10)) do
+  for _, process in ipairs(shard.call("ZRANGEBYSCORE", keys.STAGING_PROCESSES, "-inf", long_ago, "LIMIT", 0, 10)) do
     staging.discard(process)
   end
 end
 
+---Hands the caller's chunks over to the current continuation.
 ---@param batch redis.Batch
----@return integer id Of its agenda.
-local function commit(batch)
-  local id, context = agenda.register(), agenda.context
-  server.call("RENAME", "staged:" .. context.owner, server.prefix .. "committed:" .. id)
-  server.call("ZREM", "stagers", context.owner)
-  context.incoming, context.parent, context.is_in_step = {}, batch.parent, batch.is_in_step
-  require("redis.enqueue").begin({ kind = "batches.begin", batch = batch })
+---@return integer id The continuation's.
+function staging.commit(batch)
+  local id, current = continuations.register(), continuations.current
+  shard.call("RENAME", keys.STAGED .. current.owner, shard.prefix .. keys.COMMITTED .. id)
+  shard.call("ZREM", keys.STAGING_PROCESSES, current.owner)
+  current.incoming, current.parent, current.is_in_step = {}, batch.parent, batch.is_in_step
   return id
 end
 
----An operation. A failover may have lost earlier chunks, and then the caller begins again.
----@param request { number: integer, chunk: string?, is_child: boolean?, batch: redis.Batch? }
----@return { is_full: boolean?, is_torn: boolean?, agenda: integer? }
-function staging.add(request)
-  local process = server.header.process
-  local is_full = guard.is_full and not request.is_child
-  if request.number == 0 or is_full then
-    staging.discard(process)
-  end
-  local count = server.call("LLEN", "staged:" .. process)
-  if request.chunk and count == request.number + 1 then
-    -- Only the reply was lost.
-    return {}
-  elseif is_full or count ~= request.number then
-    return { is_full = is_full, is_torn = true }
-  elseif request.batch then
-    return { agenda = commit(request.batch) }
-  end
-  server.write("RPUSH", "staged:" .. process, request.chunk)
-  server.call("ZADD", "stagers", times.in_milliseconds(times.real), process)
-  return {}
-end
-
----@param prefix string Of each name.
----@return table<string, string> notes Of the agenda at hand.
-local function open_notes(prefix)
+---@param prefix string Of each field.
+---@return redis.Scratch scratch A table that reads and writes the current continuation's hash.
+local function open_scratch(prefix)
   return setmetatable({}, {
     __index = function(_, name)
-      return server.call("HGET", "notes:" .. agenda.context.id, prefix .. name) or nil
+      return shard.call("HGET", keys.SCRATCH .. continuations.current.id, prefix .. name) or nil
     end,
     __newindex = function(_, name, value)
-      server.call("HSET", "notes:" .. agenda.context.id, prefix .. name, value)
+      shard.call("HSET", keys.SCRATCH .. continuations.current.id, prefix .. name, value)
     end,
   })
 end
 
-staging.notes = open_notes("")
----Which puts make a job is decided again as each is written, because the store may have changed since the vetting.
-staging.final_notes = open_notes("final ")
+staging.scratch = open_scratch("")
+---The store may change between the passes of a staged batch, so the second looks for duplicates again, with this.
+staging.final_scratch = open_scratch("final ")
 
-local loaded_id, loaded_chunk, loaded_puts
+local cached_id, cached_chunk, cached_entries
 
----@param step redis.Step Its `chunk` and `taken` are moved on.
----@return redis.Put?
-function staging.take_put(step)
-  local id = agenda.context.id
-  if loaded_id ~= id or loaded_chunk ~= step.chunk then
-    local bytes = server.call("LINDEX", "committed:" .. id, step.chunk)
-    loaded_id, loaded_chunk, loaded_puts = id, step.chunk, bytes and cmsgpack.unpack(bytes)
+---@param item redis.BatchItem Its `chunk` and `taken` are advanced.
+---@return redis.Entry? entry Nil after the last.
+function staging.next_entry(item)
+  local id = continuations.current.id
+  if cached_id ~= id or cached_chunk ~= item.chunk then
+    local bytes = shard.call("LINDEX", keys.COMMITTED .. id, item.chunk)
+    cached_id, cached_chunk, cached_entries = id, item.chunk, bytes and cmsgpack.unpack(bytes)
   end
-  if not loaded_puts then
+  if not cached_entries then
     return nil
   end
-  step.taken = step.taken + 1
-  local put = loaded_puts[step.taken]
-  -- Moving on at once saves the next call from reading this chunk again.
-  if step.taken >= #loaded_puts then
-    step.chunk, step.taken = step.chunk + 1, 0
+  item.taken = item.taken + 1
+  local entry = cached_entries[item.taken]
+  -- Advancing now saves the next call from reading this chunk only to find it finished.
+  if item.taken >= #cached_entries then
+    item.chunk, item.taken = item.chunk + 1, 0
   end
-  return put or staging.take_put(step)
+  return entry or staging.next_entry(item)
 end
 
----For the batch at hand, once it is written or refused.
-function staging.finish()
-  local context = agenda.context
-  server.call("UNLINK", "committed:" .. context.id, server.prefix .. "notes:" .. context.id)
-  context.incoming, context.parent = nil, nil
+---For the current continuation's batch, once it is written or refused.
+function staging.delete_committed()
+  local current = continuations.current
+  shard.call("UNLINK", keys.COMMITTED .. current.id, shard.prefix .. keys.SCRATCH .. current.id)
+  current.incoming, current.parent = nil, nil
 end
 
----Keeps the results that a batch has yet to hand to its jobs, for done jobs that are about to be deleted.
+---For done jobs that are about to be deleted. It copies the results that unwritten jobs of staged batches depend on.
 ---@param places string[]
 ---@param ids string[]
 function staging.save_results(places, ids)
-  local names = {}
+  local fields = {}
   for index, id in ipairs(ids) do
-    names[index] = "needed " .. id
+    fields[index] = "needed " .. id
   end
-  for _, context in ipairs(agenda.stored) do
-    for index, is_needed in ipairs(context.incoming and server.fetch("notes:" .. context.id, names) or {}) do
+  for _, continuation in ipairs(continuations.stored) do
+    local key = keys.SCRATCH .. continuation.id
+    for index, is_needed in ipairs(continuation.incoming and shard.get_fields(key, fields) or {}) do
       if is_needed then
-        local report = server.call("HGET", "reports", places[index]) or ""
-        server.write("HSET", "notes:" .. context.id, "result " .. ids[index], report)
+        shard.write("HSET", key, "result " .. ids[index], shard.call("HGET", keys.RESULTS, places[index]) or "")
       end
     end
   end

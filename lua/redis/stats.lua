@@ -1,103 +1,160 @@
--- The operations that only look.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
+-- Reads about whole queues: their counts, how long their ready jobs have waited, and their names.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
 local jobs = require("redis.jobs")
+local keys = require("redis.keys")
 local processes = require("redis.processes")
-local search = require("redis.list")
-local server = require("redis.shard")
+local shard = require("redis.shard")
+local times = require("redis.times")
 
-local questions = {}
+local stats = {}
 
----A batch counts whole from when its writing begins.
----@return { queue: string, ready: integer, blocked: integer }[]
+-- Counts.
+
+---A staged batch counts in full from the moment that its second pass begins.
+---@return { queue: string, ready: integer, blocked: integer }[] unwritten The jobs that such batches have yet to write.
 local function list_unwritten()
   local unwritten = {}
-  for _, context in ipairs(agenda.stored) do
-    for queue, counts in pairs(context.is_writing and context.incoming or {}) do
+  for _, continuation in ipairs(continuations.stored) do
+    for queue, counts in pairs(continuation.is_writing and continuation.incoming or {}) do
       unwritten[#unwritten + 1] = { queue = queue, ready = counts.ready, blocked = counts.blocked }
     end
   end
   return unwritten
 end
 
----@param queue string?
+---@param queue string? Nil for all queues.
 ---@return integer
-local function count_all_unfinished(queue)
+local function count_from_counters(queue)
   local count = 0
-  for _, lane in ipairs(queue and { books.read(queue) } or books.read_all()) do
-    count = count + books.count_unfinished(lane)
+  for _, queue_state in ipairs(counters.read_all(queue)) do
+    count = count + counters.count_unfinished(queue_state)
   end
   for _, unwritten in ipairs(list_unwritten()) do
-    count = count + ((queue or unwritten.queue) == unwritten.queue and unwritten.ready + unwritten.blocked or 0)
+    if not queue or unwritten.queue == queue then
+      count = count + unwritten.ready + unwritten.blocked
+    end
   end
   return count
 end
 
----@return redis.Lane[] copies
-local function read_lanes()
-  local unwritten, lanes, by_name = list_unwritten(), {}, {}
-  for _, counts in ipairs(unwritten) do
-    books.read(counts.queue)
-  end
-  for index, lane in ipairs(books.read_all()) do
-    lanes[index] = cmsgpack.unpack(cmsgpack.pack(lane))
-    by_name[lane.name] = lanes[index]
-  end
-  for _, counts in ipairs(unwritten) do
-    local lane = by_name[counts.queue]
-    lane.jobs.ready, lane.jobs.blocked = lane.jobs.ready + counts.ready, lane.jobs.blocked + counts.blocked
-    lane.totals.submitted = lane.totals.submitted + counts.ready + counts.blocked
-  end
-  return lanes
-end
-
----@param request redis.Search|{ limit: integer, recalls: boolean? } A limit of 0 is none.
----@return table
----@return redis.Record[]?
-function questions.list(request)
-  local key = request.finds_deleted and require("redis.idempotency").find(request.filter.id)
-  local digest = key and key.digest or nil
-  if search.names_no_job(request) then
-    local record = request.finds_deleted and require("redis.unique").recall(request.filter.id) or nil
-    return { is_missing = not record, is_over = true, digest = digest }, { record }
-  end
-  local records, bytes = {}, 0
-  local is_over = search.scan(request, search.ANY, function(job)
-    records[#records + 1] = jobs.read_record(job.place)
-    bytes = bytes + jobs.weigh(records[#records])
-    return #records ~= request.limit and bytes < jobs.MOST_BYTES_A_CALL
-  end)
-  return { cursor = request.cursor, is_over = is_over, digest = digest }, records
-end
-
----@param request redis.Search
----@return table
-function questions.count_unfinished(request)
+---The operation "count_unfinished". Any filter but a queue takes a scan.
+---@param request redis.Scan
+---@return { count: integer, is_over: boolean, cursor: integer? }
+function stats.count_unfinished(request)
   local filter, count = request.filter, 0
   if not (filter.id or filter.tag or filter.task or filter.state) then
-    return { count = count_all_unfinished(filter.queue), is_over = true }
+    return { count = count_from_counters(filter.queue), is_over = true }
   end
-  local is_over = search.scan(request, search.UNFINISHED, function()
+  local list = require("redis.list")
+  local is_over = list.scan(request, list.UNFINISHED, function()
     count = count + 1
     return true
   end)
   return { count = count, cursor = request.cursor, is_over = is_over }
 end
 
+---@return redis.QueueState[] copies With the unwritten jobs added.
+local function read_queue_states()
+  local unwritten, copies, by_name = list_unwritten(), {}, {}
+  -- This adds any queue that has no stored state yet to those of counters.read_all.
+  for _, counts in ipairs(unwritten) do
+    counters.read(counts.queue)
+  end
+  for index, queue_state in ipairs(counters.read_all()) do
+    copies[index] = cmsgpack.unpack(cmsgpack.pack(queue_state))
+    by_name[queue_state.name] = copies[index]
+  end
+  for _, counts in ipairs(unwritten) do
+    local copy = by_name[counts.queue]
+    copy.jobs.ready, copy.jobs.blocked = copy.jobs.ready + counts.ready, copy.jobs.blocked + counts.blocked
+    copy.totals.submitted = copy.totals.submitted + counts.ready + counts.blocked
+  end
+  return copies
+end
+
+-- The age of the oldest ready job.
+
+-- The other stores look at as many priorities.
+local MAX_PRIORITIES = 64
+local MAX_PREFETCHED = 500
+
+---@param list string
+---@param index integer
+---@return redis.Job?
+local function ready_job_at(list, index)
+  local place = shard.call("LINDEX", list, index)
+  local job = place and jobs.load(place)
+  return job and job.state == "ready" and job or nil
+end
+
+---Any number of cancelled jobs may be at the front of a ready list. So this takes ever longer steps until it finds a
+---ready job, and then searches back by bisection. It can miss a ready job that lies among cancelled ones.
+---@param list string
+---@return redis.Job?
+local function find_first_ready(list)
+  local last, low, high = shard.call("LLEN", list) - 1, -1, 0
+  local job = ready_job_at(list, high)
+  while not job and high < last do
+    low, high = high, math.min(high + 1 + math.floor(high / 4), last)
+    job = ready_job_at(list, high)
+  end
+  while job and high - low > 1 do
+    local middle = math.floor((low + high) / 2)
+    local earlier = ready_job_at(list, middle)
+    if earlier then
+      job, high = earlier, middle
+    else
+      low = middle
+    end
+  end
+  return job
+end
+
+---Looks at the prefetched jobs and at the first job of each bucket. It takes the lowest priorities, which starve first.
+---@param queue_states redis.QueueState[]
+---@return table<string, string> oldest By queue: when the ready job that has waited longest became due.
+local function find_oldest(queue_states)
+  local ready, oldest = require("redis.ready"), {}
+  local function consider(job)
+    if job then
+      oldest[job.queue] = times.earlier(oldest[job.queue] or times.NEVER, times.later(job.time, job.enqueued))
+    end
+  end
+  for _, queue_state in ipairs(queue_states) do
+    local queue, has_ready = queue_state.name, queue_state.jobs.ready > 0
+    local buckets = has_ready and shard.call("ZRANGE", keys.PRIORITIES .. queue, 0, MAX_PRIORITIES - 1) or {}
+    if queue_state.suspects > 0 then
+      buckets[#buckets + 1] = ready.CANDIDATES
+    end
+    for _, bucket in ipairs(buckets) do
+      consider(find_first_ready(ready.list_of(queue, bucket)))
+    end
+  end
+  local places = jobs.in_chunks(shard.call("HKEYS", keys.PREFETCHED), MAX_PREFETCHED)(0)
+  local bodies, statuses = jobs.fetch(places)
+  for index, place in ipairs(places) do
+    consider(jobs.parse(place, bodies[index], statuses[index]))
+  end
+  return oldest
+end
+
+---The operation "stats".
 ---@param wants_ages boolean
----@return table
-function questions.tally(wants_ages)
-  local lanes = read_lanes()
-  local oldest = wants_ages and require("redis.ages").find_oldest(lanes) or nil
-  return { queues = lanes, oldest = oldest, other_workers = processes.count_other_workers() }
+---@return { queues: redis.QueueState[], oldest: table<string, string>?, other_workers: integer }
+function stats.read(wants_ages)
+  local queue_states = read_queue_states()
+  local oldest = wants_ages and find_oldest(queue_states) or nil
+  return { queues = queue_states, oldest = oldest, other_workers = processes.count_other_workers() }
 end
 
----On Cluster, the default queue's shard lists all queues, so that those of other configurations can be found.
----@param queues string[] The caller's.
----@return table
-function questions.directory(queues)
-  server.call_on_all("SADD", "directory", queues)
-  return { queues = server.call("SMEMBERS", "directory") }
+---The operation "list_queues". On Cluster, the default queue's shard keeps the names of all queues, so that a process
+---can find the shards of queues that are not in its own configuration.
+---@param queues string[] The caller's, which are added.
+---@return { queues: string[] }
+function stats.list_queues(queues)
+  shard.call_variadic("SADD", keys.DIRECTORY, queues)
+  return { queues = shard.call("SMEMBERS", keys.DIRECTORY) }
 end
 
-return questions
+return stats

@@ -1,82 +1,107 @@
--- The operations of a running job.
-local agenda = require("redis.continuations")
-local bonds = require("redis.dependencies")
-local children = require("redis.children")
-local holdings = require("redis.leases")
-local server = require("redis.shard")
+-- What a running job saves so that its next attempt does not repeat work: the values of its finished steps, and a
+-- record of each child that it has enqueued.
+--
+-- Child records have the form of runtime/core/child_record.h, but with the id as text. An element of the two lists
+-- holds one or more records. A job with steps or child records must have constraints, or they would never be deleted.
+local continuations = require("redis.continuations")
+local jobs = require("redis.jobs")
+local keys = require("redis.keys")
+local leases = require("redis.leases")
+local shard = require("redis.shard")
 
-local attempts = {}
+local steps = {}
 
-local SPENT = { is_spent = true }
+local ELEMENTS_PER_READ = 100
 
----@param request { place: string }
----@return boolean
-local function is_held(request)
-  return holdings.holder_of(request.place) == server.header.process
-end
-
----@param request { place: string, read: integer, count: integer }
----@return table
----@return (string|false)[]? reports The next of its inputs.
-function attempts.read_inputs(request)
-  if not is_held(request) then
-    return SPENT
-  end
-  local reports = {}
-  for position = request.offset + 1, request.count do
-    reports[#reports + 1] = server.call("HGET", "inputs:" .. request.place, position)
-    if server.is_spent() then
-      break
-    end
-  end
-  return {}, reports
-end
-
+---The operation "read_step".
 ---@param request { place: string, name: string }
 ---@return table
-function attempts.read_step(request)
-  return is_held(request) and { value = server.call("HGET", "steps:" .. request.place, request.name) } or SPENT
+function steps.read(request)
+  if not leases.is_owned_by_caller(request.place) then
+    return leases.CLAIM_LOST
+  end
+  return { value = shard.call("HGET", keys.STEPS .. request.place, request.name) }
 end
 
+---The operation "write_step".
 ---@param request { place: string, name: string, value: string }
 ---@return table
-function attempts.write_step(request)
-  if not is_held(request) then
-    return SPENT
+function steps.write(request)
+  if not leases.is_owned_by_caller(request.place) then
+    return leases.CLAIM_LOST
   end
-  server.write("HSET", "steps:" .. request.place, request.name, request.value)
-  bonds.ensure(request.place)
+  shard.write("HSET", keys.STEPS .. request.place, request.name, request.value)
+  jobs.ensure_constraints(request.place)
   return {}
 end
 
----It has no result while a batch of the job is still being written.
----@param request { place: string, read: integer }
----@return table?
----@return string[]? items The next of its child records.
-function attempts.read_children(request)
-  if not is_held(request) then
-    return SPENT
+-- Child records.
+
+---@param place string
+---@param is_in_step boolean?
+---@return string key
+local function children_of(place, is_in_step)
+  return (is_in_step and keys.STEP_CHILDREN or keys.CHILDREN) .. place
+end
+
+---@param place string The parent's.
+---@param is_in_step boolean?
+---@param records string
+function steps.append_children(place, is_in_step, records)
+  shard.write("RPUSH", children_of(place, is_in_step), records)
+end
+
+---Deletes a job's child records, and stops any staged batch of the job from adding more.
+---@param place string
+---@param keeps_step_children boolean? Whether to keep the records of children that were enqueued inside steps.
+function steps.forget_children(place, keeps_step_children)
+  if keeps_step_children then
+    shard.call("UNLINK", children_of(place, false))
+  else
+    shard.call("UNLINK", children_of(place, false), shard.prefix .. children_of(place, true))
   end
-  local is_whole = agenda.finish(function(context)
-    return context.parent == request.place
-  end)
-  if is_whole then
-    return {}, children.read(request.place, request.offset)
+  for _, continuation in ipairs(continuations.stored) do
+    if continuation.parent == place and not (keeps_step_children and continuation.is_in_step) then
+      continuation.is_forgotten = true
+      continuations.save(continuation)
+    end
   end
 end
 
----For children that go to another shard. It says whether the job may still make any, and if so keeps the records.
+---The operation "read_children". The offset counts through the list from outside steps, and then through the other.
+---@param request { place: string, offset: integer }
+---@return table? result Nil while a staged batch of the job is still being written.
+---@return string[]? elements The next few, or none at the end.
+function steps.read_children(request)
+  local place, offset = request.place, request.offset
+  if not leases.is_owned_by_caller(place) then
+    return leases.CLAIM_LOST
+  end
+  local are_written = continuations.finish(function(continuation)
+    return continuation.parent == place
+  end)
+  if not are_written then
+    return nil
+  end
+  local outside_count = shard.call("LLEN", children_of(place, false))
+  local is_in_step = offset >= outside_count
+  local first = is_in_step and offset - outside_count or offset
+  return {}, shard.call("LRANGE", children_of(place, is_in_step), first, first + ELEMENTS_PER_READ - 1)
+end
+
+---The operation "record_children", for children that go to another shard. It checks that the parent may still enqueue
+---children, and if so saves the records.
 ---@param request { place: string, is_in_step: boolean?, records: string[]? }
 ---@return table
-function attempts.record_children(request)
-  if not holdings.may_have_children(request.place) then
-    return SPENT
+function steps.record_children(request)
+  if not leases.may_enqueue_children(request.place) then
+    return leases.CLAIM_LOST
   end
   for _, records in ipairs(request.records or {}) do
-    bonds.ensure(request.place)
-    children.append(request.place, request.is_in_step, records)
+    jobs.ensure_constraints(request.place)
+    steps.append_children(request.place, request.is_in_step, records)
   end
   return {}
 end
 
-return attempts
+return steps

@@ -1,185 +1,114 @@
--- A process's news of the jobs that it holds, and its wish for more.
-local agenda = require("redis.continuations")
-local books = require("redis.counters")
-local holdings = require("redis.leases")
+-- The one round trip of a worker process. It reports the jobs that have started and their progress, acknowledges the
+-- attempts that have ended, claims more jobs, and renews the lease.
+local continuations = require("redis.continuations")
+local counters = require("redis.counters")
+local keys = require("redis.keys")
+local leases = require("redis.leases")
+local maintenance = require("redis.maintenance")
 local processes = require("redis.processes")
-local server = require("redis.shard")
+local shard = require("redis.shard")
 
----Settles that are alike. The caller has worked out all that is to be written.
----@class redis.Settles
----@field queue string
----@field state string
----@field is_retry boolean?
----@field is_snooze boolean?
----@field bytes integer The sum of the weights in `members`.
----@field priority string For those that become ready.
----@field deaths integer Likewise.
----@field places string[]
----@field statuses string[]
----@field members string[] For the sorted set of their state.
----@field reports string[] A place and a report in turn.
----@field cleared string[] The places of those whose last error is to go.
----@field follow_ups table[]
+---@class redis.Sync
+---@field leased string The places of the caller's claims, joined, without those in `acks`.
+---@field lease string? The duration for which to renew the lease. Nil leaves the lease as it is.
+---@field wants_resync boolean? A call has failed, so the caller is unsure of its claims.
+---@field workers integer? How many the caller has.
+---@field started { place: string, queue: string, status: string }[]? Prefetched jobs that have started since.
+---@field progress string[]? Places alternating with their progress.
+---@field acks redis.AckGroup[]?
+---@field claim redis.ClaimRequest?
+---@field start_window string? How long the jobs that are claimed or confirmed now may take to start. See pauses.lua.
+---@field confirms string[]? The queues of claims that reached the caller too late to start.
+---@field unused_wakeups string[]? The queues for which the caller was woken but will not claim.
 
----@class redis.Trip
----@field kept string The places of the claims that it does not settle now, joined.
----@field lease string? With this, the lease is renewed.
----@field doubts boolean?
----@field workers integer?
----@field starts { place: string, queue: string, status: string }[]?
----@field progress string[]? A place and its progress in turn.
----@field settles redis.Settles[]?
----@field wish redis.Wish?
----@field window string? For how long the jobs that it claims or confirms may start.
----@field confirms string[]? The queues of the claims that came too late to start.
----@field passes_on string[]? Queues for which it was woken in vain.
+---Stored. It has the first three fields, or after a resync the others.
+---@class redis.SyncResult
+---@field is_applied boolean?
+---@field next_lapse string? When the first lease of another process expires.
+---@field paused table<string, boolean>? For each of `confirms`, whether its claims must not start.
+---@field lost string[]? The places of the claims that the caller no longer has.
+---@field cancelled string[]? Of those that it must cancel.
+---@field superseded string[]? Of those that have a successor. See unique.lua.
+---@field last_settled integer? The number of the caller's last call whose acks were written.
 
-local trips = {}
+local sync = {}
 
 local NONE = {}
 
 ---@param start { place: string, queue: string, status: string }
-local function note_start(start)
-  if server.call("HDEL", "reserved", start.place) == 1 then
-    server.call("HSET", "running", start.place, server.header.process)
-    server.call("HSET", "status", start.place, start.status)
-    books.move(start.queue, "reserved", "running", 1)
+local function record_start(start)
+  if shard.call("HDEL", keys.PREFETCHED, start.place) == 1 then
+    shard.call("HSET", keys.RUNNING, start.place, shard.header.process)
+    shard.call("HSET", keys.STATUS, start.place, start.status)
+    counters.move(start.queue, counters.PREFETCHED, "running", 1)
   end
 end
 
----@param run redis.Settles
-local function let_go(run)
-  local reserved = server.call_on_all("HDEL", "reserved", run.places)
-  local running = reserved < #run.places and server.call_on_all("HDEL", "running", run.places) or 0
-  if run.state == "cancelled" then
-    server.call_on_all("SREM", "cancelling", run.places)
+---@param request redis.Sync
+local function apply_updates(request)
+  if request.workers then
+    shard.call("HSET", keys.WORKERS, shard.header.process, request.workers)
   end
-  books.move(run.queue, "reserved", run.state, reserved)
-  books.move(run.queue, "running", run.state, running)
-end
-
----@param run redis.Settles
-local function finish(run)
-  server.add_members("finished:" .. run.state, run.members)
-  require("redis.retention").add_bytes(run.state, run.bytes)
-  if server.has("watchers") then
-    require("redis.watchers").post_all(run.places)
+  for _, start in ipairs(request.started or NONE) do
+    record_start(start)
   end
-  for index, bond in ipairs(server.fetch("bonds", run.places)) do
-    local job = bond and require("redis.jobs").load(run.places[index])
-    if job then
-      require("redis.unblock").release(job, cmsgpack.unpack(bond))
-    end
+  shard.set_pairs(keys.PROGRESS, request.progress or NONE)
+  for _, group in ipairs(request.acks or NONE) do
+    require("redis.ack").apply(group)
   end
-  for _, follow_up in ipairs(run.failure_jobs) do
-    require("redis.failure_jobs").follow_up(follow_up)
+  if request.acks and #request.acks > 0 then
+    processes.record_acks_written()
+  end
+  for _, queue in ipairs(request.unused_wakeups or NONE) do
+    counters.wakeups[queue] = 1
   end
 end
 
----They get their places at the front back.
----@param run redis.Settles
-local function put_back(run)
-  local ready, backwards = require("redis.ready"), {}
-  for index, place in ipairs(run.places) do
-    backwards[#run.places - index + 1] = place
-  end
-  ready.enter("LPUSH", run.queue, ready.rank_of(run.priority, run.crash_count), backwards)
-end
-
----Whether their ends would be written only for this same call to delete them, with nothing to read them in between.
----@param run redis.Settles
----@return boolean
-local function is_not_kept(run)
-  local keep = server.header.keep and server.header.keep[run.state]
-  if not keep or keep.count > 0 or #run.failure_jobs > 0 or #agenda.stored > 0 then
-    return false
-  end
-  return not server.has("watchers") and not server.has("bonds")
-end
-
----@param run redis.Settles
-local function settle(run)
-  if is_not_kept(run) then
-    let_go(run)
-    require("redis.retention").drop(run.state, run.members)
-    return
-  end
-  server.set_fields("status", run.places, run.statuses)
-  server.set_pairs("reports", run.reports)
-  server.call_on_all("HDEL", "reports", run.cleared)
-  for _, place in ipairs(run.is_snooze and run.places or NONE) do
-    require("redis.children").forget(place, true)
-  end
-  if run.state == "ready" then
-    put_back(run)
-  elseif run.state == "scheduled" then
-    server.add_members("scheduled", run.members)
-    local totals = books.change(run.queue).totals
-    totals.retried = totals.retried + (run.is_retry and #run.places or 0)
-  else
-    finish(run)
-  end
-  let_go(run)
-end
-
----@param trip redis.Trip
-local function take_news(trip)
-  if trip.workers then
-    server.call("HSET", "workers", server.header.process, trip.workers)
-  end
-  for _, start in ipairs(trip.started or NONE) do
-    note_start(start)
-  end
-  server.set_pairs("progress", trip.progress or NONE)
-  for _, run in ipairs(trip.acks or NONE) do
-    settle(run)
-  end
-  if trip.acks and #trip.acks > 0 then
-    processes.note_settles()
-  end
-  for _, queue in ipairs(trip.unused_wakeups or NONE) do
-    books.stirred[queue] = 1
-  end
-end
-
----@param trip redis.Trip
----@return table? cargo Nothing if the call has no time left for it.
-local function grant(trip)
-  agenda.work()
-  if not require("redis.maintenance").prepare_claims() and not trip.claim.is_urgent then
+---Jobs that are being recovered or unblocked should be claimed first, so that work comes before the claim.
+---@param request redis.Sync The new claims are added to its `leased`.
+---@return redis.ClaimReply? reply Nil if the caller should ask again.
+local function claim_jobs(request)
+  continuations.run()
+  if not maintenance.prepare_claims() and not request.claim.is_urgent then
     return nil
   end
-  local cargo = require("redis.claim").grant(trip.claim)
-  for _, run in ipairs(cargo.groups) do
-    trip.leased = trip.leased .. table.concat(run.places)
-    require("redis.pauses").open(run.queue, trip.start_window)
+  local reply = require("redis.claim").run(request.claim)
+  for _, group in ipairs(reply.groups) do
+    request.leased = request.leased .. table.concat(group.places)
+    require("redis.pauses").open_start_window(group.queue, request.start_window)
   end
-  -- It may have met only jobs that were cancelled.
-  return (#cargo.groups > 0 or not cargo.is_cut_short or trip.claim.is_urgent) and cargo or nil
+  local has_only_skipped_cancelled_jobs = #reply.groups == 0 and reply.is_cut_short
+  return (not has_only_skipped_cancelled_jobs or request.claim.is_urgent) and reply or nil
 end
 
----An operation. A caller that is doubted only learns of its claims, and then asks again.
----@param trip redis.Trip
----@return table
----@return table? cargo
-function trips.make(trip)
-  if trip.wants_resync or processes.is_doubted() then
-    local believed = trip.leased
-    for _, run in ipairs(trip.acks or NONE) do
-      believed = believed .. table.concat(run.places)
-    end
-    local result = holdings.reconcile(believed)
-    result.last_settled = processes.last_settled()
-    return result
+---@param request redis.Sync
+---@return redis.SyncResult
+local function resync(request)
+  local known = request.leased
+  for _, group in ipairs(request.acks or NONE) do
+    known = known .. table.concat(group.places)
   end
-  take_news(trip)
-  local cargo = trip.claim and grant(trip)
-  if trip.lease then
-    holdings.renew(trip.leased, trip.lease)
-  end
-  local result = { is_applied = true, next_lapse = server.header.runs_maintenance and holdings.next_lapse() or nil }
-  result.paused = trip.confirms and require("redis.pauses").confirm(trip.confirms, trip.start_window)
-  return result, cargo
+  local result = require("redis.recovery").resync(known)
+  result.last_settled = processes.last_call_with_acks()
+  return result
 end
 
-return trips
+---The operation "sync". If the caller must resync, nothing else is done, and the caller then sends the rest again.
+---@param request redis.Sync
+---@return redis.SyncResult
+---@return redis.ClaimReply?
+function sync.run(request)
+  if request.wants_resync or processes.needs_resync() then
+    return resync(request)
+  end
+  apply_updates(request)
+  local claimed = request.claim and claim_jobs(request)
+  if request.lease then
+    leases.renew(request.leased, request.lease)
+  end
+  local result = { is_applied = true, next_lapse = shard.header.runs_maintenance and leases.next_expiry() or nil }
+  result.paused = request.confirms and require("redis.pauses").confirm_claims(request.confirms, request.start_window)
+  return result, claimed
+end
+
+return sync

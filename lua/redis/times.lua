@@ -1,5 +1,6 @@
--- Times and durations are nanoseconds, which no Lua number can hold. As strings of 19 digits they compare in order.
-local server = require("redis.shard")
+-- The call's clocks, and arithmetic on times. Times and durations are in nanoseconds, which a Lua number cannot hold,
+-- so they are strings of 19 digits, which compare in the right order.
+local shard = require("redis.shard")
 
 local times = { ZERO = "0000000000000000000", NEVER = "9223372036854775807" }
 
@@ -52,14 +53,14 @@ function times.earlier(one, other)
   return one < other and one or other
 end
 
----For a score.
+---For the score of a sorted set.
 ---@param time string
 ---@return string
 function times.in_milliseconds(time)
   return time:sub(1, 13)
 end
 
----The upper bound of the members of a sorted set that begin with this time or an earlier one.
+---The upper bound, for ZRANGEBYLEX, of the members that begin with this time or an earlier one.
 ---@param time string
 ---@return string
 function times.through(time)
@@ -67,9 +68,11 @@ function times.through(time)
 end
 
 local clock = redis.call("TIME")
+-- The server's own time, which a test's clock does not replace.
 times.real = compose(clock[1], clock[2] * 1000)
-times.now = server.header.now or times.real
--- For leases, rates and bars. Only a test has a second clock.
-times.steady = server.header.mono or times.now
+-- For the times of jobs.
+times.now = shard.header.now or times.real
+-- For leases, rate limits and fences. It differs from `now` only under a test's clock.
+times.mono = shard.header.mono or times.now
 
 return times

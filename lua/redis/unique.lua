@@ -1,77 +1,172 @@
--- Which job holds each unique key. One that goes on holding it after its end is remembered, whatever `keep` says.
+-- Unique keys. At most one job owns a key, from its enqueue until `unique_for` after its end. A finished owner's record
+-- is copied, so that a duplicate can still be given the outcome after `keep` has deleted the job.
+--
+-- A duplicate with `replace` gives its payload to an owner that is waiting. If the owner has been claimed, the
+-- duplicate becomes its successor: a new job, which takes over the key and is blocked until its predecessor has ended.
+local counters = require("redis.counters")
 local jobs = require("redis.jobs")
-local server = require("redis.shard")
+local keys = require("redis.keys")
+local leases = require("redis.leases")
+local processes = require("redis.processes")
+local shard = require("redis.shard")
 local times = require("redis.times")
 
----@class redis.Holder
+---Stored.
+---@class redis.UniqueOwner
 ---@field place string
 ---@field id string
----@field held_until string? Nothing while it is unfinished.
+---@field held_until string? When the key expires. Nil while the job is unfinished.
 
-local holders = {}
+local unique = {}
 
-local MOST_AT_ONCE = 100
+local MAX_EXPIRED = 100
 
----@param scope string
----@return redis.Holder?
-function holders.find(scope)
-  local holder = server.load("holders", scope)
-  return holder and (not holder.held_until or holder.held_until > times.now) and holder or nil
-end
-
----@param scope string
----@param place string? Only if that job holds it.
-function holders.free(scope, place)
-  local holder = server.load("holders", scope)
-  if not holder or place and holder.place ~= place then
-    return
-  end
-  server.call("HDEL", "holders", scope)
-  if holder.held_until then
-    server.call("ZREM", "lingering", holder.held_until .. scope)
-    server.call("HDEL", "remembered", holder.id)
-  end
-end
-
----@param scope string
----@param job redis.Job
-function holders.enter(scope, job)
-  holders.free(scope)
-  server.save("holders", scope, { place = job.place, id = job.id })
-end
-
----@param job redis.Job
----@param bond redis.Bond
-function holders.note_end(job, bond)
-  local scope = server.scope(job.queue, bond.unique)
-  local holder = server.load("holders", scope)
-  if not holder or holder.place ~= job.place then
-    return
-  elseif bond.unique_for == times.ZERO then
-    server.call("HDEL", "holders", scope)
-    return
-  end
-  holder.held_until = times.after(times.now, bond.unique_for)
-  server.save("holders", scope, holder)
-  server.call("ZADD", "lingering", "0", holder.held_until .. scope)
-  server.save("remembered", job.id, { held_until = holder.held_until, record = jobs.read_record(job.place) })
+---@param queue string
+---@param key string
+---@return redis.UniqueOwner?
+function unique.find_owner(queue, key)
+  local owner = shard.load(keys.UNIQUE_OWNERS, shard.scoped_name(queue, key))
+  return owner and (not owner.held_until or owner.held_until > times.now) and owner or nil
 end
 
 ---@param id string
----@return redis.Record?
-function holders.recall(id)
-  local memory = server.load("remembered", id)
-  return memory and memory.held_until > times.now and memory.record or nil
+---@return redis.Record? record If that job has ended and still owns a unique key.
+function unique.find_finished_owner(id)
+  local copy = shard.load(keys.FINISHED_OWNERS, id)
+  return copy and copy.held_until > times.now and copy.record or nil
 end
 
----@return boolean has_more
-function holders.expire()
-  local members = server.call("ZRANGEBYLEX", "lingering", "-", "(" .. times.now, "LIMIT", 0, MOST_AT_ONCE)
-  for _, member in ipairs(members) do
-    holders.free(member:sub(#times.now + 1))
+---@param scope string
+---@param place string? If given, the key is freed only if this job owns it.
+local function free(scope, place)
+  local owner = shard.load(keys.UNIQUE_OWNERS, scope)
+  if not owner or place and owner.place ~= place then
+    return
   end
-  server.call_on_all("ZREM", "lingering", members)
-  return #members == MOST_AT_ONCE
+  shard.call("HDEL", keys.UNIQUE_OWNERS, scope)
+  if owner.held_until then
+    shard.call("ZREM", keys.UNIQUE_EXPIRY, owner.held_until .. scope)
+    shard.call("HDEL", keys.FINISHED_OWNERS, owner.id)
+  end
 end
 
-return holders
+---Frees the key at once, whatever `unique_for` says, if the job owns it.
+---@param job redis.Job
+---@param key string
+function unique.free(job, key)
+  free(shard.scoped_name(job.queue, key), job.place)
+end
+
+---Makes the job the key's owner, in place of any other.
+---@param job redis.Job
+---@param key string
+function unique.acquire(job, key)
+  local scope = shard.scoped_name(job.queue, key)
+  free(scope)
+  shard.save(keys.UNIQUE_OWNERS, scope, { place = job.place, id = job.id })
+end
+
+---Frees some of the keys whose `unique_for` has passed.
+---@return boolean has_more
+function unique.expire()
+  local members = shard.call("ZRANGEBYLEX", keys.UNIQUE_EXPIRY, "-", "(" .. times.now, "LIMIT", 0, MAX_EXPIRED)
+  for _, member in ipairs(members) do
+    free(member:sub(#times.now + 1))
+  end
+  shard.call_variadic("ZREM", keys.UNIQUE_EXPIRY, members)
+  return #members == MAX_EXPIRED
+end
+
+-- Replacing.
+
+---Gives a waiting owner the entry's payload, and deletes all that came of the old payload. The due time stays.
+---@param job redis.Job
+---@param entry redis.Entry
+function unique.replace_payload(job, entry)
+  local ready = require("redis.ready")
+  local options = (shard.call("HGET", keys.PAYLOADS, job.place) or ""):sub(1, job.options_size)
+  local payload = entry.bulk:sub(assert(jobs.parse("", entry.body)).options_size + 1)
+  shard.write("HSET", keys.PAYLOADS, job.place, options .. payload)
+  shard.call("UNLINK", keys.STEPS .. job.place)
+  require("redis.steps").forget_children(job.place)
+  shard.call("HDEL", keys.RESULTS, job.place)
+  shard.call("HDEL", keys.PROGRESS, job.place)
+  if job.state == "ready" and ready.remove_candidate(job) then
+    ready.push("RPUSH", job.queue, job.priority, { job.place })
+    counters.add_wakeups(job.queue, 1)
+  end
+  job.attempts, job.deaths, job.started = 0, 0, times.ZERO
+  jobs.save_status(job)
+end
+
+---Makes a new job with `replace` the successor of the key's owner, if the owner has been claimed. The owner's process
+---must learn of the successor before it acknowledges the owner.
+---@param job redis.Job
+---@param constraints redis.Constraints Receives the predecessor.
+function unique.become_successor(job, constraints)
+  local owner = unique.find_owner(job.queue, constraints.unique)
+  local process = owner and not owner.held_until and leases.owner_of(owner.place)
+  if owner and process then
+    constraints.predecessor = owner
+    shard.call("HSET", keys.SUCCESSORS, owner.place, job.place)
+    processes.demand_resync(process)
+  end
+end
+
+---@param job redis.Job
+---@param constraints redis.Constraints
+---@return boolean
+function unique.waits_for_predecessor(job, constraints)
+  local predecessor = constraints.predecessor
+  return predecessor ~= nil and shard.call("HGET", keys.SUCCESSORS, predecessor.place) == job.place
+end
+
+-- The end of a job.
+
+---For a successor that has ended before its predecessor.
+---@param scope string
+---@param predecessor redis.UniqueOwner
+local function give_back(scope, predecessor)
+  shard.call("HDEL", keys.SUCCESSORS, predecessor.place)
+  shard.save(keys.UNIQUE_OWNERS, scope, predecessor)
+  local process = leases.owner_of(predecessor.place)
+  if process then
+    processes.demand_resync(process)
+  end
+end
+
+---@param scope string
+---@param job redis.Job
+---@param unique_for string
+local function start_expiry(scope, job, unique_for)
+  local owner = shard.load(keys.UNIQUE_OWNERS, scope)
+  if not owner or owner.place ~= job.place then
+    return
+  elseif unique_for == times.ZERO then
+    shard.call("HDEL", keys.UNIQUE_OWNERS, scope)
+    return
+  end
+  owner.held_until = times.after(times.now, unique_for)
+  shard.save(keys.UNIQUE_OWNERS, scope, owner)
+  shard.call("ZADD", keys.UNIQUE_EXPIRY, "0", owner.held_until .. scope)
+  shard.save(keys.FINISHED_OWNERS, job.id, { held_until = owner.held_until, record = jobs.read_record(job.place) })
+end
+
+---Frees the key of a job that has ended, now or after `unique_for`.
+---@param job redis.Job
+---@param constraints redis.Constraints
+---@return string|false successor The place of the job that was waiting to replace it.
+function unique.release(job, constraints)
+  local scope = shard.scoped_name(job.queue, constraints.unique)
+  if unique.waits_for_predecessor(job, constraints) then
+    give_back(scope, constraints.predecessor)
+  end
+  local successor = shard.call("HGET", keys.SUCCESSORS, job.place)
+  if successor then
+    shard.call("HDEL", keys.SUCCESSORS, job.place)
+  end
+  start_expiry(scope, job, constraints.unique_for)
+  return successor
+end
+
+return unique

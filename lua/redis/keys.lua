@@ -1,0 +1,85 @@
+-- The names of a shard's keys, without the shard's prefix. They are part of the stored format and never change, so the
+-- other modules know a key only by its constant here. A name that ends in ":" is completed as its comment shows.
+--
+-- A job's PLACE is its sequence number in the shard, as 13 digits. PROCESS is a process's id. SCOPE is a name made by
+-- shard.scoped_name. In a quoted format, "+" joins parts that have a fixed width and no separator.
+return {
+  -- Jobs. See jobs.lua.
+  JOBS = "jobs", -- hash: place -> body
+  STATUS = "status", -- hash: place -> status
+  PAYLOADS = "bulk", -- hash: place -> options and payload, unless they are in the body
+  RESULTS = "reports", -- hash: place -> result or last error
+  PROGRESS = "progress", -- hash: place -> progress
+  CONSTRAINTS = "bonds", -- hash: place -> redis.Constraints
+  IDS = "ids", -- hash: id -> place
+  TAG = "tag:", -- TAG, sorted set: the places of the jobs with that tag
+  RANGES = "pages", -- sorted set: the ranges of 100 places that have any jobs
+  RANGE_SIZES = "page_sizes", -- hash: range -> how many jobs it has
+
+  -- Jobs by state. See ready.lua, scheduled.lua, leases.lua and retention.lua.
+  READY = "ready:", -- BUCKET:QUEUE, list of places
+  PRIORITIES = "ranks:", -- QUEUE, sorted set: the priorities that have a ready list
+  SCHEDULED = "scheduled", -- sorted set, by due time
+  BLOCKED = "blocked", -- sorted set of places
+  PREFETCHED = "reserved", -- hash: place -> lease owner
+  RUNNING = "running", -- hash: place -> lease owner
+  CANCELLING = "cancelling", -- set: the places of claimed jobs that their lease owners must cancel
+  FINISHED = "finished:", -- STATE, sorted set, by the time of the end
+
+  -- Rules between jobs. See dependencies.lua, key_order.lua, unique.lua and idempotency.lua.
+  DEPENDENCIES = "awaited:", -- PLACE, hash: position in `after` -> "PLACE+ID" of a dependency that is not done
+  INPUTS = "inputs:", -- PLACE, hash: position in `after` -> the result of a dependency that is done
+  DEPENDANTS = "dependants:", -- PLACE, list: "PLACE+POSITION" of each job that waits for this job
+  DELETED_RESULTS = "deleted_results", -- hash: place -> a deleted job's result, until its dependants have it
+  KEY_QUEUE = "line:", -- SCOPE, sorted set: the places of the unfinished jobs with that key, in order
+  UNIQUE_OWNERS = "holders", -- hash: scope -> redis.UniqueOwner
+  UNIQUE_EXPIRY = "lingering", -- sorted set: "TIME+SCOPE" of each unique key whose owner has ended
+  FINISHED_OWNERS = "remembered", -- hash: id -> a copy of such an owner's record
+  SUCCESSORS = "successors", -- hash: the place of a claimed job -> the place of the job that replaces it
+  IDEMPOTENCY = "idempotency", -- hash: id -> redis.IdempotencyRecord
+  IDEMPOTENCY_CHECKS = "idempotency_checks", -- sorted set: those ids, by when to check whether they have expired
+
+  -- What running jobs have saved. See steps.lua.
+  STEPS = "steps:", -- PLACE, hash: name -> value
+  CHILDREN = "children:", -- PLACE, list: records of the children that the job has enqueued outside steps
+  STEP_CHILDREN = "step_children:", -- PLACE, list: records of the children that it has enqueued inside steps
+
+  -- Queues and schedules. See counters.lua, rate_limits.lua, schedules.lua and stats.lua.
+  QUEUES = "queues", -- hash: queue -> redis.QueueState
+  RECENT_STARTS = "starts:", -- QUEUE, list
+  SCHEDULES = "schedules", -- hash: name -> redis.ScheduleState
+  DIRECTORY = "directory", -- set: on Cluster, the names of all queues
+
+  -- One hash of numbers. Its fields are those below, and the name of each ready list (see ready.lua).
+  NUMBERS = "counters",
+  LAST_PLACE_FIELD = "places",
+  LAST_SERIAL_FIELD = "serial",
+  LAST_CONTINUATION_FIELD = "agendas",
+  ROUND_ROBIN_FIELD = "turns",
+  KEPT_BYTES_FIELD = "bytes:", -- STATE
+
+  -- Processes. See processes.lua, leases.lua, notify.lua, events.lua, watchers.lua and failure_jobs.lua.
+  PROCESSES = "processes", -- hash: process -> redis.Process, and "PROCESS SLOT" -> its last request's result
+  LAST_SEEN = "contacts", -- sorted set: processes, by the millisecond of their last call
+  WORKERS = "workers", -- hash: process -> how many workers it has
+  NEEDS_RESYNC = "doubted", -- set of processes
+  LEASES = "leases", -- sorted set: processes, by the millisecond at which their lease expires
+  LEASED_JOBS = "holdings", -- hash: process -> the places of its claims, joined
+  IDLE = "hungry:", -- QUEUE, sorted set: the processes with an idle worker, by when they last said so
+  CHANNEL = "bell:", -- PROCESS, a Pub/Sub channel and not a key
+  EVENTS = "mail:", -- PROCESS, list
+  WATCHERS = "watchers", -- hash: place -> the processes with a future for the job, joined
+  FAILURE_JOBS = "debts:", -- PROCESS, hash: serial -> redis.PendingFailureJob
+  FAILURE_JOB_OWNERS = "debtors", -- set: the processes that have any
+
+  -- Long operations. See continuations.lua, staging.lua and commands.lua.
+  CONTINUATIONS = "agendas", -- hash: id -> redis.Continuation
+  WORK_ITEMS = "agenda:", -- ID, list: that continuation's items
+  STAGED = "staged:", -- PROCESS, list: the chunks that have arrived of a large batch
+  STAGING_PROCESSES = "stagers", -- sorted set: processes, by the millisecond of their last chunk
+  COMMITTED = "committed:", -- ID, list: the chunks of the batch that the continuation is writing
+  SCRATCH = "notes:", -- ID, hash: what dedupe.lua has found out about that batch
+  EARLY_COUNTS = "taken", -- hash: process -> how many jobs its command has been applied to out of turn
+  SKIPPED = "spared:", -- PROCESS, set: the places that its command must leave alone
+  FORMAT_1_WORK_ITEMS = "agenda", -- list: see migration.lua
+}
