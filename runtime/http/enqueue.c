@@ -14,7 +14,7 @@ static const int64_t LONGEST_WAIT_NS = 600 * MOONQ_SECOND;
  * count as the same request. */
 static moonq_code read_entry(struct server_request *request, moonq_value entry, size_t number,
                              moonq_request *job_request) {
-    if (!items_open(&(struct items){0}, entry, '{')) {
+    if (!json_iter_open(&(struct json_iter){0}, entry, '{')) {
         return error_set(&request->error, MOONQ_INVALID, "a job is a JSON object such as {\"task\": \"greet\"}");
     }
     moonq_code code = moonq_request_read(job_request, entry, &request->error);
@@ -81,8 +81,8 @@ static moonq_code enqueue_one(struct server_request *request) {
     return code;
 }
 
-static moonq_code count_entries(struct server_request *request, struct items entries, size_t *count) {
-    for (moonq_value entry; *count <= MOST_ENTRIES && items_next(&entries, &entry);) {
+static moonq_code count_entries(struct server_request *request, struct json_iter entries, size_t *count) {
+    for (moonq_value entry; *count <= MOST_ENTRIES && json_iter_next(&entries, &entry);) {
         ++*count;
     }
     if (*count > MOST_ENTRIES) {
@@ -98,9 +98,9 @@ static moonq_code count_entries(struct server_request *request, struct items ent
     return *count > 1 ? moonq_store_supports(request->runtime, "all_or_none", &request->error) : MOONQ_OK;
 }
 
-static moonq_code read_entries(struct server_request *request, struct items entries, moonq_request **job_requests) {
+static moonq_code read_entries(struct server_request *request, struct json_iter entries, moonq_request **job_requests) {
     moonq_value entry;
-    for (size_t number = 1; items_next(&entries, &entry); number++) {
+    for (size_t number = 1; json_iter_next(&entries, &entry); number++) {
         moonq_request *job_request = job_requests[number - 1] = moonq_request_new();
         moonq_code code =
             job_request ? read_entry(request, entry, number, job_request) : error_no_memory(&request->error);
@@ -112,7 +112,7 @@ static moonq_code read_entries(struct server_request *request, struct items entr
     return MOONQ_OK;
 }
 
-static moonq_code enqueue_many(struct server_request *request, struct items entries) {
+static moonq_code enqueue_many(struct server_request *request, struct json_iter entries) {
     size_t count = 0;
     moonq_code code = count_entries(request, entries, &count);
     if (code) {
@@ -162,10 +162,10 @@ static bool is_payload_size_error(const char *message) {
 }
 
 moonq_code handle_enqueue(struct server_request *request) {
-    struct items entries;
+    struct json_iter entries;
     moonq_code code = read_options(request);
     if (!code) {
-        code = items_open(&entries, request->body, '[') ? enqueue_many(request, entries) : enqueue_one(request);
+        code = json_iter_open(&entries, request->body, '[') ? enqueue_many(request, entries) : enqueue_one(request);
     }
     if (code == MOONQ_INVALID && is_payload_size_error(request->error.message)) {
         request->status = MHD_HTTP_CONTENT_TOO_LARGE;

@@ -10,20 +10,20 @@ static const char *skip_space(const char *next, const char *end) {
 }
 
 /* `last` is where the closer should be. */
-static void finish(struct items *items, const char *last) {
-    items->is_over = true;
-    items->is_broken = last == items->end || *last != items->closer || skip_space(last + 1, items->end) != items->end;
+static void finish(struct json_iter *iter, const char *last) {
+    iter->is_over = true;
+    iter->is_broken = last == iter->end || *last != iter->closer || skip_space(last + 1, iter->end) != iter->end;
 }
 
-bool items_open(struct items *items, moonq_value text, char opener) {
+bool json_iter_open(struct json_iter *iter, moonq_value text, char opener) {
     const char *end = (const char *)text.data + text.size;
     const char *first = skip_space(text.data, end);
     if (first == end || *first != opener) {
         return false;
     }
-    *items = (struct items){skip_space(first + 1, end), end, opener == '[' ? ']' : '}'};
-    if (items->next < end && *items->next == items->closer) {
-        finish(items, items->next);
+    *iter = (struct json_iter){skip_space(first + 1, end), end, opener == '[' ? ']' : '}'};
+    if (iter->next < end && *iter->next == iter->closer) {
+        finish(iter, iter->next);
     }
     return true;
 }
@@ -46,16 +46,16 @@ static const char *find_boundary(const char *next, const char *end) {
     return next;
 }
 
-bool items_next(struct items *items, moonq_value *item) {
-    if (items->is_over) {
+bool json_iter_next(struct json_iter *iter, moonq_value *item) {
+    if (iter->is_over) {
         return false;
     }
-    const char *boundary = find_boundary(items->next, items->end);
-    *item = (moonq_value){MOONQ_JSON, items->next, (size_t)(boundary - items->next)};
-    if (boundary < items->end && *boundary == ',') {
-        items->next = skip_space(boundary + 1, items->end);
+    const char *boundary = find_boundary(iter->next, iter->end);
+    *item = (moonq_value){MOONQ_JSON, iter->next, (size_t)(boundary - iter->next)};
+    if (boundary < iter->end && *boundary == ',') {
+        iter->next = skip_space(boundary + 1, iter->end);
     } else {
-        finish(items, boundary);
+        finish(iter, boundary);
     }
     return true;
 }

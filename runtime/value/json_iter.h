@@ -1,11 +1,11 @@
-/* Taking a JSON array or object apart without reading what is in it, so that each part keeps its exact text. The parts
+/* Iterates over a JSON array or object without parsing its items, so that each keeps its exact text. The items
  * are not checked. */
 #ifndef MOONQ_VALUE_JSON_ITER_H
 #define MOONQ_VALUE_JSON_ITER_H
 
 #include "moonq.h"
 
-struct items {
+struct json_iter {
     const char *next;
     const char *end;
     char closer;
@@ -14,8 +14,8 @@ struct items {
 };
 
 /* `opener` is [ or {. Returns false if the text begins with anything else. */
-bool items_open(struct items *items, moonq_value text, char opener);
+bool json_iter_open(struct json_iter *iter, moonq_value text, char opener);
 /* Gives an array's next item, or an object's next `"key": value`. Returns false at the end. */
-bool items_next(struct items *items, moonq_value *item);
+bool json_iter_next(struct json_iter *iter, moonq_value *item);
 
 #endif

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <time.h>
 
-struct items fields_open(moonq_value value, char opener) {
-    struct items items;
-    return value.size > 0 && items_open(&items, value, opener) ? items : (struct items){.is_over = true};
+struct json_iter fields_open(moonq_value value, char opener) {
+    struct json_iter items;
+    return value.size > 0 && json_iter_open(&items, value, opener) ? items : (struct json_iter){.is_over = true};
 }
 
 bool fields_equal(moonq_value one, moonq_value other) {
@@ -25,9 +25,9 @@ static const char *skip_key(const char *next, const char *end) {
     return next < end ? next + 1 : end;
 }
 
-bool fields_next(struct items *members, moonq_value *key, moonq_value *value) {
+bool fields_next(struct json_iter *members, moonq_value *key, moonq_value *value) {
     moonq_value member;
-    if (!items_next(members, &member) || member.size == 0) {
+    if (!json_iter_next(members, &member) || member.size == 0) {
         return false;
     }
     const char *start = member.data;
@@ -50,7 +50,7 @@ bool fields_key_is(moonq_value key, const char *name) {
 }
 
 moonq_value fields_get(moonq_value object, const char *name) {
-    struct items members = fields_open(object, '{');
+    struct json_iter members = fields_open(object, '{');
     moonq_value key;
     for (moonq_value value; fields_next(&members, &key, &value);) {
         if (fields_key_is(key, name)) {

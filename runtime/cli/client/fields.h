@@ -8,9 +8,9 @@
 #include "value/json_iter.h"
 
 /* Starts on an array's items, for '[', or an object's members, for '{'. Any other value has none. */
-struct items fields_open(moonq_value value, char opener);
+struct json_iter fields_open(moonq_value value, char opener);
 /* Gives an object's next member. The key keeps its quotes. */
-bool fields_next(struct items *members, moonq_value *key, moonq_value *value);
+bool fields_next(struct json_iter *members, moonq_value *key, moonq_value *value);
 bool fields_key_is(moonq_value key, const char *name);
 
 /* Whether two values are written alike. */

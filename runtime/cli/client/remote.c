@@ -22,11 +22,11 @@ static const int64_t FIRST_TIMEOUT_NS = 10 * MOONQ_SECOND;
 static const int64_t TIMEOUT_NS = 300 * MOONQ_SECOND;
 
 static bool is_whole(moonq_value reply, char opener) {
-    struct items items;
-    if (!items_open(&items, reply, opener)) {
+    struct json_iter items;
+    if (!json_iter_open(&items, reply, opener)) {
         return false;
     }
-    for (moonq_value item; items_next(&items, &item);) {
+    for (moonq_value item; json_iter_next(&items, &item);) {
     }
     return !items.is_broken;
 }

@@ -61,8 +61,8 @@ static moonq_code list(void *remote, const struct arguments *arguments, record_v
         char *text = NULL;
         code = call_with_filter(remote, arguments, start, cursor[0] ? cursor : NULL, &text, error);
         moonq_value page = moonq_json(code ? "" : text);
-        struct items jobs = fields_open(fields_get(page, "jobs"), '[');
-        for (moonq_value job; wants_more && items_next(&jobs, &job);) {
+        struct json_iter jobs = fields_open(fields_get(page, "jobs"), '[');
+        for (moonq_value job; wants_more && json_iter_next(&jobs, &job);) {
             wants_more = visit(user, job);
         }
         wants_more &= fields_copy_text(fields_get(page, "cursor"), cursor, sizeof cursor)[0] != '\0';

@@ -100,7 +100,7 @@ static bool read_value(const struct member *member, moonq_value value, struct jo
 }
 
 static bool read_members(moonq_value object, bool is_nested, struct job_view *view) {
-    struct items members = fields_open(object, '{');
+    struct json_iter members = fields_open(object, '{');
     bool is_whole = true;
     moonq_value key;
     for (moonq_value value; fields_next(&members, &key, &value);) {
@@ -259,9 +259,9 @@ static void print_dependency(const char *text, size_t *shown) {
 
 /* A dependency that is gone must have been done, or this job would have failed. */
 static moonq_code print_dependencies(const struct client *client, const struct job_view *job, moonq_error *error) {
-    struct items after = fields_open(job->after, '[');
+    struct json_iter after = fields_open(job->after, '[');
     size_t shown = 0;
-    for (moonq_value item; shown <= MOST_DEPENDENCIES_SHOWN && items_next(&after, &item);) {
+    for (moonq_value item; shown <= MOST_DEPENDENCIES_SHOWN && json_iter_next(&after, &item);) {
         char id[MOONQ_ID_SIZE];
         char *text = NULL;
         moonq_code code = client->find(client->state, fields_copy_text(item, id, sizeof id), &text, error);

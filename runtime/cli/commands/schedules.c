@@ -33,9 +33,9 @@ static void add_row(const struct preview *preview, moonq_value schedule) {
 
 /* Returns whether more ticks are wanted than this page could hold. */
 static bool print_ticks(struct preview *preview, moonq_value schedule) {
-    struct items ticks = fields_open(fields_get(schedule, "next"), '[');
+    struct json_iter ticks = fields_open(fields_get(schedule, "next"), '[');
     uint64_t shown_before = preview->shown;
-    for (moonq_value tick; items_next(&ticks, &tick); preview->shown++) {
+    for (moonq_value tick; json_iter_next(&ticks, &tick); preview->shown++) {
         preview->last_ns = fields_time_ns(tick);
         if (preview->table) {
             add_row(preview, schedule);
@@ -47,7 +47,8 @@ static bool print_ticks(struct preview *preview, moonq_value schedule) {
     return preview->shown < preview->count && preview->shown - shown_before == preview->client->most_ticks;
 }
 
-static moonq_code read_page(const struct preview *preview, char **page, struct items *schedules, moonq_error *error) {
+static moonq_code read_page(const struct preview *preview, char **page, struct json_iter *schedules,
+                            moonq_error *error) {
     const struct client *client = preview->client;
     uint64_t count = preview->count - preview->shown;
     count = count < client->most_ticks ? count : client->most_ticks;
@@ -60,10 +61,10 @@ static moonq_code print_later_ticks(struct preview *preview, moonq_value name, m
     moonq_code code = MOONQ_OK;
     for (bool has_more = true; has_more;) {
         char *page = NULL;
-        struct items schedules;
+        struct json_iter schedules;
         code = read_page(preview, &page, &schedules, error);
         has_more = false;
-        for (moonq_value schedule; items_next(&schedules, &schedule);) {
+        for (moonq_value schedule; json_iter_next(&schedules, &schedule);) {
             has_more |= fields_equal(fields_get(schedule, "name"), name) && print_ticks(preview, schedule);
         }
         free(page);
@@ -90,7 +91,7 @@ int command_schedules(const struct arguments *arguments, const struct client *cl
     const struct preview preview = {client, arguments->json ? NULL : &table, from_ns,
                                     arguments->next > 0 ? arguments->next : 1, .last_ns = from_ns};
     char *page = NULL;
-    struct items schedules;
+    struct json_iter schedules;
     moonq_error error;
     moonq_code code = read_page(&preview, &page, &schedules, &error);
     if (!code && schedules.is_over) {
@@ -98,7 +99,7 @@ int command_schedules(const struct arguments *arguments, const struct client *cl
     } else if (preview.table) {
         table_add_row(&table, HEADINGS);
     }
-    for (moonq_value schedule; !code && items_next(&schedules, &schedule);) {
+    for (moonq_value schedule; !code && json_iter_next(&schedules, &schedule);) {
         code = print_schedule(preview, schedule, &error);
     }
     free(page);

@@ -24,7 +24,7 @@ static void add_row(struct table *table, moonq_value name, moonq_value queue, co
 }
 
 static void add_configured(struct table *table, moonq_value queues, moonq_value name) {
-    struct items members = fields_open(queues, '{');
+    struct json_iter members = fields_open(queues, '{');
     moonq_value key;
     for (moonq_value queue; fields_next(&members, &key, &queue);) {
         if (fields_equal(key, name)) {
@@ -33,9 +33,9 @@ static void add_configured(struct table *table, moonq_value queues, moonq_value 
     }
 }
 
-static bool is_among(moonq_value name, struct items names) {
+static bool is_among(moonq_value name, struct json_iter names) {
     bool is_found = false;
-    for (moonq_value other; !is_found && items_next(&names, &other);) {
+    for (moonq_value other; !is_found && json_iter_next(&names, &other);) {
         is_found = fields_equal(name, other);
     }
     return is_found;
@@ -46,13 +46,13 @@ static bool print_queues(moonq_value queues, const char *configured) {
     static const char *const HEADINGS[] = {"QUEUE", "SCHEDULED", "BLOCKED",   "READY", "RUNNING",
                                            "DONE",  "FAILED",    "CANCELLED", ""};
     struct table table = {STATE_COLUMNS + 2, .right_aligned = ((1 << STATE_COLUMNS) - 1) << 1};
-    const struct items names = fields_open(moonq_json(configured), '[');
+    const struct json_iter names = fields_open(moonq_json(configured), '[');
     table_add_row(&table, HEADINGS);
     moonq_value name;
-    for (struct items rest = names; items_next(&rest, &name);) {
+    for (struct json_iter rest = names; json_iter_next(&rest, &name);) {
         add_configured(&table, queues, name);
     }
-    struct items members = fields_open(queues, '{');
+    struct json_iter members = fields_open(queues, '{');
     for (moonq_value queue; fields_next(&members, &name, &queue);) {
         if (!is_among(name, names)) {
             add_row(&table, name, queue, configured ? "not in the configuration" : "");

@@ -54,10 +54,10 @@ static void drop_first(struct bulk *bulk) {
 
 void bulk_report_refusal(struct bulk *bulk, uint64_t position, size_t index, const char *reply,
                          const moonq_error *error) {
-    struct items ids = fields_open(fields_get(moonq_json(reply), "ids"), '[');
+    struct json_iter ids = fields_open(fields_get(moonq_json(reply), "ids"), '[');
     char id[MOONQ_ID_SIZE] = "";
     moonq_value item;
-    for (size_t i = 0; i <= index && items_next(&ids, &item); i++) {
+    for (size_t i = 0; i <= index && json_iter_next(&ids, &item); i++) {
         if (i == index && remote_supports(bulk->remote, "id")) {
             fields_copy_text(item, id, sizeof id);
         }
@@ -68,12 +68,12 @@ void bulk_report_refusal(struct bulk *bulk, uint64_t position, size_t index, con
 }
 
 static void report_stored(struct bulk *bulk, size_t count, const char *reply) {
-    struct items answers = fields_open(moonq_json(reply), '[');
+    struct json_iter answers = fields_open(moonq_json(reply), '[');
     for (size_t i = 0; i < count; i++) {
         const struct bulk_line *line = &bulk->lines[bulk->first];
         moonq_value answer = moonq_json(reply);
         char id[MOONQ_ID_SIZE];
-        items_next(&answers, &answer);
+        json_iter_next(&answers, &answer);
         fields_copy_text(fields_get(answer, "id"), id, sizeof id);
         report_print_id(bulk->report, line->position, id);
         /* Without memory the name stays unknown, and the lines that follow it are rejected. */

@@ -113,7 +113,7 @@ static void append_payload(struct buffer *json, moonq_value payload) {
 
 /* For a line that is a whole job. Its other members go to `options` as MessagePack. */
 static void append_payload_of_job(struct buffer *json, const struct line *line, struct buffer *options) {
-    struct items members = fields_open((moonq_value){MOONQ_JSON, line->text, line->size}, '{');
+    struct json_iter members = fields_open((moonq_value){MOONQ_JSON, line->text, line->size}, '{');
     moonq_value quoted_key;
     for (moonq_value value; fields_next(&members, &quoted_key, &value);) {
         char *key = fields_text(quoted_key);

@@ -43,7 +43,7 @@ static bool has_finished(const char *record) {
 
 /* Prints the record in the form that a future gets when its runtime closes before the job has finished. */
 static void print_as_closed(const char *record) {
-    struct items members = fields_open(moonq_json(record), '{');
+    struct json_iter members = fields_open(moonq_json(record), '{');
     const char *separator = "{";
     moonq_value key;
     for (moonq_value value; fields_next(&members, &key, &value); separator = ",") {
@@ -161,10 +161,10 @@ static void do_nothing(void *user, moonq_context *context) {
 
 /* The API cannot check a name without storing a job. A runtime with the same names can, and suggests the nearest. */
 static moonq_code open_stub_runtime(const struct remote *remote, moonq_runtime **runtime, moonq_error *error) {
-    struct items tasks = fields_open(fields_get(moonq_json(remote->info), "tasks"), '[');
+    struct json_iter tasks = fields_open(fields_get(moonq_json(remote->info), "tasks"), '[');
     moonq_config *config = moonq_config_new();
     moonq_code code = config ? moonq_config_set(config, "workers", "0", error) : error_no_memory(error);
-    for (moonq_value task; !code && items_next(&tasks, &task);) {
+    for (moonq_value task; !code && json_iter_next(&tasks, &task);) {
         char *name = fields_text(task);
         code = name ? moonq_config_add_task(config, name, do_nothing, NULL, error) : error_no_memory(error);
         free(name);
