@@ -71,7 +71,7 @@ function Load:finish()
     return self.answered == self.sent
   end)
   support.await(function()
-    return self.client:drain(support.patience)
+    return self.client:drain(support.timeout)
   end)
   local results, count = {}, 0
   for _, job in ipairs(assert(self.client:jobs())) do
@@ -100,7 +100,7 @@ local function endure(store, times, fault)
   return load
 end
 
-describe("Redis under load loses no job to", function()
+describe("Redis under load loses no job to #full", function()
   after_each(support.clean_up)
 
   it("kill -9 and a restart", function()
@@ -164,7 +164,7 @@ describe("Redis under load loses no job to", function()
   end)
 end)
 
-describe("a Redis that is down", function()
+describe("a Redis that is down #full", function()
   local server, project
 
   before_each(function()
@@ -203,7 +203,7 @@ describe("a Redis that is down", function()
   end)
 end)
 
-describe("a process on Redis", function()
+describe("a process on Redis #full", function()
   after_each(support.clean_up)
 
   it("takes over the job of one that has died, once its lease has run out, without using an attempt", function()
@@ -215,7 +215,7 @@ describe("a process on Redis", function()
     first:signal("SIGKILL")
     project:await_notes("starts", 2)
     project:write("open")
-    assert.same({ second.id, 1, 1 }, { outcome(future).result, outcome(future).attempts, project:count_deaths() })
+    assert.same({ second.id, 1, 1 }, { outcome(future).result, outcome(future).attempts, project:count_crashes() })
   end)
 
   it("takes a job for which nobody has woken it", function()

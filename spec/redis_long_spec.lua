@@ -57,7 +57,7 @@ local function fan_in(count)
   return list
 end
 
-describe("long work on Redis", function()
+describe("long work on Redis #full", function()
   local project, client, server
 
   before_each(function()

@@ -7,7 +7,7 @@ local assert_refused, outcome = support.assert_refused, support.outcome
 
 local BRISK = { lease = "600ms" }
 
-describe("a Redis that refuses subscriptions", function()
+describe("a Redis that refuses subscriptions #full", function()
   after_each(support.clean_up)
 
   it("is polled by workers and futures, until it allows them", function()
@@ -27,7 +27,7 @@ describe("a Redis that refuses subscriptions", function()
   end)
 end)
 
-describe("a Redis whose clock leaps forward", function()
+describe("a Redis whose clock leaps forward #full", function()
   after_each(support.clean_up)
 
   it("costs no running job its lease", function()
@@ -45,7 +45,7 @@ describe("a Redis whose clock leaps forward", function()
   end)
 end)
 
-describe("a future on Redis", function()
+describe("a future on Redis #full", function()
   local project, client
 
   before_each(function()
@@ -61,7 +61,7 @@ describe("a future on Redis", function()
   end
 
   local function assert_lost(future)
-    assert_refused("not_found", "the store has lost the job", future:wait(support.patience))
+    assert_refused("not_found", "the store has lost the job", future:wait(support.timeout))
   end
 
   local function cut_connections()
@@ -108,7 +108,7 @@ describe("a future on Redis", function()
   end)
 end)
 
-describe("a Redis Cluster with a node that", function()
+describe("a Redis Cluster with a node that #full", function()
   local QUEUES = { pager = {} }
   local YAML = "limits: {lease: 4s}\nqueues: {pager: {}}"
   local cluster

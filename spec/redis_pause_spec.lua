@@ -18,7 +18,7 @@ local function entries(count, entry)
   return list
 end
 
-describe("a worker whose replies from Redis come late", function()
+describe("a worker whose replies from Redis come late #full", function()
   local relay, project, client
 
   before_each(function()
@@ -43,7 +43,7 @@ describe("a worker whose replies from Redis come late", function()
       project:start_worker("--workers 4")
       -- Short jobs make it prefetch.
       assert(client:enqueue_many(entries(200, { task = "no_op" })))
-      assert(client:drain(support.patience))
+      assert(client:drain(support.timeout))
       -- Only a reply that carries jobs has this.
       relay:order("hold has_started")
       assert(client:enqueue_many(entries(200, { task = "brief", tag = "doomed" })))

@@ -101,7 +101,7 @@ local function write_all()
   end
 end
 
-support.patience = 120
+support.timeout = 120
 local succeeded, problem = xpcall(write_all, debug.traceback)
 support.clean_up()
 assert(succeeded, problem)
