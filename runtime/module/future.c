@@ -5,8 +5,19 @@ static bool is_open(const struct future *future) {
     return future->future && future->handle->runtime;
 }
 
-/* The C library allows one callback for each future, so later callbacks are linked behind the first. */
-static int add_finish_callback(lua_State *state, enum callback_kind kind) {
+/* The C library allows one finish callback for each future, so later callbacks are linked behind the first. */
+static moonq_code add_finish_callback(struct future *future, struct callback *callback, moonq_error *error) {
+    moonq_code code = moonq_future_on_finish(future->future, callback_on_job, callback, error);
+    if (code == MOONQ_CONFLICT) {
+        future->last_callback->next = callback;
+    } else if (code) {
+        return code;
+    }
+    future->last_callback = callback;
+    return MOONQ_OK;
+}
+
+static int add_callback(lua_State *state, enum callback_kind kind) {
     struct future *future = check_future(state);
     luaL_checktype(state, 2, LUA_TFUNCTION);
     if (!is_open(future)) {
@@ -14,40 +25,27 @@ static int add_finish_callback(lua_State *state, enum callback_kind kind) {
     }
     struct callback *callback = callback_new(state, future->handle, 2, kind);
     moonq_error error;
-    moonq_code code = moonq_future_on_finish(future->future, callback_on_job, callback, &error);
-    if (code == MOONQ_CONFLICT) {
-        future->last_callback->next = callback;
-    } else if (code) {
+    moonq_code code = kind == CALLBACK_STATUS
+                          ? moonq_future_on_stored(future->future, callback_on_status, callback, &error)
+                          : add_finish_callback(future, callback, &error);
+    if (code) {
         callback_cancel(state, callback);
         return push_failure(state, &error);
     }
-    future->last_callback = callback;
     lua_settop(state, 1);
     return 1;
 }
 
 static int on_finish(lua_State *state) {
-    return add_finish_callback(state, CALLBACK_RECORD);
+    return add_callback(state, CALLBACK_RECORD);
 }
 
 static int on_result(lua_State *state) {
-    return add_finish_callback(state, CALLBACK_RESULT);
+    return add_callback(state, CALLBACK_RESULT);
 }
 
 static int on_stored(lua_State *state) {
-    struct future *future = check_future(state);
-    luaL_checktype(state, 2, LUA_TFUNCTION);
-    if (!is_open(future)) {
-        return push_closed(state);
-    }
-    struct callback *callback = callback_new(state, future->handle, 2, CALLBACK_STATUS);
-    moonq_error error;
-    if (moonq_future_on_stored(future->future, callback_on_status, callback, &error)) {
-        callback_cancel(state, callback);
-        return push_failure(state, &error);
-    }
-    lua_settop(state, 1);
-    return 1;
+    return add_callback(state, CALLBACK_STATUS);
 }
 
 static int wait_for_future(lua_State *state) {
