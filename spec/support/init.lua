@@ -8,7 +8,6 @@ local support = {
   timeout = tonumber(os.getenv("SPEC_TIMEOUT")) or 60,
   sanitized = os.getenv("SANITIZED") ~= nil,
 }
-support.patience = support.timeout
 
 -- `body` defines functions in `tasks`. Its first line is the script's first.
 function support.script(body)

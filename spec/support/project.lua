@@ -132,7 +132,6 @@ function Project:count_crashes()
   end
   return count
 end
-Project.count_deaths = Project.count_crashes
 
 -- The count of the rows or keys that hold any part of a job.
 function Project:count_job_data()
