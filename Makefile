@@ -58,7 +58,7 @@ USER_GOALS := all minimal demo clean dist install install-% uninstall
 export WERROR ?= $(if $(filter-out $(USER_GOALS),$(MAKECMDGOALS)),-Werror)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
-DATA_LIBRARIES := yaml-0.1 jansson $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
+DATA_LIBRARIES := yaml-0.1 $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 DATA_LIBRARIES += $(PART_LIBRARIES)
 
 # Headers of other projects count as system headers, so that only moonq's own code is held to its warnings.

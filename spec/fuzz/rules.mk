@@ -17,6 +17,10 @@ FUZZ_OBJECTS := $(call objects,spec/fuzz/fuzz.c spec/fuzz/jobs.c $(FUZZ_BUILT:%=
 # The targets take little of a run's time, and the suite waits for them to be compiled.
 $(FUZZ_OBJECTS): COMPILE += -O0
 
+# The targets use Jansson as a second opinion on what is JSON.
+$(FUZZ_OBJECTS): COMPILE += $(shell $(PKG_CONFIG) --cflags jansson)
+$(BUILD)/spec/tests $(BUILD)/fuzzer: LIBS += $(shell $(PKG_CONFIG) --libs jansson)
+
 $(BUILD)/spec/tests: $(FUZZ_OBJECTS) $(call objects,spec/fuzz/replay.c)
 
 $(BUILD)/fuzzer: $(FUZZ_OBJECTS) $(call objects,spec/fuzz/libfuzzer.c) $(LIBRARY_OBJECTS)
