@@ -1,5 +1,6 @@
 -- What every later version owes to a release: it opens that release's stores, and exports its names.
 -- Each folder of spec/releases has the stores that `make release-stores` wrote at a release. They never change.
+local interrupted = require("spec.releases.interrupted")
 local new_project = require("spec.releases.project")
 local payloads = require("spec.releases.payloads")
 local process = require("spec.support.process")
@@ -28,9 +29,12 @@ function copy.sqlite(release)
   return "sqlite:" .. process.folder({ ["jobs.db"] = process.read(release .. "/sqlite.db") }) .. "/jobs.db"
 end
 
+local function start_redis(dump)
+  return redis.start("appendonly no\ndir " .. process.folder({ ["dump.rdb"] = process.read(dump) }))
+end
+
 function copy.redis(release)
-  local folder = process.folder({ ["dump.rdb"] = process.read(release .. "/redis.rdb") })
-  return redis.start("appendonly no\ndir " .. folder).url
+  return start_redis(release .. "/redis.rdb").url
 end
 
 local function decode_lines(text)
@@ -132,6 +136,61 @@ for _, release in ipairs(require("pl.dir").getdirectories(RELEASES)) do
       end)
     end)
   end
+end
+
+for _, release in ipairs(require("pl.dir").getdirectories(RELEASES)) do
+  describe(("a Redis store in which release %s was killed while"):format(release:match("[^/]*$")), function()
+    local COUNT = interrupted.COUNT
+    local server
+
+    after_each(support.clean_up)
+
+    local function open(name)
+      server = start_redis(("%s/redis-%s.rdb"):format(release, name))
+      assert(interrupted.is_at_point(server, interrupted.CASES[name]), "the dump has no such unfinished work")
+      return new_project(server.url, false)
+    end
+
+    local function assert_no_work_is_left()
+      for _, pattern in ipairs({ "*agenda*", "*committed*", "*notes*" }) do
+        assert.same({}, server:keys(pattern))
+      end
+    end
+
+    for name in pairs(interrupted.ENQUEUES) do
+      it(name:gsub("-", " ") .. " gets each job once, with its key and dependencies", function()
+        local project, numbers = open(name), require("pl.List").range(COUNT)
+        local stats = project.client:stats()
+        local counts = stats.queues.default
+        -- The parts have seven keys.
+        assert.same({ COUNT + 1, 7, COUNT - 6 }, { stats.submitted, counts.ready, counts.blocked })
+        assert_no_work_is_left()
+        project:command("run --workers 1 --queues default --until-idle")
+        local results = {}
+        for index, job in ipairs(project.client:jobs({ tag = "part" })) do
+          results[index] = job.result
+        end
+        assert.same(numbers, results)
+        assert.same(numbers, project:job("whole").result)
+      end)
+    end
+
+    for name in pairs(interrupted.COMMANDS) do
+      it(name .. " a job has all its dependants failed", function()
+        local project = open(name)
+        local stats = project.client:stats()
+        assert.same({ 1, COUNT, 0 }, { stats.cancelled, stats.failed, stats.unfinished })
+        assert_no_work_is_left()
+        local dependants = project.client:jobs({ tag = "dependant", state = "failed" })
+        assert.equal(COUNT, #dependants)
+        for _, job in ipairs(dependants) do
+          assert.equal("dependency", job.error.kind)
+        end
+        local head = project:job("head")
+        assert.equal(name == "cancelling" and "cancelled" or nil, head and head.state)
+      end)
+    end
+  end)
 end
 
 -- A sanitized build exports the sanitizer's own names too.
