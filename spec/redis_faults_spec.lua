@@ -1,4 +1,4 @@
--- Jobs go on coming and running while the server or the way to it fails.
+-- Jobs go on coming and running while the server or the connection to it fails.
 local new_project = require("spec.support.project")
 local redis = require("spec.support.redis")
 local support = require("spec.support")
@@ -6,7 +6,7 @@ local support = require("spec.support")
 local assert_refused, outcome = support.assert_refused, support.outcome
 
 local DURABLE = "appendfsync always"
-local MOST_UNCONFIRMED, JOBS_A_SPELL = 100, tonumber(os.getenv("FAULT_JOBS")) or 300
+local MOST_UNCONFIRMED, JOBS_BETWEEN_FAULTS = 100, tonumber(os.getenv("FAULT_JOBS")) or 300
 
 local TASKS = [[
   function tasks.double(ctx, number)
@@ -57,8 +57,8 @@ function Load:feed_until(condition)
   end)
 end
 
-function Load:go_on()
-  local goal = self.stored + JOBS_A_SPELL
+function Load:store_more()
+  local goal = self.stored + JOBS_BETWEEN_FAULTS
   self:feed_until(function()
     return self.stored >= goal
   end)
@@ -66,7 +66,7 @@ end
 
 -- The same workers must finish every job that was accepted. Returns how many were.
 function Load:finish()
-  self:go_on()
+  self:store_more()
   support.poll_until(self.client, function()
     return self.answered == self.sent
   end)
@@ -89,10 +89,10 @@ function Load:finish()
   return count
 end
 
-local function endure(store, times, fault)
+local function assert_survives(store, times, fault)
   local load = start_load(store)
   for _ = 1, times do
-    load:go_on()
+    load:store_more()
     fault(load)
   end
   local count = load:finish()
@@ -105,7 +105,7 @@ describe("Redis under load loses no job to #full", function()
 
   it("kill -9 and a restart", function()
     local server = redis.start(DURABLE)
-    local load = endure(server, 3, function(load)
+    local load = assert_survives(server, 3, function(load)
       server:kill()
       load:feed_until(function()
         return load.workers[1].err:find("when it is back")
@@ -117,18 +117,18 @@ describe("Redis under load loses no job to #full", function()
 
   it("SCRIPT FLUSH", function()
     local server = redis.start(DURABLE)
-    endure(server, 5, function()
+    assert_survives(server, 5, function()
       server:call("SCRIPT", "FLUSH")
     end)
   end)
 
-  for order, times in pairs({ drop = 20, silence = 2 }) do
-    it(order == "drop" and "dropped replies" or "connections that go silent", function()
+  for fault, times in pairs({ drop = 20, silence = 2 }) do
+    it(fault == "drop" and "dropped replies" or "connections that go silent", function()
       local relay = redis.start_relay(redis.start(DURABLE))
-      endure(relay, times, function(load)
-        relay:order(order)
+      assert_survives(relay, times, function(load)
+        relay:command(fault)
         load:feed_until(function()
-          return relay:has_obeyed()
+          return relay:is_done()
         end)
       end)
     end)
@@ -136,7 +136,7 @@ describe("Redis under load loses no job to #full", function()
 
   it("moving the queue's slot", function()
     local cluster = redis.start_cluster(DURABLE)
-    endure(cluster, 2, function(load)
+    assert_survives(cluster, 2, function(load)
       local source = cluster:locate("default")
       cluster:move("default", function()
         load:feed()
@@ -153,14 +153,14 @@ describe("Redis under load loses no job to #full", function()
       return (sentinel:call("SENTINEL", "REPLICAS", "jobs")[1] or {})[2] == replica.address
     end)
     local load = start_load({ url = ("redis+sentinel://%s/jobs"):format(sentinel.address) }, 1)
-    load:go_on()
+    load:store_more()
     master:kill()
     load:feed_until(function()
       return sentinel:call("SENTINEL", "get-master-addr-by-name", "jobs")[2] == tostring(replica.port)
     end)
     redis.start_replica(replica)
-    load:go_on()
-    assert.is_true(load:finish() >= 3 * JOBS_A_SPELL)
+    load:store_more()
+    assert.is_true(load:finish() >= 3 * JOBS_BETWEEN_FAULTS)
   end)
 end)
 
@@ -219,10 +219,10 @@ describe("a process on Redis #full", function()
   end)
 
   it("takes a job for which nobody has woken it", function()
-    local project, hungry = new_project("limits: {lease: 400ms}", nil, "redis"), "moonq:{all}:1:hungry:default"
+    local project, idle_key = new_project("limits: {lease: 400ms}", nil, "redis"), "moonq:{all}:1:hungry:default"
     project:start_worker()
     support.await(function()
-      return project.server:call("DEL", hungry) == 1
+      return project.server:call("DEL", idle_key) == 1
     end)
     project:command("enqueue echo --wait")
   end)
@@ -269,9 +269,9 @@ describe("a process on Redis #full", function()
     assert_refused("unknown", "only 0 of the 1", client:enqueue("echo"))
     local relay = redis.start_relay(project.server)
     redis.start_replica(relay)
-    relay:order("lag")
+    relay:command("lag")
     support.await(function()
-      return relay:has_obeyed()
+      return relay:is_done()
     end)
     support.await(function()
       return client:enqueue("echo")
@@ -283,22 +283,22 @@ describe("a process on Redis #full", function()
     local client = new_project(nil, nil, relay):open({ workers = 1, store = { timeout = "400ms" } })
     local now = "\163now\179" .. ("1"):rep(19)
     local replies = { "+OK\r\n", ":7\r\n", "$-1\r\n", "*1\r\n*0\r\n", "HTTP/1.1 400\r\n", "-\r\n", "$9\r\ncut" }
-    local odd_runs = "\164data\129\166groups\145\130\165queue\167default\166places\145\1"
+    local malformed_claims = "\164data\129\166groups\145\130\165queue\167default\166places\145\1"
     for _, packed in ipairs({
       "\193",
       "\221\0\1\0\0",
       "\130" .. now .. "\166result\1",
-      "\131" .. now .. "\166result\129\170is_applied\195" .. odd_runs,
+      "\131" .. now .. "\166result\129\170is_applied\195" .. malformed_claims,
     }) do
       replies[#replies + 1] = "$" .. #packed .. "\r\n" .. packed .. "\r\n"
     end
     for _, reply in ipairs(replies) do
-      relay:order("say " .. reply:gsub(".", function(byte)
+      relay:command("say " .. reply:gsub(".", function(byte)
         return ("%02x"):format(byte:byte())
       end))
       support.await(function()
         client:stats()
-        return relay:has_obeyed()
+        return relay:is_done()
       end)
     end
     assert.equal("well", support.run(client, "echo", "well").result)

@@ -98,32 +98,32 @@ describe("long work on Redis #full", function()
     end
   end
 
-  -- Starts a process that enqueues the jobs as one batch, and keeps the reply with this text from it. See relay.lua.
+  -- Starts a process that enqueues the jobs as one batch, and withholds the reply that has this text.
   local function stall_producer(list, text)
     local relay = redis.start_relay(server)
     project:write("jobs.json", require("dkjson").encode(list))
     project:write("producer.lua", PRODUCER:format(relay.url))
-    relay:order("hold " .. text)
+    relay:command("hold " .. text)
     local command = { process.interpreter, project.folder .. "/producer.lua", project.folder .. "/jobs.json" }
     local producer = process.start(command)
-    relay:await_obeyed()
+    relay:await_done()
     return producer, relay
   end
 
-  it("stores a task's workflow once, and costs no lease", function()
+  it("stores a task's workflow once, and lets no lease expire", function()
     beside_running_jobs(function()
       assert.equal(COUNT, support.run(client, "fan_out", COUNT).result)
     end)
     assert.same({ 1, COUNT - 1 }, { #project:notes("parents"), client:stats().queues.bulk.blocked })
   end)
 
-  for _, order in ipairs({ "purge", "cancel" }) do
+  for _, command in ipairs({ "purge", "cancel" }) do
     for keys, key_count in pairs({ ["one key"] = 1, ["many keys"] = COUNT }) do
-      it(("costs no lease in a %s of jobs with %s"):format(order, keys), function()
+      it(("lets no lease expire in a %s of jobs with %s"):format(command, keys), function()
         local count = IS_FULL_SIZE and 3 * COUNT or COUNT / 2
         enqueue_keyed(count, key_count)
         beside_running_jobs(function()
-          assert.equal(count, client[order](client, { queue = "bulk" }))
+          assert.equal(count, client[command](client, { queue = "bulk" }))
         end)
         assert.equal(0, client:stats().unfinished)
       end)
@@ -131,7 +131,7 @@ describe("long work on Redis #full", function()
   end
 
   for task, state in pairs({ no_op = "ready", fail = "failed" }) do
-    it(("costs no lease when a job leaves all its dependants %s, though keep deletes it"):format(state), function()
+    it(("lets no lease expire when a job that keep deletes leaves its dependants %s"):format(state), function()
       local list = entries(COUNT, function()
         return { task = "no_op", queue = "bulk", after = { "head" } }
       end)
@@ -149,26 +149,26 @@ describe("long work on Redis #full", function()
 
   it("lets other jobs run while a batch is half written, and hands their results to the rest of it", function()
     local list = fan_in(COUNT)
-    -- What has become of a duplicate is told as soon as its turn to be written has come.
+    -- A duplicate is reported as soon as the second pass reaches it, which shows that writing has begun.
     list[1].unique, list[2].unique = "twin", "twin"
     local producer, relay = stall_producer(list, "replaces")
     assert.is_true(server:call("HLEN", KEYS .. "jobs") < COUNT / 2)
     assert.equal(COUNT - 1, client:stats().submitted)
     project:start_worker("--workers 2")
     assert.equal("meanwhile", support.run(client, "echo", "meanwhile").result)
-    relay:order("release")
+    relay:command("release")
     assert.equal(0, producer:finish().status, producer.err)
     assert.same({ tostring(COUNT - 1) }, project:await_notes("sums", 1))
   end)
 
   it("is finished by others if its process is killed after the commit", function()
-    -- Of a large batch's requests, only the commit has this.
+    -- Of a large batch's calls, only the commit has this word.
     stall_producer(fan_in(COUNT), "serial"):signal("SIGKILL")
     assert.equal(COUNT, #client:jobs())
     assert.same({}, server:keys("*agenda*"))
   end)
 
-  it("is cleared by others if its process is killed before that", function()
+  it("is cleared by others if its process is killed before the commit", function()
     local producer = stall_producer(fan_in(COUNT), "stage_chunk")
     producer:signal("SIGKILL")
     producer:finish()
@@ -199,8 +199,8 @@ describe("long work on Redis #full", function()
   it("does not time out a request that waits behind the process's own", function()
     local relay = redis.start_relay(server)
     local distant = project:open({ store = { url = relay.url, timeout = "2s" } })
-    relay:order("lag")
-    relay:await_obeyed()
+    relay:command("lag")
+    relay:await_done()
     for index = 1, 700 do
       assert(distant:submit("no_op", nil, { key = tostring(index) }))
     end

@@ -5,7 +5,7 @@ local support = require("spec.support")
 
 local assert_refused, outcome = support.assert_refused, support.outcome
 
-local BRISK = { lease = "600ms" }
+local SHORT_LEASE = { lease = "600ms" }
 
 describe("a Redis that refuses subscriptions #full", function()
   after_each(support.clean_up)
@@ -32,7 +32,7 @@ describe("a Redis whose clock leaps forward #full", function()
 
   it("costs no running job its lease", function()
     local project = new_project(nil, nil, "redis")
-    local step_clock = project.server:restart_with_false_clock()
+    local step_clock = project.server:restart_with_fake_clock()
     local client = project:open()
     project:start_worker()
     local gated = assert(client:submit("gated"))
@@ -50,7 +50,7 @@ describe("a future on Redis #full", function()
 
   before_each(function()
     project = new_project("limits: {lease: 600ms}", nil, redis.start("appendonly no"))
-    client = project:open({ limits = BRISK })
+    client = project:open({ limits = SHORT_LEASE })
   end)
   after_each(support.clean_up)
 
@@ -95,7 +95,7 @@ describe("a future on Redis #full", function()
     assert.equal("saved", outcome(saved).result)
   end)
 
-  it("hears of its job's end though the server has forgotten that it waits", function()
+  it("learns of its job's end though the server has forgotten that it waits", function()
     local ended, running = submit("echo", "ended"), submit("gated")
     project.server:call("DEL", "moonq:{all}:1:watchers")
     project:start_worker()
@@ -197,7 +197,7 @@ describe("a Redis Cluster with a node that #full", function()
     assert.equal(6003, #runtime:jobs({ queue = "pager" }))
   end)
 
-  it("is silent gives its callers an answer in time, and takes each outcome once when it is back", function()
+  it("is silent gives its callers an answer in time, and acknowledges each job once when it is back", function()
     local node, project = cluster:locate("pager"), new_project("queues: {pager: {}}", nil, cluster)
     local runtime = project:open({ queues = QUEUES, workers = 2, store = { timeout = "1s" } })
     local gated = assert(runtime:submit("gated", nil, { queue = "pager" }))

@@ -29,28 +29,28 @@ describe("a worker whose replies from Redis come late #full", function()
   end)
   after_each(support.clean_up)
 
-  local ORDERS = {
+  local COMMANDS = {
     pause = function()
       return client:pause("default")
     end,
     cancel = function()
-      return client:cancel({ tag = "doomed" })
+      return client:cancel({ tag = "unwanted" })
     end,
   }
 
-  for name, give_order in pairs(ORDERS) do
+  for name, run_command in pairs(COMMANDS) do
     it(("starts none of their jobs once a %s has returned"):format(name), function()
       project:start_worker("--workers 4")
       -- Short jobs make it prefetch.
       assert(client:enqueue_many(entries(200, { task = "no_op" })))
       assert(client:drain(support.timeout))
       -- Only a reply that carries jobs has this.
-      relay:order("hold has_started")
-      assert(client:enqueue_many(entries(200, { task = "brief", tag = "doomed" })))
-      relay:await_obeyed()
-      assert(give_order())
+      relay:command("hold has_started")
+      assert(client:enqueue_many(entries(200, { task = "brief", tag = "unwanted" })))
+      relay:await_done()
+      assert(run_command())
       local started = #project:notes("starts")
-      relay:order("release")
+      relay:command("release")
       assert.equal(1, support.run(client, "attempt", nil, { queue = "other" }).result)
       support.await(function()
         return project.server:call("EXISTS", "moonq:{all}:1:reserved", "moonq:{all}:1:running") == 0
@@ -62,16 +62,16 @@ describe("a worker whose replies from Redis come late #full", function()
   it("still runs a job whose reply always takes longer than the silence that makes it reconnect", function()
     -- That silence is a quarter of the lease.
     local worker = project:open({ store = { url = relay.url }, limits = { lease = "1s" }, workers = 1 })
-    relay:order("slow has_started")
-    relay:await_obeyed()
+    relay:command("slow has_started")
+    relay:await_done()
     assert.equal("done", support.run(client, "no_op").state)
     assert(worker:close())
   end)
 
   it("still runs jobs, at their first attempt, if all replies do", function()
     project:start_worker("--workers 4")
-    relay:order("lag")
-    relay:await_obeyed()
+    relay:command("lag")
+    relay:await_done()
     local futures = {}
     for index = 1, 8 do
       futures[index] = assert(client:submit("attempt", nil, { queue = index % 2 == 0 and "limited" or "default" }))

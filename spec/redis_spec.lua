@@ -11,7 +11,7 @@ local assert_refused, outcome = support.assert_refused, support.outcome
 local SECRET = "s3cret/@:"
 local ESCAPED_SECRET = "s3cret%2F%40%3A"
 
-local FORMAT_1_AGENDA = [[
+local FORMAT_1_WORK_ITEMS = [[
   local keys, first, third, zero = "moonq:{all}:1:", "1000000000001", "1000000000003", ("0"):rep(19)
   local function batch(serial)
     local body = ("%026d"):format(serial) .. " i default\0no_op\0\0" .. "0 " .. zero .. " 0 "
@@ -23,13 +23,13 @@ local FORMAT_1_AGENDA = [[
   redis.call("HSET", keys .. "status", third, "running 1 0 " .. zero .. " " .. zero)
   redis.call("HSET", keys .. "running", third, "gone")
   redis.call("HSET", keys .. "counters", "context", cmsgpack.pack({ owner = "gone" }))
-  for _, step in ipairs({
+  for _, item in ipairs({
     { kind = "outcomes.post", place = first },
     { kind = "ties.release", place = first },
     { kind = "holdings.recover", process = "gone", places = third, left = #third, has_died = true },
     { kind = "batches.begin", batches = { batch(2), batch(1) } },
   }) do
-    redis.call("RPUSH", keys .. "agenda", cmsgpack.pack(step))
+    redis.call("RPUSH", keys .. "agenda", cmsgpack.pack(item))
   end
   return 0]]
 
@@ -174,25 +174,25 @@ describe("a Redis server", function()
     assert.is_true(runtime:purge({ task = "no_op" }) > 0)
   end)
 
-  it("carries out the steps that format 1 has left on its agenda", function()
+  it("runs the kinds of work item that only format 1 stores", function()
     local project = new_project(nil, nil, "redis")
     local client = project:open()
     local list = { { name = "a", task = "echo" }, { task = "echo", after = { "a" } }, { task = "mark" } }
     local ids = assert(client:enqueue_many(list))
     assert(client:close())
     -- The first job has failed, the third was running in a process that has died, and two batches are not yet written.
-    project.server:call("EVAL", FORMAT_1_AGENDA, 0)
+    project.server:call("EVAL", FORMAT_1_WORK_ITEMS, 0)
     client = project:open()
     assert.same({ "dependency", "ready" }, { client:job(ids[2]).error.kind, client:job(ids[3]).state })
     assert.same({ 2, {} }, { #client:jobs({ task = "no_op" }), project.server:keys("*agenda*") })
   end)
 
-  it("is refused if it lets its user ring no worker", function()
+  it("is refused if its user may not publish wakeups", function()
     local server = redis.start("user jobs on >s3cret ~moonq:* +@all")
     assert_cannot_open("the channels &moonq:*", "redis://jobs:s3cret@" .. server.address)
   end)
 
-  it("makes each on_failure job of a cascade, though a process with other policies helps it along", function()
+  it("makes each on_failure job of a cascade, though a process with other policies does part of it", function()
     local project = new_project("tasks: {mark: {on_failure: no_op}}\nkeep: {done: {count: 1e6}}", nil, "redis")
     local client, list = project:open(), entries(1000, { task = "mark", after = { "head" } })
     table.insert(list, 1, { name = "head", task = "fail" })
@@ -306,7 +306,7 @@ describe("a Redis server", function()
     assert.same({ "moonq:{all}:1:counters", "moonq:{all}:1:queues", "moonq:{all}:format" }, project.server:keys())
   end)
 
-  it("leaves nothing of the jobs that keep has no room for, and still counts them", function()
+  it("leaves nothing of the jobs that exceed keep, and still counts them", function()
     local body = "function tasks.report(ctx) ctx:progress(0.5) return 'result' end"
     local project = new_project("keep: {done: {count: 0}, failed: {count: 0}}", body, "redis")
     local client = project:open()
@@ -359,12 +359,12 @@ describe("a Redis Cluster", function()
 
   local QUEUES = { mail = {}, pager = {} }
 
-  it("is told from a single server", function()
+  it("is distinguished from a single server", function()
     assert_cannot_open("begin the URL with redis+cluster://", cluster[1].url)
     assert_cannot_open("begin the URL with redis://", "redis+cluster://" .. redis.start().address)
   end)
 
-  it("refuses to tie jobs across queues", function()
+  it("refuses dependencies and batches across queues", function()
     local client = new_project(nil, nil, cluster):open({ queues = QUEUES, workers = 1 })
     local waiting, done = client:enqueue("echo", nil, { delay = "1h" }), client:submit("echo")
     outcome(done)

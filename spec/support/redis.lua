@@ -28,7 +28,7 @@ local function read_reply(receive)
   return items
 end
 
--- The function gives the next line, or else so many bytes.
+-- Returns a function that reads the next line, or `size` bytes if that is given.
 local function receiver(descriptor)
   local text, at = "", 1
   return function(size)
@@ -45,7 +45,7 @@ local function receiver(descriptor)
   end
 end
 
-local function exchange(descriptor, words)
+local function send_command(descriptor, words)
   local parts = { "*" .. #words }
   for _, word in ipairs(words) do
     parts[#parts + 1] = "$" .. #tostring(word) .. "\r\n" .. word
@@ -57,28 +57,28 @@ end
 local Server = {}
 Server.__index = Server
 
--- Gives nothing if the server is down, and { error = text } for an error.
+-- Returns nil if the server is down, and { error = text } for an error.
 function Server:try(...)
   local descriptor = sockets.connect(self.port)
   if not descriptor then
     return nil
   end
   if self.password then
-    exchange(descriptor, { "AUTH", self.password })
+    send_command(descriptor, { "AUTH", self.password })
   end
   if self.database then
-    exchange(descriptor, { "SELECT", self.database })
+    send_command(descriptor, { "SELECT", self.database })
   end
-  local reply = exchange(descriptor, { ... })
+  local reply = send_command(descriptor, { ... })
   unistd.close(descriptor)
   return reply
 end
 
--- Gives a function that runs commands on one connection, and closes that when it is given none.
+-- Returns a function that runs commands on one connection. Called without arguments, it closes the connection.
 function Server:connect()
   local descriptor = assert(sockets.connect(self.port))
   return function(...)
-    return ... and exchange(descriptor, { ... }) or unistd.close(descriptor)
+    return ... and send_command(descriptor, { ... }) or unistd.close(descriptor)
   end
 end
 
@@ -101,7 +101,7 @@ function Server:keys(pattern)
   return keys
 end
 
--- Also after `kill`, with the same port and files.
+-- Starts the server, or restarts it after `kill` with the same port and files.
 function Server:start()
   self.child = process.start(self.command, { folder = self.folder, env = self.env })
   support.await(function()
@@ -112,8 +112,9 @@ function Server:start()
   return self
 end
 
--- Starts it again with a clock that the result can step, as with "+1h". Naming libc keeps jemalloc from faketime.
-function Server:restart_with_false_clock()
+-- Restarts the server under faketime, and returns a function that steps its clock, as with "+1h". Preloading libc too
+-- keeps faketime from using jemalloc.
+function Server:restart_with_fake_clock()
   local function step(offset)
     process.write(self.folder .. "/next-clock", offset)
     assert(os.rename(self.folder .. "/next-clock", self.folder .. "/clock"))
@@ -162,7 +163,7 @@ function redis.start_replica(master, lines)
   return replica
 end
 
--- It knows the master as "jobs", and fails over by itself.
+-- The sentinel knows the master as "jobs", and has a quorum of one.
 function redis.start_sentinel(master, lines)
   local monitor = "sentinel monitor jobs 127.0.0.1 %d 1\nsentinel down-after-milliseconds jobs 500\n"
     .. "sentinel failover-timeout jobs 2000\n%s"
@@ -222,22 +223,23 @@ end
 local Relay = {}
 Relay.__index = Relay
 
--- See relay.lua.
-function Relay:order(order)
+-- relay.lua lists the commands.
+function Relay:command(command)
   self.child.out = ""
-  self.child:send(order .. "\n")
+  self.child:send(command .. "\n")
 end
 
-function Relay:has_obeyed()
+-- Whether the last command has taken effect.
+function Relay:is_done()
   self.child:read(0)
   return self.child.out ~= ""
 end
 
-function Relay:await_obeyed()
+function Relay:await_done()
   self.child:await("out", "done")
 end
 
--- Its `url` and `port` lead to the server.
+-- Starts a proxy to the server that can inject faults. Clients connect to its `url` or `port`.
 function redis.start_relay(server)
   local command = { process.interpreter, "spec/support/relay.lua", tostring(server.port) }
   local child = process.start(command, { input = true })
