@@ -82,9 +82,6 @@ static bool feed(struct batch *batch) {
             batch->needs_input = !batch->lines.at_end;
             return false;
         }
-        if (line.position < batch->arguments->first_position) {
-            continue;
-        }
         if (input_read_request(batch->request, batch->arguments, &batch->lines, &line, &error) ||
             refuse_id_of_same_line(batch, &line, &error) || names_bind(&batch->window.names, batch->request, &error)) {
             window_reject(&batch->window, line.position, &error);

@@ -1,7 +1,6 @@
 #include "cli/client/fields.h"
 
 #include "base/calendar.h"
-#include "value/json.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -98,9 +97,4 @@ int64_t fields_time_ns(moonq_value string) {
 
 bool fields_boolean(moonq_value boolean) {
     return fields_equal(boolean, moonq_json("true"));
-}
-
-void fields_append_string(struct buffer *json, const char *text) {
-    msgpack_object string = value_text(text);
-    json->failed |= json_write(json, &string, NULL) != MOONQ_OK;
 }

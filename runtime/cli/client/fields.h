@@ -4,7 +4,6 @@
 #ifndef MOONQ_CLI_CLIENT_FIELDS_H
 #define MOONQ_CLI_CLIENT_FIELDS_H
 
-#include "base/buffer.h"
 #include "value/json_iter.h"
 
 /* Starts on an array's items, for '[', or an object's members, for '{'. Any other value has none. */
@@ -26,8 +25,5 @@ char *fields_copy_text(moonq_value string, char *text, size_t size);
 uint64_t fields_count(moonq_value number);
 int64_t fields_time_ns(moonq_value string);
 bool fields_boolean(moonq_value boolean);
-
-/* Appends `text` as a JSON value, in the marked form if it is not UTF-8. */
-void fields_append_string(struct buffer *json, const char *text);
 
 #endif

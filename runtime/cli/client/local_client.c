@@ -1,7 +1,7 @@
 /* The client that opens the store in this process. */
 #include "cli/client/client.h"
-#include "cli/client/fields.h"
 #include "cli/options/setup.h"
+#include "cli/terminal/terminal.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ static moonq_code name_queues(const moonq_stats *stats, char **queues, moonq_err
     buffer_append_byte(&json, '[');
     for (size_t i = 0; moonq_stats_queue_served(stats, i); i++) {
         buffer_append_text(&json, i > 0 ? "," : "");
-        fields_append_string(&json, moonq_stats_queue(stats, i));
+        terminal_append_json_string(&json, slice_of(moonq_stats_queue(stats, i)));
     }
     buffer_append_byte(&json, ']');
     return buffer_take(&json, queues, error);

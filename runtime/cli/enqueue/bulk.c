@@ -12,8 +12,8 @@ enum { FULL_SIZE = 512 << 10 };
 
 static bool mentions_any(const struct job_json *job, const struct name_table *names) {
     bool mentions = job->name && name_table_get(names, NULL, job->name);
-    for (size_t i = 0; i < job->after.count && !mentions; i++) {
-        mentions = name_table_get(names, NULL, ring_at(&job->after, i)) != NULL;
+    for (const char *item = NULL; !mentions && job_json_next_after(job, &item);) {
+        mentions = name_table_get(names, NULL, item) != NULL;
     }
     return mentions;
 }

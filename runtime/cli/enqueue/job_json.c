@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 #include "cli/client/fields.h"
+#include "cli/terminal/terminal.h"
+#include "core/request.h"
 #include "value/json.h"
 
 #include <stdlib.h>
@@ -88,9 +90,8 @@ static void append_options(struct buffer *json, const struct arguments *argument
 /* ---- The whole job ---- */
 
 static void append_string_member(struct buffer *json, const char *key, struct slice text) {
-    msgpack_object string = value_string(text);
     buffer_format(json, "\"%s\":", key);
-    json->failed |= json_write(json, &string, NULL) != MOONQ_OK;
+    terminal_append_json_string(json, text);
     buffer_append_byte(json, ',');
 }
 
@@ -157,12 +158,8 @@ struct job_json *job_json_new(const struct arguments *arguments, const struct li
     append_members(&job->members, arguments, line);
     const char *name = moonq_request_name(request);
     job->name = name ? strdup(name) : NULL;
-    bool is_whole = !job->members.failed && (!name || job->name);
-    for (size_t i = 0; is_whole && moonq_request_after(request, i); i++) {
-        char *item = ring_reserve(&job->after, 1) ? strdup(moonq_request_after(request, i)) : NULL;
-        is_whole = item && ring_push(&job->after, item);
-    }
-    if (!is_whole) {
+    buffer_append(&job->after, request->dependency_texts.data, request->dependency_texts.size);
+    if (job->members.failed || job->after.failed || (name && !job->name)) {
         job_json_free(job);
         return NULL;
     }
@@ -170,13 +167,15 @@ struct job_json *job_json_new(const struct arguments *arguments, const struct li
 }
 
 void job_json_free(struct job_json *job) {
-    while (job->after.count > 0) {
-        free(ring_pop(&job->after));
-    }
-    ring_free(&job->after);
+    buffer_free(&job->after);
     buffer_free(&job->members);
     free(job->name);
     free(job);
+}
+
+bool job_json_next_after(const struct job_json *job, const char **item) {
+    *item = *item ? *item + strlen(*item) + 1 : job->after.data;
+    return *item && *item < job->after.data + job->after.size;
 }
 
 void job_json_write(const struct job_json *job, const struct names *stored, struct buffer *json) {
@@ -185,13 +184,12 @@ void job_json_write(const struct job_json *job, const struct names *stored, stru
     if (job->name) {
         append_string_member(json, "name", slice_of(job->name));
     }
-    for (size_t i = 0; i < job->after.count; i++) {
-        const char *item = ring_at(&job->after, i);
+    for (const char *item = NULL; job_json_next_after(job, &item);) {
         const struct named_line *named = names_find(stored, item);
-        buffer_append_text(json, i == 0 ? "\"after\":[" : ",");
-        fields_append_string(json, named ? named->id : item);
+        buffer_append_text(json, item == job->after.data ? "\"after\":[" : ",");
+        terminal_append_json_string(json, slice_of(named ? named->id : item));
     }
-    buffer_append_text(json, job->after.count > 0 ? "]" : "");
+    buffer_append_text(json, job->after.size > 0 ? "]" : "");
     json->size -= !json->failed && json->data[json->size - 1] == ',';
     buffer_append_byte(json, '}');
 }

@@ -129,9 +129,6 @@ static bool feed(struct sender *sender) {
         if (!lines_next(&sender->lines, &line)) {
             return !sender->lines.at_end;
         }
-        if (line.position < sender->arguments->first_position) {
-            continue;
-        }
         if (input_read_request(sender->request, sender->arguments, &sender->lines, &line, &error) ||
             names_bind(&sender->names, sender->request, &error)) {
             report_reject(&sender->report, line.position, error.code, error.message);

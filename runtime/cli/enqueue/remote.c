@@ -206,9 +206,7 @@ static enum status feed(struct sender *sender) {
     while (!status && !sender->report.stopping && signals_count() == 0 && !ferror(output_stream())) {
         struct line line;
         if (lines_next(&sender->lines, &line)) {
-            if (line.position >= sender->arguments->first_position) {
-                take_line(sender, &line);
-            }
+            take_line(sender, &line);
             continue;
         }
         bulk_send(&sender->bulk);

@@ -39,6 +39,7 @@ int input_open(const char *path) {
 void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit) {
     enum lines_format format_with_task = arguments->lines ? LINES_OF_TEXT : LINES_OF_PAYLOADS;
     lines->format = arguments->task ? format_with_task : LINES_OF_JOBS;
+    lines->first_position = arguments->first_position;
     lines->limit = payload_limit * LINE_TO_PAYLOAD_RATIO + OPTIONS_ALLOWANCE;
 }
 

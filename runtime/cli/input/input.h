@@ -5,12 +5,11 @@
 #include "cli/input/lines.h"
 #include "cli/options/arguments.h"
 #include "cli/terminal/status.h"
-#include "moonq.h"
 
 /* Returns a descriptor, or prints a message and returns -1. NULL and "-" are standard input. */
 int input_open(const char *path);
 
-/* Sets the format and the limit. */
+/* Sets the format, the limit and the first position. */
 void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit);
 /* Checks the flag --task, if it is given. */
 enum status input_check_task(const struct arguments *arguments, moonq_runtime *runtime);

@@ -4,57 +4,48 @@
 #include "cli/options/position.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { READ_SIZE = 1 << 16 };
 
-static bool reserve(struct lines *lines) {
+static void discard_consumed(struct lines *lines) {
     if (lines->start > 0) {
-        memmove(lines->buffer, lines->buffer + lines->start, lines->end - lines->start);
+        memmove(lines->buffer.data, lines->buffer.data + lines->start, lines->buffer.size - lines->start);
         lines->scanned -= lines->start;
-        lines->end -= lines->start;
+        lines->buffer.size -= lines->start;
         lines->start = 0;
     }
-    if (lines->capacity - lines->end >= READ_SIZE) {
-        return true;
-    }
-    size_t capacity = (lines->end + READ_SIZE) * 2;
-    char *buffer = realloc(lines->buffer, capacity);
-    if (buffer) {
-        lines->buffer = buffer;
-        lines->capacity = capacity;
-    }
-    return buffer != NULL;
 }
 
 bool lines_fill(struct lines *lines) {
-    if (!reserve(lines)) {
+    discard_consumed(lines);
+    if (!buffer_reserve(&lines->buffer, READ_SIZE)) {
+        errno = ENOMEM;
         return false;
     }
-    ssize_t size = read(lines->descriptor, lines->buffer + lines->end, READ_SIZE);
+    ssize_t size = read(lines->descriptor, lines->buffer.data + lines->buffer.size, READ_SIZE);
     if (size < 0) {
         return errno == EINTR || errno == EAGAIN;
     }
-    lines->end += (size_t)size;
+    lines->buffer.size += (size_t)size;
     lines->bytes_read += (size_t)size;
     lines->at_end = size == 0;
     return true;
 }
 
 static bool cut_line(struct lines *lines, struct line *line) {
-    size_t unscanned = lines->end - lines->scanned;
-    const char *newline = unscanned > 0 ? memchr(lines->buffer + lines->scanned, '\n', unscanned) : NULL;
+    size_t unscanned = lines->buffer.size - lines->scanned;
+    const char *newline = unscanned > 0 ? memchr(lines->buffer.data + lines->scanned, '\n', unscanned) : NULL;
     if (!newline && (!lines->at_end || lines_are_exhausted(lines))) {
-        lines->scanned = lines->end;
-        lines->overlong |= lines->end - lines->start > lines->limit + sizeof BYTE_ORDER_MARK;
-        lines->start = lines->overlong ? lines->end : lines->start;
+        lines->scanned = lines->buffer.size;
+        lines->overlong |= lines->buffer.size - lines->start > lines->limit + sizeof BYTE_ORDER_MARK;
+        lines->start = lines->overlong ? lines->buffer.size : lines->start;
         return false;
     }
-    size_t stop = newline ? (size_t)(newline - lines->buffer) : lines->end;
+    size_t stop = newline ? (size_t)(newline - lines->buffer.data) : lines->buffer.size;
     lines->position += position_of_line(1);
-    *line = (struct line){lines->position, lines->buffer + lines->start, stop - lines->start, lines->overlong};
+    *line = (struct line){lines->position, lines->buffer.data + lines->start, stop - lines->start, lines->overlong};
     if (!newline && lines->position == position_of_line(1) && line->size > 1 &&
         memchr(line->text, '\r', line->size - 1)) {
         line->problem = "the input has no LF";
@@ -92,9 +83,9 @@ static bool next_plain_line(struct lines *lines, struct line *line) {
     return false;
 }
 
-bool lines_next(struct lines *lines, struct line *line) {
+static bool next_line_or_value(struct lines *lines, struct line *line) {
     bool has_next = (lines->format == LINES_OF_TEXT ? next_plain_line : splitter_next)(lines, line);
-    lines->bytes_consumed = lines->bytes_read - (lines->end - lines->start);
+    lines->bytes_consumed = lines->bytes_read - (lines->buffer.size - lines->start);
     if (has_next) {
         lines->count++;
         /* Only a job of an array can share its line with the next. */
@@ -102,6 +93,15 @@ bool lines_next(struct lines *lines, struct line *line) {
         lines->next_position = is_alone ? position_of_line(position_line(line->position) + 1) : line->position + 1;
     }
     return has_next;
+}
+
+bool lines_next(struct lines *lines, struct line *line) {
+    while (next_line_or_value(lines, line)) {
+        if (line->position >= lines->first_position) {
+            return true;
+        }
+    }
+    return false;
 }
 
 uint64_t lines_unread_position(const struct lines *lines) {
@@ -112,10 +112,11 @@ uint64_t lines_unread_position(const struct lines *lines) {
 }
 
 bool lines_look_like_utf16(const struct lines *lines) {
-    bool at_start = lines->bytes_consumed == 0 && lines->end >= 2;
-    return at_start && (memcmp(lines->buffer, "\xFF\xFE", 2) == 0 || memcmp(lines->buffer, "\xFE\xFF", 2) == 0);
+    bool at_start = lines->bytes_consumed == 0 && lines->buffer.size >= 2;
+    return at_start &&
+           (memcmp(lines->buffer.data, "\xFF\xFE", 2) == 0 || memcmp(lines->buffer.data, "\xFE\xFF", 2) == 0);
 }
 
 void lines_close(struct lines *lines) {
-    free(lines->buffer);
+    buffer_free(&lines->buffer);
 }

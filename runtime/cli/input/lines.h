@@ -2,6 +2,7 @@
 #ifndef MOONQ_CLI_INPUT_LINES_H
 #define MOONQ_CLI_INPUT_LINES_H
 
+#include "base/buffer.h"
 #include "cli/input/splitter.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
@@ -14,17 +15,16 @@ enum lines_format {
     LINES_OF_JOBS      /* JSON values too, but an array stands for its items */
 };
 
-/* Set the first three, and leave the rest zero. */
+/* Set the first four, and leave the rest zero. */
 struct lines {
     int descriptor;
     enum lines_format format;
-    size_t limit; /* on the length of a line or value */
-    char *buffer;
-    size_t capacity;
+    size_t limit;            /* on the length of a line or value */
+    uint64_t first_position; /* earlier lines are read and skipped */
+    struct buffer buffer;
     size_t start;   /* offset of the current line or value, which is still being read */
     size_t scanned; /* the current one does not end before this offset */
-    size_t end;
-    bool overlong; /* the start of the plain line has been thrown away */
+    bool overlong;  /* the start of the plain line has been thrown away */
     bool at_end;
     struct splitter splitter;
     uint64_t position;      /* of the current one, or else of the last one returned */
@@ -52,7 +52,8 @@ bool lines_fill(struct lines *lines);
 bool lines_next(struct lines *lines, struct line *line);
 
 static inline bool lines_are_exhausted(const struct lines *lines) {
-    return lines->at_end && lines->start == lines->end && !lines->overlong && !splitter_is_in_array(&lines->splitter);
+    return lines->at_end && lines->start == lines->buffer.size && !lines->overlong &&
+           !splitter_is_in_array(&lines->splitter);
 }
 
 /* Where reading would go on, or 0 if the input is exhausted. */

@@ -35,7 +35,7 @@ static bool is_too_long(const struct lines *lines) {
 }
 
 static bool emit_value(const struct lines *lines, struct line *value) {
-    *value = (struct line){lines->position, lines->buffer + lines->start, lines->scanned - lines->start,
+    *value = (struct line){lines->position, lines->buffer.data + lines->start, lines->scanned - lines->start,
                            .too_long = is_too_long(lines), .is_in_array = lines->splitter.phase == IN_JOB};
     return true;
 }
@@ -113,7 +113,7 @@ static bool end_job(struct lines *lines, struct line *value) {
 /* ---- Within a line ---- */
 
 static void read_syntax(struct lines *lines, size_t size, size_t depth) {
-    lines->scanned += syntax_read(&lines->splitter.syntax, lines->buffer + lines->scanned, size, depth);
+    lines->scanned += syntax_read(&lines->splitter.syntax, lines->buffer.data + lines->scanned, size, depth);
 }
 
 static void begin_value(struct lines *lines, char first) {
@@ -153,15 +153,15 @@ static bool read_between_jobs(struct lines *lines, char byte, struct line *value
 
 static bool read_within_line(struct lines *lines, char byte, struct line *value) {
     struct splitter *splitter = &lines->splitter;
-    size_t size = lines->end - lines->scanned;
+    size_t size = lines->buffer.size - lines->scanned;
     if (splitter->phase == IN_VALUE) {
         read_syntax(lines, size, 0);
     } else if (splitter->phase == IN_JOB) {
         read_syntax(lines, size, 1);
         return syntax_has_ended(&splitter->syntax, 1) && end_job(lines, value);
     } else if (splitter->phase == SKIPPING) {
-        const char *newline = memchr(lines->buffer + lines->scanned, '\n', size);
-        lines->scanned = newline ? (size_t)(newline - lines->buffer) : lines->end;
+        const char *newline = memchr(lines->buffer.data + lines->scanned, '\n', size);
+        lines->scanned = newline ? (size_t)(newline - lines->buffer.data) : lines->buffer.size;
     } else if (syntax_is_space(byte)) {
         lines->scanned++;
     } else if (splitter->phase == BETWEEN_JOBS) {
@@ -229,8 +229,8 @@ static bool read_newline(struct lines *lines, struct line *value) {
  */
 static size_t count_mark_bytes(const struct lines *lines) {
     size_t count = 0;
-    while (count < BYTE_ORDER_MARK_SIZE && lines->scanned + count < lines->end &&
-           lines->buffer[lines->scanned + count] == BYTE_ORDER_MARK[count]) {
+    while (count < BYTE_ORDER_MARK_SIZE && lines->scanned + count < lines->buffer.size &&
+           lines->buffer.data[lines->scanned + count] == BYTE_ORDER_MARK[count]) {
         count++;
     }
     return count;
@@ -255,12 +255,12 @@ static bool read_before_line(struct lines *lines, char byte, struct line *value)
 
 static bool needs_more_input(const struct lines *lines) {
     bool may_be_mark = !lines->at_end && !lines->splitter.is_past_indentation;
-    size_t size = lines->end - lines->scanned;
+    size_t size = lines->buffer.size - lines->scanned;
     return size == 0 || (may_be_mark && size < BYTE_ORDER_MARK_SIZE && count_mark_bytes(lines) == size);
 }
 
 static bool read_some(struct lines *lines, struct line *value) {
-    char byte = lines->buffer[lines->scanned];
+    char byte = lines->buffer.data[lines->scanned];
     if (byte == '\n') {
         return read_newline(lines, value);
     }

@@ -3,7 +3,6 @@
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
 #include "cli/terminal/terminal.h"
-#include "value/json.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -51,8 +50,7 @@ void output_printable(const char *text) {
 
 void output_json_string(const char *text) {
     struct buffer json = {0};
-    msgpack_object string = value_text(text);
-    json.failed |= json_write(&json, &string, NULL) != MOONQ_OK;
+    terminal_append_json_string(&json, slice_of(text));
     print_and_free(&json, "null");
 }
 

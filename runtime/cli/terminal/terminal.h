@@ -24,5 +24,7 @@ void terminal_erase_status(void);
 
 /* Appends the text with its control characters escaped. */
 void terminal_append_printable(struct buffer *buffer, const char *text);
+/* Appends the text as a JSON value, in the marked form if it is not UTF-8. */
+void terminal_append_json_string(struct buffer *buffer, struct slice text);
 
 #endif
