@@ -2,22 +2,22 @@
 #include "api/api.h"
 #include "base/text.h"
 #include "engine/inspect.h"
-#include "store/common.h"
+#include "store/requests.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PART_COUNT = sizeof(struct page_cursor) / sizeof(int64_t), BY_AGE = STATE_COUNT, HEAVIEST_PAGE = 4 << 20 };
+enum { PART_COUNT = sizeof(struct page_cursor) / sizeof(int64_t), BY_AGE = STATE_COUNT, MAX_PAGE_BYTES = 4 << 20 };
 
 struct cursor {
     int stage; /* a state, or BY_AGE */
-    struct page_cursor bookmark;
+    struct page_cursor position;
     bool is_over;
 };
 
 static void format_cursor(const struct cursor *cursor, char text[MOONQ_CURSOR_SIZE]) {
-    const int64_t *parts = cursor->bookmark.parts;
+    const int64_t *parts = cursor->position.parts;
     snprintf(text, MOONQ_CURSOR_SIZE, "%x-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64, (unsigned)cursor->stage,
              (uint64_t)parts[0], (uint64_t)parts[1], (uint64_t)parts[2], (uint64_t)parts[3]);
 }
@@ -28,7 +28,7 @@ static bool parse_cursor(const char *text, struct cursor *cursor) {
     char again[MOONQ_CURSOR_SIZE];
     cursor->stage = (int)(strtoul(text, &rest, 16) % (BY_AGE + 1));
     for (size_t i = 0; i < PART_COUNT && *rest; i++) {
-        cursor->bookmark.parts[i] = (int64_t)strtoull(rest + 1, &rest, 16);
+        cursor->position.parts[i] = (int64_t)strtoull(rest + 1, &rest, 16);
     }
     format_cursor(cursor, again);
     return strcmp(text, again) == 0;
@@ -47,26 +47,26 @@ static moonq_code read_cursor(const char *text, const moonq_filter *filter, bool
     return MOONQ_OK;
 }
 
-/* Moves the query's jobs to the page, which has room for them. */
-static void take_jobs(struct store_query *query, struct ring *page) {
-    for (size_t i = 0; query->jobs && query->jobs[i]; i++) {
-        ring_push(page, query->jobs[i]);
+/* Moves the list's jobs to the page, which has room for them. */
+static void take_jobs(const struct job_list *found, struct ring *page) {
+    for (size_t i = 0; found->jobs && found->jobs[i]; i++) {
+        ring_push(page, found->jobs[i]);
     }
-    free(query->jobs);
+    free(found->jobs);
 }
 
 static moonq_code list_by_age(struct engine *engine, const moonq_filter *filter, struct cursor *cursor, size_t limit,
                               struct ring *page, moonq_error *error) {
-    int64_t *parts = cursor->bookmark.parts;
-    struct store_query query = {STORE_LIST, .filter = filter, .limit = limit, .heaviest = HEAVIEST_PAGE,
-                                .position = {(uint64_t)parts[0], (uint64_t)parts[1]}};
-    moonq_code code = inspect_ask(engine, &query, error);
+    int64_t *parts = cursor->position.parts;
+    struct store_read read = {.kind = STORE_LIST,
+                              .list = {filter, {limit, MAX_PAGE_BYTES}, {(uint64_t)parts[0], (uint64_t)parts[1]}}};
+    moonq_code code = inspect_read(engine, &read, error);
     if (!code) {
-        take_jobs(&query, page);
+        take_jobs(&read.list.found, page);
     }
-    parts[0] = (int64_t)query.position.major;
-    parts[1] = (int64_t)query.position.minor;
-    cursor->is_over = !query_is_full(&query, page->count);
+    parts[0] = (int64_t)read.list.cursor.major;
+    parts[1] = (int64_t)read.list.cursor.minor;
+    cursor->is_over = !job_list_is_full(&read.list.found, page->count);
     return code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
 }
 
@@ -74,18 +74,18 @@ static moonq_code list_by_state(struct engine *engine, const moonq_filter *filte
                                 struct ring *page, moonq_error *error) {
     moonq_filter of_state = *filter;
     of_state.has_state = true;
-    for (size_t weight = 0; page->count < limit && weight < HEAVIEST_PAGE && !cursor->is_over;) {
+    for (size_t bytes = 0; page->count < limit && bytes < MAX_PAGE_BYTES && !cursor->is_over;) {
         of_state.state = (moonq_state)cursor->stage;
-        struct store_query query = {STORE_BROWSE, .filter = &of_state, .limit = limit - page->count,
-                                    .heaviest = HEAVIEST_PAGE - weight, .bookmark = cursor->bookmark};
-        moonq_code code = inspect_ask(engine, &query, error);
+        struct store_read read = {.kind = STORE_LIST_PAGE,
+                                  .page = {&of_state, {limit - page->count, MAX_PAGE_BYTES - bytes}, cursor->position}};
+        moonq_code code = inspect_read(engine, &read, error);
         if (code) {
             return code;
         }
-        take_jobs(&query, page);
-        weight += query.weight;
-        if (!query.is_over) {
-            cursor->bookmark = query.bookmark;
+        take_jobs(&read.page.found, page);
+        bytes += read.page.found.bytes;
+        if (!read.page.is_last) {
+            cursor->position = read.page.cursor;
             break;
         }
         *cursor = (struct cursor){cursor->stage + 1, .is_over = filter->has_state || cursor->stage + 1 == STATE_COUNT};

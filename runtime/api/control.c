@@ -38,13 +38,13 @@ moonq_code moonq_read_job(moonq_runtime *runtime, const char *id, const moonq_jo
     return code == MOONQ_NOT_FOUND ? refuse_id(id, error) : code;
 }
 
-static moonq_code list(moonq_runtime *runtime, struct store_query *query, const moonq_job ***jobs, moonq_error *error) {
-    moonq_code code = inspect_ask(runtime->engine, query, error);
+static moonq_code list(moonq_runtime *runtime, struct store_read *read, const moonq_job ***jobs, moonq_error *error) {
+    moonq_code code = inspect_read(runtime->engine, read, error);
     if (code == MOONQ_NOT_FOUND) {
-        query->jobs = calloc(1, sizeof(moonq_job *));
-        code = query->jobs ? MOONQ_OK : error_no_memory(error);
+        read->list.found.jobs = calloc(1, sizeof(moonq_job *));
+        code = read->list.found.jobs ? MOONQ_OK : error_no_memory(error);
     }
-    *jobs = (const moonq_job **)query->jobs;
+    *jobs = (const moonq_job **)read->list.found.jobs;
     return code;
 }
 
@@ -52,8 +52,8 @@ moonq_code moonq_read_jobs(moonq_runtime *runtime, const moonq_filter *filter, s
                            moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(jobs);
-    return list(runtime, &(struct store_query){STORE_LIST, .filter = filter ? filter : &EVERY_JOB, .limit = limit},
-                jobs, error);
+    struct store_read read = {.kind = STORE_LIST, .list = {filter ? filter : &EVERY_JOB, {limit}}};
+    return list(runtime, &read, jobs, error);
 }
 
 moonq_code moonq_read_next_jobs(moonq_runtime *runtime, moonq_filter *filter, size_t limit, const moonq_job ***jobs,
@@ -61,10 +61,10 @@ moonq_code moonq_read_next_jobs(moonq_runtime *runtime, moonq_filter *filter, si
     REQUIRE_OPEN(runtime);
     REQUIRE(filter);
     REQUIRE(jobs);
-    struct store_query query = {STORE_LIST, .filter = filter, .limit = limit, .position = filter->page};
-    moonq_code code = list(runtime, &query, jobs, error);
+    struct store_read read = {.kind = STORE_LIST, .list = {filter, {limit}, filter->page}};
+    moonq_code code = list(runtime, &read, jobs, error);
     if (!code) {
-        filter->page = query.position;
+        filter->page = read.list.cursor;
     }
     return code;
 }
@@ -76,51 +76,51 @@ void moonq_jobs_free(const moonq_job **jobs) {
     free(jobs);
 }
 
-static moonq_code act_on_one(moonq_runtime *runtime, enum store_action action, const char *id, moonq_error *error) {
+static moonq_code act_on_one(moonq_runtime *runtime, enum store_command_kind kind, const char *id, moonq_error *error) {
     static const char *const CONFLICTS[] = {
         [STORE_CANCEL] = "has finished already",
         [STORE_RETRY] = "has not failed, so it cannot be retried",
         [STORE_PURGE] = "is running; cancel it first",
     };
     moonq_filter filter = {.has_id = true};
-    struct store_query query = {.action = action, .filter = &filter};
+    struct store_command command = {.kind = kind, .bulk.filter = &filter};
     moonq_code code =
-        id_parse(slice_of(id), &filter.id) ? inspect_ask(runtime->engine, &query, error) : MOONQ_NOT_FOUND;
+        id_parse(slice_of(id), &filter.id) ? inspect_command(runtime->engine, &command, error) : MOONQ_NOT_FOUND;
     if (code == MOONQ_NOT_FOUND) {
         return refuse_id(id, error);
     }
-    if (!code && query.key_conflicts > 0) {
+    if (!code && command.bulk.key_conflicts > 0) {
         char holder[MOONQ_ID_SIZE];
-        id_format(query.key_holder, holder);
+        id_format(command.bulk.unique_owner, holder);
         return error_set(error, MOONQ_CONFLICT, "job %s cannot be retried while job %s holds its unique key", id,
                          holder);
     }
-    if (!code && query.count == 0) {
-        return error_set(error, MOONQ_CONFLICT, "job %s %s", id, CONFLICTS[action]);
+    if (!code && command.bulk.count == 0) {
+        return error_set(error, MOONQ_CONFLICT, "job %s %s", id, CONFLICTS[kind]);
     }
     return code;
 }
 
-static void warn_of_key_conflicts(struct engine *engine, const struct store_query *query) {
+static void warn_of_key_conflicts(struct engine *engine, const struct store_command *command) {
     char holder[MOONQ_ID_SIZE];
-    id_format(query->key_holder, holder);
-    if (query->key_conflicts == 1) {
+    id_format(command->bulk.unique_owner, holder);
+    if (command->bulk.key_conflicts == 1) {
         log_format(&engine->log, MOONQ_LOG_WARN, "a failed job was not retried, because job %s holds its unique key",
                    holder);
-    } else if (query->key_conflicts > 1) {
+    } else if (command->bulk.key_conflicts > 1) {
         log_format(&engine->log, MOONQ_LOG_WARN,
                    "%zu failed jobs were not retried, because unfinished jobs such as %s hold their unique keys",
-                   query->key_conflicts, holder);
+                   command->bulk.key_conflicts, holder);
     }
 }
 
-static moonq_code act_on_matching(moonq_runtime *runtime, enum store_action action, const moonq_filter *filter,
+static moonq_code act_on_matching(moonq_runtime *runtime, enum store_command_kind kind, const moonq_filter *filter,
                                   size_t *count, moonq_error *error) {
-    struct store_query query = {.action = action, .filter = filter ? filter : &EVERY_JOB};
-    moonq_code code = inspect_ask(runtime->engine, &query, error);
-    warn_of_key_conflicts(runtime->engine, &query);
+    struct store_command command = {.kind = kind, .bulk.filter = filter ? filter : &EVERY_JOB};
+    moonq_code code = inspect_command(runtime->engine, &command, error);
+    warn_of_key_conflicts(runtime->engine, &command);
     if (count) {
-        *count = query.count;
+        *count = command.bulk.count;
     }
     return code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
 }
@@ -159,11 +159,11 @@ moonq_code moonq_purge_matching(moonq_runtime *runtime, const moonq_filter *filt
     return act_on_matching(runtime, STORE_PURGE, filter, count, error);
 }
 
-static moonq_code act_on_queue(moonq_runtime *runtime, enum store_action action, const char *queue,
+static moonq_code act_on_queue(moonq_runtime *runtime, enum store_command_kind kind, const char *queue,
                                moonq_error *error) {
-    struct store_query query = {.action = action};
-    moonq_code code = catalog_queue(&runtime->engine->catalog, slice_of(queue), &query.queue, error);
-    return code ? code : inspect_ask(runtime->engine, &query, error);
+    struct store_command command = {.kind = kind};
+    moonq_code code = catalog_queue(&runtime->engine->catalog, slice_of(queue), &command.queue, error);
+    return code ? code : inspect_command(runtime->engine, &command, error);
 }
 
 moonq_code moonq_pause(moonq_runtime *runtime, const char *queue, moonq_error *error) {

@@ -3,7 +3,7 @@
 #include "api/api.h"
 #include "core/hash.h"
 #include "engine/inspect.h"
-#include "store/common.h"
+#include "store/requests.h"
 
 /* The Redis script holds a digest in a double, so a digest has only this many bits of hash. The bit above them is set,
  * because 0 means no digest. */

@@ -89,9 +89,9 @@ moonq_code moonq_future_cancel(moonq_future *future, moonq_error *error) {
         return outbox_send_cancel(engine, future_id(future), error);
     }
     moonq_filter filter = {.has_id = true, .id = future_id(future)};
-    struct store_query query = {.action = STORE_CANCEL, .filter = &filter};
-    moonq_code code = future_is_finished(future) ? MOONQ_NOT_FOUND : inspect_ask(engine, &query, error);
-    if (code == MOONQ_NOT_FOUND || (!code && query.count == 0)) {
+    struct store_command command = {.kind = STORE_CANCEL, .bulk.filter = &filter};
+    moonq_code code = future_is_finished(future) ? MOONQ_NOT_FOUND : inspect_command(engine, &command, error);
+    if (code == MOONQ_NOT_FOUND || (!code && command.bulk.count == 0)) {
         return error_set(error, MOONQ_CONFLICT, "the job has finished already");
     }
     return code;

@@ -16,8 +16,8 @@ struct moonq_stats {
     uint64_t counters[COUNTER_COUNT];
     const struct engine *engine;
     bool has_ages;
-    struct store_tally tally;
-    struct queue_tally queues[];
+    struct store_stats tally;
+    struct queue_stats queues[];
 };
 
 static size_t queue_count_of(const moonq_stats *stats) {
@@ -25,7 +25,7 @@ static size_t queue_count_of(const moonq_stats *stats) {
 }
 
 /* NULL past the last. */
-static const struct queue_tally *queue_at(const moonq_stats *stats, size_t index) {
+static const struct queue_stats *queue_at(const moonq_stats *stats, size_t index) {
     if (!stats || index >= queue_count_of(stats)) {
         return NULL;
     }
@@ -34,7 +34,7 @@ static const struct queue_tally *queue_at(const moonq_stats *stats, size_t index
 }
 
 static void count(moonq_stats *stats, struct census census) {
-    const struct store_tally *tally = &stats->tally;
+    const struct store_stats *tally = &stats->tally;
     uint64_t *counters = stats->counters;
     counters[MOONQ_COUNT_WORKERS] = census.serving + tally->other_workers;
     counters[MOONQ_COUNT_LOCAL_WORKERS] = census.serving;
@@ -55,15 +55,15 @@ static void count(moonq_stats *stats, struct census census) {
 
 static moonq_code read_stats(struct engine *engine, bool wants_ages, moonq_stats **stats, moonq_error *error) {
     *stats = NULL;
-    moonq_stats *read = calloc(1, sizeof *read + engine->catalog.queue_count * sizeof(struct queue_tally));
+    moonq_stats *read = calloc(1, sizeof *read + engine->catalog.queue_count * sizeof(struct queue_stats));
     if (!read) {
         return error_no_memory(error);
     }
     read->engine = engine;
     read->tally.queues = read->queues;
     read->has_ages = wants_ages;
-    struct store_query query = {.action = STORE_TALLY, .tally = &read->tally, .wants_ages = wants_ages};
-    moonq_code code = inspect_ask(engine, &query, error);
+    struct store_read request = {.kind = STORE_READ_STATS, .stats = {&read->tally, wants_ages}};
+    moonq_code code = inspect_read(engine, &request, error);
     if (code) {
         free(read);
         return code;
@@ -72,7 +72,7 @@ static moonq_code read_stats(struct engine *engine, bool wants_ages, moonq_stats
         read->queues[i].queue = &engine->catalog.queues[i];
     }
     count(read, crew_census(&engine->crew));
-    read->tally.is_troubled |= engine->depot && depot_is_failing(engine->depot);
+    read->tally.is_degraded |= engine->depot && depot_is_failing(engine->depot);
     *stats = read;
     return MOONQ_OK;
 }
@@ -90,7 +90,7 @@ moonq_code moonq_read_stats_with_ages(moonq_runtime *runtime, moonq_stats **stat
 }
 
 bool stats_show_trouble(const moonq_stats *stats) {
-    return stats->tally.is_troubled;
+    return stats->tally.is_degraded;
 }
 
 void moonq_stats_free(moonq_stats *stats) {
@@ -132,7 +132,7 @@ struct queue_description {
 };
 
 static msgpack_object describe_queue(const moonq_stats *stats, size_t index, struct queue_description *description) {
-    const struct queue_tally *queue = queue_at(stats, index);
+    const struct queue_stats *queue = queue_at(stats, index);
     msgpack_object map = value_map(description->members);
     for (size_t state = 0; state < STATE_COUNT; state++) {
         value_put(&map, STATE_NAMES[state], value_integer((int64_t)queue->jobs[state]));

@@ -55,7 +55,7 @@ moonq_code moonq_store_supports(const moonq_runtime *runtime, const char *featur
         return MOONQ_INVALID;
     }
     const struct engine *engine = runtime->engine;
-    return is_among((enum feature)found, engine->store->lacking)
+    return feature_is_in((enum feature)found, engine->store->missing_features)
                ? feature_refuse((enum feature)found, engine->settings, error)
                : MOONQ_OK;
 }

@@ -4,8 +4,8 @@
 #include "engine/dependencies.h"
 #include "engine/engine.h"
 #include "engine/inspect.h"
-#include "store/call.h"
-#include "store/common.h"
+#include "store/requests.h"
+#include "store/wait.h"
 
 #include <stdlib.h>
 
@@ -22,20 +22,20 @@ static struct admission admission_to(struct engine *engine) {
 }
 
 static __attribute__((cold)) moonq_code build_dependant(const struct admission *admission, const moonq_request *request,
-                                                        struct job_init *init, struct store_put *put,
+                                                        struct job_init *init, struct enqueue_item *put,
                                                         moonq_error *error) {
     moonq_code code = dependencies_resolve(request, admission->workflow, &init->after, put, error);
     if (!code) {
         code = request_build(request, &admission->engine->catalog, init, &put->job, error);
     }
     if (code) {
-        put_release_outcomes(put);
+        item_release_outcomes(put);
     }
     free(init->after);
     return code;
 }
 
-static moonq_code prepare(const struct admission *admission, const moonq_request *request, struct store_put *put,
+static moonq_code prepare(const struct admission *admission, const moonq_request *request, struct enqueue_item *put,
                           moonq_error *error) {
     struct engine *engine = admission->engine;
     const struct request_options *options = &request->options;
@@ -44,7 +44,7 @@ static moonq_code prepare(const struct admission *admission, const moonq_request
         return error_set(error, MOONQ_INVALID, "payload takes %zu bytes, more than limits.payload (%s)",
                          request->payload.size, size_format((uint64_t)limit).text);
     }
-    *put = (struct store_put){
+    *put = (struct enqueue_item){
         .parent = options->parent ? options->parent->token : 0,
         .child_key = options->child_key,
         .leave_room = options->leave_room,
@@ -56,28 +56,28 @@ static moonq_code prepare(const struct admission *admission, const moonq_request
                                           : request_build(request, &engine->catalog, &init, &put->job, error);
 }
 
-static void discard(const struct store_put *puts, size_t count) {
+static void discard(const struct enqueue_item *items, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        job_release(puts[i].job);
-        put_release_outcomes(&puts[i]);
+        job_release(items[i].job);
+        item_release_outcomes(&items[i]);
     }
 }
 
 /* The jobs and outcomes are not the caller's afterwards, whatever happens. `parent` may be NULL. */
-static moonq_code hand_over(const struct admission *admission, struct store_put *puts, size_t count,
+static moonq_code hand_over(const struct admission *admission, struct enqueue_item *items, size_t count,
                             struct attempt *parent, moonq_error *error) {
     if (admission->engine->depot) {
-        return outbox_send_and_wait(admission->engine, puts, count, parent, error);
+        return outbox_send_and_wait(admission->engine, items, count, parent, error);
     }
-    struct batch_call call = {.batch = {.now = admission->now, .puts = puts, .put_count = count, .error = error}};
-    store_exchange_and_wait(admission->engine->store, &call);
+    struct store_enqueue enqueue = {{admission->now, error}, items, count};
+    moonq_code code = store_enqueue_and_wait(admission->engine->store, &enqueue);
     for (size_t i = 0; i < count; i++) {
-        job_release(call.batch.put_code ? puts[i].job : NULL);
-        if (puts[i].outcomes) {
-            put_release_outcomes(&puts[i]);
+        job_release(code ? items[i].job : NULL);
+        if (items[i].outcomes) {
+            item_release_outcomes(&items[i]);
         }
     }
-    return call.batch.put_code;
+    return code;
 }
 
 /* A dependency may have finished and been dropped between the look at its future and the store's own. */
@@ -90,7 +90,7 @@ static bool is_worth_another_try(const moonq_request *request, moonq_code code, 
 static moonq_code admit_and_wait(struct engine *engine, const moonq_request *request, const struct store_tick *tick,
                                  struct job_id *id, moonq_error *error) {
     struct admission admission = admission_to(engine);
-    struct store_put put;
+    struct enqueue_item put;
     moonq_code code = prepare(&admission, request, &put, error);
     if (!code) {
         put.tick = tick;
@@ -127,58 +127,59 @@ moonq_code admit_later(struct engine *engine, const moonq_request *request, stru
         return code;
     }
     struct admission admission = admission_to(engine);
-    struct store_put put;
+    struct enqueue_item put;
     moonq_code code = prepare(&admission, request, &put, error);
     return code ? code
                 : outbox_send(engine, put, (struct recipients){NULL, notice, request->options.fails_fast}, error);
 }
 
 /* An entry that is stored already needs no put, but later ones can still follow it. */
-static moonq_code prepare_all(const struct admission *admission, struct store_put *puts, size_t *put_count,
+static moonq_code prepare_all(const struct admission *admission, struct enqueue_item *items, size_t *item_count,
                               moonq_error *error) {
     struct workflow *workflow = admission->workflow;
     for (size_t i = 0; i < workflow->count; i++) {
         const moonq_request *request = workflow->requests[i];
         struct job_id id = request->options.id;
-        moonq_code code = request->options.is_stored ? MOONQ_OK : prepare(admission, request, &puts[*put_count], error);
+        moonq_code code =
+            request->options.is_stored ? MOONQ_OK : prepare(admission, request, &items[*item_count], error);
         if (!code && !request->options.is_stored) {
-            id = puts[(*put_count)++].id;
+            id = items[(*item_count)++].id;
         }
         if (code || (code = workflow_add(workflow, request, id, error))) {
             error_prefix(error, "entry %zu: ", i + 1);
-            discard(puts, *put_count);
+            discard(items, *item_count);
             return code;
         }
     }
     return MOONQ_OK;
 }
 
-static void format_ids(const struct workflow *workflow, const struct store_put *puts, char (*ids)[MOONQ_ID_SIZE]) {
+static void format_ids(const struct workflow *workflow, const struct enqueue_item *items, char (*ids)[MOONQ_ID_SIZE]) {
     for (size_t i = 0; i < workflow->count; i++) {
         const struct request_options *options = &workflow->requests[i]->options;
-        id_format(options->is_stored ? options->id : puts++->id, ids[i]);
+        id_format(options->is_stored ? options->id : items++->id, ids[i]);
     }
 }
 
 moonq_code admit_many(struct engine *engine, const moonq_request *const *requests, size_t count,
                       char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
-    struct store_put *puts = count > 0 ? calloc(count, sizeof *puts) : NULL;
-    if (!puts) {
+    struct enqueue_item *items = count > 0 ? calloc(count, sizeof *items) : NULL;
+    if (!items) {
         return count > 0 ? error_no_memory(error) : MOONQ_OK;
     }
     struct workflow workflow = {requests, count};
     struct admission admission = admission_to(engine);
     admission.workflow = &workflow;
-    size_t put_count = 0;
-    moonq_code code = prepare_all(&admission, puts, &put_count, error);
+    size_t item_count = 0;
+    moonq_code code = prepare_all(&admission, items, &item_count, error);
     workflow_close(&workflow);
-    if (!code && put_count > 0) {
-        code = hand_over(&admission, puts, put_count, requests[0]->options.parent, error);
+    if (!code && item_count > 0) {
+        code = hand_over(&admission, items, item_count, requests[0]->options.parent, error);
     }
     if (ids && (!code || code == MOONQ_UNKNOWN)) {
-        format_ids(&workflow, puts, ids);
+        format_ids(&workflow, items, ids);
     }
-    free(puts);
+    free(items);
     return code;
 }
 
@@ -194,10 +195,10 @@ static void follow_existing(struct engine *engine, moonq_future *future, const m
     job_release(existing);
 }
 
-static moonq_code follow_by_id(const struct admission *admission, struct store_put *put, moonq_future *future,
+static moonq_code follow_by_id(const struct admission *admission, struct enqueue_item *put, moonq_future *future,
                                moonq_error *error) {
     struct engine *engine = admission->engine;
-    put->watched = true;
+    put->has_future = true;
     tracker_follow_id(&engine->tracker, future);
     moonq_job *sent = job_retain(put->job);
     moonq_code code = hand_over(admission, put, 1, NULL, error);
@@ -221,7 +222,7 @@ static moonq_code admit_with_future(struct engine *engine, const moonq_request *
     bool by_id = request->options.has_id || request->unique.size > 0 || engine->depot;
     struct admission admission = admission_to(engine);
     admission.future = by_id ? NULL : future;
-    struct store_put put;
+    struct enqueue_item put;
     moonq_code code = prepare(&admission, request, &put, error);
     if (code) {
         return code;

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "engine/engine.h"
-#include "store/call.h"
+#include "store/wait.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -106,10 +106,10 @@ void attempt_log(struct attempt *attempt, struct log_entry entry) {
 void attempt_report_progress(struct attempt *attempt, double fraction, struct slice note) {
     struct engine *engine = attempt->engine;
     struct store_progress update = {attempt->token, progress_new(fmin(fmax(fraction, 0), 1), note)};
-    struct batch_call call = {.batch = {.now = clock_now(&engine->clock), .progress = &update, .progress_count = 1}};
+    struct store_sync sync = {{clock_now(&engine->clock)}, .progress = &update, .progress_count = 1};
     if (update.progress) {
         exhibit_progress(attempt, update.progress);
-        store_exchange_and_wait(engine->store, &call);
+        store_sync_and_wait(engine->store, &sync);
     }
 }
 

@@ -8,7 +8,7 @@
 #include "engine/admit.h"
 #include "engine/engine.h"
 #include "engine/replay.h"
-#include "store/common.h"
+#include "store/requests.h"
 
 #include <stdlib.h>
 
@@ -56,8 +56,7 @@ static const struct child_record *recall(const struct replay *replay, struct job
 
 static moonq_code read_records(struct attempt *attempt, struct replay *replay, moonq_error *error) {
     struct buffer records = {0};
-    struct store_query query = {STORE_READ_CHILDREN, .limit = SIZE_MAX, .value = &records};
-    moonq_code code = replay_ask(attempt, query, error);
+    moonq_code code = replay_read(attempt, STORE_READ_CHILDREN, (struct attempt_data){.value = &records}, error);
     if (!code && records.size % CHILD_RECORD_SIZE != 0) {
         code = error_set(error, MOONQ_INVALID, "the store's record of this job's children is damaged");
     }
@@ -246,9 +245,9 @@ static moonq_code enqueue(struct attempt *attempt, struct child *children, size_
                           char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
     struct engine *engine = attempt->engine;
     if (attempt_stop_state(attempt).phase == PHASE_ABANDONED) {
-        return refuse_orphan(error);
+        return refuse_stopped_parent(error);
     }
-    if (is_among(FEATURE_STEPS, engine->store->lacking)) {
+    if (feature_is_in(FEATURE_STEPS, engine->store->missing_features)) {
         return send(engine, children, count, ids, error);
     }
     moonq_code code = match_all(attempt, children, count, error);

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "core/record.h"
 #include "engine/engine.h"
-#include "store/call.h"
+#include "store/wait.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static moonq_level level_of_failure(struct engine *engine, const moonq_job *job,
     return tracker_follows(&engine->tracker, job) ? MOONQ_LOG_DEBUG : MOONQ_LOG_ERROR;
 }
 
-static void log_failure(struct engine *engine, const struct store_settle *settle, int64_t wall_ns) {
+static void log_failure(struct engine *engine, const struct store_ack *settle, int64_t wall_ns) {
     const moonq_job *job = settle->claim->job;
     const struct job_result *failure = settle->report;
     moonq_level level = level_of_failure(engine, job, &settle->decision);
@@ -106,7 +106,7 @@ static moonq_job *make_handler_job(struct engine *engine, const moonq_job *faile
 }
 
 /* The store has yet to record the failure, so a copy stands in for the failed job. */
-static moonq_job *make_handler_for_settle(struct engine *engine, const struct store_settle *settle, const char *handler,
+static moonq_job *make_handler_for_settle(struct engine *engine, const struct store_ack *settle, const char *handler,
                                           int64_t wall_ns) {
     const moonq_job *job = settle->claim->job;
     moonq_job *failed = job_copy_fresh(job);
@@ -135,7 +135,7 @@ moonq_job *conclude_failure_job(struct engine *engine, const moonq_job *failed) 
 }
 
 static void handle_failure(struct engine *engine, const struct policy *policy, int64_t wall_ns,
-                           struct store_settle *settle) {
+                           struct store_ack *settle) {
     if (settle->decision.missed_deadline) {
         settle->report = report_missed_deadline(policy, settle->report);
     }
@@ -148,7 +148,7 @@ static void handle_failure(struct engine *engine, const struct policy *policy, i
 }
 
 void conclude_settlement(struct engine *engine, const struct policy *policy, struct outcome *outcome, int64_t wall_ns,
-                         uint64_t *random, struct store_settle *settle) {
+                         uint64_t *random, struct store_ack *settle) {
     double draw = outcome->ending == ATTEMPT_FAILED ? random_fraction(random) : 0;
     decide_after_attempt(outcome, settle->claim->job, policy, wall_ns, draw, &settle->decision);
     settle->report = outcome->report;
@@ -192,13 +192,12 @@ void conclude_estate(struct engine *engine, struct estate *estate) {
     struct policy scratch;
     const struct policy *policy = generation_policy(estate->generation, estate->claim->job, &scratch);
     uint64_t random = (uint64_t)now.monotonic_ns;
-    struct store_settle settle = {estate->claim};
+    struct store_ack settle = {estate->claim};
     struct meter *meter = engine_take_meter(engine);
     meter_count(meter, estate->claim->job, &estate->outcome);
     meters_give_back(&engine->meters, meter);
     conclude_settlement(engine, policy, &estate->outcome, now.wall_ns, &random, &settle);
-    struct batch_call call = {.batch = {.now = now, .settles = &settle, .settle_count = 1}};
-    store_exchange_and_wait(engine->store, &call);
+    store_sync_and_wait(engine->store, &(struct store_sync){{now}, .acks = &settle, .ack_count = 1});
     free(estate->claim);
     generation_release(estate->generation);
 }

@@ -12,7 +12,7 @@ void conclude_stopped(const struct engine *engine, const moonq_job *job, const s
 /* Applies the policy, logs a failure, and makes the on_failure job. Takes the outcome's report, and fills in
  * `settle`, which has its claim. */
 void conclude_settlement(struct engine *engine, const struct policy *policy, struct outcome *outcome, int64_t wall_ns,
-                         uint64_t *random, struct store_settle *settle);
+                         uint64_t *random, struct store_ack *settle);
 
 /* The on_failure job for one that the store has failed, or NULL. */
 moonq_job *conclude_failure_job(struct engine *engine, const moonq_job *failed);

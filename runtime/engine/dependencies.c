@@ -46,7 +46,8 @@ static moonq_code refuse_name(const struct workflow *workflow, const char *name,
 }
 
 /* With its outcome at hand, a dependency need not be in the store any more. */
-static moonq_code take_outcome(const moonq_request *request, size_t index, struct store_put *put, moonq_error *error) {
+static moonq_code take_outcome(const moonq_request *request, size_t index, struct enqueue_item *put,
+                               moonq_error *error) {
     const moonq_future *future = request_dependency(request, index)->future;
     if (!future_is_finished(future) || future->job->state == MOONQ_STATE_CLOSED) {
         return MOONQ_OK;
@@ -64,7 +65,7 @@ static moonq_code take_outcome(const moonq_request *request, size_t index, struc
 }
 
 moonq_code dependencies_resolve(const moonq_request *request, const struct workflow *workflow, struct job_id **ids,
-                                struct store_put *put, moonq_error *error) {
+                                struct enqueue_item *put, moonq_error *error) {
     size_t count = request_dependency_count(request);
     *ids = calloc(count, sizeof **ids);
     moonq_code code = *ids ? MOONQ_OK : error_no_memory(error);

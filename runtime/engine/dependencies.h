@@ -19,7 +19,7 @@ void workflow_close(struct workflow *workflow);
 
 /* Sets `*ids`, which goes to free() in every case, and the put's outcomes. `workflow` may be NULL. */
 moonq_code dependencies_resolve(const moonq_request *request, const struct workflow *workflow, struct job_id **ids,
-                                struct store_put *put, moonq_error *error);
+                                struct enqueue_item *put, moonq_error *error);
 
 /* How many of those that are bound to futures have finished. */
 size_t dependencies_count_finished(const moonq_request *request);

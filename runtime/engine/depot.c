@@ -1,7 +1,7 @@
 /* The workers' side of the depot. */
 #include "engine/engine.h"
 #include "engine/stock.h"
-#include "store/common.h"
+#include "store/claims.h"
 
 #include <stdlib.h>
 
@@ -11,7 +11,17 @@ static const int64_t NEWS_DELAY_NS = 20 * MOONQ_MILLISECOND;
 static const int64_t SLOW_JOB_NS = 2 * DEPOT_SHELF_LIFE_NS;
 enum { JOBS_IN_THE_AVERAGE = 8 };
 
-static void end(struct depot *depot, struct holding *holding, struct store_settle settle, int64_t now_ns) {
+/* In the claim that a worker is given. */
+struct STORE_DATA worker_claim {
+    struct holding *holding;
+};
+STORE_DATA_FITS(struct worker_claim, struct store_claim);
+
+static struct worker_claim *worker_claim_of(const struct store_claim *claim) {
+    return (struct worker_claim *)claim->store_data;
+}
+
+static void end(struct depot *depot, struct holding *holding, struct store_ack settle, int64_t now_ns) {
     holding->settle = settle;
     holding->settle.claim = &holding->claim;
     holding->since_ns = now_ns;
@@ -34,14 +44,15 @@ void depot_add_waiting(struct depot *depot, struct holding *holding) {
 }
 
 void depot_give_back(struct depot *depot, struct holding *holding, int64_t now_ns) {
-    struct decision decision = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !holding->claim.reserved, .is_return = true};
-    end(depot, holding, (struct store_settle){.decision = decision}, now_ns);
+    struct decision decision = {MOONQ_STATE_SCHEDULED, .refunds_attempt = !holding->claim.is_prefetched,
+                                .is_return = true};
+    end(depot, holding, (struct store_ack){.decision = decision}, now_ns);
 }
 
 void depot_return_unfit(struct depot *depot, int64_t now_ns) {
     for (struct holding *holding; (holding = holdings_first(&depot->waiting));) {
         const struct store_claim *claim = &holding->claim;
-        bool is_wanted = !depot->winding_down && !claim->cancelled && !claim->lost;
+        bool is_wanted = !depot->is_shutting_down && !claim->cancelled && !claim->lost;
         if (is_stale(holding, now_ns)) {
             depot->usual_job_ns = SLOW_JOB_NS;
             is_wanted = false;
@@ -49,20 +60,20 @@ void depot_return_unfit(struct depot *depot, int64_t now_ns) {
         if (is_wanted && now_ns < holding->start_by_ns) {
             break;
         }
-        if (is_wanted && !claim->reserved) {
+        if (is_wanted && !claim->is_prefetched) {
             holdings_add(&depot->unconfirmed, take_waiting(depot));
         } else {
             depot_give_back(depot, take_waiting(depot), now_ns);
         }
     }
-    while (depot->winding_down && depot->unconfirmed.count > 0) {
+    while (depot->is_shutting_down && depot->unconfirmed.count > 0) {
         depot_give_back(depot, holdings_take_first(&depot->unconfirmed), now_ns);
     }
 }
 
 void depot_check_wound_down(struct depot *depot) {
-    if (depot->winding_down && !depot->away && depot_count_held(depot) == 0) {
-        engine_hear(depot->engine, STORE_WOUND_DOWN);
+    if (depot->is_shutting_down && !depot->away && depot_count_held(depot) == 0) {
+        engine_hear(depot->engine, STORE_SHUTDOWN_COMPLETE);
     }
 }
 
@@ -86,8 +97,8 @@ static bool take_progress(struct depot *depot, const struct store_progress *upda
     return false;
 }
 
-static void take_settle(struct depot *depot, struct store_settle *settle, int64_t now_ns) {
-    struct holding *holding = holdings_remove(&depot->running, (struct holding *)settle->claim->next);
+static void take_settle(struct depot *depot, struct store_ack *settle, int64_t now_ns) {
+    struct holding *holding = holdings_remove(&depot->running, worker_claim_of(settle->claim)->holding);
     int64_t took_ns = min_i64(now_ns - holding->since_ns, SLOW_JOB_NS);
     depot->usual_job_ns += (took_ns - depot->usual_job_ns) / JOBS_IN_THE_AVERAGE;
     settle->claim->job = NULL;
@@ -98,15 +109,15 @@ static void take_settle(struct depot *depot, struct store_settle *settle, int64_
 static void lend(struct depot *depot, struct store_claim *lent, struct instant now, int64_t now_ns) {
     struct holding *holding = take_waiting(depot);
     struct store_claim *claim = &holding->claim;
-    if (claim->reserved) {
+    if (claim->is_prefetched) {
         claim_begin_attempt(claim, now.wall_ns);
         note_news(depot, now_ns);
     }
     lent->job = claim->job;
     lent->token = claim->token;
-    lent->deaths = claim->deaths;
-    lent->damage = claim->damage;
-    lent->next = claim;
+    lent->crash_count = claim->crash_count;
+    lent->corrupt_field = claim->corrupt_field;
+    worker_claim_of(lent)->holding = holding;
     atomic_store(&lent->cancelled, atomic_load(&claim->cancelled));
     atomic_store(&lent->lost, atomic_load(&claim->lost));
     holding->lent = lent;
@@ -115,61 +126,67 @@ static void lend(struct depot *depot, struct store_claim *lent, struct instant n
     atomic_min_i64(&depot->first_lapse_ns, holding->leased_until_ns);
 }
 
-static void serve_claim(struct depot *depot, struct store_batch *batch, int64_t now_ns) {
-    if (batch->now.monotonic_ns >= depot->next_due_ns) {
+static void serve_claim(struct depot *depot, struct store_sync *sync, int64_t now_ns) {
+    if (sync->request.now.monotonic_ns >= depot->next_due_ns) {
         depot->next_due_ns = NEVER;
         depot->dry = false;
     }
     depot_return_unfit(depot, now_ns);
     if (depot->waiting.count > 0) {
-        lend(depot, batch->claims[batch->claim_count++], batch->now, now_ns);
+        lend(depot, sync->claims[sync->claim_count++], sync->request.now, now_ns);
     }
     depot->asked = true;
-    depot->starved |= batch->claim_count == 0;
-    batch->more_ready = depot->waiting.count > 0;
-    batch->next_due_ns = depot->next_due_ns;
+    depot->starved |= sync->claim_count == 0;
+    sync->more_ready = depot->waiting.count > 0;
+    sync->next_due_ns = depot->next_due_ns;
 }
 
-/* The engine sends puts by themselves, and wants one claim at a time. */
-static void exchange(struct store *interface, struct store_batch *batch) {
+/* A worker wants one claim at a time. */
+static void serve_sync(struct store *interface, struct store_sync *sync) {
     struct depot *depot = (struct depot *)interface;
-    if (batch->put_count > 0) {
-        depot->store->exchange(depot->store, batch);
-        return;
-    }
     bool rings = false;
-    batch->claim_count = 0;
+    sync->claim_count = 0;
     lock_acquire(&depot->lock);
     int64_t now_ns = os_monotonic_ns();
     bool had_ended = depot->ended.count > 0;
-    for (size_t i = 0; i < batch->progress_count; i++) {
-        rings |= take_progress(depot, &batch->progress[i], now_ns);
+    for (size_t i = 0; i < sync->progress_count; i++) {
+        rings |= take_progress(depot, &sync->progress[i], now_ns);
     }
-    for (size_t i = 0; i < batch->settle_count; i++) {
-        take_settle(depot, &batch->settles[i], now_ns);
+    for (size_t i = 0; i < sync->ack_count; i++) {
+        take_settle(depot, &sync->acks[i], now_ns);
     }
-    if (batch->claims_wanted > 0) {
-        serve_claim(depot, batch, now_ns);
+    if (sync->claims_wanted > 0) {
+        serve_claim(depot, sync, now_ns);
     }
     rings |= depot->unconfirmed.count > 0;
-    rings |= (!had_ended && depot->ended.count > 0) || (batch->progress_count == 0 && depot->waiting.count == 0);
+    rings |= (!had_ended && depot->ended.count > 0) || (sync->progress_count == 0 && depot->waiting.count == 0);
     if (rings && !depot->away) {
         event_set(&depot->wakeup);
     }
     lock_release(&depot->lock);
-    batch->done(batch);
+    sync->request.done(&sync->request);
 }
 
-static void query(struct store *interface, struct store_query *query) {
+static void forward_enqueue(struct store *interface, struct store_enqueue *enqueue) {
     struct store *store = ((struct depot *)interface)->store;
-    store->query(store, query);
+    store->enqueue(store, enqueue);
 }
 
-static void wind_down(struct store *interface, struct instant now, struct instant until) {
+static void forward_read(struct store *interface, struct store_read *read) {
+    struct store *store = ((struct depot *)interface)->store;
+    store->read(store, read);
+}
+
+static void forward_command(struct store *interface, struct store_command *command) {
+    struct store *store = ((struct depot *)interface)->store;
+    store->command(store, command);
+}
+
+static void begin_shutdown(struct store *interface, struct instant now, struct instant until) {
     struct depot *depot = (struct depot *)interface;
-    depot->store->wind_down(depot->store, now, until);
+    depot->store->shutdown(depot->store, now, until);
     lock_acquire(&depot->lock);
-    depot->winding_down = true;
+    depot->is_shutting_down = true;
     engine_hear(depot->engine, STORE_NOTHING_TO_START);
     depot_check_wound_down(depot);
     lock_release(&depot->lock);
@@ -192,7 +209,7 @@ void depot_hear(struct depot *depot, enum store_signal signal) {
     lock_acquire(&depot->lock);
     if (signal == STORE_CLAIM_REVOKED) {
         pass_on_revocations(depot);
-    } else if (signal == STORE_RUINED && !depot->ruin.code) {
+    } else if (signal == STORE_FATAL_ERROR && !depot->ruin.code) {
         /* A trip will bring back the reason. */
         depot->news_due_ns = 0;
         event_set(&depot->wakeup);
@@ -261,7 +278,7 @@ static void close_depot(struct store *interface) {
     free_all(&depot->stranded);
     free(depot->trip.claims);
     free(depot->trip.running);
-    free(depot->trip.settles);
+    free(depot->trip.acks);
     free(depot->trip.progress);
     free(depot);
 }
@@ -272,7 +289,8 @@ moonq_code depot_open(struct engine *engine, moonq_error *error) {
         return error_no_memory(error);
     }
     *depot = (struct depot){
-        .interface = {exchange, query, wind_down, close_depot, .is_shared = true, .lacking = engine->store->lacking},
+        .interface = {forward_enqueue, serve_sync, forward_read, forward_command, begin_shutdown, close_depot,
+                      .is_shared = true, .missing_features = engine->store->missing_features},
         .engine = engine,
         .store = engine->store,
         .usual_job_ns = SLOW_JOB_NS,

@@ -19,12 +19,12 @@ void engine_hear(struct engine *engine, enum store_signal signal) {
         atomic_fetch_add(&engine->watchdog.cancels, 1);
         watchdog_wake(&engine->watchdog);
         break;
-    case STORE_RUINED:
+    case STORE_FATAL_ERROR:
         break;
     case STORE_NOTHING_TO_START:
         atomic_store(&engine->shutdown.noticed, true);
         break;
-    case STORE_WOUND_DOWN:
+    case STORE_SHUTDOWN_COMPLETE:
         crew_dismiss(engine);
         break;
     }
@@ -60,7 +60,7 @@ static void on_jobs_dropped(void *context, uint64_t count) {
     }
 }
 
-static void list_watched(void *context, struct buffer *ids) {
+static void list_awaited(void *context, struct buffer *ids) {
     tracker_list_stored(&((struct engine *)context)->tracker, ids);
 }
 
@@ -130,7 +130,7 @@ static moonq_code open_store(struct engine *engine, moonq_error *error) {
                                 &engine->clock,
                                 &engine->pool,
                                 {engine, on_store_signal, on_job_finished, on_job_failed_by_store, on_store_log,
-                                 on_jobs_dropped, list_watched, on_job_vanished}};
+                                 on_jobs_dropped, list_awaited, on_job_vanished}};
     moonq_code code = engine->parts->open_store(&setup, &engine->store, error);
     return code || !engine->store->is_shared ? code : depot_open(engine, error);
 }
@@ -212,7 +212,7 @@ void engine_shut_down(struct engine *engine, int64_t grace_ns) {
     struct instant until = {time_after(now.monotonic_ns, grace_ns), time_after(now.wall_ns, grace_ns)};
     bool can_start_jobs = crew_freeze(&engine->crew) > 0;
     outbox_seal(&engine->outbox);
-    engine->store->wind_down(engine->store, now, can_start_jobs ? until : now);
+    engine->store->shutdown(engine->store, now, can_start_jobs ? until : now);
     atomic_min_i64(&engine->shutdown.halt_ns, until.monotonic_ns);
     atomic_store(&engine->shutdown.begun, true);
     watchdog_wake(&engine->watchdog);

@@ -1,7 +1,8 @@
 #include "engine/inspect.h"
 
 #include "engine/runner.h"
-#include "store/call.h"
+#include "store/requests.h"
+#include "store/wait.h"
 
 #include <stdlib.h>
 
@@ -10,17 +11,12 @@ static const int64_t START_MARGIN_NS = 25 * MOONQ_MILLISECOND;
 static const int64_t SHORTEST_PAUSE_NS = 20 * MOONQ_MILLISECOND;
 static const int64_t LONGEST_PAUSE_NS = MOONQ_SECOND;
 
-static moonq_code send_query(struct engine *engine, struct store_query *query, moonq_error *error) {
-    struct query_call call = {.query = *query};
-    call.query.now = clock_now(&engine->clock);
-    call.query.error = error;
-    moonq_code code = store_query_and_wait(engine->store, &call);
-    *query = call.query;
+static moonq_code send_request(struct engine *engine, struct store_request *request, moonq_error *error) {
+    request->now = clock_now(&engine->clock);
+    request->error = error;
+    moonq_code code = store_submit_and_wait(engine->store, request, request->type);
     meters_note_answer(&engine->meters, code);
     drops_log_if_due(&engine->drops, &engine->log);
-    if (query->start_wait_ns > 0) {
-        platform_sleep(query->start_wait_ns + START_MARGIN_NS);
-    }
     return code;
 }
 
@@ -28,9 +24,10 @@ static moonq_code send_query(struct engine *engine, struct store_query *query, m
 static moonq_code check_queue(struct engine *engine, const char *name, moonq_error *error) {
     const struct queue *queue;
     moonq_code code = catalog_queue(&engine->catalog, slice_of(name), &queue, error);
-    struct store_tally tally = {0};
+    struct store_stats tally = {0};
     if (code && engine->depot && (tally.queues = calloc(engine->catalog.queue_count, sizeof *tally.queues))) {
-        send_query(engine, &(struct store_query){.action = STORE_TALLY, .tally = &tally}, NULL);
+        struct store_read read = {{.type = STORE_READ}, STORE_READ_STATS, .stats.out = &tally};
+        send_request(engine, &read.request, NULL);
     }
     for (size_t i = 0; tally.unlisted && i < tally.unlisted_count; i++) {
         code = strcmp(tally.unlisted[i].queue->name, name) == 0 ? MOONQ_OK : code;
@@ -40,24 +37,38 @@ static moonq_code check_queue(struct engine *engine, const char *name, moonq_err
     return code;
 }
 
-moonq_code inspect_ask(struct engine *engine, struct store_query *query, moonq_error *error) {
-    moonq_code code =
-        query->filter && query->filter->queue[0] ? check_queue(engine, query->filter->queue, error) : MOONQ_OK;
-    return code ? code : send_query(engine, query, error);
+static moonq_code check_and_send(struct engine *engine, struct store_request *request, moonq_error *error) {
+    const moonq_filter *filter = filter_of(request);
+    moonq_code code = filter && filter->queue[0] ? check_queue(engine, filter->queue, error) : MOONQ_OK;
+    return code ? code : send_request(engine, request, error);
 }
 
-/* With `digest`, it recalls. */
+moonq_code inspect_read(struct engine *engine, struct store_read *read, moonq_error *error) {
+    read->request.type = STORE_READ;
+    return check_and_send(engine, &read->request, error);
+}
+
+moonq_code inspect_command(struct engine *engine, struct store_command *command, moonq_error *error) {
+    command->request.type = STORE_COMMAND;
+    moonq_code code = check_and_send(engine, &command->request, error);
+    if (command->start_wait_ns > 0) {
+        platform_sleep(command->start_wait_ns + START_MARGIN_NS);
+    }
+    return code;
+}
+
+/* With `digest`, it is for inspect_recall. */
 static moonq_code find_record(struct engine *engine, struct job_id id, const moonq_job **job, int64_t *digest,
                               moonq_error *error) {
     moonq_filter filter = {.has_id = true, .id = id};
-    struct store_query query = {.action = STORE_LIST, .filter = &filter, .recalls = digest != NULL};
-    moonq_code code = inspect_ask(engine, &query, error);
+    struct store_read read = {.kind = STORE_LIST, .list = {&filter, .finds_deleted = digest != NULL}};
+    moonq_code code = inspect_read(engine, &read, error);
     if (!code) {
-        *job = query.jobs[0];
-        free(query.jobs);
+        *job = read.list.found.jobs[0];
+        free(read.list.found.jobs);
     }
     if (digest) {
-        *digest = query.digest;
+        *digest = read.list.digest;
     }
     return code;
 }
@@ -109,17 +120,18 @@ static moonq_code await_jobs(struct engine *engine, struct drain *drain, size_t 
 static moonq_code await_quiet(struct engine *engine, struct drain *drain, int64_t until_ns, moonq_error *error) {
     moonq_code waited = MOONQ_OK;
     for (;;) {
-        struct store_query query = {.action = STORE_COUNT_UNFINISHED, .filter = drain->filter};
+        struct store_read read = {.kind = STORE_COUNT_UNFINISHED, .unfinished.filter = drain->filter};
         int64_t asked_ns = os_monotonic_ns();
-        moonq_code code = inspect_ask(engine, &query, error);
-        if (code || (query.count == 0 && !crew_has_stuck_job(&engine->crew, drain->filter))) {
+        moonq_code code = inspect_read(engine, &read, error);
+        if (code || (read.unfinished.count == 0 && !crew_has_stuck_job(&engine->crew, drain->filter))) {
             return code;
         }
         if (waited) {
-            return waited == MOONQ_TIMEOUT ? explain_timeout(query.count, error) : waited;
+            return waited == MOONQ_TIMEOUT ? explain_timeout(read.unfinished.count, error) : waited;
         }
-        waited = engine->depot ? await_jobs_anywhere(engine, drain, query.count, os_monotonic_ns() - asked_ns, until_ns)
-                               : await_jobs(engine, drain, query.count, until_ns, error);
+        waited = engine->depot
+                     ? await_jobs_anywhere(engine, drain, read.unfinished.count, os_monotonic_ns() - asked_ns, until_ns)
+                     : await_jobs(engine, drain, read.unfinished.count, until_ns, error);
     }
 }
 

@@ -4,8 +4,10 @@
 
 #include "engine/engine.h"
 
-/* Sends `query`, having set its time and its error. A filter that names an unknown queue is refused. */
-moonq_code inspect_ask(struct engine *engine, struct store_query *query, moonq_error *error);
+/* Both send the request, having set its time and its error. A filter that names an unknown queue is refused. A command
+ * also waits out its `start_wait_ns`. */
+moonq_code inspect_read(struct engine *engine, struct store_read *read, moonq_error *error);
+moonq_code inspect_command(struct engine *engine, struct store_command *command, moonq_error *error);
 
 moonq_code inspect_find(struct engine *engine, struct job_id id, const moonq_job **job, moonq_error *error);
 /* Also finds a record that `keep` has dropped, while it is held for its `unique_for`. Even with MOONQ_NOT_FOUND, it

@@ -2,7 +2,7 @@
 
 #include "engine/engine.h"
 #include "engine/outbox_room.h"
-#include "store/common.h"
+#include "store/requests.h"
 
 #include <inttypes.h>
 
@@ -17,7 +17,7 @@ moonq_code outbox_take_room(struct engine *engine, size_t bytes, moonq_error *er
     struct outbox *outbox = &engine->outbox;
     int64_t limit = engine->settings->store.outbox;
     if (outbox->sealed) {
-        return refuse_when_winding_down(error);
+        return refuse_during_shutdown(error);
     }
     if (outbox->parcels >= (uint64_t)limit || outbox->bytes >= MOST_BYTES) {
         return error_set(error, MOONQ_FULL,

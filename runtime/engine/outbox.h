@@ -25,14 +25,22 @@ struct recipients {
     bool fails_fast;       /* see moonq_request_reject_when_unavailable */
 };
 
+/* A request with a struct attempt_data. Its head's `type` says which it is. */
+union attempt_request {
+    struct store_request head;
+    struct store_read read;
+    struct store_command command;
+};
+
 /* After either of these, the jobs and outcomes are not the caller's. */
-moonq_code outbox_send(struct engine *engine, struct store_put put, struct recipients recipients, moonq_error *error);
+moonq_code outbox_send(struct engine *engine, struct enqueue_item put, struct recipients recipients,
+                       moonq_error *error);
 /* Gives MOONQ_UNKNOWN if the store has made no progress for a little more than store.timeout, or once `attempt`, which
  * may be NULL, is stopped by force. */
-moonq_code outbox_send_and_wait(struct engine *engine, struct store_put *puts, size_t count, struct attempt *attempt,
-                                moonq_error *error);
+moonq_code outbox_send_and_wait(struct engine *engine, struct enqueue_item *items, size_t count,
+                                struct attempt *attempt, moonq_error *error);
 /* Waits likewise for a query about the attempt's inputs or steps. */
-moonq_code outbox_ask(struct attempt *attempt, const struct store_query *query, moonq_error *error);
+moonq_code outbox_ask(struct attempt *attempt, const union attempt_request *request, moonq_error *error);
 
 moonq_code outbox_send_cancel(struct engine *engine, struct job_id id, moonq_error *error);
 

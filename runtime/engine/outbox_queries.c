@@ -1,11 +1,12 @@
 /* The outbox's parcels that hold no job: an attempt's questions, and cancels. */
 #include "engine/engine.h"
 #include "engine/outbox_room.h"
+#include "store/requests.h"
 
 #include <stdlib.h>
 
 struct question {
-    struct store_query query;
+    union attempt_request request;
     struct engine *engine;
     struct waiter *waiter; /* under the lock */
     struct buffer value;
@@ -13,20 +14,20 @@ struct question {
 };
 
 struct cancel {
-    struct store_query query;
+    struct store_command command;
     struct engine *engine;
     moonq_filter filter;
 };
 
-static void question_done(struct store_query *query) {
-    struct question *question = (struct question *)query;
+static void question_done(struct store_request *request) {
+    struct question *question = (struct question *)request;
     struct outbox *outbox = &question->engine->outbox;
     lock_acquire(&outbox->lock);
     if (question->waiter) {
         struct buffer unwanted = *question->waiter->value;
         *question->waiter->value = question->value;
         question->value = unwanted;
-        outbox_answer(outbox, question->waiter, query->code);
+        outbox_answer(outbox, question->waiter, request->code);
     }
     outbox_give_room_back(outbox, 0);
     lock_release(&outbox->lock);
@@ -34,30 +35,33 @@ static void question_done(struct store_query *query) {
     free(question);
 }
 
-moonq_code outbox_ask(struct attempt *attempt, const struct store_query *query, moonq_error *error) {
+moonq_code outbox_ask(struct attempt *attempt, const union attempt_request *request, moonq_error *error) {
     struct engine *engine = attempt->engine;
-    struct waiter waiter = {.error = error, .value = query->value};
+    struct buffer *value = attempt_data_of(&request->head)->value;
+    struct waiter waiter = {.error = error, .value = value};
     struct question *question = malloc(sizeof *question);
     if (!question) {
         return error_no_memory(error);
     }
-    *question = (struct question){*query, engine, &waiter, *query->value};
-    *query->value = (struct buffer){0};
-    question->query.name = query->name ? memcpy(question->name, query->name, strlen(query->name) + 1) : NULL;
-    question->query.value = &question->value;
-    question->query.error = &engine->outbox.refusal;
-    question->query.done = question_done;
+    *question = (struct question){*request, engine, &waiter, *value};
+    *value = (struct buffer){0};
+    struct store_request *copy = &question->request.head;
+    struct attempt_data *data = attempt_data_of(copy);
+    data->name = data->name ? memcpy(question->name, data->name, strlen(data->name) + 1) : NULL;
+    data->value = &question->value;
+    copy->error = &engine->outbox.refusal;
+    copy->done = question_done;
     outbox_count_parcel(&engine->outbox);
-    engine->store->query(engine->store, &question->query);
+    store_submit(engine->store, copy);
     return outbox_await_answer(engine, &waiter, &question->waiter, attempt);
 }
 
-static void cancel_done(struct store_query *query) {
-    struct engine *engine = ((struct cancel *)query)->engine;
-    if (query->code && query->code != MOONQ_NOT_FOUND) {
-        log_format(&engine->log, MOONQ_LOG_ERROR, "a job could not be cancelled: %s", query->error->message);
+static void cancel_done(struct store_request *request) {
+    struct engine *engine = ((struct cancel *)request)->engine;
+    if (request->code && request->code != MOONQ_NOT_FOUND) {
+        log_format(&engine->log, MOONQ_LOG_ERROR, "a job could not be cancelled: %s", request->error->message);
     }
-    free(query);
+    free(request);
     lock_acquire(&engine->outbox.lock);
     outbox_give_room_back(&engine->outbox, 0);
     lock_release(&engine->outbox.lock);
@@ -73,9 +77,11 @@ moonq_code outbox_send_cancel(struct engine *engine, struct job_id id, moonq_err
         return code;
     }
     *cancel = (struct cancel){.engine = engine, .filter = {.has_id = true, .id = id}};
-    cancel->query = (struct store_query){STORE_CANCEL,        clock_now(&engine->clock),
-                                         &cancel->filter,     .error = &engine->outbox.refusal,
-                                         .done = cancel_done, .errand.patient = true};
-    engine->store->query(engine->store, &cancel->query);
+    cancel->command = (struct store_command){
+        {clock_now(&engine->clock), &engine->outbox.refusal, cancel_done, .waits_for_store = true},
+        STORE_CANCEL,
+        .bulk.filter = &cancel->filter,
+    };
+    engine->store->command(engine->store, &cancel->command);
     return MOONQ_OK;
 }

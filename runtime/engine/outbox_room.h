@@ -9,7 +9,7 @@ struct waiter {
     bool answered;
     moonq_code code;
     moonq_error *error;
-    struct store_put *puts;
+    struct enqueue_item *items;
     struct buffer *value;
 };
 

@@ -105,7 +105,7 @@ static moonq_code read_generation(struct worker *scout, moonq_error *error) {
     if (fixed) {
         code = error_set(error, MOONQ_INVALID, "a change to %s takes a restart", fixed);
     }
-    code = code ? code : features_check_settings(engine->store->lacking, settings, error);
+    code = code ? code : features_check_settings(engine->store->missing_features, settings, error);
     if (code) {
         settings_free(settings);
         return code;

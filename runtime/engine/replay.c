@@ -1,7 +1,8 @@
 #include "engine/replay.h"
 
 #include "engine/engine.h"
-#include "store/call.h"
+#include "store/requests.h"
+#include "store/wait.h"
 
 #include <stdlib.h>
 
@@ -60,12 +61,25 @@ void replay_end(struct attempt *attempt, struct outcome *outcome) {
     replay_free(replay);
 }
 
-moonq_code replay_ask(struct attempt *attempt, struct store_query query, moonq_error *error) {
+static moonq_code send_request(struct attempt *attempt, union attempt_request *request, moonq_error *error) {
     struct engine *engine = attempt->engine;
-    query.now = clock_now(&engine->clock);
-    query.token = attempt->token;
-    query.error = error;
-    moonq_code code = engine->depot ? outbox_ask(attempt, &query, error)
-                                    : store_query_and_wait(engine->store, &(struct query_call){query});
-    return !code && query.value->failed ? error_no_memory(error) : code;
+    struct attempt_data *data = attempt_data_of(&request->head);
+    data->token = attempt->token;
+    request->head.now = clock_now(&engine->clock);
+    request->head.error = error;
+    moonq_code code = engine->depot ? outbox_ask(attempt, request, error)
+                                    : store_submit_and_wait(engine->store, &request->head, request->head.type);
+    return !code && data->value->failed ? error_no_memory(error) : code;
+}
+
+moonq_code replay_read(struct attempt *attempt, enum store_read_kind kind, struct attempt_data data,
+                       moonq_error *error) {
+    union attempt_request request = {.read = {{.type = STORE_READ}, kind, .attempt = data}};
+    return send_request(attempt, &request, error);
+}
+
+moonq_code replay_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
+    union attempt_request request = {
+        .command = {{.type = STORE_COMMAND}, STORE_WRITE_STEP, .step = {.value = value, .name = name}}};
+    return send_request(attempt, &request, error);
 }

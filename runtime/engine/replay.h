@@ -37,7 +37,9 @@ moonq_code replay_fail(struct replay *replay, const moonq_error *problem, moonq_
 /* Frees the attempt's replay. If it was misused, `outcome` becomes that failure. */
 void replay_end(struct attempt *attempt, struct outcome *outcome);
 
-/* Sends the store a query about the attempt's job, and waits for the answer. */
-moonq_code replay_ask(struct attempt *attempt, struct store_query query, moonq_error *error);
+/* Both send the store a request about the attempt's job, with the attempt's token, and wait for it. */
+moonq_code replay_read(struct attempt *attempt, enum store_read_kind kind, struct attempt_data data,
+                       moonq_error *error);
+moonq_code replay_write_step(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
 
 #endif

@@ -50,17 +50,17 @@ static void catch_up_with_reload(struct engine *engine) {
 }
 
 static moonq_code enrol(struct engine *engine, const struct schedule *schedule, struct plan *plan, moonq_error *error) {
-    struct store_query query = {STORE_ENROL_SCHEDULE, .name = schedule->name,
-                                .fingerprint = schedule_fingerprint(schedule)};
-    moonq_code code = inspect_ask(engine, &query, error);
+    struct store_command command = {.kind = STORE_REGISTER_SCHEDULE,
+                                    .schedule = {schedule->name, schedule_fingerprint(schedule)}};
+    moonq_code code = inspect_command(engine, &command, error);
     plan->is_enrolled = !code;
-    if (!code && query.wall_ns > clock_now(&engine->clock).wall_ns + LATEST_FIRING_NS) {
+    if (!code && command.schedule.handled_until_ns > clock_now(&engine->clock).wall_ns + LATEST_FIRING_NS) {
         log_format(&engine->log, MOONQ_LOG_WARN,
                    "schedule %s last fired under a clock that was ahead, and rests until that time comes again; rename "
                    "it to start afresh",
                    quote(schedule->name).text);
     }
-    plan->next_ns = schedule_next_ns(schedule, max_i64(query.wall_ns, plan->floor_ns));
+    plan->next_ns = schedule_next_ns(schedule, max_i64(command.schedule.handled_until_ns, plan->floor_ns));
     return code;
 }
 

@@ -23,7 +23,7 @@ moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, m
     size_t limit = (size_t)attempt->engine->settings->limits.memory;
     moonq_code code =
         constraints && constraints->after_count > 0
-            ? replay_ask(attempt, (struct store_query){STORE_READ_INPUTS, .limit = limit, .value = inputs}, error)
+            ? replay_read(attempt, STORE_READ_INPUTS, (struct attempt_data){.max_bytes = limit, .value = inputs}, error)
             : MOONQ_OK;
     if (code == MOONQ_FULL) {
         return error_set(error, code, "the inputs take more than limits.memory (%s)", size_format(limit).text);
@@ -74,7 +74,7 @@ moonq_code attempt_read_step(struct attempt *attempt, const char *name, struct b
     if (step->is_finished || step->is_open) {
         return refuse_reuse(replay, name, error);
     }
-    code = replay_ask(attempt, (struct store_query){STORE_READ_STEP, .name = name, .value = value}, error);
+    code = replay_read(attempt, STORE_READ_STEP, (struct attempt_data){.name = name, .value = value}, error);
     if (code == MOONQ_NOT_FOUND) {
         step->tries++;
         step->is_open = true;
@@ -106,10 +106,6 @@ void attempt_leave_step(struct attempt *attempt, const char *name) {
     close_step(attempt->replay, name);
 }
 
-static moonq_code write_result(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error) {
-    return replay_ask(attempt, (struct store_query){STORE_WRITE_STEP, .name = name, .value = value}, error);
-}
-
 static moonq_code write_nested_result(struct attempt *attempt, const char *name, const struct step *outer,
                                       struct slice result, moonq_error *error) {
     char header[NESTED_HEADER_SIZE] = {NESTED_MARK};
@@ -117,7 +113,7 @@ static moonq_code write_nested_result(struct attempt *attempt, const char *name,
     struct buffer stored = {0};
     buffer_append(&stored, header, sizeof header);
     buffer_append(&stored, result.data, result.size);
-    moonq_code code = stored.failed ? error_no_memory(error) : write_result(attempt, name, &stored, error);
+    moonq_code code = stored.failed ? error_no_memory(error) : replay_write_step(attempt, name, &stored, error);
     buffer_free(&stored);
     return code;
 }
@@ -132,7 +128,7 @@ moonq_code attempt_write_step(struct attempt *attempt, const char *name, struct 
     moonq_code code = check_name(name, error);
     if (!code) {
         code = step && step->outer ? write_nested_result(attempt, name, step->outer, buffer_slice(value), error)
-                                   : write_result(attempt, name, value, error);
+                                   : replay_write_step(attempt, name, value, error);
     }
     if (!code && step) {
         step->is_finished = true;

@@ -16,7 +16,7 @@ struct holding {
     int64_t leased_until_ns;
     int64_t start_by_ns;       /* the end of its start window */
     struct progress *progress; /* that the store has yet to hear */
-    struct store_settle settle;
+    struct store_ack settle;
 };
 
 /* Oldest first. */
@@ -27,14 +27,14 @@ struct holdings {
 
 /* The batch that is with the store. Each array has room for `capacity`. */
 struct trip {
-    struct store_batch batch;
-    struct store_holdings holdings;
+    struct store_sync sync;
+    struct store_renewals renewals;
     moonq_error error;
     struct holdings ended;
     struct holdings unconfirmed;
     struct store_claim **claims;
     struct store_claim **running;
-    struct store_settle *settles;
+    struct store_ack *acks;
     struct store_progress *progress;
     size_t capacity;
     int64_t left_ns;
@@ -72,7 +72,7 @@ struct depot {
     size_t workers_told;
     bool away;
     bool failing;
-    bool winding_down;
+    bool is_shutting_down;
     bool closing;
     moonq_error ruin; /* its code is set once the store has failed for good */
     struct trip trip;

@@ -2,7 +2,6 @@
 #include "engine/engine.h"
 #include "engine/stock.h"
 
-#include <stddef.h>
 #include <stdlib.h>
 
 /* It prefetches what the workers would get through in this time. */
@@ -29,8 +28,8 @@ static int64_t renewal_ns(const struct depot *depot, const struct holding *holdi
 /* It grows when trips are slow, or no job could start over a slow link. One slow trip alone does not widen it, because
  * a pause has to wait it out. */
 static int64_t start_window_ns(const struct depot *depot) {
-    unsigned lacking = depot->store->lacking;
-    if (is_among(FEATURE_PAUSE, lacking) && is_among(FEATURE_CANCEL, lacking)) {
+    unsigned missing_features = depot->store->missing_features;
+    if (feature_is_in(FEATURE_PAUSE, missing_features) && feature_is_in(FEATURE_CANCEL, missing_features)) {
         return 0;
     }
     return 2 * (DEPOT_SHELF_LIFE_NS + min_i64(depot->trip_times_ns[0], depot->trip_times_ns[1]));
@@ -48,26 +47,26 @@ static size_t prefetch_target(const struct depot *depot, size_t workers) {
         return 0;
     }
     int64_t target = (int64_t)workers * (HORIZON_NS / (depot->usual_job_ns + 1));
-    return (size_t)min_i64(target, (int64_t)depot->store->window);
+    return (size_t)min_i64(target, (int64_t)depot->store->max_prefetch);
 }
 
-static void count_wanted(const struct depot *depot, struct store_batch *batch) {
-    if (!depot->asked || depot->winding_down) {
+static void count_wanted(const struct depot *depot, struct store_sync *sync) {
+    if (!depot->asked || depot->is_shutting_down) {
         return;
     }
     size_t workers = atomic_load(&depot->workers);
     size_t idle = excess(workers, depot->running.count);
     idle += idle == 0 && depot->starved;
     size_t at_hand = depot->waiting.count + depot->unconfirmed.count;
-    batch->claims_wanted = excess(idle + prefetch_target(depot, workers), at_hand);
-    batch->prefetch = batch->claims_wanted - excess(idle, at_hand);
+    sync->claims_wanted = excess(idle + prefetch_target(depot, workers), at_hand);
+    sync->prefetch = sync->claims_wanted - excess(idle, at_hand);
 }
 
 static int64_t departure_ns(const struct depot *depot, int64_t now_ns) {
-    struct store_batch wants = {0};
+    struct store_sync wants = {0};
     count_wanted(depot, &wants);
     bool needs_jobs = wants.claims_wanted > 0 && !depot->dry && depot->waiting.count == 0;
-    bool has_new_staff = depot->workers_told != atomic_load(&depot->workers) && !depot->winding_down;
+    bool has_new_staff = depot->workers_told != atomic_load(&depot->workers) && !depot->is_shutting_down;
     int64_t due_ns = (needs_jobs || has_new_staff) && !depot->ruin.code ? now_ns : depot->news_due_ns;
     if (depot->ended.count > 0) {
         due_ns =
@@ -98,8 +97,7 @@ static bool make_room(struct depot *depot, size_t claims_wanted) {
     if (count > trip->capacity) {
         if (!grow(&trip->claims, count, sizeof(struct store_claim *)) ||
             !grow(&trip->running, count, sizeof(struct store_claim *)) ||
-            !grow(&trip->settles, count, sizeof *trip->settles) ||
-            !grow(&trip->progress, count, sizeof *trip->progress)) {
+            !grow(&trip->acks, count, sizeof *trip->acks) || !grow(&trip->progress, count, sizeof *trip->progress)) {
             return false;
         }
         trip->capacity = count;
@@ -112,7 +110,7 @@ static bool make_room(struct depot *depot, size_t claims_wanted) {
 
 static void load_progress(struct trip *trip, struct holding *holding) {
     if (holding->progress) {
-        trip->progress[trip->batch.progress_count++] = (struct store_progress){holding->claim.token, holding->progress};
+        trip->progress[trip->sync.progress_count++] = (struct store_progress){holding->claim.token, holding->progress};
         holding->progress = NULL;
     }
 }
@@ -121,7 +119,7 @@ static void load_claim(struct trip *trip, struct holding *holding, bool needs_co
     holding->claim.needs_confirmation = needs_confirmation;
     holding->claim.is_paused = false;
     holding->claim.was_not_renewed = false;
-    trip->running[trip->holdings.running_count++] = &holding->claim;
+    trip->running[trip->renewals.running_count++] = &holding->claim;
     load_progress(trip, holding);
 }
 
@@ -129,14 +127,14 @@ static void load_settles(struct trip *trip, struct holdings *ended) {
     while (ended->count > 0) {
         struct holding *holding = holdings_take_first(ended);
         holdings_add(&trip->ended, holding);
-        trip->settles[trip->batch.settle_count++] = holding->settle;
+        trip->acks[trip->sync.ack_count++] = holding->settle;
         load_progress(trip, holding);
     }
 }
 
 static void load(struct depot *depot) {
     struct trip *trip = &depot->trip;
-    trip->holdings = (struct store_holdings){atomic_load(&depot->workers), trip->running};
+    trip->renewals = (struct store_renewals){atomic_load(&depot->workers), trip->running};
     struct holding *holding;
     TAILQ_FOREACH(holding, &depot->running.list, link) {
         load_claim(trip, holding, false);
@@ -149,14 +147,14 @@ static void load(struct depot *depot) {
     load_settles(trip, &depot->postponed);
     load_settles(trip, &depot->ended);
     holding = holdings_first(&depot->spare);
-    for (size_t i = 0; i < trip->batch.claims_wanted; i++, holding = TAILQ_NEXT(holding, link)) {
+    for (size_t i = 0; i < trip->sync.claims_wanted; i++, holding = TAILQ_NEXT(holding, link)) {
         trip->claims[i] = &holding->claim;
     }
 }
 
 /* The depot may close as soon as it has seen the time, so the bell is rung under the lock. */
-static void come_back(struct store_batch *batch) {
-    struct depot *depot = (struct depot *)((char *)batch - offsetof(struct depot, trip.batch));
+static void come_back(struct store_request *request) {
+    struct depot *depot = request->context;
     lock_acquire(&depot->lock);
     depot->trip.back_ns = os_monotonic_ns();
     event_set(&depot->wakeup);
@@ -165,20 +163,20 @@ static void come_back(struct store_batch *batch) {
 
 static void depart(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
-    struct store_batch *batch = &trip->batch;
-    *batch = (struct store_batch){clock_now(&depot->engine->clock), .error = &trip->error, .done = come_back};
-    count_wanted(depot, batch);
-    if (!make_room(depot, batch->claims_wanted)) {
+    struct store_sync *sync = &trip->sync;
+    *sync = (struct store_sync){{clock_now(&depot->engine->clock), &trip->error, come_back, depot}};
+    count_wanted(depot, sync);
+    if (!make_room(depot, sync->claims_wanted)) {
         depot->next_try_ns = now_ns + RETRY_WAIT_NS;
         return;
     }
     load(depot);
-    batch->start_window_ns = start_window_ns(depot);
-    batch->holdings = &trip->holdings;
-    batch->progress = trip->progress;
-    batch->settles = trip->settles;
-    batch->claims = trip->claims;
-    if (batch->claims_wanted > 0) {
+    sync->start_window_ns = start_window_ns(depot);
+    sync->renewals = &trip->renewals;
+    sync->progress = trip->progress;
+    sync->acks = trip->acks;
+    sync->claims = trip->claims;
+    if (sync->claims_wanted > 0) {
         depot->asked = false;
         depot->starved = false;
         depot->dry = true;
@@ -188,7 +186,7 @@ static void depart(struct depot *depot, int64_t now_ns) {
     depot->news_due_ns = NEVER;
     depot->away = true;
     lock_release(&depot->lock);
-    depot->store->exchange(depot->store, batch);
+    depot->store->sync(depot->store, sync);
     lock_acquire(&depot->lock);
 }
 
@@ -198,18 +196,18 @@ static void shelve(struct depot *depot, struct holding *holding) {
     const struct trip *trip = &depot->trip;
     holding->since_ns = trip->back_ns;
     holding->leased_until_ns = trip->left_ns + trusted_lease_ns(depot);
-    holding->start_by_ns = trip->batch.start_window_ns > 0 ? trip->left_ns + trip->batch.start_window_ns : NEVER;
+    holding->start_by_ns = trip->sync.start_window_ns > 0 ? trip->left_ns + trip->sync.start_window_ns : NEVER;
     depot_add_waiting(depot, holding);
 }
 
 static void shelve_claims(struct depot *depot) {
     struct trip *trip = &depot->trip;
-    for (size_t i = 0; i < trip->batch.claim_count; i++) {
+    for (size_t i = 0; i < trip->sync.claim_count; i++) {
         shelve(depot, holdings_remove(&depot->spare, (struct holding *)trip->claims[i]));
     }
-    depot->starved &= trip->batch.claim_count == 0;
-    depot->dry &= !trip->batch.more_ready;
-    depot->next_due_ns = trip->batch.next_due_ns;
+    depot->starved &= trip->sync.claim_count == 0;
+    depot->dry &= !trip->sync.more_ready;
+    depot->next_due_ns = trip->sync.next_due_ns;
     watchdog_expect_work(&depot->engine->watchdog, depot->next_due_ns);
     if (depot->waiting.count > 0 || !depot->dry) {
         crew_offer_work(&depot->engine->crew);
@@ -220,7 +218,7 @@ static void unload_unconfirmed(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
     while (trip->unconfirmed.count > 0) {
         struct holding *holding = holdings_take_first(&trip->unconfirmed);
-        if (trip->batch.code || holding->claim.was_not_renewed || holding->claim.is_paused) {
+        if (trip->sync.request.code || holding->claim.was_not_renewed || holding->claim.is_paused) {
             depot_give_back(depot, holding, now_ns);
             depot->asked = true;
         } else {
@@ -233,11 +231,11 @@ static void unload_unconfirmed(struct depot *depot, int64_t now_ns) {
 /* Outcomes are tried again until a shutdown's grace has ended. Returns how many were given up. */
 static size_t unload_settles(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
-    bool gives_up = trip->batch.hopeless || atomic_load(&depot->engine->shutdown.halted);
+    bool gives_up = trip->sync.request.is_fatal || atomic_load(&depot->engine->shutdown.halted);
     size_t given_up = 0;
-    for (size_t i = 0; i < trip->batch.settle_count; i++) {
+    for (size_t i = 0; i < trip->sync.ack_count; i++) {
         struct holding *holding = holdings_take_first(&trip->ended);
-        if (!trip->batch.code && !trip->settles[i].is_postponed) {
+        if (!trip->sync.request.code && !trip->acks[i].is_postponed) {
             holdings_add(&depot->spare, holding);
         } else if (gives_up) {
             job_result_free(holding->settle.report);
@@ -255,7 +253,7 @@ static size_t unload_settles(struct depot *depot, int64_t now_ns) {
 static void unload(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
     bool has_confirmed = false;
-    for (size_t i = 0; i < trip->holdings.running_count; i++) {
+    for (size_t i = 0; i < trip->renewals.running_count; i++) {
         has_confirmed |= trip->running[i]->needs_confirmation;
         if (trip->running[i]->was_not_renewed) {
             depot->next_resend_ns = now_ns + resend_wait_ns(depot);
@@ -263,11 +261,11 @@ static void unload(struct depot *depot, int64_t now_ns) {
             ((struct holding *)trip->running[i])->leased_until_ns = trip->left_ns + trusted_lease_ns(depot);
         }
     }
-    if (trip->batch.claims_wanted > 0) {
+    if (trip->sync.claims_wanted > 0) {
         shelve_claims(depot);
     }
-    depot->workers_told = trip->holdings.workers;
-    if (trip->batch.claim_count > 0 || has_confirmed) {
+    depot->workers_told = trip->renewals.workers;
+    if (trip->sync.claim_count > 0 || has_confirmed) {
         depot->trip_times_ns[0] = depot->trip_times_ns[1];
         depot->trip_times_ns[1] = trip->back_ns - trip->left_ns;
     }
@@ -275,11 +273,11 @@ static void unload(struct depot *depot, int64_t now_ns) {
 
 static void note_failure(struct depot *depot, int64_t now_ns) {
     struct trip *trip = &depot->trip;
-    if (trip->batch.claims_wanted > 0) {
+    if (trip->sync.claims_wanted > 0) {
         depot->asked = true;
         depot->dry = false;
     }
-    if (trip->batch.hopeless) {
+    if (trip->sync.request.is_fatal) {
         depot->ruin = trip->error;
     }
     depot->next_try_ns = now_ns + RETRY_WAIT_NS;
@@ -290,16 +288,16 @@ static void tell_of_trouble(struct depot *depot, size_t given_up) {
     struct engine *engine = depot->engine;
     const struct trip *trip = &depot->trip;
     bool was_failing = depot->failing;
-    depot->failing = trip->batch.code != MOONQ_OK;
+    depot->failing = trip->sync.request.code != MOONQ_OK;
     lock_release(&depot->lock);
-    if (trip->batch.hopeless) {
+    if (trip->sync.request.is_fatal) {
         tracker_end_unfinished(&engine->tracker, &trip->error);
         tracker_wake_host(&engine->tracker);
     }
-    if (trip->batch.code && !was_failing) {
+    if (trip->sync.request.code && !was_failing) {
         log_format(&engine->log, MOONQ_LOG_ERROR, "%s%s", trip->error.message,
-                   trip->batch.hopeless ? "" : "; the workers will go on when it is back");
-    } else if (!trip->batch.code && was_failing) {
+                   trip->sync.request.is_fatal ? "" : "; the workers will go on when it is back");
+    } else if (!trip->sync.request.code && was_failing) {
         log_format(&engine->log, MOONQ_LOG_INFO, "the store is back");
     }
     if (given_up > 0) {
@@ -310,8 +308,8 @@ static void tell_of_trouble(struct depot *depot, size_t given_up) {
 }
 
 static void receive(struct depot *depot, int64_t now_ns) {
-    bool failed = depot->trip.batch.code != MOONQ_OK;
-    meters_note_answer(&depot->engine->meters, depot->trip.batch.code);
+    bool failed = depot->trip.sync.request.code != MOONQ_OK;
+    meters_note_answer(&depot->engine->meters, depot->trip.sync.request.code);
     size_t given_up = unload_settles(depot, now_ns);
     unload_unconfirmed(depot, now_ns);
     (failed ? note_failure : unload)(depot, now_ns);
@@ -352,7 +350,7 @@ static int64_t attend(struct depot *depot) {
         alarm_ns = min_i64(alarm_ns, holdings_first(&depot->waiting)->since_ns + DEPOT_SHELF_LIFE_NS);
     }
     depot_check_wound_down(depot);
-    bool is_idle = depot->winding_down && depot_count_held(depot) == 0;
+    bool is_idle = depot->is_shutting_down && depot_count_held(depot) == 0;
     int64_t leaves_ns = depot->away || depot->closing || is_idle ? NEVER : departure_ns(depot, now_ns);
     if (leaves_ns <= now_ns) {
         depart(depot, now_ns);

@@ -142,7 +142,7 @@ static void end_grace_if_due(struct engine *engine, struct instant now) {
         return;
     }
     if (now.monotonic_ns >= atomic_load(&shutdown->halt_ns) || crew_census(&engine->crew).stalled) {
-        engine->store->wind_down(engine->store, now, now);
+        engine->store->shutdown(engine->store, now, now);
         atomic_store(&shutdown->halted, true);
     }
 }

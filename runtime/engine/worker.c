@@ -4,7 +4,7 @@
 #include "engine/engine.h"
 #include "engine/interrupt.h"
 #include "engine/replay.h"
-#include "store/call.h"
+#include "store/wait.h"
 
 #include <inttypes.h>
 
@@ -31,32 +31,32 @@ static void let_jobs_gather(struct worker *worker) {
 /* Settles the last job and, if it `claims`, takes the next in the same call. Returns whether there is a next. */
 static bool exchange(struct worker *worker, bool claims) {
     struct engine *engine = worker->engine;
-    if (claims && worker->ran_dry && worker->jobs_since_rest >= JOBS_THAT_MAKE_A_STREAM &&
+    if (claims && worker->no_job_left && worker->jobs_since_rest >= JOBS_THAT_MAKE_A_STREAM &&
         !worker->attempt.has_children) {
         let_jobs_gather(worker);
     }
-    struct batch_call call = {.batch = {
-                                  .now = worker->now,
-                                  .settles = &worker->settle,
-                                  .settle_count = worker->settle_due,
-                                  .claims = &worker->claim,
-                                  .claims_wanted = claims,
-                              }};
-    store_exchange_and_wait(engine->store, &call);
+    struct store_sync sync = {
+        .request.now = worker->now,
+        .acks = &worker->settle,
+        .ack_count = worker->settle_due,
+        .claims = &worker->claim,
+        .claims_wanted = claims,
+    };
+    store_sync_and_wait(engine->store, &sync);
     if (worker->settle_due) {
         drops_log_if_due(&engine->drops, &engine->log);
     }
     worker->settle_due = false;
-    worker->now = call.batch.now;
-    worker->ran_dry = call.batch.ran_dry;
-    worker->jobs_since_rest = call.batch.claim_count > 0 ? worker->jobs_since_rest + 1 : 0;
-    if (claims && call.batch.more_ready) {
+    worker->now = sync.request.now;
+    worker->no_job_left = sync.no_job_left;
+    worker->jobs_since_rest = sync.claim_count > 0 ? worker->jobs_since_rest + 1 : 0;
+    if (claims && sync.more_ready) {
         crew_offer_work(&engine->crew);
     }
     if (claims) {
-        watchdog_expect_work(&engine->watchdog, call.batch.next_due_ns);
+        watchdog_expect_work(&engine->watchdog, sync.next_due_ns);
     }
-    return call.batch.claim_count > 0;
+    return sync.claim_count > 0;
 }
 
 static int64_t attempt_deadline_ns(const moonq_job *job, const struct policy *policy, struct instant now) {
@@ -156,20 +156,20 @@ static void run_attempt(struct worker *worker, const struct policy *policy) {
 }
 
 static struct outcome outcome_of_unfit(const struct store_claim *claim) {
-    if (claim->damage) {
+    if (claim->corrupt_field) {
         return outcome_failure(
             MOONQ_KIND_FATAL,
-            job_result_format(MOONQ_KIND_FATAL, NULL, "the stored job is damaged in its %s", claim->damage));
+            job_result_format(MOONQ_KIND_FATAL, NULL, "the stored job is damaged in its %s", claim->corrupt_field));
     }
     return outcome_failure(MOONQ_KIND_CRASH, job_result_format(MOONQ_KIND_CRASH, NULL,
                                                                "the process that ran the job died %" PRIu32
                                                                " time%s, which is limits.crashes",
-                                                               claim->deaths, claim->deaths == 1 ? "" : "s"));
+                                                               claim->crash_count, claim->crash_count == 1 ? "" : "s"));
 }
 
 static void perform(struct worker *worker, const struct policy *policy) {
     const moonq_job *job = worker->claim->job;
-    if (worker->claim->damage || worker->claim->deaths >= worker->engine->settings->limits.crashes) {
+    if (worker->claim->corrupt_field || worker->claim->crash_count >= worker->engine->settings->limits.crashes) {
         worker->outcome = outcome_of_unfit(worker->claim);
     } else if (instance_support(instance_for(worker, job), job->task) == TASK_ABSENT &&
                !policy_table_native(&worker->generation->policy_table, job->task)) {

@@ -45,10 +45,10 @@ struct worker {
     struct meter *meter; /* may be NULL */
     struct instant now;
     uint64_t random;
-    bool ran_dry;
+    bool no_job_left;
     unsigned jobs_since_rest;
     bool settle_due;
-    struct store_settle settle;
+    struct store_ack settle;
 
     /* Under the crew's lock. */
     struct worker *next;

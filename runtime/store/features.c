@@ -30,35 +30,35 @@ moonq_code feature_refuse(enum feature feature, const struct settings *settings,
                      ABILITIES[feature]);
 }
 
-static unsigned needs_of(const struct queue_settings *queue) {
+static unsigned features_needed_by(const struct queue_settings *queue) {
     return (unsigned)(queue->capacity != UNSET) << FEATURE_CAPACITY |
            (unsigned)(queue->concurrency > 0) << FEATURE_CONCURRENCY |
            (unsigned)(queue->rate.count > 0) << FEATURE_RATE;
 }
 
-static moonq_code refuse_for(const char *kind, const char *name, unsigned features, const struct settings *settings,
-                             moonq_error *error) {
+static moonq_code refuse_setting(const char *kind, const char *name, unsigned features, const struct settings *settings,
+                                 moonq_error *error) {
     moonq_code code = feature_refuse((enum feature)__builtin_ctz(features), settings, error);
     error_prefix(error, "%s%s %s: ", settings->store.kind.place, kind, quote(name).text);
     return code;
 }
 
-moonq_code features_check_settings(unsigned lacking, const struct settings *settings, moonq_error *error) {
+moonq_code features_check_settings(unsigned missing_features, const struct settings *settings, moonq_error *error) {
     for (size_t i = 0; i < settings->queues.count; i++) {
         const struct queue_settings *queue = ring_at(&settings->queues, i);
-        if (needs_of(queue) & lacking) {
-            return refuse_for("queue", queue->name, needs_of(queue) & lacking, settings, error);
+        if (features_needed_by(queue) & missing_features) {
+            return refuse_setting("queue", queue->name, features_needed_by(queue) & missing_features, settings, error);
         }
     }
-    for (size_t i = 0; i < settings->tasks.count && is_among(FEATURE_PRIORITY, lacking); i++) {
+    for (size_t i = 0; i < settings->tasks.count && feature_is_in(FEATURE_PRIORITY, missing_features); i++) {
         const struct task_settings *task = ring_at(&settings->tasks, i);
         if (task->priority != 0) {
-            return refuse_for("task", task->name, 1U << FEATURE_PRIORITY, settings, error);
+            return refuse_setting("task", task->name, 1U << FEATURE_PRIORITY, settings, error);
         }
     }
-    if (settings->schedules.count > 0 && is_among(FEATURE_SCHEDULES, lacking)) {
+    if (settings->schedules.count > 0 && feature_is_in(FEATURE_SCHEDULES, missing_features)) {
         const struct schedule *schedule = ring_at(&settings->schedules, 0);
-        return refuse_for("schedule", schedule->name, 1U << FEATURE_SCHEDULES, settings, error);
+        return refuse_setting("schedule", schedule->name, 1U << FEATURE_SCHEDULES, settings, error);
     }
     return MOONQ_OK;
 }

@@ -1,4 +1,4 @@
-/* What a store may lack. A set of features has a bit for each. */
+/* The features that a store may be missing, and the refusals that follow. A set of features has one bit for each. */
 #ifndef MOONQ_STORE_FEATURES_H
 #define MOONQ_STORE_FEATURES_H
 
@@ -26,13 +26,13 @@ enum feature {
 
 extern const char *const FEATURE_NAMES[FEATURE_COUNT];
 
-static inline bool is_among(enum feature feature, unsigned features) {
+static inline bool feature_is_in(enum feature feature, unsigned features) {
     return features >> feature & 1;
 }
 
-/* Gives MOONQ_UNSUPPORTED. */
+/* Gives MOONQ_UNSUPPORTED, with a message that says what the configured store cannot do. */
 moonq_code feature_refuse(enum feature feature, const struct settings *settings, moonq_error *error);
-/* Refuses a configuration that asks for any of these. */
-moonq_code features_check_settings(unsigned lacking, const struct settings *settings, moonq_error *error);
+/* Refuses a configuration that asks for any of the missing features. */
+moonq_code features_check_settings(unsigned missing_features, const struct settings *settings, moonq_error *error);
 
 #endif

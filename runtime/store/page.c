@@ -1,15 +1,15 @@
 #include "store/page.h"
 
-#include "store/common.h"
+#include "store/requests.h"
 
-bool page_pass(struct page *page, bool matches, struct page_cursor bookmark) {
-    bool is_full = query_is_full(page->query, page->jobs.count);
-    if (page->is_closed || page->looked_at == BROWSE_REACH || (matches && is_full)) {
+bool page_advance(struct page *page, bool matches, struct page_cursor cursor) {
+    bool is_full = job_list_is_full(&page->read->found, page->jobs.count);
+    if (page->is_closed || page->scanned_count == PAGE_SCAN_LIMIT || (matches && is_full)) {
         page->is_closed = true;
         return false;
     }
-    page->looked_at++;
-    page->bookmark = bookmark;
+    page->scanned_count++;
+    page->cursor = cursor;
     return true;
 }
 
@@ -19,11 +19,11 @@ void page_add(struct page *page, moonq_job *snapshot) {
         page_fail(page);
         return;
     }
-    query_weigh(page->query, snapshot);
+    page->read->found.bytes += job_kept_bytes(snapshot);
 }
 
 moonq_code page_finish(struct page *page) {
-    struct store_query *query = page->query;
+    struct read_page *read = page->read;
     if (page->has_failed || !ring_push(&page->jobs, NULL)) {
         while (page->jobs.count > 0) {
             job_release(ring_pop(&page->jobs));
@@ -32,15 +32,15 @@ moonq_code page_finish(struct page *page) {
         return MOONQ_NO_MEMORY;
     }
     /* Nothing has been taken out of the ring, so it is a plain array. */
-    query->jobs = (moonq_job **)page->jobs.items;
-    query->count = page->jobs.count - 1;
-    query->bookmark = page->bookmark;
-    query->is_over = !page->is_closed;
+    read->found.jobs = (moonq_job **)page->jobs.items;
+    read->found.count = page->jobs.count - 1;
+    read->cursor = page->cursor;
+    read->is_last = !page->is_closed;
     return MOONQ_OK;
 }
 
 /* The hash is FNV-1a. */
-int64_t page_number_queue(const struct queue *queue) {
+int64_t page_queue_number(const struct queue *queue) {
     if (queue->index != UNLISTED_QUEUE) {
         return (int64_t)queue->index;
     }
@@ -52,7 +52,7 @@ int64_t page_number_queue(const struct queue *queue) {
     return (int64_t)(first_unlisted + hash % first_unlisted);
 }
 
-bool page_comes_sooner(const struct queue *queue, const struct queue *best, int64_t from) {
-    int64_t number = page_number_queue(queue);
-    return number >= from && (!best || number < page_number_queue(best));
+bool page_queue_precedes(const struct queue *queue, const struct queue *best, int64_t from) {
+    int64_t number = page_queue_number(queue);
+    return number >= from && (!best || number < page_queue_number(best));
 }

@@ -1,4 +1,4 @@
-/* What a browse has found so far. A store shows it the jobs in order, for as long as it takes them. */
+/* Building the result of a STORE_LIST_PAGE. A store offers its jobs in order until the page is closed. */
 #ifndef MOONQ_STORE_PAGE_H
 #define MOONQ_STORE_PAGE_H
 
@@ -6,16 +6,16 @@
 #include "store/store.h"
 
 struct page {
-    struct store_query *query;
-    struct page_cursor bookmark; /* past the last job that it has taken in */
+    struct read_page *read;
+    struct page_cursor cursor; /* past the last job that has been looked at */
     struct ring jobs;
-    size_t looked_at;
+    size_t scanned_count;
     bool is_closed;  /* a job is left for the next page */
     bool has_failed; /* for lack of memory */
 };
 
-static inline struct page page_open(struct store_query *query) {
-    return (struct page){.query = query, .bookmark = query->bookmark};
+static inline struct page page_open(struct read_page *read) {
+    return (struct page){.read = read, .cursor = read->cursor};
 }
 
 static inline void page_fail(struct page *page) {
@@ -23,21 +23,22 @@ static inline void page_fail(struct page *page) {
     page->is_closed = true;
 }
 
-/* Moves the page past one more job, to `bookmark`, or closes it and returns false. A full page still passes over jobs
- * that do not match, so that the one with the last match can tell that the browse is over. */
-bool page_pass(struct page *page, bool matches, struct page_cursor bookmark);
+/* Moves the page past one more job, to `cursor`, or else closes it and returns false. A full page still moves past jobs
+ * that do not match, so that the page with the last match can tell that it is the last. */
+bool page_advance(struct page *page, bool matches, struct page_cursor cursor);
 
-/* Takes the snapshot of a match that has been passed. NULL stands for a lack of memory. */
+/* Takes the snapshot of the match that the page has just moved past. NULL stands for a lack of memory. */
 void page_add(struct page *page, moonq_job *snapshot);
 
-/* Gives the query its answer, or after a failure frees the jobs and leaves the query as it was. */
+/* Gives the read its result. After a failure it frees the jobs instead, and gives MOONQ_NO_MEMORY. */
 moonq_code page_finish(struct page *page);
 
-/* A queue in a shared store's bookmark. Those of the catalog come first, in its order. An unlisted one is numbered by
- * its name, so that every process with this configuration agrees. */
-int64_t page_number_queue(const struct queue *queue);
+/* The number that stands for a queue in a shared store's cursor. The catalog's queues come first, in its order. An
+ * unlisted queue is numbered by its name, so that every process with this configuration agrees. */
+int64_t page_queue_number(const struct queue *queue);
 
-/* For finding the first queue from a number on: whether this one is a better choice than `best`, which may be NULL. */
-bool page_comes_sooner(const struct queue *queue, const struct queue *best, int64_t from);
+/* For finding the first queue from the number `from` on: whether `queue` is a better choice than `best`, which may be
+ * NULL. */
+bool page_queue_precedes(const struct queue *queue, const struct queue *best, int64_t from);
 
 #endif

@@ -1,17 +1,29 @@
-/* Where jobs live. The engine knows a store by this interface alone, and spec/c/conformance holds every store to it.
+/* The interface between the engine and the place where jobs are kept. spec/c/conformance holds every store to it.
  *
- * No method blocks, and any thread may call any. `exchange` and `query` complete by calling the request's `done`,
- * outside the store's locks, on any thread, possibly before they return. Until then the request, and all that it
- * points to, stays alive and untouched.
+ * A store serves four types of request:
  *
- * A shared store serves puts and queries in the order in which they came, with three exceptions. While it cannot write,
- * it may answer a query that does not count. Whatever does not depend on a long request, such as a running job's own,
- * may go beside it. A server that is down need not hold up requests for the others. It completes them one at a time,
- * and writes `error` just before `done`, so that several requests can point to one.
+ *   enqueue  stores new jobs, all or none
+ *   sync     renews leases, acknowledges attempts and claims jobs, in one round trip
+ *   read     looks at jobs or counters
+ *   command  changes something else: it cancels, retries or purges jobs, pauses a queue, and so on
  *
- * Long work goes in short chunks, and a lease's renewal never waits for more than one. store.timeout is how long the
- * store may make no progress; it does not bound a request that is large or waits behind others. What follows from a
- * settle, such as a long cascade of failures, may go on after its batch is done. */
+ * No method blocks, and any thread may call any method. The store completes a request by calling its `done`, outside
+ * the store's locks, on any thread, and possibly before the method returns. Until then the caller keeps the request,
+ * and all that it points to, alive and untouched. Fields marked "out" start as zero, and the store fills them in.
+ * wait.h makes a request and waits for it.
+ *
+ * A shared store does I/O, outlives the process and is used by other processes too. It is built on io_thread.h, and
+ * keeps these rules:
+ *
+ * - Enqueues, reads and commands are served in the order in which they came, with three exceptions. While the store
+ *   cannot write, it may answer any read but a count. A request that does not depend on a long one, such as a running
+ *   job's own request, may be served beside it. A server that is down need not hold up requests for other servers.
+ * - Requests are completed one at a time, and `error` is written just before `done`, so that several requests can point
+ *   to the same error.
+ * - Long work is done in short chunks, and a lease's renewal never waits for more than one chunk. What follows from an
+ *   ack, such as a long cascade of failures, may go on after the sync is complete.
+ * - store.timeout is how long the store may make no progress. It does not bound a request that is large or that waits
+ *   behind others. */
 #ifndef MOONQ_STORE_STORE_H
 #define MOONQ_STORE_STORE_H
 
@@ -21,202 +33,234 @@
 #include "os/clock.h"
 #include "store/features.h"
 
-/* A request that waits for a store's thread. */
-struct store_errand {
-    /* Whether to wait for an unavailable store until it winds down, rather than for store.timeout. */
-    bool patient;
+#include <assert.h>
 
-    /* The store's own. */
-    bool is_query;
-    bool is_late;
-    bool is_prepared;
-    bool may_be_done;
-    bool goes_alone;
-    struct store_errand *next;
-    int64_t arrived_ns;
-    int64_t serial;
-    int64_t looked_at; /* by a browse */
-    moonq_error *refusal;
+/* Requests and claims have a `store_data` area for the store that holds them. A store views the area through a struct
+ * of its own, which it declares with STORE_DATA and checks with STORE_DATA_FITS. */
+#define STORE_DATA __attribute__((may_alias))
+#define STORE_DATA_FITS(view, owner) static_assert(sizeof(view) <= sizeof((owner *)0)->store_data, "it does not fit")
+
+/* ---- Any request ---- */
+
+enum store_request_type { STORE_ENQUEUE, STORE_SYNC, STORE_READ, STORE_COMMAND };
+
+/* The first member of each of the four requests. */
+struct store_request {
+    struct instant now; /* when it was made. In a sync, the store may move it on to when the sync was served. */
+    moonq_error *error; /* NULL, or where the store describes a failure */
+    void (*done)(struct store_request *request);
+    void *context;                /* the caller's, for `done` */
+    enum store_request_type type; /* store_submit goes by it, and a store that queues the request sets it */
+    moonq_code code;              /* out */
+    bool is_fatal;                /* out, with a code: the store has failed for good, and every request will fail */
+    /* Whether to wait for an unavailable store until store.timeout after a shutdown has begun. Otherwise store.timeout
+     * counts from the request's arrival. */
+    bool waits_for_store;
+
+    /* The rest is for a store that queues its requests. The I/O thread resets it when the request arrives. */
+    bool came_after_shutdown;
+    bool has_begun;   /* the store has done its first step for the request */
+    bool may_be_done; /* a server may have carried it out, so a failure must be reported as MOONQ_UNKNOWN */
+    struct store_request *next;
+    int64_t arrived_ns;   /* OS time. A store moves it on when the request makes progress. */
+    moonq_error *refusal; /* see io_thread_defer_refusal */
+    int64_t store_data[4];
 };
 
-/* ---- The work of jobs ---- */
+/* ---- Enqueue ---- */
 
-/* One firing of a schedule. Its put is stored only if the tick is later than the schedule's last. */
+/* One firing of a schedule. Its job is stored only if the tick is later than the schedule's last tick. */
 struct store_tick {
     const char *schedule;
     int64_t wall_ns;
-    bool overlaps; /* otherwise it is passed over while the last tick's job is unfinished */
+    bool overlaps; /* otherwise the tick is skipped while the last tick's job is unfinished */
 };
 
-/* A job with a digest has an idempotency key, which is known by the job's own id. In the same step as the put, the
- * store records the digest and the put's final `id` for it. The record counts for as long as the job with that `id` is
- * stored, and until `remember_ns` after both the put and that job's end.
+/* One new job.
  *
- * Any number of keys may lead to one job, so its end updates only the record under its own id. If it has none when a
- * put joins it, it gets one with a digest of 0. Records that do not count are deleted a few at a time. */
-struct store_put {
-    moonq_job *job; /* the store's if the puts succeed. A shared store only releases it. */
-    /* 0, or the token of the attempt that makes it. Such a job is accepted even while the store winds down, but not
-     * once its parent is cancelled or lost: it would escape a cancel by tag. */
+ * A job with a digest has an idempotency key, which is known by the job's own id. In the same step as the enqueue, the
+ * store records the digest and the item's final `id` under that key. The record counts for as long as the job with the
+ * final id is stored, and until `remember_ns` after both the enqueue and that job's end.
+ *
+ * Any number of keys may lead to one job, so a job's end updates only the record under its own id. If the job has no
+ * such record when a duplicate joins it, it gets one with a digest of 0. Records that no longer count are deleted a few
+ * at a time. */
+struct enqueue_item {
+    moonq_job *job; /* the store takes this reference if the enqueue succeeds */
+    /* 0, or the token of the claim whose attempt enqueues the job. Such a child is accepted even during a shutdown. It
+     * is refused once the parent is cancelled or lost, because it would escape a cancel by tag. */
     uint64_t parent;
-    /* NULL, or the key under which this put and its final `id` are recorded with the parent, in the same step. Every
-     * put of a batch has one, or none has, and all are inside a step or outside. Records last as long as the parent's
-     * steps. */
+    /* NULL, or the key under which the item's final `id` is recorded with the parent, in the same step. Either every
+     * item of an enqueue has a key or none has, and they agree in `is_in_step`. The records last as long as the
+     * parent's steps. */
     const struct child_key *child_key;
-    bool leave_room;
-    bool is_sent;   /* the store's own */
-    bool may_exist; /* the caller chose the id */
-    bool watched;   /* a shared store is to announce its end here, whichever process brings that about */
+    bool leave_room;     /* it may not use the last of its queue's capacity; see producer_capacity */
+    bool may_exist;      /* the caller chose the id, so a job may have it already */
+    bool has_future;     /* a shared store must tell this process's listener of the job's end, wherever it runs */
+    uint8_t store_marks; /* for the store that holds the request */
 
-    /* These are only for a put that has a flow, a tick or `may_exist`. */
-    bool existed;  /* out: it was dropped, because its id or its unique key was taken or its tick was not due */
-    bool replaces; /* out: its payload went to the job that holds the key, which starts afresh but stays due then */
-    /* out: it has taken the key from a holder that is running or reserved, and is blocked until that has ended. Should
-     * it end first, the key goes back. */
+    /* The rest matters only for an item that has constraints, a tick or `may_exist`. dedupe.h has the rules. */
+    bool existed;  /* out: no job was made, because the id or the unique key was taken, or the tick was not due */
+    bool replaces; /* out: the payload went to the unique key's owner, which starts afresh but keeps its due time */
+    /* out: the job has taken the unique key from an owner that is running or prefetched, and is blocked until that
+     * owner has ended. If the new job ends first, the key goes back. */
     bool supersedes;
-    bool has_new_key;    /* out: it has an idempotency key that is yet to be recorded */
-    bool is_gone;        /* out, if it is watched: its key is remembered, but `keep` has dropped the job */
-    struct job_id id;    /* out: its own, or that job's */
-    moonq_job *existing; /* out, if it is watched: that job, to release. A shared store gives only a finished one. */
-    const moonq_job **outcomes; /* NULL, or for each dependency its finished record where the caller has that */
+    bool has_new_key; /* out: the job has an idempotency key that the store did not know */
+    bool is_gone;     /* out, with `has_future`: the idempotency key is remembered, but `keep` has dropped its job */
+    struct job_id id; /* in: the job's own id. out: that, or the id of the job that `existed`. */
+    /* out, with `has_future`: the job that `existed`, for the caller to release. A shared store gives it only if it has
+     * finished. */
+    moonq_job *existing;
+    const moonq_job **outcomes; /* NULL, or for each dependency its finished record, where the caller has that */
     size_t outcome_count;
     const struct store_tick *tick; /* may be NULL */
 };
 
-/* The right to run a job. The engine provides the memory, which must not move between the claim and its settle.
- * Until then it may read the job, apart from `state`, `report` and what the store marks as its own. */
+/* Stores all of the items or none. The code says why the store refused them, or why it could not be reached. */
+struct store_enqueue {
+    struct store_request request;
+    struct enqueue_item *items;
+    size_t item_count; /* at least 1 */
+};
+
+/* ---- Sync ---- */
+
+/* The right to run a job. The engine provides the memory, which must not move between the claim and its ack. Until the
+ * ack the engine may read the job, apart from `state`, `report` and `store_marks`. */
 struct store_claim {
-    moonq_job *job; /* NULL when nothing is held */
+    moonq_job *job; /* NULL when nothing is claimed */
     uint64_t token; /* never reused; every change to a running job is conditional on it */
-    /* Raised by the store, which then signals STORE_CLAIM_REVOKED. The claim must still be settled. */
+    /* The store raises these and then signals STORE_CLAIM_REVOKED. The claim must still be acknowledged. */
     _Atomic bool cancelled;
     _Atomic bool lost;
 
-    bool reserved; /* it was prefetched, and the store has not been told of its start */
-    /* Set by the engine in a claim that came too late to start, and which it sends among the running to ask again. The
-     * store then sets `is_paused` if its queue is, and has raised `cancelled` or `lost` before the batch is done. */
+    bool is_prefetched; /* the store has not been told that the attempt has started */
+    /* The engine sets this in a claim that came too late to start, and sends the claim among the renewals to ask
+     * whether it still may. Before that sync is complete, the store sets `is_paused` if the job's queue is paused, and
+     * raises `cancelled` or `lost` if they apply. */
     bool needs_confirmation;
     bool is_paused;
-    /* out of a batch that has it among the running: its server was not reached, so nothing above was done for it. */
-    bool was_not_renewed;
-    bool is_first_start; /* this attempt gave the job its `started_ns` */
-    uint32_t deaths;     /* of processes that held the job */
-    const char *damage;  /* NULL, or the part of the stored job that could not be read */
+    bool was_not_renewed;      /* out of a sync that was to renew it: the job's server was not reached */
+    bool is_first_start;       /* this attempt gave the job its `started_ns` */
+    uint32_t crash_count;      /* how many processes have died while they held the job */
+    const char *corrupt_field; /* NULL, or the name of the part of the stored job that could not be read */
 
-    /* The store's own. */
-    struct store_claim *previous, *next, *next_cancelled;
-    union {
-        int64_t place;
-        struct letter *letter;
-    };
-    int stage;
-    bool has_successor; /* its server has said that `replace` has taken its key */
+    /* For the store that has given the claim. */
+    struct store_claim *previous, *next; /* see claims.h */
+    int64_t store_data[2];
 };
 
-/* A job whose claim was cancelled ends as cancelled, whatever the verdict. The store takes `report` and
- * `failure_job` unless the whole batch fails. */
-struct store_settle {
-    struct store_claim *claim;
-    struct decision decision;
-    struct job_result *report; /* without one, a job that is not done keeps its last error */
-    moonq_job *failure_job;    /* NULL, or a job to put in the same step if this one fails. It ignores capacity. */
-    bool refused;              /* out: the claim was no longer held */
-    /* out: another job has taken its unique key by `replace`, so where it would wait again, it ends as cancelled */
-    bool is_superseded;
-    /* out: its server was not reached, though others were. The store has taken nothing, and it must be sent again. */
-    bool is_postponed;
+/* What a process tells a shared store about its workers. */
+struct store_renewals {
+    size_t workers;               /* how many this process has */
+    struct store_claim **running; /* their leases are renewed, and any that were prefetched have started */
+    size_t running_count;
 };
 
 struct store_progress {
     uint64_t token;
-    struct progress *progress; /* the store's in every case */
+    struct progress *progress; /* the store takes it, even if the sync fails */
 };
 
-/* Applied in the order of its fields. */
-struct store_batch {
-    struct instant now; /* the store may move it on, if it was held up */
+/* Ends a claim. A job whose claim was cancelled ends as cancelled, whatever the decision. The store takes `report` and
+ * `failure_job`, unless the whole sync fails or the ack `is_postponed`. */
+struct store_ack {
+    struct store_claim *claim;
+    struct decision decision;
+    struct job_result *report; /* without one, a job that is not done keeps its last error */
+    moonq_job *failure_job;    /* NULL, or a job to enqueue in the same step if this one fails, whatever the capacity */
+    bool refused;              /* out: the claim was no longer held */
+    /* out: another job has taken the unique key by `replace`, so instead of waiting again this job ends as cancelled */
+    bool is_superseded;
+    bool is_postponed; /* out: the job's server was not reached, though others were. The ack must be sent again. */
+};
 
-    struct store_put *puts; /* all or none */
-    size_t put_count;
-    moonq_code put_code; /* out */
-    moonq_error *error;  /* out, or NULL: why the batch failed, or else why the puts were refused */
+/* Its parts are applied in the order of the fields, and any of them may be empty. A code means that the store could not
+ * be reached, and that the renewals and acks may be sent again. */
+struct store_sync {
+    struct store_request request;
 
-    const struct store_holdings *holdings; /* NULL, or news for a shared store */
+    const struct store_renewals *renewals; /* NULL, or for a shared store */
 
     struct store_progress *progress;
     size_t progress_count;
 
-    struct store_settle *settles;
-    size_t settle_count;
+    struct store_ack *acks;
+    size_t ack_count;
 
-    struct store_claim **claims;
+    struct store_claim **claims; /* the memory for `claims_wanted` claims, which the store fills from the front */
     size_t claims_wanted;
-    size_t prefetch; /* how many of the last of those are only to be reserved. The others start an attempt. */
-    /* If not 0, the engine starts the jobs that this batch claims or confirms within this long of sending it, or else
-     * not at all. The store remembers until when that may be, for `start_wait_ns`. */
+    size_t prefetch; /* how many of the last of those are only to be prefetched. The others start an attempt. */
+    /* If not 0, the engine starts the jobs that this sync claims or confirms within this long of sending the sync, or
+     * else not at all. The store remembers when that time ends, for a command's `start_wait_ns`. */
     int64_t start_window_ns;
-    size_t claim_count;  /* out */
-    bool more_ready;     /* out, if claims were wanted: another claim might succeed now */
-    bool ran_dry;        /* out, likewise: the claims took the last job that was at hand */
-    int64_t next_due_ns; /* out, likewise: the steady time at which one might, or NEVER */
+    size_t claim_count; /* out */
 
-    moonq_code code; /* out: the store could not be reached, and the batch may be sent again. `put_code` says so too. */
-    bool hopeless;   /* out: it never will be */
-
-    void (*done)(struct store_batch *batch);
-    struct store_errand errand;
+    /* Out, if claims were wanted. */
+    bool more_ready;     /* another claim might succeed now */
+    bool no_job_left;    /* the claims took the last job that the store had at hand */
+    int64_t next_due_ns; /* the monotonic time at which another claim might succeed, or NEVER */
 };
 
-struct store_holdings {
-    size_t workers;               /* that this process has */
-    struct store_claim **running; /* their leases are renewed, and those that were reserved have started */
-    size_t running_count;
+/* ---- Read ---- */
+
+/* The jobs that a list or a page has found. */
+struct job_list {
+    size_t limit;     /* the most jobs to give, or 0 for all */
+    size_t max_bytes; /* 0, or the list ends early once `bytes` has reached this */
+    moonq_job **jobs; /* out: snapshots and then NULL. The caller releases them and frees the array. */
+    size_t count;     /* out */
+    size_t bytes;     /* out: the sum of their job_kept_bytes */
 };
 
-/* ---- Inspection and control ---- */
-
-enum store_action {
-    STORE_LIST,             /* fills `jobs` with the oldest `limit` matches after `position`, or all for 0 */
-    STORE_BROWSE,           /* fills `jobs` with up to `limit` matches after `bookmark`; see there */
-    STORE_COUNT_UNFINISHED, /* counts the matches that are not in a final state */
-    STORE_TALLY,            /* fills `tally` */
-    STORE_READ_INPUTS,      /* appends, for the claim with `token`, its job's inputs (core/inputs.h) */
-    STORE_READ_STEP,        /* appends the value of its job's step `name`, or gives MOONQ_NOT_FOUND */
-    STORE_READ_CHILDREN,    /* appends all of its job's child records, in any order */
-    STORE_WRITE_STEP,       /* keeps `value` as its step `name`, until the job is done, cancelled or gone */
-    STORE_ENROL_SCHEDULE,   /* sets `wall_ns` to the time after which the ticks of schedule `name` have not been dealt
-                               with */
-    STORE_CANCEL,           /* cancels and counts the unfinished matches */
-    STORE_RETRY,            /* makes the failed matches ready again, and counts them; see `key_conflicts` */
-    STORE_PURGE, /* deletes and counts the matches that are not running; those that wait are cancelled first */
-    STORE_PAUSE, /* of `queue` */
-    STORE_RESUME
+/* The matches, oldest first. A filter with an id gives MOONQ_NOT_FOUND if no job has the id. */
+struct read_list {
+    const moonq_filter *filter;
+    struct job_list found;
+    struct list_cursor cursor; /* in: where to start. out: past the last job that was listed. */
+    /* For a filter with an id: also find a job that `keep` has dropped while its record is held for a `unique_for`, and
+     * set `digest`. */
+    bool finds_deleted;
+    int64_t digest; /* out, even with MOONQ_NOT_FOUND: that of the idempotency key with this id, or 0 */
 };
 
-/* A place among the jobs of one state, in terms that only their store knows. Zero comes before them all, and any other
- * value is safe.
- *
- * A browse has a filter with a state and no id, and a limit. Its cost does not grow with the store: it looks at no more
- * than BROWSE_REACH jobs, and so may find few or none before it is over. Finished jobs come newest first, scheduled
- * ones soonest first, and ready ones queue by queue in the order in which they would start.
- *
- * A job that stays in its state is not missed, whatever others do between two pages, but it may then come twice. On
- * Redis, that does not hold for a ready job that is being prefetched or given back. */
+/* A position among the jobs of one state, in terms that only their store knows. Zero comes before them all, and any
+ * other value is safe. */
 struct page_cursor {
     int64_t parts[4];
 };
 
-enum { BROWSE_REACH = 5000 };
+enum { PAGE_SCAN_LIMIT = 5000 };
 
-struct queue_tally {
+/* One page of the jobs in a state. The filter has a state and no id, and `found` has a limit.
+ *
+ * The cost does not grow with the store: a page looks at no more than PAGE_SCAN_LIMIT jobs, and so may have few matches
+ * or none although it is not the last. Finished jobs come newest first, scheduled ones soonest first, and ready ones
+ * queue by queue in the order in which they would start.
+ *
+ * A job that stays in its state is not missed, whatever happens between two pages, but it may come twice. On Redis, a
+ * ready job can be missed while it is being prefetched or given back. */
+struct read_page {
+    const moonq_filter *filter;
+    struct job_list found;
+    struct page_cursor cursor; /* in: where to start. out: past the last job that was looked at. */
+    bool is_last;              /* out */
+};
+
+struct read_count {
+    const moonq_filter *filter;
+    size_t count; /* out */
+};
+
+struct queue_stats {
     uint64_t jobs[STATE_COUNT];
-    int64_t oldest_ready_ns; /* if ages are wanted: when the longest waiting ready job was due. 0 without one. */
+    int64_t oldest_ready_ns; /* with `wants_ages`: when the longest waiting ready job was due, or 0 without one */
     bool paused;
-    const struct queue *queue; /* set for an unlisted one */
+    const struct queue *queue; /* set at least for an unlisted queue */
 };
 
 /* A job that an operator retries counts as submitted again, so that no counter ever falls. */
-struct store_tally {
+struct store_stats {
     uint64_t submitted;
     uint64_t succeeded;
     uint64_t failed;
@@ -224,96 +268,141 @@ struct store_tally {
     uint64_t retried;
     uint64_t dropped;             /* failed jobs that `keep.failed` has deleted */
     uint64_t other_workers;       /* of the other processes that share the store */
-    struct queue_tally *queues;   /* the caller's, one for each queue of the catalog */
-    struct queue_tally *unlisted; /* for free(): the queues that have jobs and are not in the catalog */
+    struct queue_stats *queues;   /* the caller's array, with one element for each queue of the catalog */
+    struct queue_stats *unlisted; /* for free(): the queues that have jobs and are not in the catalog */
     size_t unlisted_count;
-    bool is_troubled; /* it has answered without its server, which is failing */
+    bool is_degraded; /* the store has answered without its server, which is failing */
 };
 
-struct store_query {
-    enum store_action action;
-    struct instant now;
+/* How many priorities of a queue are searched for its longest waiting job. */
+enum { PRIORITIES_SEARCHED_FOR_AGE = 64 };
+
+struct read_stats {
+    struct store_stats *out;
+    bool wants_ages;
+};
+
+/* Bytes that the store keeps for a running job. The request gives MOONQ_CLOSED if the claim is no longer held. */
+struct attempt_data {
+    uint64_t token;       /* of the job's claim */
+    struct buffer *value; /* a read appends to it */
+    const char *name;     /* for a step */
+    size_t max_bytes;     /* for inputs: the read gives MOONQ_FULL once `value` has passed this size */
+};
+
+enum store_read_kind {
+    STORE_LIST,
+    STORE_LIST_PAGE,
+    STORE_COUNT_UNFINISHED, /* counts the matches that are not in a final state */
+    STORE_READ_STATS,
+    STORE_READ_INPUTS,  /* the results of the job's dependencies, as in core/inputs.h */
+    STORE_READ_STEP,    /* the value of a step, or MOONQ_NOT_FOUND */
+    STORE_READ_CHILDREN /* all of the job's child records, in any order */
+};
+
+struct store_read {
+    struct store_request request;
+    enum store_read_kind kind;
+    union {
+        struct read_list list;        /* STORE_LIST */
+        struct read_page page;        /* STORE_LIST_PAGE */
+        struct read_count unfinished; /* STORE_COUNT_UNFINISHED */
+        struct read_stats stats;      /* STORE_READ_STATS */
+        struct attempt_data attempt;  /* STORE_READ_INPUTS, STORE_READ_STEP and STORE_READ_CHILDREN */
+    };
+};
+
+/* ---- Command ---- */
+
+/* Acts on every match. A filter with an id gives MOONQ_NOT_FOUND if no job has the id. */
+struct bulk_command {
     const moonq_filter *filter;
-    const struct queue *queue;
-    size_t limit;
-    size_t heaviest;             /* 0, or a list or browse ends early once `weight` has reached this */
-    size_t weight;               /* grows by the bytes of each job that is listed */
-    bool recalls;                /* a list by id also finds the record that is held for a `unique_for` */
-    struct list_cursor position; /* moved on past the last job that was listed */
-    struct page_cursor bookmark; /* likewise, past the last that was looked at */
-    struct store_tally *tally;
-    bool wants_ages; /* in that */
-    uint64_t token;
-    const char *name;
-    struct buffer *value; /* reading gives MOONQ_FULL once it has passed `limit` bytes */
-    int64_t fingerprint;  /* of a schedule. A new one has no ticks before now. */
-    int64_t wall_ns;
-
-    moonq_code code;    /* out: a filter with an id gives MOONQ_NOT_FOUND if there is no such job */
-    moonq_error *error; /* out, or NULL */
-    size_t count;       /* out */
-    moonq_job **jobs;   /* out: snapshots and then NULL. The caller releases them and frees the array. */
-    int64_t digest;     /* out, if it `recalls`: 0, or that of the idempotency key with this id, whatever `code` is */
-    bool is_over;       /* out: a browse has come to its end */
-    /* out: after a cancel, purge or pause, how long a job that it concerns may still be started by a process that has
-     * claimed it and not yet heard. 0 if none of them is claimed. */
-    int64_t start_wait_ns;
-    /* out: how many matches a retry has left failed, because an unfinished job holds their unique key, and the holder
-     * of one such key. They are not in `count`. */
+    size_t count; /* out: how many jobs it has acted on */
+    /* Out of a retry: how many matches it has left failed because an unfinished job owns their unique key, and one such
+     * owner. Those matches are not in `count`. */
     size_t key_conflicts;
-    struct job_id key_holder;
+    struct job_id unique_owner;
+};
 
-    void (*done)(struct store_query *query);
-    struct store_errand errand;
+struct schedule_registration {
+    const char *name;
+    int64_t fingerprint;      /* a schedule with a new fingerprint has no ticks before now */
+    int64_t handled_until_ns; /* out: the wall time up to which the schedule's ticks have been dealt with */
+};
+
+enum store_command_kind {
+    STORE_CANCEL, /* cancels the unfinished matches */
+    STORE_RETRY,  /* makes the failed matches ready again */
+    STORE_PURGE,  /* deletes the matches that are not running; those that wait are cancelled first */
+    STORE_PAUSE,
+    STORE_RESUME,
+    STORE_WRITE_STEP, /* keeps a step's value until the job is done, cancelled or deleted */
+    STORE_REGISTER_SCHEDULE
+};
+
+struct store_command {
+    struct store_request request;
+    enum store_command_kind kind;
+    union {
+        struct bulk_command bulk;              /* STORE_CANCEL, STORE_RETRY and STORE_PURGE */
+        const struct queue *queue;             /* STORE_PAUSE and STORE_RESUME */
+        struct attempt_data step;              /* STORE_WRITE_STEP */
+        struct schedule_registration schedule; /* STORE_REGISTER_SCHEDULE */
+    };
+    /* Out of a cancel, purge or pause: for how long a job that it concerns may still be started by a process that has
+     * claimed the job and not yet heard of the command. 0 if no such job is claimed. */
+    int64_t start_wait_ns;
 };
 
 /* ---- Events ---- */
 
 enum store_signal {
-    STORE_WORK_ARRIVED, /* a claim might succeed, or report an earlier `next_due_ns` */
-    STORE_CLAIM_REVOKED,
-    STORE_RUINED,           /* every request will fail from now on */
-    STORE_NOTHING_TO_START, /* while winding down */
-    STORE_WOUND_DOWN        /* nothing is left to start and no claim is held */
+    STORE_WORK_ARRIVED,     /* a claim might succeed, or a sync might report an earlier `next_due_ns` */
+    STORE_CLAIM_REVOKED,    /* `cancelled` or `lost` has been raised in some claim */
+    STORE_FATAL_ERROR,      /* every request will fail from now on */
+    STORE_NOTHING_TO_START, /* during a shutdown: no more jobs will be claimed, but some claims are still held */
+    STORE_SHUTDOWN_COMPLETE /* during a shutdown: nothing is left to start and no claim is held */
 };
 
-/* The store may hold its locks while it calls these, so they must not call back into it. */
+/* How a store notifies the engine. The store may hold its locks while it calls these, so they must not call back into
+ * it. All but the first two functions may be NULL. */
 struct store_listener {
     void *context;
     void (*signal)(void *context, enum store_signal signal);
-    /* Once each time that this process ends a job or a watched one ends, before a query of this process can see that.
-     * Retain the job to keep it. */
+    /* Called once each time that this process ends a job, or that a job with `has_future` ends anywhere, before a read
+     * of this process can see the end. Retain the job to keep it. */
     void (*finished)(void *context, moonq_job *job);
-    /* NULL, or gives the on_failure job, if any, for one that the store itself has just failed. */
+    /* Gives the on_failure job, if any, for a job that the store itself has just failed. */
     moonq_job *(*failure_job)(void *context, const moonq_job *failed);
-    /* NULL, or writes to the runtime's log. */
     void (*log)(void *context, moonq_level level, const char *message);
-    /* NULL, or hears that this process has deleted that many failed jobs because of `keep.failed`. */
+    /* This process has deleted `count` failed jobs because of `keep.failed`. */
     void (*dropped)(void *context, uint64_t count);
-    /* NULL, or appends the struct job_id of each job that the store has accepted and that a future still waits for. */
-    void (*list_watched)(void *context, struct buffer *ids);
-    /* NULL, or hears that the server no longer has such a job, and will never tell of its end. */
-    void (*vanished)(void *context, struct job_id id);
+    /* Appends the struct job_id of each job that the store has accepted and that a future still waits for. */
+    void (*list_awaited)(void *context, struct buffer *ids);
+    /* The server no longer has such a job, and will never tell of its end. */
+    void (*job_missing)(void *context, struct job_id id);
 };
 
 /* ---- The store ---- */
 
 struct store {
-    void (*exchange)(struct store *store, struct store_batch *batch);
-    void (*query)(struct store *store, struct store_query *query);
-    /* Refuses jobs from outside from now on, and hands out no job after `until`. A store that dies with the process
-     * first works off its ready jobs and their retries, and cancels the rest; a shared one hands out no more. A later
-     * call can only bring `until` forward. */
-    void (*wind_down)(struct store *store, struct instant now, struct instant until);
-    /* No request may be open. Only a shared store may have claims held, which then run out. */
+    void (*enqueue)(struct store *store, struct store_enqueue *enqueue);
+    void (*sync)(struct store *store, struct store_sync *sync);
+    void (*read)(struct store *store, struct store_read *read);
+    void (*command)(struct store *store, struct store_command *command);
+    /* From now on, refuses new jobs unless they are children of running jobs. A shared store gives no more claims. A
+     * store that dies with the process works off its ready jobs and their retries until `until`, and cancels the rest.
+     * A later call can only bring `until` forward. */
+    void (*shutdown)(struct store *store, struct instant now, struct instant until);
+    /* Frees the store. No request may be open. Only a shared store may have claims held, whose leases then expire. */
     void (*close)(struct store *store);
 
-    bool is_shared;         /* it does I/O, outlives the process, and other processes use it too */
-    bool completes_at_once; /* every batch is done when `exchange` returns */
-    unsigned lacking;       /* features, which it refuses as unsupported */
-    size_t window;          /* the most jobs that are worth prefetching from it */
-    /* The real steady time at which a shared store last finished a chunk of work, or had a reply. Callers go on waiting
-     * for as long as this moves. */
+    bool is_shared;
+    bool completes_at_once;    /* every enqueue and sync is complete when its method returns */
+    unsigned missing_features; /* see features.h. It refuses them as unsupported. */
+    size_t max_prefetch;       /* the most jobs that are worth prefetching from it */
+    /* The OS time at which a shared store last finished a chunk of work, or had a reply. Callers go on waiting for as
+     * long as this moves. */
     _Atomic int64_t progressed_ns;
 };
 

@@ -1,37 +1,15 @@
-/* The store's methods. */
+/* Opening and freeing the broker adapter, and what it offers to the store behind it. */
 #include "store/broker/state.h"
 
 #include <stdlib.h>
-
-enum { WINDOW = 256 };
 
 unsigned broker_lacks(const moonq_store_methods *methods) {
     unsigned all = (1U << FEATURE_COUNT) - 1;
     return methods->count ? all & ~(1U << FEATURE_COUNTS) : all;
 }
 
-static void exchange(struct store *store, struct store_batch *batch) {
-    tray_hand_in_batch(&((struct broker *)store)->tray, batch);
-}
-
-static void query(struct store *store, struct store_query *query) {
-    tray_hand_in_query(&((struct broker *)store)->tray, query);
-}
-
-static void wind_down(struct store *store, struct instant now, struct instant until) {
-    (void)now;
-    (void)until;
-    struct broker *broker = (struct broker *)store;
-    lock_acquire(&broker->lock);
-    atomic_store(&broker->winding_down, true);
-    tell_listener(broker, broker->claims.count > 0 ? STORE_NOTHING_TO_START : STORE_WOUND_DOWN);
-    lock_release(&broker->lock);
-    tray_seal(&broker->tray);
-}
-
-static void close_store(struct store *store) {
-    struct broker *broker = (struct broker *)store;
-    broker_stop(broker);
+static void destroy(struct io_thread *io) {
+    struct broker *broker = (struct broker *)io;
     msgpack_zone_destroy(&broker->arena);
     ring_free(&broker->unread);
     free(broker->queue_names);
@@ -39,24 +17,36 @@ static void close_store(struct store *store) {
     free(broker);
 }
 
+static const struct io_thread_methods METHODS = {
+    .thread_name = "moonq-broker",
+    .max_prefetch = 256,
+    .open = broker_connect,
+    .serve = broker_serve,
+    .wait = broker_wait,
+    .wake = broker_wake,
+    .close = broker_disconnect,
+    .destroy = destroy,
+};
+
 static const struct broker *broker_of(const moonq_store_host *host) {
     return (const struct broker *)((const char *)host - offsetof(struct broker, host));
 }
 
 static void wake(const moonq_store_host *host) {
-    tell_listener(broker_of(host), STORE_WORK_ARRIVED);
+    io_thread_signal(&broker_of(host)->io, STORE_WORK_ARRIVED);
 }
 
 static void write_to_log(const moonq_store_host *host, moonq_level level, const char *message) {
-    broker_log(broker_of(host), level <= MOONQ_LOG_ERROR ? level : MOONQ_LOG_ERROR, "%s", message ? message : "");
+    io_thread_log(&broker_of(host)->io, level <= MOONQ_LOG_ERROR ? level : MOONQ_LOG_ERROR, "%s",
+                  message ? message : "");
 }
 
 static bool open_lanes(struct broker *broker) {
     broker->lanes = calloc(count_lanes(broker), sizeof *broker->lanes);
     broker->queue_names = calloc(count_lanes(broker), sizeof(const char *));
     for (size_t i = 0; broker->lanes && broker->queue_names && i < count_lanes(broker); i++) {
-        const struct queue_settings *settings = ring_at(&broker->setup.settings->queues, i);
-        broker->lanes[i] = (struct lane){{settings->weight}, &broker->setup.catalog->queues[i], settings->served};
+        const struct queue_settings *settings = ring_at(&broker->io.setup.settings->queues, i);
+        broker->lanes[i] = (struct lane){{settings->weight}, &broker->io.setup.catalog->queues[i], settings->served};
         TAILQ_INIT(&broker->lanes[i].arrivals);
         broker->queue_names[i] = broker->lanes[i].queue->name;
     }
@@ -70,7 +60,7 @@ static bool open_lanes(struct broker *broker) {
 /* The depot takes each trip to renew its claims for a whole lease. They last half as long again, so that most trips
  * need not extend them. A method must leave time for that. */
 static moonq_store_host make_host(const struct broker *broker) {
-    const struct settings *settings = broker->setup.settings;
+    const struct settings *settings = broker->io.setup.settings;
     int64_t lease_ns = settings->limits.lease_ns;
     int64_t timeout_ns = min_i64(settings->store.timeout_ns / 2, max_i64(lease_ns / 4, 2 * MOONQ_SECOND));
     return (moonq_store_host){MOONQ_STORE_VERSION,
@@ -92,9 +82,8 @@ moonq_code broker_open(const struct store_setup *setup, const moonq_store_method
         free(broker);
         return error_no_memory(error);
     }
-    broker->interface = (struct store){
-        exchange, query, wind_down, close_store, .is_shared = true, .lacking = broker_lacks(methods), .window = WINDOW};
-    broker->setup = *setup;
+    io_thread_init(&broker->io, &METHODS, setup);
+    broker->io.interface.missing_features = broker_lacks(methods);
     broker->methods = methods;
     broker->user = user;
     broker->next_poll_ns = NEVER;
@@ -102,10 +91,11 @@ moonq_code broker_open(const struct store_setup *setup, const moonq_store_method
     broker->settle_size = broker->put_size;
     moonq_code code = open_lanes(broker) ? MOONQ_OK : error_no_memory(error);
     broker->host = make_host(broker);
-    if (code || (code = broker_start(broker, error))) {
-        close_store(&broker->interface);
-        return code;
+    if (!code) {
+        code = io_thread_start(&broker->io, store, error);
     }
-    *store = &broker->interface;
-    return MOONQ_OK;
+    if (code) {
+        broker->io.interface.close(&broker->io.interface);
+    }
+    return code;
 }

@@ -1,8 +1,7 @@
 /* Jobs to and from the bytes of messages. */
 #include "base/text.h"
 #include "store/broker/state.h"
-#include "store/packing.h"
-#include "store/revival.h"
+#include "store/codec.h"
 
 #include <stdlib.h>
 
@@ -63,17 +62,17 @@ static msgpack_object describe_error(const struct job_result *report, msgpack_ob
     return error;
 }
 
-struct outgoing *envelope_seal(const moonq_job *job, struct fate fate, uint32_t deaths,
+struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
                                const struct job_result *report) {
     struct outgoing *outgoing = calloc(1, sizeof *outgoing);
     if (!outgoing) {
         return NULL;
     }
-    bool has_failed = fate.state == MOONQ_STATE_FAILED;
+    bool has_failed = next_state.state == MOONQ_STATE_FAILED;
     struct buffer options = {0};
     msgpack_object_kv members[2][MOST_MEMBERS];
     msgpack_object map = value_map(members[0]);
-    options_pack(job, &options);
+    options_encode(job, &options);
     id_format(job->entry.id, outgoing->job_id);
     put_number(&map, "moonq", FORMAT);
     put_text(&map, "id", slice_of(outgoing->job_id));
@@ -82,11 +81,11 @@ struct outgoing *envelope_seal(const moonq_job *job, struct fate fate, uint32_t 
     put_text(&map, "tag", slice_of(job_tag(job)));
     put_bytes(&map, "payload", job_payload(job));
     put_bytes(&map, "options", buffer_slice(&options));
-    put_number(&map, "attempts", fate.attempts);
-    put_number(&map, "deaths", deaths);
+    put_number(&map, "attempts", next_state.attempts);
+    put_number(&map, "deaths", crash_count);
     put_number(&map, "enqueued_at", job->enqueued_ns);
-    put_number(&map, "started_at", fate.started_ns);
-    put_number(&map, has_failed ? "failed_at" : "due_at", fate.time_ns);
+    put_number(&map, "started_at", next_state.started_ns);
+    put_number(&map, has_failed ? "failed_at" : "due_at", next_state.time_ns);
     if (report && report->kind != MOONQ_KIND_NONE) {
         value_put(&map, "error", describe_error(report, members[1]));
         text_append_printable(&outgoing->failure, slice_of(job->task->name));
@@ -97,14 +96,15 @@ struct outgoing *envelope_seal(const moonq_job *job, struct fate fate, uint32_t 
     msgpack_pack_object(&packer, map);
     outgoing->bytes.failed |= options.failed;
     buffer_free(&options);
-    outgoing->message.due_ns = has_failed ? 0 : fate.time_ns;
+    outgoing->message.due_ns = has_failed ? 0 : next_state.time_ns;
     return finish(outgoing, has_failed ? MOONQ_DEAD_LETTERS : job->queue->name);
 }
 
-struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t deaths) {
+struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t crash_count) {
     moonq_state state = job->state == MOONQ_STATE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_READY;
     int64_t time_ns = state == MOONQ_STATE_FAILED || job->due_ns > job->enqueued_ns ? job->due_ns : 0;
-    return envelope_seal(job, (struct fate){state, job->attempts, job->started_ns, time_ns}, deaths, job->report);
+    return envelope_seal(job, (struct next_state){state, job->attempts, job->started_ns, time_ns}, crash_count,
+                         job->report);
 }
 
 struct outgoing *envelope_bury(struct slice bytes, struct slice reason) {
@@ -166,7 +166,7 @@ static int64_t number_at(const msgpack_object *map, const char *key) {
 struct contents {
     struct stored_job job;
     struct slice queue;
-    int64_t deaths;
+    int64_t crash_count;
     struct buffer decompressed;
     struct buffer converted;
     struct buffer payload;
@@ -198,7 +198,7 @@ static moonq_code read_own(const msgpack_object *map, struct contents *contents,
         .value = bytes_at(failure, "data"),
     };
     contents->queue = bytes_at(map, "queue");
-    contents->deaths = number_at(map, "deaths");
+    contents->crash_count = number_at(map, "deaths");
     return MOONQ_OK;
 }
 
@@ -235,20 +235,20 @@ static moonq_code read_json(struct broker *broker, struct slice text, msgpack_zo
     if (payload && payload->type != MSGPACK_OBJECT_NIL) {
         value_pack_tree(&contents->payload, payload);
     }
-    if (contents->payload.size > (uint64_t)broker->setup.settings->limits.payload) {
+    if (contents->payload.size > (uint64_t)broker->io.setup.settings->limits.payload) {
         return error_set(error, MOONQ_INVALID, "its payload takes %zu bytes, more than limits.payload",
                          contents->payload.size);
     }
     contents->job =
         (struct stored_job){slice_of(contents->id), bytes_at(&map, "task"), .payload = buffer_slice(&contents->payload),
-                            .enqueued_ns = clock_now(broker->setup.clock).wall_ns, .state = MOONQ_STATE_READY};
+                            .enqueued_ns = clock_now(broker->io.setup.clock).wall_ns, .state = MOONQ_STATE_READY};
     return contents->payload.failed ? error_no_memory(error) : MOONQ_OK;
 }
 
 /* limits.payload counts MessagePack. The same value is longer as JSON, with its escapes and indentation. */
 static size_t largest_body(const struct broker *broker) {
     enum { GROWTH_AS_JSON = 8, ROOM_FOR_THE_REST = 64 << 10 };
-    return (size_t)broker->setup.settings->limits.payload * GROWTH_AS_JSON + ROOM_FOR_THE_REST;
+    return (size_t)broker->io.setup.settings->limits.payload * GROWTH_AS_JSON + ROOM_FOR_THE_REST;
 }
 
 static moonq_code read_contents(struct broker *broker, const moonq_store_delivery *delivery, msgpack_zone *arena,
@@ -287,7 +287,7 @@ static const struct queue *find_queue(struct broker *broker, struct slice name) 
         memcpy(text, name.data, name.size);
         text[name.size] = '\0';
     }
-    return catalog_intern_queue(broker->setup.catalog, text);
+    return catalog_intern_queue(broker->io.setup.catalog, text);
 }
 
 /* For a dead letter that someone has copied into a queue. */
@@ -300,7 +300,7 @@ static void begin_again(struct contents *contents) {
                                         old->payload,
                                         .enqueued_ns = old->enqueued_ns,
                                         .state = MOONQ_STATE_READY};
-    contents->deaths = 0;
+    contents->crash_count = 0;
 }
 
 moonq_code envelope_open(struct broker *broker, const moonq_store_delivery *delivery, const struct lane *lane,
@@ -314,11 +314,13 @@ moonq_code envelope_open(struct broker *broker, const moonq_store_delivery *deli
     if (!code && !lane && contents.job.state != MOONQ_STATE_FAILED) {
         code = error_set(error, MOONQ_INVALID, "it was refused when it came; send it to its queue again");
     }
-    letter->job =
-        !code && queue ? job_revive(&contents.job, broker->setup.catalog, &broker->arena, &letter->damage) : NULL;
+    letter->job = !code && queue
+                      ? job_decode(&contents.job, broker->io.setup.catalog, &broker->arena, &letter->corrupt_field)
+                      : NULL;
     if (letter->job) {
         letter->job->queue = queue;
-        letter->deaths = (uint32_t)min_i64(time_after(contents.deaths, lane ? delivery->deaths : 0), INT32_MAX);
+        letter->crash_count =
+            (uint32_t)min_i64(time_after(contents.crash_count, lane ? delivery->deaths : 0), INT32_MAX);
     }
     msgpack_zone_clear(&broker->arena);
     buffer_free(&contents.decompressed);

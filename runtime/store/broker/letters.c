@@ -48,8 +48,8 @@ static bool bury(struct broker *broker, struct letter *letter, const moonq_store
         return false;
     }
     if (!was_dead) {
-        broker_log(broker, MOONQ_LOG_ERROR, "a message in queue %s goes to the dead letters; %s", delivery->queue,
-                   reason->message);
+        io_thread_log(&broker->io, MOONQ_LOG_ERROR, "a message in queue %s goes to the dead letters; %s",
+                      delivery->queue, reason->message);
     }
     struct letters *list = was_dead ? &broker->dead : &broker->leaving;
     TAILQ_INSERT_TAIL(list, letter, link);
@@ -109,7 +109,7 @@ moonq_code letters_claim(struct broker *broker, const char *queue, size_t most) 
 
 void letter_send_back(struct broker *broker, struct letter *letter, struct letters *from) {
     if (!letter->successors[0] && letter->job) {
-        letter->successors[0] = envelope_seal_waiting(letter->job, letter->deaths);
+        letter->successors[0] = envelope_seal_waiting(letter->job, letter->crash_count);
     }
     letter->is_lost |= !letter->successors[0];
     letter_move(letter, from, &broker->leaving);

@@ -10,54 +10,50 @@ enum { DEATHS_OF_A_SUSPECT = 2 };
 
 /* At limits.crashes it fails without running. */
 bool letter_is_suspect(const struct broker *broker, const struct letter *letter) {
-    int64_t crashes = broker->setup.settings->limits.crashes;
-    return letter->deaths > 0 && letter->deaths >= min_i64(DEATHS_OF_A_SUSPECT, crashes - 1) &&
-           letter->deaths < crashes;
+    int64_t crashes = broker->io.setup.settings->limits.crashes;
+    return letter->crash_count > 0 && letter->crash_count >= min_i64(DEATHS_OF_A_SUSPECT, crashes - 1) &&
+           letter->crash_count < crashes;
 }
 
-static bool wants_to_start(const struct store_batch *batch) {
-    return batch->claim_count < batch->claims_wanted - batch->prefetch;
+static bool wants_to_start(const struct store_sync *sync) {
+    return sync->claim_count < sync->claims_wanted - sync->prefetch;
 }
 
-static void grant(struct broker *broker, struct store_batch *batch, struct lane *lane, struct letter *letter) {
-    struct store_claim *claim = batch->claims[batch->claim_count];
+static void grant(struct broker *broker, struct store_sync *sync, struct lane *lane, struct letter *letter) {
+    struct store_claim *claim = sync->claims[sync->claim_count];
     TAILQ_REMOVE(&lane->arrivals, letter, link);
-    *claim = (struct store_claim){letter->job,
-                                  ++broker->last_token,
-                                  .reserved = !wants_to_start(batch),
-                                  .deaths = letter->deaths,
-                                  .damage = letter->damage,
-                                  .letter = letter};
+    *claim = (struct store_claim){letter->job, ++broker->last_token, .is_prefetched = !wants_to_start(sync),
+                                  .crash_count = letter->crash_count, .corrupt_field = letter->corrupt_field};
+    broker_claim_of(claim)->letter = letter;
     letter->job = NULL;
     claim->job->state = MOONQ_STATE_RUNNING;
-    if (!claim->reserved) {
-        claim_begin_attempt(claim, clock_now(broker->setup.clock).wall_ns);
+    if (!claim->is_prefetched) {
+        claim_begin_attempt(claim, clock_now(broker->io.setup.clock).wall_ns);
     }
-    batch->claim_count++;
-    lock_acquire(&broker->lock);
-    claims_add(&broker->claims, claim);
-    lock_release(&broker->lock);
+    sync->claim_count++;
+    io_thread_add_claim(&broker->io, claim);
 }
 
-static void grant_suspect(struct broker *broker, struct store_batch *batch) {
+static void grant_suspect(struct broker *broker, struct store_sync *sync) {
     struct letter *letter = broker->next_suspect;
     struct lane *lane = &broker->lanes[letter->job->queue->index];
-    bool runs_alone = letter->deaths + 1 == broker->setup.settings->limits.crashes;
+    bool runs_alone = letter->crash_count + 1 == broker->io.setup.settings->limits.crashes;
     letters_return_stale(broker, os_monotonic_ns() + 1);
     letters_flush(broker);
-    if (!TAILQ_EMPTY(&broker->leaving) || !wants_to_start(batch) || (runs_alone && broker->claims.count > 0)) {
+    if (!TAILQ_EMPTY(&broker->leaving) || !wants_to_start(sync) || (runs_alone && broker->io.claims.count > 0)) {
         return;
     }
     broker->next_suspect = NULL;
-    grant(broker, batch, lane, letter);
+    grant(broker, sync, lane, letter);
     broker->suspect_token = broker->last_token;
 }
 
 /* The first arrival that may start, or NULL. */
-static struct letter *find_due(struct broker *broker, struct lane *lane, struct store_batch *batch) {
+static struct letter *find_due(struct broker *broker, struct lane *lane, struct store_sync *sync) {
     for (struct letter *letter = TAILQ_FIRST(&lane->arrivals), *next; letter; letter = next) {
         next = TAILQ_NEXT(letter, link);
-        struct instant now = letter->job->due_ns > batch->now.wall_ns ? clock_now(broker->setup.clock) : batch->now;
+        struct instant now =
+            letter->job->due_ns > sync->request.now.wall_ns ? clock_now(broker->io.setup.clock) : sync->request.now;
         if (letter->is_lost) {
             letter_move(letter, &lane->arrivals, &broker->leaving);
         } else if (letter->is_unextended) {
@@ -65,7 +61,7 @@ static struct letter *find_due(struct broker *broker, struct lane *lane, struct 
         } else if (letter->job->due_ns <= now.wall_ns) {
             return letter;
         } else {
-            batch->next_due_ns = min_i64(batch->next_due_ns, now.monotonic_ns + (letter->job->due_ns - now.wall_ns));
+            sync->next_due_ns = min_i64(sync->next_due_ns, now.monotonic_ns + (letter->job->due_ns - now.wall_ns));
         }
     }
     return NULL;
@@ -80,12 +76,12 @@ static size_t count_to_ask(const struct broker *broker, const struct lane *lane,
 
 /* After a failure that may have been slow, the other lanes wait for the next trip. There this one rests, so that it
  * cannot starve them. */
-static void ask(struct broker *broker, struct lane *lane, size_t most, struct store_batch *batch, bool *may_ask) {
+static void ask(struct broker *broker, struct lane *lane, size_t most, struct store_sync *sync, bool *may_ask) {
     lane->failure = letters_claim(broker, lane->queue->name, most);
     if (lane->failure) {
         lane->next_try_ns = os_monotonic_ns() + RETRY_PERIOD_NS;
         broker_report(broker, lane->failure);
-        batch->more_ready = true;
+        sync->more_ready = true;
         *may_ask = false;
     }
 }
@@ -103,7 +99,7 @@ static bool has_failing_lane(const struct broker *broker) {
 }
 
 /* Returns false if no lane has anything. */
-static bool pick_one(struct broker *broker, struct store_batch *batch, bool *may_ask) {
+static bool pick_one(struct broker *broker, struct store_sync *sync, bool *may_ask) {
     struct wrr_round round = {0};
     for (struct lane *lane = broker->lanes; lane < broker->lanes + count_lanes(broker); lane++) {
         if (!lane->is_dry) {
@@ -114,22 +110,22 @@ static bool pick_one(struct broker *broker, struct store_batch *batch, bool *may
     if (!lane) {
         return false;
     }
-    struct letter *letter = find_due(broker, lane, batch);
+    struct letter *letter = find_due(broker, lane, sync);
     uint64_t earlier_count = broker->delivery_count;
     if (!letter && *may_ask && !is_resting(lane)) {
-        size_t most = count_to_ask(broker, lane, &round, batch->claims_wanted - batch->claim_count);
-        ask(broker, lane, most, batch, may_ask);
-        letter = find_due(broker, lane, batch);
+        size_t most = count_to_ask(broker, lane, &round, sync->claims_wanted - sync->claim_count);
+        ask(broker, lane, most, sync, may_ask);
+        letter = find_due(broker, lane, sync);
     }
     if (!letter) {
         /* An idle queue saves nothing up. */
         lane->share.credit = 0;
         lane->is_dry = true;
-        batch->more_ready |= broker->delivery_count > earlier_count;
+        sync->more_ready |= broker->delivery_count > earlier_count;
     } else if (letter_is_suspect(broker, letter)) {
         broker->next_suspect = letter;
     } else {
-        grant(broker, batch, lane, letter);
+        grant(broker, sync, lane, letter);
     }
     return true;
 }
@@ -140,10 +136,10 @@ static int64_t poll_period_ns(const struct broker *broker, bool is_hindered) {
     return is_hindered ? min_i64(period_ns, RETRY_PERIOD_NS) : period_ns;
 }
 
-void broker_pick(struct broker *broker, struct store_batch *batch) {
-    batch->more_ready = false;
-    batch->next_due_ns = NEVER;
-    if (batch->claims_wanted == 0 || atomic_load(&broker->winding_down) || broker->suspect_token) {
+void broker_pick(struct broker *broker, struct store_sync *sync) {
+    sync->more_ready = false;
+    sync->next_due_ns = NEVER;
+    if (sync->claims_wanted == 0 || atomic_load(&broker->io.is_shutting_down) || broker->suspect_token) {
         return;
     }
     for (struct lane *lane = broker->lanes; lane < broker->lanes + count_lanes(broker); lane++) {
@@ -151,17 +147,17 @@ void broker_pick(struct broker *broker, struct store_batch *batch) {
     }
     bool is_clogged = letters_are_backed_up(broker);
     bool may_ask = !is_clogged;
-    while (batch->claim_count < batch->claims_wanted && !broker->next_suspect && pick_one(broker, batch, &may_ask)) {
+    while (sync->claim_count < sync->claims_wanted && !broker->next_suspect && pick_one(broker, sync, &may_ask)) {
     }
     bool has_met_suspect = broker->next_suspect != NULL;
     if (has_met_suspect) {
-        grant_suspect(broker, batch);
+        grant_suspect(broker, sync);
     }
-    batch->more_ready |= has_met_suspect ? broker->next_suspect && batch->prefetch == batch->claims_wanted
-                                         : batch->claim_count == batch->claims_wanted;
-    batch->ran_dry = !batch->more_ready;
+    sync->more_ready |= has_met_suspect ? broker->next_suspect && sync->prefetch == sync->claims_wanted
+                                        : sync->claim_count == sync->claims_wanted;
+    sync->no_job_left = !sync->more_ready;
     /* One may have come for a lane that had been found dry. */
-    broker->has_new_arrival &= !has_met_suspect && !batch->more_ready;
+    broker->has_new_arrival &= !has_met_suspect && !sync->more_ready;
     bool is_failing = is_clogged || broker->has_unextended || has_failing_lane(broker);
     broker->next_poll_ns = time_after(os_monotonic_ns(), poll_period_ns(broker, has_met_suspect || is_failing));
     if (!is_failing) {

@@ -11,31 +11,31 @@ static moonq_code count_lane(struct broker *broker, const struct lane *lane, uin
 
 /* The totals and the running jobs are this process's. The store cannot tell the states of the rest, which show as
  * ready. */
-static moonq_code fill_tally(struct broker *broker, struct store_tally *tally) {
-    struct queue_tally *queues = tally->queues;
-    *tally = broker->totals;
-    tally->queues = queues;
-    tally->is_troubled = broker->told || broker->waiting_pause.failures > 0 || broker->has_logged_retrying;
+static moonq_code fill_tally(struct broker *broker, struct store_stats *stats) {
+    struct queue_stats *queues = stats->queues;
+    *stats = broker->totals;
+    stats->queues = queues;
+    stats->is_degraded = broker->told || broker->waiting_pause.failures > 0 || broker->has_logged_retrying;
     for (size_t i = 0; i < count_lanes(broker); i++) {
-        queues[i] = (struct queue_tally){.queue = broker->lanes[i].queue};
+        queues[i] = (struct queue_stats){.queue = broker->lanes[i].queue};
         if (count_lane(broker, &broker->lanes[i], &queues[i].jobs[MOONQ_STATE_READY])) {
             return broker->trouble.code;
         }
     }
-    for (const struct store_claim *claim = broker->claims.first; claim; claim = claim->next) {
+    for (const struct store_claim *claim = broker->io.claims.first; claim; claim = claim->next) {
         uint64_t *jobs = queues[claim->job->queue->index].jobs;
-        jobs[MOONQ_STATE_RUNNING] += !claim->reserved;
-        jobs[MOONQ_STATE_READY] -= !claim->reserved && jobs[MOONQ_STATE_READY] > 0;
+        jobs[MOONQ_STATE_RUNNING] += !claim->is_prefetched;
+        jobs[MOONQ_STATE_READY] -= !claim->is_prefetched && jobs[MOONQ_STATE_READY] > 0;
     }
     return MOONQ_OK;
 }
 
 static moonq_code refuse(struct broker *broker, enum feature feature) {
-    return feature_refuse(feature, broker->setup.settings, &broker->trouble);
+    return feature_refuse(feature, broker->io.setup.settings, &broker->trouble);
 }
 
-static moonq_code count_unfinished(struct broker *broker, struct store_query *query) {
-    const moonq_filter *filter = query->filter;
+static moonq_code count_unfinished(struct broker *broker, struct store_read *read) {
+    const moonq_filter *filter = read->unfinished.filter;
     if (!broker->methods->count || filter->has_id || filter->has_state || filter->task[0] || filter->tag[0]) {
         return refuse(broker, broker->methods->count ? FEATURE_INSPECT : FEATURE_COUNTS);
     }
@@ -44,26 +44,32 @@ static moonq_code count_unfinished(struct broker *broker, struct store_query *qu
         if ((!filter->queue[0] || strcmp(filter->queue, lane->queue->name) == 0) && count_lane(broker, lane, &count)) {
             return broker->trouble.code;
         }
-        query->count += count;
+        read->unfinished.count += count;
     }
     return MOONQ_OK;
 }
 
-static moonq_code answer(struct broker *broker, struct store_query *query) {
-    switch (query->action) {
-    case STORE_TALLY:
-        return fill_tally(broker, query->tally);
+static moonq_code serve_read(struct broker *broker, struct store_read *read) {
+    switch (read->kind) {
+    case STORE_READ_STATS:
+        return fill_tally(broker, read->stats.out);
     case STORE_COUNT_UNFINISHED:
-        return count_unfinished(broker, query);
+        return count_unfinished(broker, read);
     case STORE_LIST:
-    case STORE_BROWSE:
+    case STORE_LIST_PAGE:
         return refuse(broker, FEATURE_INSPECT);
     case STORE_READ_INPUTS:
         return refuse(broker, FEATURE_AFTER);
-    case STORE_READ_STEP:
+    default:
+        return refuse(broker, FEATURE_STEPS);
+    }
+}
+
+static moonq_code refuse_command(struct broker *broker, const struct store_command *command) {
+    switch (command->kind) {
     case STORE_WRITE_STEP:
         return refuse(broker, FEATURE_STEPS);
-    case STORE_ENROL_SCHEDULE:
+    case STORE_REGISTER_SCHEDULE:
         return refuse(broker, FEATURE_SCHEDULES);
     case STORE_PAUSE:
     case STORE_RESUME:
@@ -74,15 +80,16 @@ static moonq_code answer(struct broker *broker, struct store_query *query) {
 }
 
 void broker_serve_query(struct broker *broker) {
-    struct store_query *query = query_of(broker->tray.waiting.first);
-    if (query->action != STORE_RETRY) {
-        query->code = answer(broker, query);
-    } else if (broker_replay(broker, query)) {
+    struct store_request *request = broker->io.waiting.first;
+    if (request->type == STORE_READ) {
+        request->code = serve_read(broker, read_of(request));
+    } else if (!is_command(request, STORE_RETRY)) {
+        request->code = refuse_command(broker, command_of(request));
+    } else if (broker_replay(broker, command_of(request))) {
         return;
     }
-    if (query->code) {
-        error_describe(query->error, query->code, "%s", broker->trouble.message);
+    if (request->code) {
+        error_describe(request->error, request->code, "%s", broker->trouble.message);
     }
-    line_pop(&broker->tray.waiting);
-    query->done(query);
+    io_thread_complete(&broker->io, request_queue_pop(&broker->io.waiting));
 }

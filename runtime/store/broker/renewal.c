@@ -41,8 +41,8 @@ static void consider_all(struct expiring *expiring, const struct letters *letter
 }
 
 static void find_expiring(const struct broker *broker, struct expiring *expiring) {
-    for (const struct store_claim *claim = broker->claims.first; claim; claim = claim->next) {
-        consider(expiring, claim->letter);
+    for (const struct store_claim *claim = broker->io.claims.first; claim; claim = claim->next) {
+        consider(expiring, broker_claim_of(claim)->letter);
     }
     for (size_t i = 0; i < count_lanes(broker); i++) {
         consider_all(expiring, &broker->lanes[i].arrivals);
@@ -109,7 +109,7 @@ void letters_extend(struct broker *broker) {
     }
     int64_t now_ns = os_monotonic_ns();
     struct expiring expiring = {.now_ns = now_ns,
-                                .needed_ns = time_after(now_ns, broker->setup.settings->limits.lease_ns)};
+                                .needed_ns = time_after(now_ns, broker->io.setup.settings->limits.lease_ns)};
     find_expiring(broker, &expiring);
     const struct ring *together = &expiring.together;
     if (together->count > 0 && extend(broker, together->items, expiring.claims.items, together->count)) {

@@ -28,7 +28,7 @@ static moonq_code settle(struct broker *broker, struct letters *list, const stru
     }
     /* No jobs are taken until these have gone, so shorter calls would only add round trips. */
     chunk_size_adapt(&broker->settle_size, claims->count, os_monotonic_ns() - started_ns, false);
-    store_note_progress(&broker->interface);
+    store_note_progress(&broker->io.interface);
     if (!broker->failed_puts.first) {
         broker->waiting_pause = (struct backoff){0};
     }
@@ -167,13 +167,14 @@ static void cope_with_refusal(struct broker *broker, struct letter *letter) {
         return;
     }
     if (refused && refused == letter->successors[1]) {
-        broker_log(broker, MOONQ_LOG_ERROR, "an on_failure job could not be stored: %s", broker->trouble.message);
+        io_thread_log(&broker->io, MOONQ_LOG_ERROR, "an on_failure job could not be stored: %s",
+                      broker->trouble.message);
         outgoing_free(refused);
         letter->successors[1] = NULL;
         return;
     }
-    broker_log(broker, MOONQ_LOG_ERROR, "the outcome of a job could not be stored, so it will run again: %s",
-               broker->trouble.message);
+    io_thread_log(&broker->io, MOONQ_LOG_ERROR, "the outcome of a job could not be stored, so it will run again: %s",
+                  broker->trouble.message);
     letter->is_lost = true;
     letter->release_ns = os_monotonic_ns() + PAUSE_BEFORE_RELEASE_NS;
 }
@@ -186,8 +187,9 @@ static void cope_with_failure(struct broker *broker, struct letter *letter, moon
     if (letters_are_backed_up(broker)) {
         broker_report(broker, code);
     } else if (letter->failures >= FAILURES_BEFORE_LOGGING && !broker->has_logged_retrying && !broker->told) {
-        broker_log(broker, MOONQ_LOG_ERROR, "the outcome of a job has yet to be stored, and is being tried again: %s",
-                   broker->trouble.message);
+        io_thread_log(&broker->io, MOONQ_LOG_ERROR,
+                      "the outcome of a job has yet to be stored, and is being tried again: %s",
+                      broker->trouble.message);
         broker->has_logged_retrying = true;
     }
     letter_move(letter, &broker->retrying, &broker->retrying);

@@ -6,8 +6,8 @@
 #include "core/wrr.h"
 #include "store/broker/broker.h"
 #include "store/broker/pacing.h"
-#include "store/errands.h"
-#include "store/fate.h"
+#include "store/io_thread.h"
+#include "store/next_state.h"
 
 #include <sys/queue.h>
 
@@ -25,8 +25,8 @@ struct letter {
     TAILQ_ENTRY(letter) link;
     void *claim;    /* the store's */
     moonq_job *job; /* NULL while a store_claim has it, or if it is no job */
-    const char *damage;
-    uint32_t deaths;
+    const char *corrupt_field;
+    uint32_t crash_count;
     int64_t arrived_ns;
     int64_t expires_ns;
     bool is_lost;
@@ -52,20 +52,14 @@ struct lane {
 };
 
 struct broker {
-    struct store interface;
+    struct io_thread io;
     moonq_store_host host;
-    struct store_setup setup;
+
     const moonq_store_methods *methods;
     void *user;
     void *store; /* NULL until it is open */
 
-    struct tray tray; /* any thread's, as it says */
-    pthread_t thread;
-    bool has_thread;
-    _Atomic bool is_idle;
-    struct event wakeup;
-    struct latch has_opened;
-    moonq_error refusal; /* of that */
+    struct event wakeup; /* for a store without `wait` and `interrupt` */
 
     moonq_error trouble; /* from the last method that failed */
     moonq_code told;     /* what the log has said to be wrong, if anything */
@@ -77,8 +71,8 @@ struct broker {
     struct chunk_size settle_size;
     /* What has failed is tried again apart from the rest, so that a message which the store never takes holds up no
      * other. Each of the three has its own pause. */
-    struct backoff waiting_pause; /* of the puts in the tray */
-    struct line failed_puts;
+    struct backoff waiting_pause; /* of the enqueues in `io.waiting` */
+    struct request_queue failed_puts;
     struct backoff failed_puts_pause;
     struct letters retrying; /* those that could not leave */
     struct backoff retrying_pause;
@@ -94,24 +88,37 @@ struct broker {
     struct letters spared; /* that it has passed over */
     struct ring unread;    /* the store's claims on messages that there was no memory to read */
 
-    struct lock lock; /* for changing `claims`, and for wind_down */
-    _Atomic bool winding_down;
-    struct claims claims;
     uint64_t last_token;
     uint64_t suspect_token;      /* 0 unless one runs */
     struct letter *next_suspect; /* an arrival that waits for the other jobs to end, or NULL */
     bool is_wary;                /* the last job to arrive was a suspect */
-    struct store_tally totals;
+    struct store_stats totals;
 
     msgpack_zone arena;
 };
 
-static inline void tell_listener(const struct broker *broker, enum store_signal signal) {
-    broker->setup.listener.signal(broker->setup.listener.context, signal);
+struct STORE_DATA broker_request {
+    size_t stored_count;   /* of an enqueue: how many items at its front have been stored */
+    bool goes_alone;       /* of an enqueue: it has failed, and is sent apart from all others */
+    bool has_searched_all; /* of a retry: no more dead letters are to be claimed */
+};
+STORE_DATA_FITS(struct broker_request, struct store_request);
+
+static inline struct broker_request *broker_request_of(const struct store_request *request) {
+    return (struct broker_request *)request->store_data;
+}
+
+struct STORE_DATA broker_claim {
+    struct letter *letter;
+};
+STORE_DATA_FITS(struct broker_claim, struct store_claim);
+
+static inline struct broker_claim *broker_claim_of(const struct store_claim *claim) {
+    return (struct broker_claim *)claim->store_data;
 }
 
 static inline size_t count_lanes(const struct broker *broker) {
-    return broker->setup.catalog->queue_count;
+    return broker->io.setup.catalog->queue_count;
 }
 
 static inline bool is_passing(moonq_code code) {
@@ -125,21 +132,24 @@ static inline void letter_move(struct letter *letter, struct letters *from, stru
 
 /* ---- thread.c ---- */
 
-moonq_code broker_start(struct broker *broker, moonq_error *error);
-void broker_stop(struct broker *broker);
+/* These five are methods of store/io_thread.h. */
+moonq_code broker_connect(struct io_thread *io, moonq_error *error);
+int64_t broker_serve(struct io_thread *io);
+void broker_wait(struct io_thread *io, int64_t until_ns);
+void broker_wake(struct io_thread *io);
+void broker_disconnect(struct io_thread *io);
 /* Takes what a method has returned, and makes `trouble` fit to be shown. */
 moonq_code broker_check(struct broker *broker, moonq_code code);
 /* After work that no caller waits for: logs when that begins to fail, and when it is over. */
 void broker_report(struct broker *broker, moonq_code code);
-void broker_log(const struct broker *broker, moonq_level level, const char *format, ...) PRINTF_LIKE(3);
 
 /* ---- envelope.c: jobs as the messages of docs/reference/rocketmq.md ---- */
 
 /* All three give NULL without memory. A job that has failed becomes a dead letter, with its report as the reason. */
-struct outgoing *envelope_seal(const moonq_job *job, struct fate fate, uint32_t deaths,
+struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
                                const struct job_result *report);
 /* As it is now. */
-struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t deaths);
+struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t crash_count);
 /* A dead letter of any bytes. */
 struct outgoing *envelope_bury(struct slice bytes, struct slice reason);
 /* For one that the store has refused: leaves out most of its error. Returns whether it is worth putting again. */
@@ -199,16 +209,16 @@ void broker_serve_puts(struct broker *broker);
 /* Serves the first of `failed_puts`. */
 void broker_retry_put(struct broker *broker);
 /* The time at which a put, or a count that waits behind puts, has seen no progress for store.timeout. */
-int64_t broker_timeout_ns(const struct broker *broker, const struct store_errand *errand);
-void broker_serve_trip(struct broker *broker, struct store_batch *batch);
+int64_t broker_timeout_ns(const struct broker *broker, const struct store_request *request);
+void broker_serve_trip(struct broker *broker, struct store_sync *sync);
 void broker_serve_query(struct broker *broker);
 /* Returns whether it goes on. Otherwise it has set the query's code. */
-bool broker_replay(struct broker *broker, struct store_query *query);
+bool broker_replay(struct broker *broker, struct store_command *command);
 
 /* ---- picking.c ---- */
 
 /* Fills the batch's claims. */
-void broker_pick(struct broker *broker, struct store_batch *batch);
+void broker_pick(struct broker *broker, struct store_sync *sync);
 bool letter_is_suspect(const struct broker *broker, const struct letter *letter);
 
 #endif

@@ -18,9 +18,9 @@ static void drop(struct memory_store *store, moonq_job *job) {
     if (store->bonds.count > 0) {
         bonds_forget(store, job);
     }
-    lane_of(store, job)->tally.jobs[job->state]--;
+    lane_of(store, job)->stats.jobs[job->state]--;
     archive_of(store, job)->living--;
-    archive_of(store, job)->bytes -= job_weight(job);
+    archive_of(store, job)->bytes -= job_kept_bytes(job);
     job->store_marks |= MARK_FORGOTTEN;
     job_recycle(job, store->pool, &store->returns);
 }
@@ -95,7 +95,7 @@ void archive_finish(struct memory_store *store, moonq_job *job, moonq_state stat
 
     struct archive *archive = archive_of(store, job);
     archive->living++;
-    archive->bytes += job_weight(job);
+    archive->bytes += job_kept_bytes(job);
     if (state == MOONQ_STATE_FAILED) {
         archive->bytes += bonds_charge_failed(store, job);
     }

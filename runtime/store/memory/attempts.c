@@ -1,56 +1,61 @@
 /* What a running job asks of the store: its inputs, its steps and the records of its children. */
 #include "store/memory/bonds.h"
 
-static moonq_code read_inputs(struct bond *bond, struct store_query *query) {
+static moonq_code read_inputs(struct bond *bond, struct store_read *read) {
     size_t count = bond ? bond->input_count : 0;
-    for (size_t i = 0; i < count && query->value->size <= query->limit; i++) {
+    for (size_t i = 0; i < count && read->attempt.value->size <= read->attempt.max_bytes; i++) {
         const struct job_result *report = bond->inputs[i]->report;
-        inputs_append(query->value, report ? report->value : slice_of(NULL));
+        inputs_append(read->attempt.value, report ? report->value : slice_of(NULL));
     }
-    return query->value->size > query->limit ? MOONQ_FULL : MOONQ_OK;
+    return read->attempt.value->size > read->attempt.max_bytes ? MOONQ_FULL : MOONQ_OK;
 }
 
-static moonq_code read_step(struct bond *bond, struct store_query *query) {
-    struct blob *step = bond ? blob_map_acquire(&bond->steps, query->name) : NULL;
+static moonq_code read_step(struct bond *bond, struct store_read *read) {
+    struct blob *step = bond ? blob_map_acquire(&bond->steps, read->attempt.name) : NULL;
     if (!step) {
         return MOONQ_NOT_FOUND;
     }
-    buffer_append(query->value, step->bytes, step->size);
+    buffer_append(read->attempt.value, step->bytes, step->size);
     blob_release(step);
     return MOONQ_OK;
 }
 
-static moonq_code write_step(struct bond *bond, const struct store_query *query) {
-    bool written = bond && blob_map_put(&bond->steps, query->name, buffer_slice(query->value), BLOB_REPLACE);
-    if (!written) {
-        return error_no_memory(query->error);
-    }
-    bond->step_bytes += query->value->size;
-    return MOONQ_OK;
-}
-
-static moonq_code read_children(const struct bond *bond, struct store_query *query) {
-    if (bond) {
-        buffer_append(query->value, bond->children_in_steps.data, bond->children_in_steps.size);
-        buffer_append(query->value, bond->plain_children.data, bond->plain_children.size);
-    }
-    return MOONQ_OK;
-}
-
-moonq_code bonds_reserve_children(struct memory_store *store, const struct store_batch *batch,
-                                  struct buffer **records) {
-    const struct store_claim *claim = claims_find(&store->claims, batch->puts[0].parent);
+moonq_code bonds_write_step(struct memory_store *store, struct store_command *command) {
+    const struct attempt_data *step = &command->step;
+    const struct store_claim *claim = claims_find(&store->claims, step->token);
     if (!claim) {
-        return refuse_orphan(batch->error);
+        return refuse_lost_claim(command->request.error);
+    }
+    struct bond *bond = bond_of(store, claim->job);
+    if (!bond || !blob_map_put(&bond->steps, step->name, buffer_slice(step->value), BLOB_REPLACE)) {
+        return error_no_memory(command->request.error);
+    }
+    bond->step_bytes += step->value->size;
+    return MOONQ_OK;
+}
+
+static moonq_code read_children(const struct bond *bond, struct store_read *read) {
+    if (bond) {
+        buffer_append(read->attempt.value, bond->children_in_steps.data, bond->children_in_steps.size);
+        buffer_append(read->attempt.value, bond->plain_children.data, bond->plain_children.size);
+    }
+    return MOONQ_OK;
+}
+
+moonq_code bonds_reserve_children(struct memory_store *store, const struct store_enqueue *enqueue,
+                                  struct buffer **records) {
+    const struct store_claim *claim = claims_find(&store->claims, enqueue->items[0].parent);
+    if (!claim) {
+        return refuse_stopped_parent(enqueue->request.error);
     }
     struct bond *bond = bond_of(store, claim->job);
     if (!bond) {
-        return error_no_memory(batch->error);
+        return error_no_memory(enqueue->request.error);
     }
-    *records = batch->puts[0].child_key->is_in_step ? &bond->children_in_steps : &bond->plain_children;
-    bool has_room = buffer_reserve(*records, batch->put_count * CHILD_RECORD_SIZE);
+    *records = enqueue->items[0].child_key->is_in_step ? &bond->children_in_steps : &bond->plain_children;
+    bool has_room = buffer_reserve(*records, enqueue->item_count * CHILD_RECORD_SIZE);
     (*records)->failed = false;
-    return has_room ? MOONQ_OK : error_no_memory(batch->error);
+    return has_room ? MOONQ_OK : error_no_memory(enqueue->request.error);
 }
 
 void bonds_drop_plain_children(struct memory_store *store, const moonq_job *job) {
@@ -60,19 +65,16 @@ void bonds_drop_plain_children(struct memory_store *store, const moonq_job *job)
     }
 }
 
-moonq_code bonds_answer(struct memory_store *store, struct store_query *query) {
-    const struct store_claim *claim = claims_find(&store->claims, query->token);
+moonq_code bonds_read(struct memory_store *store, struct store_read *read) {
+    const struct store_claim *claim = claims_find(&store->claims, read->attempt.token);
     if (!claim) {
-        return refuse_spent_claim(query->error);
-    }
-    if (query->action == STORE_WRITE_STEP) {
-        return write_step(bond_of(store, claim->job), query);
+        return refuse_lost_claim(read->request.error);
     }
     struct bond *bond = bond_find(store, claim->job->entry.id);
-    if (query->action == STORE_READ_CHILDREN) {
-        return read_children(bond, query);
+    if (read->kind == STORE_READ_CHILDREN) {
+        return read_children(bond, read);
     }
-    return (query->action == STORE_READ_STEP ? read_step : read_inputs)(bond, query);
+    return (read->kind == STORE_READ_STEP ? read_step : read_inputs)(bond, read);
 }
 
 /* An input counts only by its share, or one large result would push all of its failed dependants out. */
@@ -84,7 +86,7 @@ uint64_t bonds_charge_failed(struct memory_store *store, const moonq_job *job) {
     bond->archived_bytes = bond->step_bytes + bond->children_in_steps.size + bond->plain_children.size;
     for (size_t i = 0; i < bond->input_count; i++) {
         const moonq_job *input = bond->inputs[i];
-        bond->archived_bytes += input ? job_weight(input) / atomic_load(&input->references) : 0;
+        bond->archived_bytes += input ? job_kept_bytes(input) / atomic_load(&input->references) : 0;
     }
     return bond->archived_bytes;
 }

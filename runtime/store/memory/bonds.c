@@ -86,7 +86,7 @@ static void fail_blocked(struct memory_store *store, moonq_job *job, struct job_
 /* `dependency` is NULL if it is gone. A shutdown cancels what cannot run, rather than failing it. */
 static void doom(struct memory_store *store, moonq_job *job, const moonq_job *dependency) {
     char id[MOONQ_ID_SIZE];
-    if (dependency && dependency->state == MOONQ_STATE_CANCELLED && store->winding_down) {
+    if (dependency && dependency->state == MOONQ_STATE_CANCELLED && store->is_shutting_down) {
         waiting_cancel(store, job);
         return;
     }
@@ -248,7 +248,7 @@ void bonds_forget(struct memory_store *store, const moonq_job *job) {
 
 /* The bookmark has a job's turn and id. If that job has moved on, its place is sought from the start of the list. */
 void bonds_browse_blocked(const struct memory_store *store, struct page *page) {
-    const int64_t *parts = page->bookmark.parts;
+    const int64_t *parts = page->cursor.parts;
     uint64_t turn = (uint64_t)parts[0];
     const struct bond *bond = bond_find(store, (struct job_id){(uint64_t)parts[1], (uint64_t)parts[2]});
     if (!bond || turn == 0 || bond->blocked_turn != turn) {

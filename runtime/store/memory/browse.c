@@ -4,9 +4,9 @@
 /* The parts of a bookmark among ready or scheduled jobs. The rank is a heap's key, or 0 for a lane's `plain`. */
 enum { LANE, HAS_BEGUN, RANK, TURN };
 
-void browse_offer(struct page *page, moonq_job *job, struct page_cursor bookmark) {
-    bool matches = !(job->store_marks & MARK_FORGOTTEN) && filter_matches(page->query->filter, job);
-    if (page_pass(page, matches, bookmark) && matches) {
+void browse_offer(struct page *page, moonq_job *job, struct page_cursor cursor) {
+    bool matches = !(job->store_marks & MARK_FORGOTTEN) && filter_matches(page->read->filter, job);
+    if (page_advance(page, matches, cursor) && matches) {
         page_add(page, job_snapshot(job));
     }
 }
@@ -50,13 +50,13 @@ static void browse_lane(struct page *page, const struct lane *lane, struct page_
 }
 
 static bool may_have_matches(const struct lane *lane, const moonq_filter *filter) {
-    return lane->tally.jobs[filter->state] > 0 && (!filter->queue[0] || strcmp(filter->queue, lane->name) == 0);
+    return lane->stats.jobs[filter->state] > 0 && (!filter->queue[0] || strcmp(filter->queue, lane->name) == 0);
 }
 
 static void browse_ready(const struct memory_store *store, struct page *page) {
-    struct page_cursor from = page->bookmark;
+    struct page_cursor from = page->cursor;
     for (uint64_t i = (uint64_t)from.parts[LANE]; i < store->lane_count && !page->is_closed; i++) {
-        if (may_have_matches(&store->lanes[i], page->query->filter)) {
+        if (may_have_matches(&store->lanes[i], page->read->filter)) {
             browse_lane(page, &store->lanes[i], from);
         }
         from = (struct page_cursor){{(int64_t)i + 1}};
@@ -65,7 +65,7 @@ static void browse_ready(const struct memory_store *store, struct page *page) {
 
 /* The newest claim is first in the list, and there are no more of them than workers. */
 static void browse_running(const struct memory_store *store, struct page *page) {
-    uint64_t last_token = (uint64_t)page->bookmark.parts[0];
+    uint64_t last_token = (uint64_t)page->cursor.parts[0];
     const struct store_claim *oldest = NULL;
     for (const struct store_claim *claim = store->claims.first; claim && claim->token > last_token;
          claim = claim->next) {
@@ -78,7 +78,7 @@ static void browse_running(const struct memory_store *store, struct page *page) 
 
 /* The bookmark is the turn of the last job that was looked at, plus one. Zero wraps round to the highest turn. */
 static void browse_finished(const struct archive *archive, struct page *page) {
-    uint64_t end_turn = (uint64_t)page->bookmark.parts[0] - 1;
+    uint64_t end_turn = (uint64_t)page->cursor.parts[0] - 1;
     uint64_t left = end_turn > archive->first_turn ? end_turn - archive->first_turn : 0;
     for (left = left < archive->jobs.count ? left : archive->jobs.count; left > 0 && !page->is_closed; left--) {
         struct page_cursor next = {{(int64_t)(archive->first_turn + left)}};
@@ -89,7 +89,7 @@ static void browse_finished(const struct archive *archive, struct page *page) {
 static void browse_state(const struct memory_store *store, struct page *page, moonq_state state) {
     switch (state) {
     case MOONQ_STATE_SCHEDULED:
-        browse_heap(page, &store->timers, page->bookmark, INT64_MAX);
+        browse_heap(page, &store->timers, page->cursor, INT64_MAX);
         break;
     case MOONQ_STATE_BLOCKED:
         bonds_browse_blocked(store, page);
@@ -105,14 +105,14 @@ static void browse_state(const struct memory_store *store, struct page *page, mo
     }
 }
 
-moonq_code browse_answer(const struct memory_store *store, struct store_query *query) {
-    struct page page = page_open(query);
+moonq_code browse_answer(const struct memory_store *store, struct store_read *read) {
+    struct page page = page_open(&read->page);
     bool may_match = false;
     for (size_t i = 0; i < store->lane_count; i++) {
-        may_match |= may_have_matches(&store->lanes[i], query->filter);
+        may_match |= may_have_matches(&store->lanes[i], read->page.filter);
     }
     if (may_match) {
-        browse_state(store, &page, query->filter->state);
+        browse_state(store, &page, read->page.filter->state);
     }
-    return page_finish(&page) ? error_no_memory(query->error) : MOONQ_OK;
+    return page_finish(&page) ? error_no_memory(read->request.error) : MOONQ_OK;
 }

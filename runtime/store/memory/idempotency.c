@@ -48,12 +48,12 @@ static bool ensure_record(struct memory_store *store, struct job_id id, int64_t 
     return true;
 }
 
-bool idempotency_reserve(struct memory_store *store, const struct store_put *put) {
+bool idempotency_reserve(struct memory_store *store, const struct enqueue_item *put) {
     int64_t check_ns = time_after(store->now.monotonic_ns, job_options(put->job)->remember_ns);
     return ensure_record(store, put->job->entry.id, check_ns) && ensure_record(store, put->id, check_ns);
 }
 
-void idempotency_record(struct memory_store *store, const struct store_put *put) {
+void idempotency_record(struct memory_store *store, const struct enqueue_item *put) {
     struct key_record *record = find(store, put->job->entry.id);
     record->job = put->id;
     record->digest = job_digest(put->job);
@@ -71,11 +71,11 @@ void idempotency_note_end(struct memory_store *store, const moonq_job *job) {
 }
 
 /* A push that follows a pop has room. */
-void idempotency_trim(struct memory_store *store, size_t put_count) {
+void idempotency_trim(struct memory_store *store, size_t item_count) {
     struct heap *checks = &store->idempotency_checks;
     int64_t now_ns = store->now.monotonic_ns;
-    for (size_t left = TRIMMED_AHEAD + 2 * put_count; left > 0 && checks->count > 0 && checks->entries[0].key <= now_ns;
-         left--) {
+    for (size_t left = TRIMMED_AHEAD + 2 * item_count;
+         left > 0 && checks->count > 0 && checks->entries[0].key <= now_ns; left--) {
         struct key_record *record = heap_pop(checks);
         if (still_counts(store, record)) {
             heap_push(checks, idempotency_next_check_ns(record->held_until_ns, now_ns), record);

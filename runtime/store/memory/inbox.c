@@ -4,6 +4,15 @@
 
 #include <stdlib.h>
 
+struct STORE_DATA memory_claim {
+    struct store_claim *next_cancelled;
+};
+STORE_DATA_FITS(struct memory_claim, struct store_claim);
+
+static struct memory_claim *memory_claim_of(const struct store_claim *claim) {
+    return (struct memory_claim *)claim->store_data;
+}
+
 enum { DEFAULT_CAPACITY = 1000000 };
 
 bool inbox_open(struct inbox *inbox, const struct settings *settings) {
@@ -26,17 +35,17 @@ void inbox_close(struct inbox *inbox) {
     free(inbox->gates);
 }
 
-static struct gate *gate_of(const struct inbox *inbox, const struct store_put *put) {
+static struct gate *gate_of(const struct inbox *inbox, const struct enqueue_item *put) {
     return &inbox->gates[put->job->queue->index];
 }
 
-static moonq_code pass_gate(struct inbox *inbox, const struct store_put *put, moonq_error *error) {
+static moonq_code pass_gate(struct inbox *inbox, const struct enqueue_item *put, moonq_error *error) {
     if (inbox->sealed && !put->parent) {
-        return refuse_when_winding_down(error);
+        return refuse_during_shutdown(error);
     }
-    for (const struct store_claim *claim = inbox->cancelled; claim; claim = claim->next_cancelled) {
+    for (const struct store_claim *claim = inbox->cancelled; claim; claim = memory_claim_of(claim)->next_cancelled) {
         if (claim->token == put->parent) {
-            return refuse_orphan(error);
+            return refuse_stopped_parent(error);
         }
     }
     if (put->existed) {
@@ -54,12 +63,12 @@ static moonq_code pass_gate(struct inbox *inbox, const struct store_put *put, mo
     return MOONQ_OK;
 }
 
-static moonq_code pass_gates(struct inbox *inbox, const struct store_put *puts, size_t count, moonq_error *error) {
+static moonq_code pass_gates(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
     for (size_t passed = 0; passed < count; passed++) {
-        moonq_code code = pass_gate(inbox, &puts[passed], error);
+        moonq_code code = pass_gate(inbox, &items[passed], error);
         if (code) {
             for (size_t i = 0; i < passed; i++) {
-                gate_of(inbox, &puts[i])->entered -= !puts[i].existed;
+                gate_of(inbox, &items[i])->entered -= !items[i].existed;
             }
             return code;
         }
@@ -76,20 +85,20 @@ static void append(struct inbox *inbox, moonq_job *job) {
     ring_push(&inbox->jobs, job);
 }
 
-moonq_code inbox_accept(struct inbox *inbox, const struct store_put *puts, size_t count, moonq_error *error) {
+moonq_code inbox_accept(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
     lock_acquire(&inbox->lock);
     moonq_code code =
-        ring_reserve(&inbox->jobs, count) ? pass_gates(inbox, puts, count, error) : error_no_memory(error);
+        ring_reserve(&inbox->jobs, count) ? pass_gates(inbox, items, count, error) : error_no_memory(error);
     for (size_t i = 0; i < count && !code; i++) {
-        append(inbox, puts[i].job);
+        append(inbox, items[i].job);
     }
     lock_release(&inbox->lock);
     return code;
 }
 
-moonq_code inbox_let_through(struct inbox *inbox, const struct store_put *puts, size_t count, moonq_error *error) {
+moonq_code inbox_let_through(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
     lock_acquire(&inbox->lock);
-    moonq_code code = pass_gates(inbox, puts, count, error);
+    moonq_code code = pass_gates(inbox, items, count, error);
     lock_release(&inbox->lock);
     return code;
 }
@@ -112,7 +121,7 @@ void inbox_seal(struct inbox *inbox) {
 
 void inbox_bar_children(struct inbox *inbox, struct store_claim *claim) {
     lock_acquire(&inbox->lock);
-    claim->next_cancelled = inbox->cancelled;
+    memory_claim_of(claim)->next_cancelled = inbox->cancelled;
     inbox->cancelled = claim;
     lock_release(&inbox->lock);
 }
@@ -121,9 +130,9 @@ void inbox_forget_bar(struct inbox *inbox, const struct store_claim *claim) {
     lock_acquire(&inbox->lock);
     struct store_claim **link = &inbox->cancelled;
     while (*link != claim) {
-        link = &(*link)->next_cancelled;
+        link = &memory_claim_of(*link)->next_cancelled;
     }
-    *link = claim->next_cancelled;
+    *link = memory_claim_of(claim)->next_cancelled;
     lock_release(&inbox->lock);
 }
 

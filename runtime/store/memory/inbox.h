@@ -3,8 +3,11 @@
 #ifndef MOONQ_STORE_MEMORY_INBOX_H
 #define MOONQ_STORE_MEMORY_INBOX_H
 
+#include "core/inputs.h"
 #include "os/platform.h"
-#include "store/common.h"
+#include "store/claims.h"
+#include "store/next_state.h"
+#include "store/requests.h"
 
 #include <stdalign.h>
 
@@ -36,9 +39,9 @@ bool inbox_open(struct inbox *inbox, const struct settings *settings);
 void inbox_close(struct inbox *inbox);
 
 /* Takes all of the jobs or none. */
-moonq_code inbox_accept(struct inbox *inbox, const struct store_put *puts, size_t count, moonq_error *error);
+moonq_code inbox_accept(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error);
 /* Only counts them, for the caller to admit, and passes over those marked `existed`. */
-moonq_code inbox_let_through(struct inbox *inbox, const struct store_put *puts, size_t count, moonq_error *error);
+moonq_code inbox_let_through(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error);
 
 /* Trades the contents for `jobs`, which is empty. Returns their summary. */
 int inbox_collect(struct inbox *inbox, struct ring *jobs);

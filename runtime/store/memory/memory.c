@@ -21,11 +21,11 @@ static void leave(struct memory_store *store) {
     if (store->first_ended) {
         bonds_release(store);
     }
-    if (store->winding_down) {
+    if (store->is_shutting_down) {
         waiting_catch_up(store);
         bonds_release(store);
         if (!waiting_has_any(store)) {
-            signal_listener(store, store->claims.count > 0 ? STORE_NOTHING_TO_START : STORE_WOUND_DOWN);
+            signal_listener(store, store->claims.count > 0 ? STORE_NOTHING_TO_START : STORE_SHUTDOWN_COMPLETE);
         }
     }
     lock_release(&store->lock);
@@ -45,18 +45,18 @@ static void start_afresh(struct memory_store *store, moonq_job *holder, struct s
     holder->started_ns = 0;
 }
 
-static void merge(struct memory_store *store, struct store_put *put) {
+static void merge(struct memory_store *store, struct enqueue_item *put) {
     moonq_job *existing = index_find(store, put->id);
     existing = existing ? existing : unique_recall(store, put->id);
     if (put->replaces && existing && !state_is_final(existing->state)) {
         start_afresh(store, existing, job_payload(put->job));
     }
-    put->existing = put->watched && existing ? job_retain(existing) : NULL;
+    put->existing = put->has_future && existing ? job_retain(existing) : NULL;
     put->is_gone = !existing;
     job_release(put->job);
 }
 
-static void admit(struct memory_store *store, struct store_put *put) {
+static void admit(struct memory_store *store, struct enqueue_item *put) {
     if (put->tick) {
         ticks_record(store, put);
     }
@@ -71,9 +71,9 @@ static void admit(struct memory_store *store, struct store_put *put) {
 }
 
 /* A holder that has been vetted as waiting or running must stay so until it has been replaced. */
-static bool may_take_breaks(const struct store_batch *batch) {
-    for (size_t i = 0; i < batch->put_count; i++) {
-        const struct job_constraints *constraints = job_constraints(batch->puts[i].job);
+static bool may_take_breaks(const struct store_enqueue *enqueue) {
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        const struct job_constraints *constraints = job_constraints(enqueue->items[i].job);
         if (constraints && constraints->replaces) {
             return false;
         }
@@ -85,34 +85,34 @@ static void take_break(void *store) {
     break_if_due(store);
 }
 
-static bool reserve_keys(struct memory_store *store, const struct store_batch *batch) {
-    for (size_t i = 0; i < batch->put_count; i++) {
-        if (batch->puts[i].has_new_key && !idempotency_reserve(store, &batch->puts[i])) {
+static bool reserve_keys(struct memory_store *store, const struct store_enqueue *enqueue) {
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        if (enqueue->items[i].has_new_key && !idempotency_reserve(store, &enqueue->items[i])) {
             return false;
         }
     }
     return true;
 }
 
-static moonq_code put_vetted(struct memory_store *store, struct store_batch *batch) {
-    struct lookups lookups = {has_job, unique_find_holder, ticks_is_due, idempotency_find};
-    lookups.between_puts = may_take_breaks(batch) ? take_break : NULL;
+static moonq_code put_vetted(struct memory_store *store, struct store_enqueue *enqueue) {
+    struct dedupe_lookups lookups = {has_job, unique_find_holder, ticks_is_due, idempotency_find};
+    lookups.after_each_item = may_take_breaks(enqueue) ? take_break : NULL;
     waiting_catch_up(store);
     index_build(store);
     unique_expire(store);
-    idempotency_trim(store, batch->put_count);
+    idempotency_trim(store, enqueue->item_count);
     /* Nothing is trimmed meanwhile, or a job could lose sight of one that it was vetted against. */
     store->holds_archive = true;
-    moonq_code code = puts_vet(batch->puts, batch->put_count, &lookups, store, batch->error);
+    moonq_code code = dedupe_items(enqueue->items, enqueue->item_count, &lookups, store, enqueue->request.error);
     if (!code) {
-        code = reserve_keys(store, batch) && waiting_reserve_timers(store, batch->put_count)
-                   ? inbox_let_through(&store->inbox, batch->puts, batch->put_count, batch->error)
-                   : error_no_memory(batch->error);
+        code = reserve_keys(store, enqueue) && waiting_reserve_timers(store, enqueue->item_count)
+                   ? inbox_let_through(&store->inbox, enqueue->items, enqueue->item_count, enqueue->request.error)
+                   : error_no_memory(enqueue->request.error);
     }
-    for (size_t i = 0; i < batch->put_count && !code; i++) {
-        store->incoming_count = batch->put_count - i - 1;
-        admit(store, &batch->puts[i]);
-        if (lookups.between_puts) {
+    for (size_t i = 0; i < enqueue->item_count && !code; i++) {
+        store->incoming_count = enqueue->item_count - i - 1;
+        admit(store, &enqueue->items[i]);
+        if (lookups.after_each_item) {
             break_if_due(store);
         }
     }
@@ -122,38 +122,41 @@ static moonq_code put_vetted(struct memory_store *store, struct store_batch *bat
 }
 
 /* Two puts of one id or key must not both find it free, and children must not be stored without their records. */
-static __attribute__((cold)) moonq_code put_under_lock(struct memory_store *store, struct store_batch *batch,
-                                                       bool needs_vetting) {
-    enter(store, batch->now);
-    if (needs_vetting) {
+static __attribute__((cold)) moonq_code put_under_lock(struct memory_store *store, struct store_enqueue *enqueue,
+                                                       bool needs_dedupe) {
+    enter(store, enqueue->request.now);
+    if (needs_dedupe) {
         await_long_work(store);
     }
     struct buffer *records = NULL;
-    moonq_code code = batch->puts[0].child_key ? bonds_reserve_children(store, batch, &records) : MOONQ_OK;
+    moonq_code code = enqueue->items[0].child_key ? bonds_reserve_children(store, enqueue, &records) : MOONQ_OK;
     if (!code) {
-        code = needs_vetting ? put_vetted(store, batch)
-                             : inbox_accept(&store->inbox, batch->puts, batch->put_count, batch->error);
+        code = needs_dedupe ? put_vetted(store, enqueue)
+                            : inbox_accept(&store->inbox, enqueue->items, enqueue->item_count, enqueue->request.error);
     }
     /* The parent's attempt can end during a break, if its thread is given up. */
-    if (!code && records && claims_find(&store->claims, batch->puts[0].parent)) {
-        puts_append_child_records(batch->puts, batch->put_count, records);
+    if (!code && records && claims_find(&store->claims, enqueue->items[0].parent)) {
+        items_append_child_records(enqueue->items, enqueue->item_count, records);
     }
     leave(store);
     return code;
 }
 
-static void put(struct memory_store *store, struct store_batch *batch) {
-    bool needs_vetting = false;
-    const struct gate *first_gate = &store->inbox.gates[batch->puts[0].job->queue->index];
-    for (size_t i = 0; i < batch->put_count; i++) {
-        needs_vetting |= put_needs_vetting(&batch->puts[i]);
+static void serve_enqueue(struct store *interface, struct store_enqueue *enqueue) {
+    struct memory_store *store = (struct memory_store *)interface;
+    bool needs_dedupe = false;
+    const struct gate *first_gate = &store->inbox.gates[enqueue->items[0].job->queue->index];
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        needs_dedupe |= item_needs_dedupe(&enqueue->items[i]);
     }
-    batch->put_code = needs_vetting || batch->puts[0].child_key
-                          ? put_under_lock(store, batch, needs_vetting)
-                          : inbox_accept(&store->inbox, batch->puts, batch->put_count, batch->error);
-    if (!batch->put_code && (batch->put_count > 1 || !atomic_load(&first_gate->paused))) {
+    enqueue->request.code =
+        needs_dedupe || enqueue->items[0].child_key
+            ? put_under_lock(store, enqueue, needs_dedupe)
+            : inbox_accept(&store->inbox, enqueue->items, enqueue->item_count, enqueue->request.error);
+    if (!enqueue->request.code && (enqueue->item_count > 1 || !atomic_load(&first_gate->paused))) {
         signal_listener(store, STORE_WORK_ARRIVED);
     }
+    enqueue->request.done(&enqueue->request);
 }
 
 static void hold(struct memory_store *store, struct store_claim *claim, moonq_job *job) {
@@ -165,7 +168,7 @@ static void hold(struct memory_store *store, struct store_claim *claim, moonq_jo
     claims_add(&store->claims, claim);
 }
 
-static void apply_decision(struct memory_store *store, moonq_job *job, const struct store_settle *settle) {
+static void apply_decision(struct memory_store *store, moonq_job *job, const struct store_ack *settle) {
     const struct decision *decision = &settle->decision;
     if (settle->report || (job->report && decision->state == MOONQ_STATE_DONE)) {
         job->report = job_result_supersede(job->report, settle->report);
@@ -188,7 +191,7 @@ static void apply_decision(struct memory_store *store, moonq_job *job, const str
     waiting_schedule(store, job);
 }
 
-static void settle(struct memory_store *store, struct store_settle *settle) {
+static void settle(struct memory_store *store, struct store_ack *settle) {
     struct store_claim *claim = settle->claim;
     settle->refused = claim->job == NULL;
     if (settle->refused || atomic_load_explicit(&claim->cancelled, memory_order_relaxed)) {
@@ -207,54 +210,48 @@ static void settle(struct memory_store *store, struct store_settle *settle) {
     apply_decision(store, job, settle);
 }
 
-static void claim(struct memory_store *store, struct store_batch *batch) {
+static void claim(struct memory_store *store, struct store_sync *sync) {
     moonq_job *job;
-    while (batch->claim_count < batch->claims_wanted && (job = waiting_take(store))) {
-        hold(store, batch->claims[batch->claim_count++], job);
+    while (sync->claim_count < sync->claims_wanted && (job = waiting_take(store))) {
+        hold(store, sync->claims[sync->claim_count++], job);
     }
-    batch->ran_dry = !waiting_can_start(store);
-    batch->more_ready = !batch->ran_dry || atomic_load(&store->inbox.summary) != INBOX_EMPTY;
-    batch->next_due_ns = waiting_next_due_ns(store);
+    sync->no_job_left = !waiting_can_start(store);
+    sync->more_ready = !sync->no_job_left || atomic_load(&store->inbox.summary) != INBOX_EMPTY;
+    sync->next_due_ns = waiting_next_due_ns(store);
 }
 
-static void serve_workers(struct memory_store *store, struct store_batch *batch) {
-    enter(store, batch->now);
-    for (size_t i = 0; i < batch->progress_count; i++) {
-        claims_take_progress(&store->claims, &batch->progress[i]);
+static void serve_workers(struct memory_store *store, struct store_sync *sync) {
+    enter(store, sync->request.now);
+    for (size_t i = 0; i < sync->progress_count; i++) {
+        claims_take_progress(&store->claims, &sync->progress[i]);
     }
-    for (size_t i = 0; i < batch->settle_count; i++) {
-        settle(store, &batch->settles[i]);
+    for (size_t i = 0; i < sync->ack_count; i++) {
+        settle(store, &sync->acks[i]);
     }
     if (store->first_ended) {
         bonds_release(store);
     }
-    if (batch->claims_wanted > 0) {
-        claim(store, batch);
-    } else if (batch->settle_count > 0) {
+    if (sync->claims_wanted > 0) {
+        claim(store, sync);
+    } else if (sync->ack_count > 0) {
         signal_listener(store, STORE_WORK_ARRIVED);
     }
-    batch->now = store->now;
+    sync->request.now = store->now;
     leave(store);
 }
 
-static void exchange(struct store *interface, struct store_batch *batch) {
-    struct memory_store *store = (struct memory_store *)interface;
-    batch->put_code = MOONQ_OK;
-    batch->claim_count = 0;
-    if (batch->put_count > 0) {
-        put(store, batch);
+static void serve_sync(struct store *interface, struct store_sync *sync) {
+    sync->claim_count = 0;
+    if (sync->progress_count > 0 || sync->ack_count > 0 || sync->claims_wanted > 0) {
+        serve_workers((struct memory_store *)interface, sync);
     }
-    if (batch->progress_count > 0 || batch->settle_count > 0 || batch->claims_wanted > 0) {
-        serve_workers(store, batch);
-    }
-    batch->done(batch);
+    sync->request.done(&sync->request);
 }
 
-static void query(struct store *interface, struct store_query *query) {
-    struct memory_store *store = (struct memory_store *)interface;
-    enter(store, query->now);
-    bool looks_at_many = query->action == STORE_LIST && !query->filter->has_id;
-    if (looks_at_many || query->action >= STORE_CANCEL) {
+/* Takes the lock for a read or a command, and brings the store up to date. */
+static void enter_and_catch_up(struct memory_store *store, struct instant now, bool may_be_long) {
+    enter(store, now);
+    if (may_be_long) {
         await_long_work(store);
     }
     waiting_catch_up(store);
@@ -263,27 +260,38 @@ static void query(struct store *interface, struct store_query *query) {
         unique_expire(store);
         idempotency_trim(store, 0);
     }
-    if (query->recalls) {
-        query->digest = idempotency_find(store, query->filter->id, &(struct job_id){0});
-    }
-    query->code = query_answer(store, query);
-    if (query->action == STORE_RETRY || query->action == STORE_RESUME) {
+}
+
+static void serve_read(struct store *interface, struct store_read *read) {
+    struct memory_store *store = (struct memory_store *)interface;
+    enter_and_catch_up(store, read->request.now, read->kind == STORE_LIST && !read->list.filter->has_id);
+    read->request.code = query_read(store, read);
+    leave(store);
+    read->request.done(&read->request);
+}
+
+static void serve_command(struct store *interface, struct store_command *command) {
+    struct memory_store *store = (struct memory_store *)interface;
+    bool is_always_short = command->kind == STORE_WRITE_STEP || command->kind == STORE_REGISTER_SCHEDULE;
+    enter_and_catch_up(store, command->request.now, !is_always_short);
+    command->request.code = query_command(store, command);
+    if (command->kind == STORE_RETRY || command->kind == STORE_RESUME) {
         signal_listener(store, STORE_WORK_ARRIVED);
     }
     leave(store);
-    query->done(query);
+    command->request.done(&command->request);
 }
 
-static void wind_down(struct store *interface, struct instant now, struct instant until) {
+static void begin_shutdown(struct store *interface, struct instant now, struct instant until) {
     struct memory_store *store = (struct memory_store *)interface;
     enter(store, now);
     await_long_work(store);
     inbox_seal(&store->inbox);
     waiting_catch_up(store);
-    if (!store->winding_down || until.monotonic_ns < store->last_start.monotonic_ns) {
+    if (!store->is_shutting_down || until.monotonic_ns < store->last_start.monotonic_ns) {
         store->last_start = until;
     }
-    store->winding_down = true;
+    store->is_shutting_down = true;
     query_cancel_hopeless(store);
     leave(store);
 }
@@ -332,7 +340,8 @@ moonq_code memory_store_open(const struct store_setup *setup, struct store **ope
         return error_no_memory(error);
     }
     *store = (struct memory_store){
-        .interface = {exchange, query, wind_down, close_store, .completes_at_once = true},
+        .interface = {serve_enqueue, serve_sync, serve_read, serve_command, begin_shutdown, close_store,
+                      .completes_at_once = true},
         .listener = setup->listener,
         .clock = setup->clock,
         .pool = setup->pool,

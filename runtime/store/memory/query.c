@@ -1,5 +1,4 @@
 /* Finding and counting jobs. A filter that has an id costs one lookup; most others cost a pass over every job. */
-#include "store/errands.h"
 #include "store/memory/state.h"
 
 #include <stdlib.h>
@@ -58,14 +57,14 @@ static void sort_by_age(void *jobs) {
 }
 
 /* Fills an empty ring with the matches, so that the caller may then change the index. A list with a
- * limit holds at most twice that many, and passes over all that are younger than those that it has kept. */
-static bool gather(const struct memory_store *store, const struct store_query *query, unsigned states,
-                   struct ring *jobs) {
-    bool is_list = query->action == STORE_LIST;
-    size_t limit = is_list ? query->limit : 0;
+ * limit holds at most twice that many, and passes over all that are younger than those that it has kept. `list` is NULL
+ * for a command. */
+static bool gather(const struct memory_store *store, const moonq_filter *filter, const struct read_list *list,
+                   unsigned states, struct ring *jobs) {
+    size_t limit = list ? list->found.limit : 0;
     const moonq_job *youngest = NULL;
-    for (moonq_job *job = NULL; (job = next_match(store, query->filter, states, job));) {
-        if ((is_list && compare_positions(position_of(job), query->position) <= 0) ||
+    for (moonq_job *job = NULL; (job = next_match(store, filter, states, job));) {
+        if ((list && compare_positions(position_of(job), list->cursor) <= 0) ||
             (youngest && compare_positions(position_of(job), position_of(youngest)) > 0)) {
             continue;
         }
@@ -83,30 +82,32 @@ static bool gather(const struct memory_store *store, const struct store_query *q
     return true;
 }
 
-static moonq_code take_snapshots(struct memory_store *store, const struct ring *matches, struct store_query *query) {
-    query->jobs = calloc(matches->count + 1, sizeof(moonq_job *));
-    if (!query->jobs) {
-        return error_no_memory(query->error);
+static moonq_code take_snapshots(struct memory_store *store, const struct ring *matches, struct store_read *read) {
+    struct job_list *found = &read->list.found;
+    found->jobs = calloc(matches->count + 1, sizeof(moonq_job *));
+    if (!found->jobs) {
+        return error_no_memory(read->request.error);
     }
-    for (; query->count < matches->count && !query_is_heavy(query); query->count++) {
-        moonq_job *snapshot = query->jobs[query->count] = job_snapshot(ring_at(matches, query->count));
+    while (found->count < matches->count && !job_list_has_max_bytes(found)) {
+        moonq_job *snapshot = job_snapshot(ring_at(matches, found->count));
         if (!snapshot) {
-            query_withdraw_answer(query);
-            return error_no_memory(query->error);
+            read_discard_result(read);
+            return error_no_memory(read->request.error);
         }
-        query_weigh(query, snapshot);
+        found->jobs[found->count++] = snapshot;
+        found->bytes += job_kept_bytes(snapshot);
+        read->list.cursor = position_of(snapshot);
         break_if_due(store);
     }
-    query->position = query->count > 0 ? position_of(query->jobs[query->count - 1]) : query->position;
     return MOONQ_OK;
 }
 
-static moonq_code answer_for_absent_job(const struct memory_store *store, struct store_query *query) {
-    const moonq_job *record = query->recalls ? unique_recall(store, query->filter->id) : NULL;
+static moonq_code answer_for_absent_job(const struct memory_store *store, struct read_list *list, moonq_error *error) {
+    const moonq_job *record = list && list->finds_deleted ? unique_recall(store, list->filter->id) : NULL;
     if (!record) {
-        return error_set(query->error, MOONQ_NOT_FOUND, "no such job");
+        return error_set(error, MOONQ_NOT_FOUND, "no such job");
     }
-    return query_answer_with(query, job_retain(record)) ? MOONQ_OK : error_no_memory(query->error);
+    return job_list_set_single(&list->found, job_retain(record)) ? MOONQ_OK : error_no_memory(error);
 }
 
 /* No match may start while a cancel or a purge is on a break. */
@@ -124,9 +125,9 @@ static void lift_bars(struct memory_store *store) {
     signal_listener(store, STORE_WORK_ARRIVED);
 }
 
-static moonq_code act_in_order(struct memory_store *store, struct ring *matches, struct store_query *query) {
+static moonq_code act_in_order(struct memory_store *store, struct ring *matches, struct store_request *request) {
     bool is_long = matches->count > MOST_WITHOUT_BREAK;
-    bool bars = is_long && (query->action == STORE_CANCEL || query->action == STORE_PURGE);
+    bool bars = is_long && (is_command(request, STORE_CANCEL) || is_command(request, STORE_PURGE));
     if (bars) {
         bar_lanes(store, matches);
     }
@@ -135,24 +136,28 @@ static moonq_code act_in_order(struct memory_store *store, struct ring *matches,
     } else {
         sort_by_age(matches);
     }
-    moonq_code code = (query->action == STORE_LIST ? take_snapshots : orders_apply)(store, matches, query);
+    moonq_code code = request->type == STORE_READ ? take_snapshots(store, matches, read_of(request))
+                                                  : orders_apply(store, matches, command_of(request));
     if (bars) {
         lift_bars(store);
     }
     return code;
 }
 
-static moonq_code act_on_matches(struct memory_store *store, struct store_query *query, unsigned states) {
+/* For a list, cancel, retry or purge. */
+static moonq_code act_on_matches(struct memory_store *store, struct store_request *request, unsigned states) {
+    const moonq_filter *filter = filter_of(request);
+    struct read_list *list = request->type == STORE_READ ? &read_of(request)->list : NULL;
     index_build(store);
-    if (query->filter->has_id && !id_table_find(&store->index, query->filter->id)) {
-        return answer_for_absent_job(store, query);
+    if (filter->has_id && !id_table_find(&store->index, filter->id)) {
+        return answer_for_absent_job(store, list, request->error);
     }
     /* The matches must stay in the store, while one is ended and during a break. */
     bool was_held = store->holds_archive;
     store->holds_archive = true;
     struct ring matches = {0};
-    moonq_code code =
-        gather(store, query, states, &matches) ? act_in_order(store, &matches, query) : error_no_memory(query->error);
+    moonq_code code = gather(store, filter, list, states, &matches) ? act_in_order(store, &matches, request)
+                                                                    : error_no_memory(request->error);
     ring_free(&matches);
     store->holds_archive = was_held;
     archive_trim(store);
@@ -160,7 +165,7 @@ static moonq_code act_on_matches(struct memory_store *store, struct store_query 
 }
 
 static size_t count_unfinished(struct memory_store *store, const moonq_filter *filter) {
-    const struct store_tally *totals = &store->totals;
+    const struct store_stats *totals = &store->totals;
     size_t unfinished = totals->submitted - totals->succeeded - totals->failed - totals->cancelled;
     bool matches_all =
         !filter->has_id && !filter->has_state && !filter->queue[0] && !filter->task[0] && !filter->tag[0];
@@ -175,12 +180,12 @@ static size_t count_unfinished(struct memory_store *store, const moonq_filter *f
     return count;
 }
 
-static void copy_tally(struct memory_store *store, struct store_tally *tally, bool wants_ages) {
-    struct queue_tally *queues = tally->queues;
-    *tally = store->totals;
-    tally->queues = queues;
+static void copy_tally(struct memory_store *store, struct store_stats *stats, bool wants_ages) {
+    struct queue_stats *queues = stats->queues;
+    *stats = store->totals;
+    stats->queues = queues;
     for (size_t i = 0; i < store->lane_count; i++) {
-        queues[i] = store->lanes[i].tally;
+        queues[i] = store->lanes[i].stats;
         queues[i].oldest_ready_ns = wants_ages ? waiting_oldest_ready_ns(&store->lanes[i]) : 0;
     }
 }
@@ -202,40 +207,52 @@ void query_cancel_hopeless(struct memory_store *store) {
     }
 }
 
-moonq_code query_answer(struct memory_store *store, struct store_query *query) {
-    query->count = 0;
-    query->key_conflicts = 0;
-    switch (query->action) {
+moonq_code query_read(struct memory_store *store, struct store_read *read) {
+    read->request.type = STORE_READ;
+    read_reset_result(read);
+    switch (read->kind) {
     case STORE_LIST:
-        return act_on_matches(store, query, ANY_STATE);
-    case STORE_BROWSE:
-        return browse_answer(store, query);
-    case STORE_CANCEL:
-        orders_cancel_running(store, query->filter);
-        return act_on_matches(store, query, UNFINISHED_STATES);
-    case STORE_RETRY:
-        return act_on_matches(store, query, FAILED_STATE);
-    case STORE_PURGE:
-        return act_on_matches(store, query, ANY_STATE & ~(1U << MOONQ_STATE_RUNNING));
+        if (read->list.finds_deleted) {
+            read->list.digest = idempotency_find(store, read->list.filter->id, &(struct job_id){0});
+        }
+        return act_on_matches(store, &read->request, ANY_STATE);
+    case STORE_LIST_PAGE:
+        return browse_answer(store, read);
     case STORE_COUNT_UNFINISHED:
-        query->count = count_unfinished(store, query->filter);
+        read->unfinished.count = count_unfinished(store, read->unfinished.filter);
         return MOONQ_OK;
-    case STORE_READ_INPUTS:
-    case STORE_READ_STEP:
-    case STORE_READ_CHILDREN:
-    case STORE_WRITE_STEP:
-        return bonds_answer(store, query);
-    case STORE_ENROL_SCHEDULE:
-        return ticks_enrol(store, query);
-    case STORE_TALLY:
-        copy_tally(store, query->tally, query->wants_ages);
+    case STORE_READ_STATS:
+        copy_tally(store, read->stats.out, read->stats.wants_ages);
         return MOONQ_OK;
     default:
-        store->lanes[query->queue->index].tally.paused = query->action == STORE_PAUSE;
-        atomic_store(&store->inbox.gates[query->queue->index].paused, query->action == STORE_PAUSE);
-        if (store->winding_down) {
-            query_cancel_hopeless(store);
-        }
+        return bonds_read(store, read);
+    }
+}
+
+static void set_paused(struct memory_store *store, const struct queue *queue, bool paused) {
+    store->lanes[queue->index].stats.paused = paused;
+    atomic_store(&store->inbox.gates[queue->index].paused, paused);
+    if (store->is_shutting_down) {
+        query_cancel_hopeless(store);
+    }
+}
+
+moonq_code query_command(struct memory_store *store, struct store_command *command) {
+    command->request.type = STORE_COMMAND;
+    switch (command->kind) {
+    case STORE_CANCEL:
+        orders_cancel_running(store, command->bulk.filter);
+        return act_on_matches(store, &command->request, UNFINISHED_STATES);
+    case STORE_RETRY:
+        return act_on_matches(store, &command->request, FAILED_STATE);
+    case STORE_PURGE:
+        return act_on_matches(store, &command->request, ANY_STATE & ~(1U << MOONQ_STATE_RUNNING));
+    case STORE_WRITE_STEP:
+        return bonds_write_step(store, command);
+    case STORE_REGISTER_SCHEDULE:
+        return ticks_enrol(store, command);
+    default:
+        set_paused(store, command->queue, command->kind == STORE_PAUSE);
         return MOONQ_OK;
     }
 }

@@ -9,9 +9,9 @@
 #include "base/heap.h"
 #include "core/name_table.h"
 #include "core/wrr.h"
+#include "store/dedupe.h"
 #include "store/memory/inbox.h"
 #include "store/page.h"
-#include "store/vetting.h"
 
 enum mark {
     MARK_RETRYING = 1, /* it waits for a retry, which a shutdown still works off */
@@ -26,7 +26,7 @@ struct lane {
     struct heap ranked;  /* the other ready jobs, highest priority first */
     bool served;
     bool is_barred; /* a long cancel or purge has yet to reach some of its jobs */
-    struct queue_tally tally;
+    struct queue_stats stats;
     bool is_limited; /* by either of the next two */
     int64_t concurrency;
     struct rate rate;
@@ -64,11 +64,11 @@ struct memory_store {
     bool has_rates;
     struct heap timers; /* scheduled jobs by steady time. It has room for the running and blocked. */
     size_t scheduled_count;
-    struct claims claims;
+    struct claim_list claims;
     uint64_t last_token;
     struct archive archives[STATE_COUNT - MOONQ_STATE_DONE];
     bool holds_archive; /* nothing is trimmed for now */
-    struct store_tally totals;
+    struct store_stats totals;
     struct pool_returns returns;
     struct id_table bonds; /* see bonds.h */
     struct bond *first_ended, *last_ended;
@@ -82,7 +82,7 @@ struct memory_store {
     struct id_table idempotency_keys;
     struct heap idempotency_checks; /* each of those, by the steady time at which to see whether it can go */
     struct ring schedules;
-    bool winding_down;
+    bool is_shutting_down;
     struct instant last_start; /* while winding down */
 };
 
@@ -91,7 +91,7 @@ static inline struct lane *lane_of(const struct memory_store *store, const moonq
 }
 
 static inline void set_state(struct memory_store *store, moonq_job *job, moonq_state state) {
-    uint64_t *jobs = lane_of(store, job)->tally.jobs;
+    uint64_t *jobs = lane_of(store, job)->stats.jobs;
     jobs[job->state]--;
     jobs[state]++;
     job->state = (uint8_t)state;
@@ -170,15 +170,17 @@ void bonds_close(struct memory_store *store);
 /* ---- attempts.c ---- */
 
 /* Makes room for the records of a batch of children, so that appending them cannot fail. */
-moonq_code bonds_reserve_children(struct memory_store *store, const struct store_batch *batch, struct buffer **records);
+moonq_code bonds_reserve_children(struct memory_store *store, const struct store_enqueue *enqueue,
+                                  struct buffer **records);
 /* For a snooze. */
 void bonds_drop_plain_children(struct memory_store *store, const moonq_job *job);
-/* Answers the queries about inputs, steps and children. */
-moonq_code bonds_answer(struct memory_store *store, struct store_query *query);
+/* Reads inputs, a step or children. */
+moonq_code bonds_read(struct memory_store *store, struct store_read *read);
+moonq_code bonds_write_step(struct memory_store *store, struct store_command *command);
 
 /* ---- unique.c ---- */
 
-bool unique_find_holder(void *store, const struct queue *queue, const char *unique, struct key_holder *holder);
+bool unique_find_holder(void *store, const struct queue *queue, const char *unique, struct unique_owner *holder);
 /* These four are for a job that has a unique key. Taking it fails only without memory, and says whether the job must
  * wait for the one that it has replaced. */
 bool unique_take(struct memory_store *store, const moonq_job *job, bool *must_wait);
@@ -194,18 +196,18 @@ void unique_close(struct memory_store *store);
 
 int64_t idempotency_find(void *store, struct job_id id, struct job_id *job);
 /* These two are for a put that `has_new_key`. The first fails only without memory, and then the second cannot. */
-bool idempotency_reserve(struct memory_store *store, const struct store_put *put);
-void idempotency_record(struct memory_store *store, const struct store_put *put);
+bool idempotency_reserve(struct memory_store *store, const struct enqueue_item *put);
+void idempotency_record(struct memory_store *store, const struct enqueue_item *put);
 void idempotency_note_end(struct memory_store *store, const moonq_job *job);
-/* Looks at enough keys to keep up with `put_count` new ones, and to gain on any backlog. */
-void idempotency_trim(struct memory_store *store, size_t put_count);
+/* Looks at enough keys to keep up with `item_count` new ones, and to gain on any backlog. */
+void idempotency_trim(struct memory_store *store, size_t item_count);
 void idempotency_close(struct memory_store *store);
 
 /* ---- ticks.c ---- */
 
-moonq_code ticks_enrol(struct memory_store *store, struct store_query *query);
+moonq_code ticks_enrol(struct memory_store *store, struct store_command *command);
 bool ticks_is_due(void *store, const struct store_tick *tick);
-void ticks_record(struct memory_store *store, const struct store_put *put);
+void ticks_record(struct memory_store *store, const struct enqueue_item *put);
 void ticks_close(struct memory_store *store);
 
 /* ---- index.c ---- */
@@ -220,20 +222,21 @@ static inline moonq_job *index_find(const struct memory_store *store, struct job
 
 /* ---- browse.c ---- */
 
-moonq_code browse_answer(const struct memory_store *store, struct store_query *query);
-/* Shows the page a job or a tombstone. `bookmark` is the place behind it. */
-void browse_offer(struct page *page, moonq_job *job, struct page_cursor bookmark);
+moonq_code browse_answer(const struct memory_store *store, struct store_read *read);
+/* Shows the page a job or a tombstone. `cursor` is the place behind it. */
+void browse_offer(struct page *page, moonq_job *job, struct page_cursor cursor);
 
 /* ---- orders.c ---- */
 
 /* Running jobs go first, so that the children which they have made by then are found among the waiting ones. */
 void orders_cancel_running(struct memory_store *store, const moonq_filter *filter);
 /* Cancels, retries or purges the matches. */
-moonq_code orders_apply(struct memory_store *store, const struct ring *matches, struct store_query *query);
+moonq_code orders_apply(struct memory_store *store, const struct ring *matches, struct store_command *command);
 
 /* ---- query.c ---- */
 
-moonq_code query_answer(struct memory_store *store, struct store_query *query);
+moonq_code query_read(struct memory_store *store, struct store_read *read);
+moonq_code query_command(struct memory_store *store, struct store_command *command);
 /* Cancels every waiting job for which waiting_is_hopeless holds. */
 void query_cancel_hopeless(struct memory_store *store);
 

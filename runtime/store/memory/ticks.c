@@ -11,22 +11,22 @@ struct cursor {
     struct job_id last_job;
 };
 
-moonq_code ticks_enrol(struct memory_store *store, struct store_query *query) {
-    struct cursor *cursor = settings_find(&store->schedules, query->name);
+moonq_code ticks_enrol(struct memory_store *store, struct store_command *command) {
+    struct cursor *cursor = settings_find(&store->schedules, command->schedule.name);
     if (!cursor) {
-        size_t name_size = strlen(query->name) + 1;
+        size_t name_size = strlen(command->schedule.name) + 1;
         cursor = malloc(sizeof *cursor + name_size);
         if (!cursor || !ring_push(&store->schedules, cursor)) {
             free(cursor);
-            return error_no_memory(query->error);
+            return error_no_memory(command->request.error);
         }
-        *cursor = (struct cursor){memcpy(cursor + 1, query->name, name_size), .fingerprint = UNSET};
+        *cursor = (struct cursor){memcpy(cursor + 1, command->schedule.name, name_size), .fingerprint = UNSET};
     }
-    if (cursor->fingerprint != query->fingerprint) {
-        cursor->fingerprint = query->fingerprint;
+    if (cursor->fingerprint != command->schedule.fingerprint) {
+        cursor->fingerprint = command->schedule.fingerprint;
         cursor->since_ns = store->now.wall_ns;
     }
-    query->wall_ns = max_i64(cursor->since_ns, cursor->last_tick_ns);
+    command->schedule.handled_until_ns = max_i64(cursor->since_ns, cursor->last_tick_ns);
     return MOONQ_OK;
 }
 
@@ -36,7 +36,7 @@ bool ticks_is_due(void *store, const struct store_tick *tick) {
     return cursor && tick->wall_ns > cursor->last_tick_ns && !(last && !state_is_final(last->state));
 }
 
-void ticks_record(struct memory_store *store, const struct store_put *put) {
+void ticks_record(struct memory_store *store, const struct enqueue_item *put) {
     struct cursor *cursor = settings_find(&store->schedules, put->tick->schedule);
     if (cursor) {
         cursor->last_tick_ns = max_i64(cursor->last_tick_ns, put->tick->wall_ns);

@@ -41,14 +41,15 @@ static struct unique_key *held_by(const struct memory_store *store, const moonq_
     return key && id_equals(key->holder.id, job->entry.id) ? key : NULL;
 }
 
-bool unique_find_holder(void *store, const struct queue *queue, const char *unique, struct key_holder *holder) {
+bool unique_find_holder(void *store, const struct queue *queue, const char *unique, struct unique_owner *holder) {
     const struct unique_key *key = find(store, queue, unique);
     if (key) {
         holder->id = key->holder.id;
-        holder->standing = HOLDER_HAS_FINISHED;
+        holder->status = OWNER_HAS_FINISHED;
     }
     if (key && !key->lingers) {
-        holder->standing = index_find(store, key->holder.id)->state == MOONQ_STATE_RUNNING ? HOLDER_RUNS : HOLDER_WAITS;
+        holder->status =
+            index_find(store, key->holder.id)->state == MOONQ_STATE_RUNNING ? OWNER_IS_RUNNING : OWNER_IS_WAITING;
     }
     return key != NULL;
 }

@@ -42,11 +42,11 @@ static void push_timer(struct memory_store *store, moonq_job *job) {
 }
 
 bool waiting_is_hopeless(const struct memory_store *store, const moonq_job *job) {
-    if (!store->winding_down) {
+    if (!store->is_shutting_down) {
         return false;
     }
     const struct lane *lane = lane_of(store, job);
-    if (store->now.monotonic_ns >= store->last_start.monotonic_ns || lane->tally.paused || !lane->served) {
+    if (store->now.monotonic_ns >= store->last_start.monotonic_ns || lane->stats.paused || !lane->served) {
         return true;
     }
     bool retries_in_time = (job->store_marks & MARK_RETRYING) && job->due_ns < store->last_start.wall_ns;
@@ -75,7 +75,7 @@ static void register_job(struct memory_store *store, moonq_job *job) {
     if (store->indexed) {
         id_table_add(&store->index, &job->entry);
     }
-    lane_of(store, job)->tally.jobs[job->state]++;
+    lane_of(store, job)->stats.jobs[job->state]++;
     store->totals.submitted++;
 }
 
@@ -132,13 +132,13 @@ static bool admit_arrivals(struct memory_store *store) {
 
 /* Jobs that would only line up in an empty lane can become that lane, and none of them needs to be touched. */
 static bool adopt_arrivals(struct memory_store *store, struct lane *lane) {
-    if (lane->plain.count > 0 || store->indexed || store->winding_down) {
+    if (lane->plain.count > 0 || store->indexed || store->is_shutting_down) {
         return false;
     }
     struct ring empty = lane->plain;
     lane->plain = store->arrivals;
     store->arrivals = empty;
-    lane->tally.jobs[MOONQ_STATE_READY] += lane->plain.count;
+    lane->stats.jobs[MOONQ_STATE_READY] += lane->plain.count;
     store->totals.submitted += lane->plain.count;
     return true;
 }
@@ -206,7 +206,7 @@ void waiting_catch_up(struct memory_store *store) {
 }
 
 static bool has_ready(const struct lane *lane) {
-    return lane->tally.jobs[MOONQ_STATE_READY] > 0 && lane->served && !lane->tally.paused;
+    return lane->stats.jobs[MOONQ_STATE_READY] > 0 && lane->served && !lane->stats.paused;
 }
 
 /* When the rate allows the next start, which may be in the past. */
@@ -216,7 +216,7 @@ static int64_t next_start_ns(const struct lane *lane) {
 }
 
 static __attribute__((cold)) bool is_within_limits(const struct memory_store *store, struct lane *lane) {
-    return (lane->concurrency == 0 || lane->tally.jobs[MOONQ_STATE_RUNNING] < (uint64_t)lane->concurrency) &&
+    return (lane->concurrency == 0 || lane->stats.jobs[MOONQ_STATE_RUNNING] < (uint64_t)lane->concurrency) &&
            next_start_ns(lane) <= store->now.monotonic_ns && heap_reserve(&lane->starts, 1);
 }
 
@@ -241,7 +241,7 @@ static bool must_catch_up(const struct memory_store *store) {
         return false;
     }
     struct lane *lane = &store->lanes[summary];
-    return !can_start(store, lane) || lane->tally.jobs[MOONQ_STATE_READY] <= lane->ranked.count;
+    return !can_start(store, lane) || lane->stats.jobs[MOONQ_STATE_READY] <= lane->ranked.count;
 }
 
 static moonq_job *pop_ready(struct lane *lane) {
@@ -315,17 +315,17 @@ int64_t waiting_next_due_ns(const struct memory_store *store) {
 
 /* Looks at the first job of each priority. Priorities that share a slot are taken for one. */
 static int64_t oldest_ranked_ns(const struct heap *ranked) {
-    const struct heap_entry *firsts[AGED_PRIORITIES] = {0};
+    const struct heap_entry *firsts[PRIORITIES_SEARCHED_FOR_AGE] = {0};
     for (size_t i = 0; i < ranked->count; i++) {
         const struct heap_entry *entry = &ranked->entries[i];
-        const struct heap_entry **first = &firsts[(uint64_t)entry->key % AGED_PRIORITIES];
+        const struct heap_entry **first = &firsts[(uint64_t)entry->key % PRIORITIES_SEARCHED_FOR_AGE];
         const moonq_job *job = entry->item;
         if ((!*first || entry->arrival < (*first)->arrival) && !state_is_final(job->state)) {
             *first = entry;
         }
     }
     int64_t oldest_ns = NEVER;
-    for (size_t i = 0; i < AGED_PRIORITIES; i++) {
+    for (size_t i = 0; i < PRIORITIES_SEARCHED_FOR_AGE; i++) {
         oldest_ns = firsts[i] ? min_i64(oldest_ns, ready_since_ns(firsts[i]->item)) : oldest_ns;
     }
     return oldest_ns;
@@ -358,7 +358,7 @@ void waiting_cancel(struct memory_store *store, moonq_job *job) {
     if (is_mostly_tombstones(store->timers.count, store->scheduled_count)) {
         heap_filter(&store->timers, is_living);
     }
-    if (is_mostly_tombstones(lane->plain.count + lane->ranked.count, lane->tally.jobs[MOONQ_STATE_READY])) {
+    if (is_mostly_tombstones(lane->plain.count + lane->ranked.count, lane->stats.jobs[MOONQ_STATE_READY])) {
         /* The last job keeps its turn, so that none slips behind a bookmark. */
         uint64_t end_turn = lane->first_turn + lane->plain.count;
         ring_filter(&lane->plain, is_living);

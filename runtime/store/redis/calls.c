@@ -23,7 +23,7 @@ enum outcome_of_try {
 
 /* By default, the jobs that are done must not fill a small server, which would then refuse new ones. */
 static struct keep keep_for(const struct redis_store *store, const struct shard *shard, moonq_state state) {
-    const struct settings *settings = store->setup.settings;
+    const struct settings *settings = store->io.setup.settings;
     struct keep keep = settings_keep(settings, state);
     if (state == MOONQ_STATE_FAILED || shard->commands.maxmemory <= 0) {
         return keep;
@@ -54,10 +54,10 @@ static void write_keep(const struct redis_store *store, const struct shard *shar
 
 /* A server whose clock is past this has been stepped forward or has stalled, which is no fault of those with leases. */
 static int64_t latest_expected_ns(const struct redis_store *store, const struct shard *shard, int64_t sent_ns) {
-    if (shard->clock_lead_ns == 0 || store->setup.clock->manual) {
+    if (shard->clock_lead_ns == 0 || store->io.setup.clock->manual) {
         return NEVER;
     }
-    return time_after(sent_ns + shard->clock_lead_ns, store->setup.settings->limits.lease_ns / 2);
+    return time_after(sent_ns + shard->clock_lead_ns, store->io.setup.settings->limits.lease_ns / 2);
 }
 
 static void write_request(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
@@ -69,7 +69,7 @@ static void write_request(const struct redis_store *store, const struct shard *s
 
 static void write_awaited(const struct redis_store *store, const struct call *call, struct wire *wire) {
     wire_text(wire_key(wire, "awaits"), call->awaits == AWAITS_BATCHES ? "batches" : "own");
-    if (call->shard->barrier_serial == store->serving.first->serial) {
+    if (call->shard->barrier_serial == redis_request_of(store->serving.first)->serial) {
         wire_integer(wire_key(wire, "barrier"), call->shard->barrier);
     }
 }
@@ -81,12 +81,12 @@ static void write_header(const struct redis_store *store, const struct call *cal
     wire_text(wire_key(wire, "process"), store->process);
     wire_integer(wire_key(wire, "number"), shard->number);
     wire_integer(wire_key(wire, "last_answered"), shard->seen);
-    wire_integer(wire_key(wire, "crash_limit"), store->setup.settings->limits.crashes);
+    wire_integer(wire_key(wire, "crash_limit"), store->io.setup.settings->limits.crashes);
     if (shard->queue) {
         wire_text(wire_key(wire, "queue"), shard->queue->name);
     }
-    if (store->setup.clock->manual) {
-        struct instant now = clock_now(store->setup.clock);
+    if (store->io.setup.clock->manual) {
+        struct instant now = clock_now(store->io.setup.clock);
         wire_time(wire_key(wire, "now"), now.wall_ns);
         wire_time(wire_key(wire, "mono"), now.monotonic_ns);
     }
@@ -226,21 +226,21 @@ static enum outcome_of_try await_replicas(struct redis_store *store, struct shar
 static void follow_clock(struct redis_store *store, const struct call *call, int64_t sent_ns) {
     struct shard *shard = call->shard;
     if (call->now.monotonic_ns > latest_expected_ns(store, shard, sent_ns)) {
-        shard->recovers_from_ns = time_after(os_monotonic_ns(), store->setup.settings->limits.lease_ns / 2);
+        shard->recovers_from_ns = time_after(os_monotonic_ns(), store->io.setup.settings->limits.lease_ns / 2);
     }
     shard->clock_lead_ns = call->now.monotonic_ns - sent_ns;
 }
 
 static void note_recovery(struct redis_store *store, struct shard *shard) {
     if (shard->is_out) {
-        write_to_log(store, MOONQ_LOG_INFO, "the store is back");
+        io_thread_log(&store->io, MOONQ_LOG_INFO, "the store is back");
     }
     if (shard->is_down) {
         shard->is_down = false;
         thread_resume_postponed(store, shard);
     }
-    store_note_progress(&store->interface);
-    shard->answered_ns = atomic_load(&store->interface.progressed_ns);
+    store_note_progress(&store->io.interface);
+    shard->answered_ns = atomic_load(&store->io.interface.progressed_ns);
     shard->is_out = false;
     shard->failures = 0;
     shard->is_new_connection = false;
@@ -257,7 +257,7 @@ static void take_news(struct redis_store *store, const struct call *call) {
     shard->has_debts = has(reply, "has_failure_jobs");
     store->watches.is_due |= has(reply, "has_gap");
     if (call->awaits && has(reply, "barrier")) {
-        shard->barrier_serial = store->serving.first->serial;
+        shard->barrier_serial = redis_request_of(store->serving.first)->serial;
         shard->barrier = integer_of(member(has(call->result, "barrier") ? call->result : reply, "barrier"));
     }
     if (has(reply, "needs_maintenance") && store->works) {
@@ -265,7 +265,7 @@ static void take_news(struct redis_store *store, const struct call *call) {
     }
     news_announce_endings(store);
     if (has(reply, "has_new_work") || shard->may_have_missed_work) {
-        signal_listener(store, STORE_WORK_ARRIVED);
+        io_thread_signal(&store->io, STORE_WORK_ARRIVED);
     }
     shard->may_have_missed_work = false;
 }
@@ -278,13 +278,13 @@ static enum outcome_of_try try_once(struct redis_store *store, struct call *call
         return TRY_HAS_FAILED;
     }
     int64_t sent_ns = os_monotonic_ns();
-    int64_t before_ns = clock_now(store->setup.clock).wall_ns;
+    int64_t before_ns = clock_now(store->io.setup.clock).wall_ns;
     if (!run_script(store, call) || !read_reply(store, call)) {
         return TRY_HAS_FAILED;
     }
     follow_clock(store, call, sent_ns);
     if (shard == home_shard(store) || home_shard(store)->seen == 0) {
-        clock_follow(store->setup.clock, before_ns, call->now.wall_ns, clock_now(store->setup.clock).wall_ns);
+        clock_follow(store->io.setup.clock, before_ns, call->now.wall_ns, clock_now(store->io.setup.clock).wall_ns);
     }
     bool has_result = is_present(call->result);
     bool awaits_replicas = call->awaits_replicas && store->settings->replicas > 0 && has_result;
@@ -326,7 +326,7 @@ static void note_failure(struct redis_store *store, struct shard *shard) {
     } else if (store->works && shard->listens && !shard->is_out && shard->failures >= FAILURES_OF_AN_OUTAGE) {
         moonq_error line = store->trouble;
         error_suffix(&line, "; the workers will go on when it is back");
-        write_to_log(store, MOONQ_LOG_ERROR, line.message);
+        io_thread_log(&store->io, MOONQ_LOG_ERROR, "%s", line.message);
         shard->is_out = true;
     }
 }

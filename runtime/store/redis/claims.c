@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 static size_t count_lanes(const struct redis_store *store) {
-    return store->setup.catalog->queue_count;
+    return store->io.setup.catalog->queue_count;
 }
 
 static bool is_served_from(const struct lane *lane, const struct shard *shard) {
@@ -30,8 +30,8 @@ static void write_served(struct wire *wire, const struct lane *lane) {
 }
 
 static bool holds_jobs(const struct redis_store *store) {
-    const struct store_claim *claim = store->claims.first;
-    while (claim && (claim->stage != STAGE_OPEN || atomic_load(&claim->lost))) {
+    const struct store_claim *claim = store->io.claims.first;
+    while (claim && (redis_claim_of(claim)->stage != STAGE_OPEN || atomic_load(&claim->lost))) {
         claim = claim->next;
     }
     return claim != NULL;
@@ -63,33 +63,33 @@ static bool take_run(struct redis_store *store, struct trip *trip, const struct 
     const msgpack_object *places = member(run, "places");
     const msgpack_object *records = member(run, "records");
     bool has_started = has(run, "has_started");
-    if (!queue || queue->index == UNLISTED_QUEUE || trip->grant_count + count_of(places) > trip->batch->claims_wanted) {
+    if (!queue || queue->index == UNLISTED_QUEUE || trip->grant_count + count_of(places) > trip->sync->claims_wanted) {
         return connection_blame_reply(store, &call->shard->commands, call->reply);
     }
     for (size_t i = 0; i < count_of(places); i++) {
         struct store_claim *claim = &trip->grants[trip->grant_count];
-        *claim = (struct store_claim){
-            .token = ++store->last_token, .reserved = !has_started, .place = digits_of(text_of(item(places, i)))};
+        *claim = (struct store_claim){.token = ++store->last_token, .is_prefetched = !has_started};
+        redis_claim_of(claim)->place = digits_of(text_of(item(places, i)));
         if (!record_read(store, item(records, i), claim)) {
             return false;
         }
-        claim->damage = claim->job->queue == queue ? claim->damage : "queue or state";
+        claim->corrupt_field = claim->job->queue == queue ? claim->corrupt_field : "queue or state";
         claim->job->queue = queue;
         claim->job->state = MOONQ_STATE_RUNNING;
         if (has_started) {
             claim_begin_attempt(claim, call->now.wall_ns);
         }
-        claims_add(&store->claims, claim);
+        claims_add(&store->io.claims, claim);
         trip->grant_count++;
         trip->started_count += has_started;
     }
     return true;
 }
 
-static void note_next_due(struct redis_store *store, struct store_batch *batch, struct slice time, int64_t now_ns) {
+static void note_next_due(struct redis_store *store, struct store_sync *sync, struct slice time, int64_t now_ns) {
     int64_t time_ns = time.data ? digits_of(time) : NEVER;
     int64_t wait_ns = time_ns == NEVER ? NEVER : max_i64(time_ns, now_ns) - now_ns;
-    batch->next_due_ns = min_i64(batch->next_due_ns, time_after(clock_now(store->setup.clock).monotonic_ns, wait_ns));
+    sync->next_due_ns = min_i64(sync->next_due_ns, time_after(clock_now(store->io.setup.clock).monotonic_ns, wait_ns));
 }
 
 /* Returns how many more jobs could start. */
@@ -126,13 +126,13 @@ bool claims_take_cargo(struct redis_store *store, struct trip *trip, const struc
     size_t earlier_count = trip->grant_count;
     note_suspects(store, trip, call, store->last_token + 1);
     bool succeeded = true;
-    lock_acquire(&store->lock);
+    lock_acquire(&store->io.claims_lock);
     for (size_t i = 0; succeeded && i < count_of(runs); i++) {
         succeeded = take_run(store, trip, call, item(runs, i));
     }
-    lock_release(&store->lock);
-    note_next_due(store, trip->batch, text_of(member(call->cargo, "next_due")), call->now.wall_ns);
-    note_next_due(store, trip->batch, text_of(member(call->cargo, "next_start")), call->now.monotonic_ns);
+    lock_release(&store->io.claims_lock);
+    note_next_due(store, trip->sync, text_of(member(call->cargo, "next_due")), call->now.wall_ns);
+    note_next_due(store, trip->sync, text_of(member(call->cargo, "next_start")), call->now.monotonic_ns);
     bool is_hungry = take_allowances(store, call) == 0 && trip->grant_count - earlier_count < wish->idle;
     trip->is_sated |= !is_hungry;
     call->shard->passes_on_ns = NEVER;
@@ -212,33 +212,33 @@ static struct shard *find_only_shard(struct redis_store *store) {
 }
 
 bool claims_gather(struct redis_store *store, struct trip *trip) {
-    const struct store_batch *batch = trip->batch;
+    const struct store_sync *sync = trip->sync;
     for (struct lane *lane = store->lanes; lane < store->lanes + count_lanes(store); lane++) {
         lane->allowance = 0;
         lane->starts = 0;
         lane->prefetch = 0;
     }
-    if (batch->claims_wanted == 0 || atomic_load(&store->winding_down) || store->suspect.runs_alone) {
+    if (sync->claims_wanted == 0 || atomic_load(&store->io.is_shutting_down) || store->suspect.runs_alone) {
         return true;
     }
-    trip->grants = malloc(batch->claims_wanted * sizeof *trip->grants);
+    trip->grants = malloc(sync->claims_wanted * sizeof *trip->grants);
     if (!trip->grants) {
         return lack_memory(store);
     }
-    size_t starts = batch->claims_wanted - batch->prefetch;
-    struct wish wish = {starts, batch->prefetch, starts, store->suspect.token == 0};
+    size_t starts = sync->claims_wanted - sync->prefetch;
+    struct wish wish = {starts, sync->prefetch, starts, store->suspect.token == 0};
     struct shard *only = find_only_shard(store);
     return only ? trips_visit(store, trip, only, &wish) : gather_from_many(store, trip, wish);
 }
 
-static void hand_over(struct redis_store *store, struct trip *trip, bool reserved) {
-    struct store_batch *batch = trip->batch;
+static void hand_over(struct redis_store *store, struct trip *trip, bool is_prefetched) {
+    struct store_sync *sync = trip->sync;
     for (const struct store_claim *grant = trip->grants; grant < trip->grants + trip->grant_count; grant++) {
-        if (grant->job && grant->reserved == reserved) {
-            struct store_claim *claim = batch->claims[batch->claim_count++];
+        if (grant->job && grant->is_prefetched == is_prefetched) {
+            struct store_claim *claim = sync->claims[sync->claim_count++];
             *claim = *grant;
-            claims_remove(&store->claims, (struct store_claim *)grant);
-            claims_add(&store->claims, claim);
+            claims_remove(&store->io.claims, (struct store_claim *)grant);
+            claims_add(&store->io.claims, claim);
         }
     }
 }
@@ -248,25 +248,25 @@ static void drop(struct redis_store *store, struct trip *trip) {
         struct store_claim *grant = &trip->grants[i];
         shard_of(store, grant->job->queue)->doubts = true;
         store->suspect = grant->token == store->suspect.token ? (struct suspect){0} : store->suspect;
-        job_release(claims_remove(&store->claims, grant));
+        job_release(claims_remove(&store->io.claims, grant));
     }
 }
 
 /* A shard rings only for a process that it has left hungry. Any other must ask again when it has an idle worker. */
 void claims_hand_over(struct redis_store *store, struct trip *trip, bool succeeded) {
-    struct store_batch *batch = trip->batch;
+    struct store_sync *sync = trip->sync;
     if (!trip->grants || !succeeded) {
         drop(store, trip);
-        batch->ran_dry = true;
+        sync->no_job_left = true;
         return;
     }
     hand_over(store, trip, false);
     hand_over(store, trip, true);
     for (const struct lane *lane = store->lanes; lane < store->lanes + count_lanes(store); lane++) {
-        batch->more_ready |= lane->allowance > 0 && (!trip->is_held_back || batch->prefetch == batch->claims_wanted);
+        sync->more_ready |= lane->allowance > 0 && (!trip->is_held_back || sync->prefetch == sync->claims_wanted);
     }
-    batch->ran_dry = !batch->more_ready;
-    if (trip->is_sated && !batch->more_ready && !trip->is_held_back) {
-        signal_listener(store, STORE_WORK_ARRIVED);
+    sync->no_job_left = !sync->more_ready;
+    if (trip->is_sated && !sync->more_ready && !trip->is_held_back) {
+        io_thread_signal(&store->io, STORE_WORK_ARRIVED);
     }
 }

@@ -15,7 +15,7 @@ static bool carry(struct redis_store *store, const msgpack_object *debt) {
 }
 
 static bool write_follow_up(struct redis_store *store, struct wire *wire, const msgpack_object *record) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     moonq_job *failed = record_read_job(store, record);
     moonq_job *handler = failed && listener->failure_job ? listener->failure_job(listener->context, failed) : NULL;
     if (handler) {

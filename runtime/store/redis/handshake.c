@@ -106,7 +106,7 @@ static bool judge(struct redis_store *store, const struct connection *connection
     if (says(info, "aof_enabled", "0") && !store->has_warned) {
         connection_blame(store, connection, MOONQ_OK,
                          "has no append-only file, so it loses jobs if it crashes; set appendonly to yes");
-        write_to_log(store, MOONQ_LOG_WARN, store->trouble.message);
+        io_thread_log(&store->io, MOONQ_LOG_WARN, "%s", store->trouble.message);
         store->has_warned = true;
     }
     return true;

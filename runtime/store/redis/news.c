@@ -15,14 +15,14 @@ static const int64_t PASSING_ON_AFTER_NS = 50 * MOONQ_MILLISECOND;
 static bool holds_endings(const struct redis_store *store) {
     bool holds = store->holds_endings;
     for (size_t i = 0; i < store->shards.count; i++) {
-        const struct store_batch *large = shard_at(store, i)->large.batch;
-        holds |= large && large->puts[0].watched;
+        const struct store_enqueue *large = shard_at(store, i)->large.enqueue;
+        holds |= large && large->items[0].has_future;
     }
     return holds;
 }
 
 void news_announce_endings(struct redis_store *store) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     while (store->endings.count > 0 && !holds_endings(store)) {
         moonq_job *job = ring_pop(&store->endings);
         listener->finished(listener->context, job);
@@ -55,13 +55,13 @@ static bool read_message(struct redis_store *store, const struct call *call, str
         return news_read_ending(store, member(&message, "ended"));
     }
     *dropped += size_of(member(&message, "dropped"));
-    return !call->shard->large.batch || puts_hear(store, call->shard->large.batch, &message);
+    return !call->shard->large.enqueue || puts_hear(store, call->shard->large.enqueue, &message);
 }
 
 bool news_deliver(struct redis_store *store, const struct call *call) {
     const msgpack_object *mail = member(&call->tree, "events");
     size_t earlier_count = store->endings.count;
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     uint64_t dropped = 0;
     bool succeeded = true;
     for (size_t i = 0; succeeded && i < count_of(mail); i++) {
@@ -82,7 +82,7 @@ bool news_deliver(struct redis_store *store, const struct call *call) {
 static void write_passes(struct redis_store *store, struct call *call) {
     struct wire *wire = &call->argument;
     wire_begin_list(wire_key(wire, "unused_wakeups"));
-    for (size_t i = 0; i < store->setup.catalog->queue_count; i++) {
+    for (size_t i = 0; i < store->io.setup.catalog->queue_count; i++) {
         if (store->lanes[i].shard == call->shard && store->lanes[i].settings->served) {
             wire_text(wire, store->lanes[i].queue->name);
         }
@@ -93,12 +93,12 @@ static void write_passes(struct redis_store *store, struct call *call) {
 
 /* A test's clock stands still, so nothing comes due by itself. */
 static int64_t look_period_ns(const struct redis_store *store) {
-    int64_t period_ns = min_i64(store->setup.settings->limits.lease_ns / 3, LONGEST_LOOK_PERIOD_NS);
-    return store->setup.clock->manual ? NEVER : max_i64(period_ns, SHORTEST_LOOK_PERIOD_NS);
+    int64_t period_ns = min_i64(store->io.setup.settings->limits.lease_ns / 3, LONGEST_LOOK_PERIOD_NS);
+    return store->io.setup.clock->manual ? NEVER : max_i64(period_ns, SHORTEST_LOOK_PERIOD_NS);
 }
 
 static void expect_lapse(const struct redis_store *store, const struct call *call) {
-    if (has(call->result, "next_lapse") && !store->setup.clock->manual) {
+    if (has(call->result, "next_lapse") && !store->io.setup.clock->manual) {
         int64_t lapse_ns = max_i64(digits_of(text_of(member(call->result, "next_lapse"))), call->now.monotonic_ns);
         int64_t due_ns =
             time_after(os_monotonic_ns(), max_i64(lapse_ns - call->now.monotonic_ns, SHORTEST_LOOK_PERIOD_NS));
@@ -156,7 +156,7 @@ bool news_look(struct redis_store *store, struct shard *shard) {
     bool polls = shard->polls_until_ns != 0;
     shard->next_look_ns = time_after(os_monotonic_ns(), polls ? POLLING_PERIOD_NS : look_period_ns(store));
     /* A bell can be lost with the process that it was rung for, and so can the watch for a job that comes due. */
-    shard->may_have_missed_work |= store->works && (polls || !store->setup.clock->manual);
+    shard->may_have_missed_work |= store->works && (polls || !store->io.setup.clock->manual);
     bool succeeded =
         look(store, (struct call){shard, .is_look = true, .tidies = shard->listens, .helps = shard->listens});
     shard->next_look_ns = succeeded ? shard->next_look_ns : 0;
@@ -177,9 +177,9 @@ static void hear(struct redis_store *store, struct shard *shard, const redisRepl
     } else if (!slice_equals(reason, "work")) {
         shard->next_look_ns = 0;
     } else {
-        int64_t passes_on_ns = store->setup.clock->manual ? NEVER : os_monotonic_ns() + PASSING_ON_AFTER_NS;
+        int64_t passes_on_ns = store->io.setup.clock->manual ? NEVER : os_monotonic_ns() + PASSING_ON_AFTER_NS;
         shard->passes_on_ns = min_i64(shard->passes_on_ns, passes_on_ns);
-        signal_listener(store, STORE_WORK_ARRIVED);
+        io_thread_signal(&store->io, STORE_WORK_ARRIVED);
     }
 }
 
@@ -242,8 +242,8 @@ static int64_t attend(struct redis_store *store, struct shard *shard) {
 int64_t news_attend(struct redis_store *store) {
     int64_t next_ns = NEVER;
     probes_attend(store);
-    for (size_t i = 0; i < store->shards.count && !atomic_load(&store->tray.closing); i++) {
+    for (size_t i = 0; i < store->shards.count && !atomic_load(&store->io.is_closing); i++) {
         next_ns = min_i64(next_ns, attend(store, shard_at(store, i)));
     }
-    return !atomic_load(&store->tray.closing) && watches_attend(store) ? 0 : next_ns;
+    return !atomic_load(&store->io.is_closing) && watches_attend(store) ? 0 : next_ns;
 }

@@ -1,34 +1,34 @@
 /* Puts as lua/redis/insert.lua takes them. */
+#include "store/dedupe.h"
 #include "store/redis/state.h"
-#include "store/vetting.h"
 
 enum { WEIGHT_OF_A_RUN = 10, WEIGHT_OF_A_DEPENDENCY = 5 };
 
-bool put_is_plain(const struct store_put *put) {
-    return put->job->state == MOONQ_STATE_READY && !put_needs_vetting(put) && !record_is_bulky(put->job);
+bool put_is_plain(const struct enqueue_item *put) {
+    return put->job->state == MOONQ_STATE_READY && !item_needs_dedupe(put) && !record_is_bulky(put->job);
 }
 
 static const char *tag_or_empty(const moonq_job *job) {
     return job_tag(job) ? job_tag(job) : "";
 }
 
-bool puts_are_alike(const struct store_put *one, const struct store_put *other) {
-    return one->job->queue == other->job->queue && one->watched == other->watched &&
+bool puts_are_alike(const struct enqueue_item *one, const struct enqueue_item *other) {
+    return one->job->queue == other->job->queue && one->has_future == other->has_future &&
            one->leave_room == other->leave_room && job_priority(one->job) == job_priority(other->job) &&
            strcmp(tag_or_empty(one->job), tag_or_empty(other->job)) == 0;
 }
 
-static size_t count_dependencies(const struct store_put *put) {
+static size_t count_dependencies(const struct enqueue_item *put) {
     return job_constraints(put->job) ? job_constraints(put->job)->after_count : 0;
 }
 
-static const moonq_job *outcome_at(const struct store_put *put, size_t position) {
+static const moonq_job *outcome_at(const struct enqueue_item *put, size_t position) {
     return position < put->outcome_count ? put->outcomes[position] : NULL;
 }
 
 /* ---- Weighing ---- */
 
-size_t put_weigh(const struct store_put *put, const struct store_put *previous) {
+size_t put_weigh(const struct enqueue_item *put, const struct enqueue_item *previous) {
     size_t weight = 1 + (put->job->payload_size + count_dependencies(put) * ID_BYTES) / BYTES_A_WEIGHT;
     if (!put_is_plain(put)) {
         return weight + WEIGHT_OF_A_SPECIAL_JOB;
@@ -36,15 +36,15 @@ size_t put_weigh(const struct store_put *put, const struct store_put *previous) 
     return weight + (previous && put_is_plain(previous) && puts_are_alike(previous, put) ? 0 : WEIGHT_OF_A_RUN);
 }
 
-static size_t weigh_dependency(const struct store_put *put, size_t position) {
+static size_t weigh_dependency(const struct enqueue_item *put, size_t position) {
     const moonq_job *outcome = outcome_at(put, position);
     return WEIGHT_OF_A_DEPENDENCY + (outcome && outcome->report ? outcome->report->value.size / BYTES_A_WEIGHT : 0);
 }
 
-size_t puts_weigh(const struct store_batch *batch) {
+size_t puts_weigh(const struct store_enqueue *enqueue) {
     size_t weight = 0;
-    for (size_t i = 0; i < batch->put_count && weight <= MOST_WEIGHT; i++) {
-        const struct store_put *put = &batch->puts[i];
+    for (size_t i = 0; i < enqueue->item_count && weight <= MOST_WEIGHT; i++) {
+        const struct enqueue_item *put = &enqueue->items[i];
         weight += put_weigh(put, i > 0 ? put - 1 : NULL);
         for (size_t position = 0; position < count_dependencies(put) && weight <= MOST_WEIGHT; position++) {
             weight += weigh_dependency(put, position);
@@ -53,29 +53,30 @@ size_t puts_weigh(const struct store_batch *batch) {
     return weight;
 }
 
-bool puts_are_large(const struct store_batch *batch) {
-    return (batch->put_count > 1 || count_dependencies(batch->puts) > 0) && puts_weigh(batch) > MOST_WEIGHT;
+bool puts_are_large(const struct store_enqueue *enqueue) {
+    return (enqueue->item_count > 1 || count_dependencies(enqueue->items) > 0) && puts_weigh(enqueue) > MOST_WEIGHT;
 }
 
 /* ---- Packing ---- */
 
-static void write_room(const struct redis_store *store, struct wire *wire, const struct store_put *put) {
+static void write_room(const struct redis_store *store, struct wire *wire, const struct enqueue_item *put) {
     int64_t capacity = store->lanes[put->job->queue->index].settings->capacity;
     if (capacity != UNSET) {
-        uint64_t for_feeder = producer_capacity((uint64_t)capacity, (uint64_t)store->setup.settings->workers);
+        uint64_t for_feeder = producer_capacity((uint64_t)capacity, (uint64_t)store->io.setup.settings->workers);
         wire_integer(wire_key(wire, "room"), put->leave_room ? (int64_t)for_feeder : capacity);
     }
 }
 
-static void begin_put(const struct redis_store *store, struct wire *wire, const struct store_put *put, size_t index) {
+static void begin_put(const struct redis_store *store, struct wire *wire, const struct enqueue_item *put,
+                      size_t index) {
     wire_begin_map(wire);
     wire_integer(wire_key(wire, "index"), (int64_t)index);
     wire_text(wire_key(wire, "queue"), put->job->queue->name);
-    wire_flag(wire, "is_watched", put->watched);
+    wire_flag(wire, "is_watched", put->has_future);
     write_room(store, wire, put);
 }
 
-void run_begin(struct redis_store *store, struct wire *wire, const struct store_put *first, size_t index,
+void run_begin(struct redis_store *store, struct wire *wire, const struct enqueue_item *first, size_t index,
                bool is_named) {
     begin_put(store, wire, first, index);
     wire_begin_text(wire_key(wire, "priority"));
@@ -113,7 +114,7 @@ static void write_job(struct redis_store *store, struct wire *wire, const moonq_
     }
 }
 
-static void write_special(struct redis_store *store, struct wire *wire, const struct store_put *put,
+static void write_special(struct redis_store *store, struct wire *wire, const struct enqueue_item *put,
                           const struct packing *packing) {
     begin_put(store, wire, put, packing->put);
     write_job(store, wire, put->job);
@@ -135,7 +136,7 @@ static void write_special(struct redis_store *store, struct wire *wire, const st
     wire_end(wire);
 }
 
-static void write_dependency(struct wire *wire, const struct store_put *put, size_t position) {
+static void write_dependency(struct wire *wire, const struct enqueue_item *put, size_t position) {
     const moonq_job *outcome = outcome_at(put, position);
     wire_begin_map(wire);
     wire_begin_text(wire_key(wire, "after"));
@@ -149,13 +150,13 @@ static void write_dependency(struct wire *wire, const struct store_put *put, siz
     wire_end(wire);
 }
 
-static void pack_run(struct redis_store *store, struct wire *wire, const struct store_batch *batch,
+static void pack_run(struct redis_store *store, struct wire *wire, const struct store_enqueue *enqueue,
                      struct packing *packing) {
-    const struct store_put *first = &batch->puts[packing->put];
-    size_t left = batch->put_count - packing->put;
-    const struct store_put *end = first + (left < LONGEST_RUN ? left : LONGEST_RUN);
+    const struct enqueue_item *first = &enqueue->items[packing->put];
+    size_t left = enqueue->item_count - packing->put;
+    const struct enqueue_item *end = first + (left < LONGEST_RUN ? left : LONGEST_RUN);
     run_begin(store, wire, first, packing->put, packing->names_jobs);
-    for (const struct store_put *put = first;
+    for (const struct enqueue_item *put = first;
          put < end && put_is_plain(put) && puts_are_alike(first, put) && packing->weight <= MOST_WEIGHT; put++) {
         record_write_body(store, wire, put->job);
         packing->weight += put_weigh(put, packing->put > 0 ? put - 1 : NULL);
@@ -163,16 +164,16 @@ static void pack_run(struct redis_store *store, struct wire *wire, const struct 
     }
     wire_end(wire);
     if (packing->records_children) {
-        children_write_records(wire_key(wire, "records"), first, (size_t)(&batch->puts[packing->put] - first), true);
+        children_write_records(wire_key(wire, "records"), first, (size_t)(&enqueue->items[packing->put] - first), true);
     }
     wire_end(wire);
 }
 
-static size_t weigh_part(const struct store_put *put, size_t part) {
+static size_t weigh_part(const struct enqueue_item *put, size_t part) {
     return part == 0 ? put_weigh(put, NULL) : weigh_dependency(put, part - 1);
 }
 
-static void pack_part(struct redis_store *store, struct wire *wire, const struct store_put *put,
+static void pack_part(struct redis_store *store, struct wire *wire, const struct enqueue_item *put,
                       struct packing *packing) {
     if (packing->part == 0) {
         write_special(store, wire, put, packing);
@@ -187,22 +188,23 @@ static void pack_part(struct redis_store *store, struct wire *wire, const struct
     }
 }
 
-struct packing puts_begin_packing(const struct store_batch *batch) {
+struct packing puts_begin_packing(const struct store_enqueue *enqueue) {
     struct packing packing = {0};
-    for (size_t i = 0; i < batch->put_count; i++) {
-        packing.names_jobs |= batch->puts[i].may_exist || count_dependencies(&batch->puts[i]) > 0;
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        packing.names_jobs |= enqueue->items[i].may_exist || count_dependencies(&enqueue->items[i]) > 0;
     }
     return packing;
 }
 
-void puts_pack(struct redis_store *store, struct wire *wire, const struct store_batch *batch, struct packing *packing) {
+void puts_pack(struct redis_store *store, struct wire *wire, const struct store_enqueue *enqueue,
+               struct packing *packing) {
     packing->weight = 0;
-    packing->records_children = batch->puts[0].child_key && !children_are_distant(store, batch);
+    packing->records_children = enqueue->items[0].child_key && !children_are_distant(store, enqueue);
     wire_begin_list(wire);
-    while (packing->put < batch->put_count && packing->weight <= MOST_WEIGHT) {
-        const struct store_put *put = &batch->puts[packing->put];
+    while (packing->put < enqueue->item_count && packing->weight <= MOST_WEIGHT) {
+        const struct enqueue_item *put = &enqueue->items[packing->put];
         if (put_is_plain(put)) {
-            pack_run(store, wire, batch, packing);
+            pack_run(store, wire, enqueue, packing);
         } else if (packing->weight == 0 || packing->weight + weigh_part(put, packing->part) <= MOST_WEIGHT) {
             pack_part(store, wire, put, packing);
         } else {

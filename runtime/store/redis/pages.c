@@ -16,20 +16,20 @@ static int64_t within(int64_t number, int64_t largest) {
 }
 
 /* The first that may have matches, from the bookmark's on, to which that is moved. NULL if none is left. */
-static struct shard *enter_shard(const struct redis_store *store, struct store_query *query) {
+static struct shard *enter_shard(const struct redis_store *store, struct store_read *read) {
     if (!is_cluster(store)) {
         return home_shard(store);
     }
     struct shard *first = NULL;
     for (size_t i = 0; i < store->shards.count; i++) {
         struct shard *shard = shard_at(store, i);
-        if ((!query->filter->queue[0] || strcmp(query->filter->queue, shard->queue->name) == 0) &&
-            page_comes_sooner(shard->queue, first ? first->queue : NULL, query->bookmark.parts[QUEUE])) {
+        if ((!read->page.filter->queue[0] || strcmp(read->page.filter->queue, shard->queue->name) == 0) &&
+            page_queue_precedes(shard->queue, first ? first->queue : NULL, read->page.cursor.parts[QUEUE])) {
             first = shard;
         }
     }
-    if (first && page_number_queue(first->queue) != query->bookmark.parts[QUEUE]) {
-        query->bookmark = (struct page_cursor){{page_number_queue(first->queue)}};
+    if (first && page_queue_number(first->queue) != read->page.cursor.parts[QUEUE]) {
+        read->page.cursor = (struct page_cursor){{page_queue_number(first->queue)}};
     }
     return first;
 }
@@ -45,63 +45,65 @@ static void write_bookmark(struct wire *wire, const struct shard *shard, const i
     wire_end(wire);
 }
 
-static void read_bookmark(const msgpack_object *bookmark, const struct shard *shard, int64_t *parts) {
-    parts[QUEUE] = shard->queue ? parts[QUEUE] : integer_of(member(bookmark, "queue"));
-    parts[STAGE] = integer_of(member(bookmark, "stage"));
-    parts[MAJOR] = digits_of(text_of(member(bookmark, "major")));
-    parts[MINOR] = integer_of(member(bookmark, "minor"));
+static void read_bookmark(const msgpack_object *cursor, const struct shard *shard, int64_t *parts) {
+    parts[QUEUE] = shard->queue ? parts[QUEUE] : integer_of(member(cursor, "queue"));
+    parts[STAGE] = integer_of(member(cursor, "stage"));
+    parts[MAJOR] = digits_of(text_of(member(cursor, "major")));
+    parts[MINOR] = integer_of(member(cursor, "minor"));
 }
 
-static void write_request(const struct redis_store *store, struct call *call, const struct store_query *query) {
+static void write_request(const struct redis_store *store, struct call *call, const struct store_read *read) {
     struct wire *wire = &call->argument;
-    size_t limit = query->limit > 0 && query->limit < BROWSE_REACH ? query->limit : BROWSE_REACH;
+    size_t limit = read->page.found.limit > 0 && read->page.found.limit < PAGE_SCAN_LIMIT ? read->page.found.limit
+                                                                                          : PAGE_SCAN_LIMIT;
     wire_begin_map(wire);
-    search_write_filter(wire, query->filter);
-    write_bookmark(wire, call->shard, query->bookmark.parts);
-    wire_integer(wire_key(wire, "limit"), (int64_t)(limit - query->count));
-    wire_integer(wire_key(wire, "scan_limit"), BROWSE_REACH - query->errand.looked_at);
+    search_write_filter(wire, read->page.filter);
+    write_bookmark(wire, call->shard, read->page.cursor.parts);
+    wire_integer(wire_key(wire, "limit"), (int64_t)(limit - read->page.found.count));
+    wire_integer(wire_key(wire, "scan_limit"), PAGE_SCAN_LIMIT - redis_request_of(&read->request)->scanned);
     wire_begin_list(wire_key(wire, "queues"));
     if (call->shard->queue) {
         wire_text(wire, call->shard->queue->name);
     }
-    for (size_t i = 0; !call->shard->queue && i < store->setup.catalog->queue_count; i++) {
+    for (size_t i = 0; !call->shard->queue && i < store->io.setup.catalog->queue_count; i++) {
         wire_text(wire, store->lanes[i].queue->name);
     }
     wire_end(wire);
     wire_end(wire);
 }
 
-static enum stride move_on(const struct redis_store *store, struct store_query *query, const struct call *call) {
-    query->errand.looked_at += integer_of(member(call->result, "scanned"));
-    read_bookmark(member(call->result, "cursor"), call->shard, query->bookmark.parts);
+static enum stride move_on(const struct redis_store *store, struct store_read *read, const struct call *call) {
+    redis_request_of(&read->request)->scanned += integer_of(member(call->result, "scanned"));
+    read_bookmark(member(call->result, "cursor"), call->shard, read->page.cursor.parts);
     if (!has(call->result, "is_over")) {
-        bool is_full = has(call->result, "is_full") || query_is_heavy(query);
-        return is_full || query->errand.looked_at >= BROWSE_REACH ? STRIDE_IS_LAST : STRIDE_GOES_ON;
+        bool is_full = has(call->result, "is_full") || job_list_has_max_bytes(&read->page.found);
+        return is_full || redis_request_of(&read->request)->scanned >= PAGE_SCAN_LIMIT ? STRIDE_IS_LAST
+                                                                                       : STRIDE_GOES_ON;
     }
     if (is_cluster(store)) {
-        query->bookmark = (struct page_cursor){{query->bookmark.parts[QUEUE] + 1}};
+        read->page.cursor = (struct page_cursor){{read->page.cursor.parts[QUEUE] + 1}};
     }
-    query->is_over = !is_cluster(store) || !enter_shard(store, query);
-    return query->is_over || query_is_heavy(query) ? STRIDE_IS_LAST : STRIDE_GOES_ON;
+    read->page.is_last = !is_cluster(store) || !enter_shard(store, read);
+    return read->page.is_last || job_list_has_max_bytes(&read->page.found) ? STRIDE_IS_LAST : STRIDE_GOES_ON;
 }
 
-enum stride pages_advance(struct redis_store *store, struct store_query *query) {
+enum stride pages_advance(struct redis_store *store, struct store_read *read) {
     const msgpack_object none = value_null();
-    if (!query->errand.is_prepared) {
-        if (!search_consult_directory(store, query->filter) || !search_take_jobs(store, query, &none)) {
+    if (!read->request.has_begun) {
+        if (!search_consult_directory(store, read->page.filter) || !search_take_jobs(store, &read->page.found, &none)) {
             return STRIDE_HAS_FAILED;
         }
-        query->errand.is_prepared = true;
+        read->request.has_begun = true;
     }
-    struct call call = {enter_shard(store, query), "list_page",    .only_reads = true,
-                        .may_defer = true,         .tidies = true, .awaits = AWAITS_OWN};
-    query->is_over = !call.shard;
-    if (query->is_over) {
+    struct call call = {enter_shard(store, read), "list_page",    .only_reads = true,
+                        .may_defer = true,        .tidies = true, .awaits = AWAITS_OWN};
+    read->page.is_last = !call.shard;
+    if (read->page.is_last) {
         return STRIDE_IS_LAST;
     }
-    write_request(store, &call, query);
-    bool succeeded = call_make(store, &call) && search_take_jobs(store, query, call.cargo);
-    enum stride stride = succeeded ? move_on(store, query, &call) : STRIDE_HAS_FAILED;
+    write_request(store, &call, read);
+    bool succeeded = call_make(store, &call) && search_take_jobs(store, &read->page.found, call.cargo);
+    enum stride stride = succeeded ? move_on(store, read, &call) : STRIDE_HAS_FAILED;
     call_close(&call);
     return stride;
 }

@@ -7,20 +7,16 @@ static const int64_t LEAST_PATIENCE_NS = 200 * MOONQ_MILLISECOND;
 
 /* There must be time left to connect again before an errand fails or a lease runs out. */
 int64_t patience_ns(const struct redis_store *store) {
-    int64_t longest_ns = min_i64(store->settings->timeout_ns / 2, store->setup.settings->limits.lease_ns / 4);
+    int64_t longest_ns = min_i64(store->settings->timeout_ns / 2, store->io.setup.settings->limits.lease_ns / 4);
     return max_i64(longest_ns, LEAST_PATIENCE_NS);
 }
 
-static bool is_trip(struct store_errand *errand) {
-    return !errand->is_query && batch_of(errand)->put_count == 0;
-}
-
 /* Neither a trip that has no outcome to tell, nor the closing stats, should hold up a shutdown. */
-static bool is_dispensable(struct store_errand *errand) {
-    if (errand->is_query) {
-        return errand->is_late && query_of(errand)->action == STORE_TALLY;
+static bool is_dispensable(struct store_request *request) {
+    if (request->type == STORE_SYNC) {
+        return sync_of(request)->ack_count == 0;
     }
-    return is_trip(errand) && batch_of(errand)->settle_count == 0;
+    return request->came_after_shutdown && is_read(request, STORE_READ_STATS);
 }
 
 /* What keeps a line of errands waiting. */
@@ -30,64 +26,63 @@ struct delay {
 };
 
 static struct delay delay_of(struct redis_store *store) {
-    return (struct delay){atomic_load(&store->interface.progressed_ns), &store->trouble};
+    return (struct delay){atomic_load(&store->io.interface.progressed_ns), &store->trouble};
 }
 
 /* A trip waits for as long as there are workers. */
-static bool has_run_out(struct redis_store *store, struct store_errand *errand, struct delay delay, int64_t now_ns) {
-    errand->patient |= is_trip(errand);
-    int64_t timeout_ns = delay.trouble->code && is_dispensable(errand) ? 0 : store->settings->timeout_ns;
-    return time_after(max_i64(tray_waits_since_ns(&store->tray, errand), delay.since_ns), timeout_ns) <= now_ns;
+static bool has_run_out(struct redis_store *store, struct store_request *request, struct delay delay, int64_t now_ns) {
+    request->waits_for_store |= request->type == STORE_SYNC;
+    if (delay.trouble->code && is_dispensable(request)) {
+        return io_thread_waiting_since_ns(&store->io, request, delay.since_ns) <= now_ns;
+    }
+    return io_thread_deadline_ns(&store->io, request, delay.since_ns) <= now_ns;
 }
 
-static void fail(struct redis_store *store, struct store_errand *errand, const moonq_error *trouble) {
+static void fail(struct redis_store *store, struct store_request *request, const moonq_error *trouble) {
     moonq_error error = *trouble;
     if (!error.code) {
         error_describe(&error, MOONQ_UNAVAILABLE, "Redis has not answered within %s",
                        duration_format(store->settings->timeout_ns).text);
     }
     error.code = error.code == MOONQ_NO_MEMORY ? error.code : MOONQ_UNAVAILABLE;
-    if (errand->may_be_done && !is_trip(errand)) {
+    if (request->may_be_done && request->type != STORE_SYNC) {
         error.code = MOONQ_UNKNOWN;
         error_suffix(&error, "; it may have done what was asked");
     }
-    if (errand->is_prepared && errand->is_query) {
-        query_withdraw_answer(query_of(errand));
-    } else if (errand->is_prepared) {
-        large_puts_forget(store, batch_of(errand));
-        puts_conclude(batch_of(errand), false);
+    if (request->type == STORE_ENQUEUE) {
+        large_puts_forget(store, enqueue_of(request));
     }
-    errand_fail(errand, error.code, error.message, false);
+    io_thread_fail(&store->io, request, error.code, error.message);
 }
 
 /* Returns whether it has failed any. */
-static bool sweep(struct redis_store *store, struct line *line, struct delay delay, int64_t now_ns) {
+static bool sweep(struct redis_store *store, struct request_queue *line, struct delay delay, int64_t now_ns) {
     bool has_failed_any = false;
-    struct line all = {0};
-    line_join(&all, line);
+    struct request_queue all = {0};
+    request_queue_append(&all, line);
     while (all.first) {
-        struct store_errand *errand = line_pop(&all);
-        if (has_run_out(store, errand, delay, now_ns)) {
-            fail(store, errand, delay.trouble);
+        struct store_request *request = request_queue_pop(&all);
+        if (has_run_out(store, request, delay, now_ns)) {
+            fail(store, request, delay.trouble);
             has_failed_any = true;
         } else {
-            line_push(line, errand);
+            request_queue_push(line, request);
         }
     }
     return has_failed_any;
 }
 
 static bool is_awaited(struct redis_store *store, int64_t now_ns) {
-    struct store_errand *errand = store->serving.first;
-    while (errand && has_run_out(store, errand, delay_of(store), now_ns)) {
-        errand = errand->next;
+    struct store_request *request = store->serving.first;
+    while (request && has_run_out(store, request, delay_of(store), now_ns)) {
+        request = request->next;
     }
-    return errand != NULL;
+    return request != NULL;
 }
 
 static void note_what_may_be_done(struct redis_store *store) {
-    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
-        errand->may_be_done = store->may_have_written;
+    for (struct store_request *request = store->serving.first; request; request = request->next) {
+        request->may_be_done = store->may_have_written;
     }
 }
 
@@ -126,6 +121,6 @@ bool patience_wait(struct redis_store *store, int64_t until_ns) {
 void patience_give_up(struct redis_store *store) {
     note_what_may_be_done(store);
     while (store->serving.first) {
-        fail(store, line_pop(&store->serving), &store->trouble);
+        fail(store, request_queue_pop(&store->serving), &store->trouble);
     }
 }

@@ -1,7 +1,6 @@
 /* Jobs to and from the parts that lua/redis/jobs.lua describes. */
-#include "store/packing.h"
+#include "store/codec.h"
 #include "store/redis/state.h"
-#include "store/revival.h"
 
 /* A larger one would make the script copy it whenever it looks at the job's names. */
 enum { LARGEST_INLINE_PAYLOAD = 1024 };
@@ -44,7 +43,7 @@ void record_write_body(struct redis_store *store, struct wire *wire, const moonq
     struct buffer *body = &wire->bytes;
     struct buffer *options = &store->scratch;
     buffer_clear(options);
-    options_pack(job, options);
+    options_encode(job, options);
     body->failed |= options->failed;
     wire_begin_text(wire);
     record_append_id(body, job->entry.id);
@@ -66,21 +65,21 @@ void record_write_body(struct redis_store *store, struct wire *wire, const moonq
 
 void record_write_bulk(struct wire *wire, const moonq_job *job) {
     wire_begin_text(wire);
-    options_pack(job, &wire->bytes);
+    options_encode(job, &wire->bytes);
     buffer_append(&wire->bytes, job_payload(job).data, job->payload_size);
     wire_end(wire);
 }
 
-void record_write_status(struct wire *wire, const struct store_claim *claim, struct fate fate) {
+void record_write_status(struct wire *wire, const struct store_claim *claim, struct next_state next_state) {
     struct buffer *status = &wire->bytes;
     wire_begin_text(wire);
-    buffer_append_text(status, STATE_NAMES[fate.state]);
+    buffer_append_text(status, STATE_NAMES[next_state.state]);
     buffer_append_byte(status, ' ');
-    append_number(status, fate.attempts);
-    append_number(status, claim->deaths);
-    append_digits(status, fate.started_ns, TIME_DIGITS);
+    append_number(status, next_state.attempts);
+    append_number(status, claim->crash_count);
+    append_digits(status, next_state.started_ns, TIME_DIGITS);
     buffer_append_byte(status, ' ');
-    append_digits(status, fate.time_ns, TIME_DIGITS);
+    append_digits(status, next_state.time_ns, TIME_DIGITS);
     wire_end(wire);
 }
 
@@ -155,10 +154,10 @@ static uint32_t read_status(struct slice rest, struct stored_job *stored) {
         stored->state = slice_equals(name, STATE_NAMES[state]) ? (moonq_state)state : stored->state;
     }
     stored->attempts = digits_of(take_until(&rest, ' '));
-    int64_t deaths = digits_of(take_until(&rest, ' '));
+    int64_t crash_count = digits_of(take_until(&rest, ' '));
     stored->started_ns = digits_of(take_until(&rest, ' '));
     stored->time_ns = digits_of(rest);
-    return (uint32_t)max_i64(0, min_i64(deaths, INT32_MAX));
+    return (uint32_t)max_i64(0, min_i64(crash_count, INT32_MAX));
 }
 
 /* The tree lasts until the store's zone is cleared. What is damaged is nothing. Returns false without memory. */
@@ -201,13 +200,13 @@ bool record_read(struct redis_store *store, const msgpack_object *record, struct
     struct slice name =
         read_body(text_of(is_body ? record : item(record, PART_BODY)), text_of(item(record, PART_BULK)), &stored);
     if (!is_body) {
-        claim->deaths = read_status(text_of(item(record, PART_STATUS)), &stored);
+        claim->crash_count = read_status(text_of(item(record, PART_STATUS)), &stored);
     }
     if (!is_body && !read_outcome(store, record, &stored)) {
         return lack_memory(store);
     }
     const struct queue *queue = queue_named(store, name);
-    claim->job = queue ? job_revive(&stored, store->setup.catalog, &store->arena, &claim->damage) : NULL;
+    claim->job = queue ? job_decode(&stored, store->io.setup.catalog, &store->arena, &claim->corrupt_field) : NULL;
     if (!claim->job) {
         return lack_memory(store);
     }

@@ -1,4 +1,4 @@
-/* The store's methods. */
+/* Opening and freeing the Redis store. */
 #include "store/redis/redis.h"
 
 #include "os/platform.h"
@@ -8,39 +8,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { WINDOW = 256 };
-
-static void exchange(struct store *store, struct store_batch *batch) {
-    tray_hand_in_batch(&((struct redis_store *)store)->tray, batch);
+static void turn_loop(struct io_thread *io, int64_t until_ns) {
+    loop_turn(((struct redis_store *)io)->loop, until_ns);
 }
 
-static void query(struct store *store, struct store_query *query) {
-    query->jobs = NULL;
-    tray_hand_in_query(&((struct redis_store *)store)->tray, query);
+static void wake_loop(struct io_thread *io) {
+    loop_wake(((struct redis_store *)io)->loop);
 }
 
-static void wind_down(struct store *interface, struct instant now, struct instant until) {
-    (void)now;
-    (void)until;
-    struct redis_store *store = (struct redis_store *)interface;
-    lock_acquire(&store->lock);
-    atomic_store(&store->winding_down, true);
-    signal_listener(store, store->claims.count > 0 ? STORE_NOTHING_TO_START : STORE_WOUND_DOWN);
-    lock_release(&store->lock);
-    tray_seal(&store->tray);
-}
-
-static void close_store(struct store *interface) {
-    struct redis_store *store = (struct redis_store *)interface;
-    thread_stop(store);
-    while (store->claims.first) {
-        job_release(claims_remove(&store->claims, store->claims.first));
-    }
+static void destroy(struct io_thread *io) {
+    struct redis_store *store = (struct redis_store *)io;
     shards_close(store);
     loop_close(store->loop);
     tls_close(store->tls);
     watches_close(store);
-    aliases_close(&store->aliases);
+    id_remap_close(&store->id_remap);
     ring_free(&store->endings);
     buffer_free(&store->nodes);
     buffer_free(&store->script);
@@ -48,6 +30,17 @@ static void close_store(struct store *interface) {
     msgpack_zone_destroy(&store->arena);
     free(store);
 }
+
+static const struct io_thread_methods METHODS = {
+    .thread_name = "moonq-redis",
+    .max_prefetch = 256,
+    .open = thread_open,
+    .serve = thread_serve,
+    .wait = turn_loop,
+    .wake = wake_loop,
+    .close = thread_close,
+    .destroy = destroy,
+};
 
 static moonq_code prepare(struct redis_store *store, moonq_error *error) {
     uint64_t process;
@@ -70,17 +63,14 @@ moonq_code redis_store_open(const struct store_setup *setup, struct store **open
         free(store);
         return error_no_memory(error);
     }
-    store->setup = *setup;
+    io_thread_init(&store->io, &METHODS, setup);
     store->settings = &setup->settings->store;
-    store->interface = (struct store){exchange, query, wind_down, close_store, .is_shared = true, .window = WINDOW};
     moonq_code code = prepare(store, error);
     if (!code) {
-        code = thread_start(store, error);
+        code = io_thread_start(&store->io, opened, error);
     }
     if (code) {
-        close_store(&store->interface);
-        return code;
+        store->io.interface.close(&store->io.interface);
     }
-    *opened = &store->interface;
-    return MOONQ_OK;
+    return code;
 }

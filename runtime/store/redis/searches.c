@@ -24,22 +24,34 @@ void search_write_filter(struct wire *wire, const moonq_filter *filter) {
     wire_end(wire);
 }
 
-static struct call begin_call(struct shard *shard, const struct store_query *query) {
+/* NULL unless the request is a list. */
+static struct read_list *list_of(const struct store_request *request) {
+    return is_read(request, STORE_LIST) ? &read_of(request)->list : NULL;
+}
+
+static void discard_result(struct store_request *request) {
+    if (list_of(request)) {
+        read_discard_result(read_of(request));
+    }
+}
+
+static struct call begin_call(struct shard *shard, const struct store_request *request) {
     static const char *const ORDERS[] = {[STORE_CANCEL] = "cancel", [STORE_RETRY] = "retry", [STORE_PURGE] = "purge"};
-    struct call call = {shard, "command", .tidies = query->position.major == 0};
+    struct call call = {shard, "command", .tidies = redis_request_of(request)->position.major == 0};
     struct wire *wire = &call.argument;
     wire_begin_map(wire);
-    search_write_filter(wire, query->filter);
-    wire_integer(wire_key(wire, "cursor"), (int64_t)query->position.major);
-    if (ORDERS[query->action]) {
+    search_write_filter(wire, filter_of(request));
+    wire_integer(wire_key(wire, "cursor"), (int64_t)redis_request_of(request)->position.major);
+    if (request->type == STORE_COMMAND) {
         call.is_once = true;
-        wire_text(wire_key(wire, "action"), ORDERS[query->action]);
+        wire_text(wire_key(wire, "action"), ORDERS[command_of(request)->kind]);
     } else {
-        call.operation = query->action == STORE_LIST ? "list" : "count_unfinished";
+        const struct read_list *list = list_of(request);
+        call.operation = list ? "list" : "count_unfinished";
         call.only_reads = true;
-        size_t left = query->limit > query->count ? query->limit - query->count : 0;
+        size_t left = list && list->found.limit > list->found.count ? list->found.limit - list->found.count : 0;
         wire_integer(wire_key(wire, "limit"), (int64_t)(left < INT32_MAX ? left : INT32_MAX));
-        wire_flag(wire, "finds_deleted", query->recalls);
+        wire_flag(wire, "finds_deleted", list && list->finds_deleted);
     }
     wire_end(wire);
     return call;
@@ -47,7 +59,8 @@ static struct call begin_call(struct shard *shard, const struct store_query *que
 
 bool search_finds_id(struct redis_store *store, struct shard *shard, struct job_id id) {
     const moonq_filter filter = {.has_id = true, .id = id, .task = "?"};
-    struct call call = begin_call(shard, &(struct store_query){STORE_LIST, .filter = &filter});
+    const struct store_read read = {{.type = STORE_READ}, STORE_LIST, .list.filter = &filter};
+    struct call call = begin_call(shard, &read.request);
     call.tidies = false;
     bool is_found = call_make(store, &call) && !has(call.result, "is_missing");
     call_close(&call);
@@ -63,19 +76,19 @@ static size_t capacity_for(size_t count) {
     return capacity;
 }
 
-bool search_take_jobs(struct redis_store *store, struct store_query *query, const msgpack_object *records) {
-    moonq_job **jobs = reallocarray(query->jobs, capacity_for(query->count + count_of(records)), sizeof(moonq_job *));
+bool search_take_jobs(struct redis_store *store, struct job_list *found, const msgpack_object *records) {
+    moonq_job **jobs = reallocarray(found->jobs, capacity_for(found->count + count_of(records)), sizeof(moonq_job *));
     if (!jobs) {
         return lack_memory(store);
     }
-    query->jobs = jobs;
-    for (size_t i = 0; i < count_of(records) && (query->limit == 0 || query->count < query->limit); i++) {
-        if (!(jobs[query->count] = record_read_job(store, item(records, i)))) {
+    found->jobs = jobs;
+    for (size_t i = 0; i < count_of(records) && (found->limit == 0 || found->count < found->limit); i++) {
+        if (!(jobs[found->count] = record_read_job(store, item(records, i)))) {
             return false;
         }
-        query_weigh(query, jobs[query->count++]);
+        found->bytes += job_kept_bytes(jobs[found->count++]);
     }
-    jobs[query->count] = NULL;
+    jobs[found->count] = NULL;
     return true;
 }
 
@@ -96,14 +109,14 @@ bool search_consult_directory(struct redis_store *store, const moonq_filter *fil
 }
 
 /* A search for an id passes over the shards that are down. If the others lack it, it begins again when one is back. */
-static enum stride end_search(struct redis_store *store, struct store_query *query) {
-    if (!query->filter->has_id || query->errand.looked_at >= (int64_t)store->shards.count) {
+static enum stride end_search(struct redis_store *store, struct store_request *request) {
+    if (!filter_of(request)->has_id || redis_request_of(request)->scanned >= (int64_t)store->shards.count) {
         return STRIDE_IS_LAST;
     }
-    query_withdraw_answer(query);
-    query->errand.is_prepared = false;
-    query->errand.looked_at = 0;
-    query->position = (struct list_cursor){0};
+    discard_result(request);
+    request->has_begun = false;
+    redis_request_of(request)->scanned = 0;
+    redis_request_of(request)->position = (struct list_cursor){0};
     for (size_t i = 0; i < store->shards.count; i++) {
         if (shard_at(store, i)->is_down) {
             shard_await(store, shard_at(store, i));
@@ -113,84 +126,111 @@ static enum stride end_search(struct redis_store *store, struct store_query *que
     return STRIDE_GOES_ON;
 }
 
-static enum stride leave_shard(struct redis_store *store, struct store_query *query) {
-    size_t next = find_shard(store, query->filter, query->position.minor + 1);
+static enum stride leave_shard(struct redis_store *store, struct store_request *request) {
+    size_t next = find_shard(store, filter_of(request), redis_request_of(request)->position.minor + 1);
     if (next == store->shards.count) {
-        return end_search(store, query);
+        return end_search(store, request);
     }
-    query->position = (struct list_cursor){0, next};
+    redis_request_of(request)->position = (struct list_cursor){0, next};
     return STRIDE_GOES_ON;
 }
 
-static void take_counts(struct store_query *query, const msgpack_object *result) {
-    query->count += size_of(member(result, "count"));
-    query->key_conflicts += size_of(member(result, "key_conflicts"));
-    query->start_wait_ns = max_i64(query->start_wait_ns, digits_of(text_of(member(result, "start_wait"))));
-    if (has(result, "digest")) {
-        query->digest = integer_of(member(result, "digest"));
-    }
+static void take_command_result(struct store_command *command, const msgpack_object *result) {
+    command->bulk.count += size_of(member(result, "count"));
+    command->bulk.key_conflicts += size_of(member(result, "key_conflicts"));
+    command->start_wait_ns = max_i64(command->start_wait_ns, digits_of(text_of(member(result, "start_wait"))));
     if (has(result, "key_holder")) {
-        id_parse(text_of(member(result, "key_holder")), &query->key_holder);
+        id_parse(text_of(member(result, "key_holder")), &command->bulk.unique_owner);
+    }
+}
+
+static void take_counts(struct store_request *request, const msgpack_object *result) {
+    if (request->type == STORE_COMMAND) {
+        take_command_result(command_of(request), result);
+    } else if (is_read(request, STORE_COUNT_UNFINISHED)) {
+        read_of(request)->unfinished.count += size_of(member(result, "count"));
+    } else if (has(result, "digest")) {
+        read_of(request)->list.digest = integer_of(member(result, "digest"));
     }
 }
 
 /* An order is not over until all that it has ended has been announced. */
-static enum stride move_on(struct redis_store *store, struct store_query *query, const struct call *call) {
+static enum stride move_on(struct redis_store *store, struct store_request *request, const struct call *call) {
     const msgpack_object *result = call->result;
-    bool has_found_id = query->filter->has_id && !has(result, "is_missing");
-    query->code = has_found_id ? MOONQ_OK : query->code;
-    query->position.major = has(result, "cursor") ? size_of(member(result, "cursor")) : query->position.major;
-    if (query->action == STORE_LIST && query_is_full(query, query->count)) {
+    bool has_found_id = filter_of(request)->has_id && !has(result, "is_missing");
+    request->code = has_found_id ? MOONQ_OK : request->code;
+    redis_request_of(request)->position.major =
+        has(result, "cursor") ? size_of(member(result, "cursor")) : redis_request_of(request)->position.major;
+    const struct read_list *list = list_of(request);
+    if (list && job_list_is_full(&list->found, list->found.count)) {
         return STRIDE_IS_LAST;
     }
     if (!has(result, "is_over") || (!call->only_reads && news_is_pending(call->shard))) {
         return STRIDE_GOES_ON;
     }
-    query->errand.looked_at++;
-    return has_found_id ? STRIDE_IS_LAST : leave_shard(store, query);
+    redis_request_of(request)->scanned++;
+    return has_found_id ? STRIDE_IS_LAST : leave_shard(store, request);
 }
 
 /* A plain count includes the jobs that a large batch has yet to write, and an id names only one. */
-static enum awaited choose_awaited(const struct store_query *query) {
-    const moonq_filter *filter = query->filter;
+static enum awaited choose_awaited(const struct store_request *request) {
+    const moonq_filter *filter = filter_of(request);
     bool is_plain = !filter->has_state && !filter->task[0] && !filter->tag[0];
-    return filter->has_id || (query->action == STORE_COUNT_UNFINISHED && is_plain) ? AWAITS_OWN : AWAITS_BATCHES;
+    return filter->has_id || (is_read(request, STORE_COUNT_UNFINISHED) && is_plain) ? AWAITS_OWN : AWAITS_BATCHES;
 }
 
-static enum stride search_in(struct redis_store *store, struct store_query *query, struct shard *shard) {
-    struct call call = begin_call(shard, query);
-    call.awaits = choose_awaited(query);
+static enum stride search_in(struct redis_store *store, struct store_request *request, struct shard *shard) {
+    struct call call = begin_call(shard, request);
+    call.awaits = choose_awaited(request);
     call.may_defer = true;
     enum stride stride = STRIDE_HAS_FAILED;
-    if (call_make(store, &call) && (query->action != STORE_LIST || search_take_jobs(store, query, call.cargo))) {
-        take_counts(query, call.result);
+    struct read_list *list = list_of(request);
+    if (call_make(store, &call) && (!list || search_take_jobs(store, &list->found, call.cargo))) {
+        take_counts(request, call.result);
         news_catch_up(store, shard);
         store->may_have_written = false;
-        stride = move_on(store, query, &call);
-    } else if (shard->is_down && query->filter->has_id && query->position.major == 0 && !store->may_have_written) {
-        stride = leave_shard(store, query);
+        stride = move_on(store, request, &call);
+    } else if (shard->is_down && filter_of(request)->has_id && redis_request_of(request)->position.major == 0 &&
+               !store->may_have_written) {
+        stride = leave_shard(store, request);
     }
     call_close(&call);
     return stride;
 }
 
-enum stride search_advance(struct redis_store *store, struct store_query *query) {
+static enum stride advance(struct redis_store *store, struct store_request *request) {
     const msgpack_object none = value_null();
-    if (!query->errand.is_prepared) {
-        query->code = query->filter->has_id && query->action != STORE_COUNT_UNFINISHED ? MOONQ_NOT_FOUND : MOONQ_OK;
-        if (!search_consult_directory(store, query->filter) ||
-            (query->action == STORE_LIST && !search_take_jobs(store, query, &none))) {
+    struct read_list *list = list_of(request);
+    if (!request->has_begun) {
+        request->code =
+            filter_of(request)->has_id && !is_read(request, STORE_COUNT_UNFINISHED) ? MOONQ_NOT_FOUND : MOONQ_OK;
+        if (!search_consult_directory(store, filter_of(request)) ||
+            (list && !search_take_jobs(store, &list->found, &none))) {
             return STRIDE_HAS_FAILED;
         }
-        query->errand.is_prepared = true;
+        request->has_begun = true;
     }
-    query->position.minor = find_shard(store, query->filter, query->position.minor);
-    if (query->position.minor >= store->shards.count) {
+    redis_request_of(request)->position.minor =
+        find_shard(store, filter_of(request), redis_request_of(request)->position.minor);
+    if (redis_request_of(request)->position.minor >= store->shards.count) {
         return STRIDE_IS_LAST;
     }
-    enum stride stride = search_in(store, query, shard_at(store, query->position.minor));
-    if (stride == STRIDE_IS_LAST && query->code) {
-        query_withdraw_answer(query);
+    enum stride stride = search_in(store, request, shard_at(store, redis_request_of(request)->position.minor));
+    if (stride == STRIDE_IS_LAST && request->code) {
+        discard_result(request);
+    }
+    return stride;
+}
+
+/* A list's position is also the caller's cursor. */
+enum stride search_advance(struct redis_store *store, struct store_request *request) {
+    struct read_list *list = list_of(request);
+    if (list) {
+        redis_request_of(request)->position = list->cursor;
+    }
+    enum stride stride = advance(store, request);
+    if (list) {
+        list->cursor = redis_request_of(request)->position;
     }
     return stride;
 }

@@ -4,8 +4,8 @@
 enum { WEIGHT_OF_A_RUN = 20, WEIGHT_OF_A_RELEASE = 5 };
 
 struct settling {
-    const struct store_settle *settle;
-    struct fate fate;
+    const struct store_ack *settle;
+    struct next_state next_state;
 };
 
 /* The settles that go into one run. */
@@ -23,20 +23,20 @@ static const struct settling *end_of(const struct run *run) {
 }
 
 static bool is_retry(const struct settling *settling) {
-    return settling->fate.state == MOONQ_STATE_SCHEDULED && settling->settle->decision.is_retry;
+    return settling->next_state.state == MOONQ_STATE_SCHEDULED && settling->settle->decision.is_retry;
 }
 
 static bool is_snooze(const struct settling *settling) {
-    return !state_is_final(settling->fate.state) && settling->settle->decision.is_snooze;
+    return !state_is_final(settling->next_state.state) && settling->settle->decision.is_snooze;
 }
 
 static bool are_alike(const struct settling *one, const struct settling *other) {
     const struct store_claim *claims[] = {one->settle->claim, other->settle->claim};
-    bool have_one_list =
-        job_priority(claims[0]->job) == job_priority(claims[1]->job) && claims[0]->deaths == claims[1]->deaths;
-    return one->fate.state == other->fate.state && claims[0]->job->queue == claims[1]->job->queue &&
+    bool have_one_list = job_priority(claims[0]->job) == job_priority(claims[1]->job) &&
+                         claims[0]->crash_count == claims[1]->crash_count;
+    return one->next_state.state == other->next_state.state && claims[0]->job->queue == claims[1]->job->queue &&
            is_retry(one) == is_retry(other) && is_snooze(one) == is_snooze(other) &&
-           (one->fate.state != MOONQ_STATE_READY || have_one_list);
+           (one->next_state.state != MOONQ_STATE_READY || have_one_list);
 }
 
 static bool holds_outcome(const struct job_result *report) {
@@ -48,7 +48,7 @@ static size_t size_of_report(const struct job_result *report) {
 }
 
 /* The payload is copied if another process watches the job. */
-static size_t weigh(const struct store_settle *settle) {
+static size_t weigh(const struct store_ack *settle) {
     const moonq_job *job = settle->claim->job;
     size_t bytes = job->payload_size + size_of_report(settle->report);
     bytes += settle->failure_job ? settle->failure_job->payload_size : 0;
@@ -60,7 +60,7 @@ static size_t weigh(const struct store_settle *settle) {
 static int64_t count_kept_bytes(const struct settling *settling) {
     const moonq_job *job = settling->settle->claim->job;
     return (int64_t)(job->payload_size +
-                     size_of_report(settling->fate.takes_report ? settling->settle->report : job->report));
+                     size_of_report(settling->next_state.takes_report ? settling->settle->report : job->report));
 }
 
 /* As in lua/redis/retention.lua and scheduled.lua. */
@@ -69,9 +69,9 @@ static void write_member(struct wire *wire, const struct settling *settling) {
     const moonq_job *job = claim->job;
     struct buffer *text = &wire->bytes;
     wire_begin_text(wire);
-    append_digits(text, settling->fate.time_ns, TIME_DIGITS);
-    append_digits(text, claim->place, PLACE_DIGITS);
-    if (settling->fate.state == MOONQ_STATE_SCHEDULED) {
+    append_digits(text, settling->next_state.time_ns, TIME_DIGITS);
+    append_digits(text, redis_claim_of(claim)->place, PLACE_DIGITS);
+    if (settling->next_state.state == MOONQ_STATE_SCHEDULED) {
         buffer_format(text, "%d%c%s", job_priority(job), '\0', job->queue->name);
     } else {
         record_append_id(text, job->entry.id);
@@ -88,18 +88,18 @@ static void write_member(struct wire *wire, const struct settling *settling) {
 static void write_states(struct wire *wire, const struct run *run) {
     wire_begin_list(wire_key(wire, "places"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        wire_place(wire, each->settle->claim->place);
+        wire_place(wire, redis_claim_of(each->settle->claim)->place);
     }
     wire_end(wire);
     wire_begin_list(wire_key(wire, "statuses"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        record_write_status(wire, each->settle->claim, each->fate);
+        record_write_status(wire, each->settle->claim, each->next_state);
     }
     wire_end(wire);
     int64_t bytes = 0;
     wire_begin_list(wire_key(wire, "members"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        if (each->fate.state != MOONQ_STATE_READY) {
+        if (each->next_state.state != MOONQ_STATE_READY) {
             write_member(wire, each);
             bytes += count_kept_bytes(each);
         }
@@ -111,8 +111,8 @@ static void write_states(struct wire *wire, const struct run *run) {
 static void write_outcomes(struct redis_store *store, struct wire *wire, const struct run *run) {
     wire_begin_list(wire_key(wire, "reports"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        if (each->fate.takes_report && holds_outcome(each->settle->report)) {
-            wire_place(wire, each->settle->claim->place);
+        if (each->next_state.takes_report && holds_outcome(each->settle->report)) {
+            wire_place(wire, redis_claim_of(each->settle->claim)->place);
             record_write_report(wire, each->settle->report);
         }
     }
@@ -120,14 +120,15 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
     wire_begin_list(wire_key(wire, "cleared"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
         const struct store_claim *claim = each->settle->claim;
-        if (each->fate.takes_report && !holds_outcome(each->settle->report) && holds_outcome(claim->job->report)) {
-            wire_place(wire, claim->place);
+        if (each->next_state.takes_report && !holds_outcome(each->settle->report) &&
+            holds_outcome(claim->job->report)) {
+            wire_place(wire, redis_claim_of(claim)->place);
         }
     }
     wire_end(wire);
     wire_begin_list(wire_key(wire, "failure_jobs"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        if (each->settle->failure_job && each->fate.state == MOONQ_STATE_FAILED) {
+        if (each->settle->failure_job && each->next_state.state == MOONQ_STATE_FAILED) {
             follow_up_pack(store, wire, each->settle->failure_job);
         }
     }
@@ -139,35 +140,35 @@ static void write_run(struct redis_store *store, struct wire *wire, const struct
     const struct store_claim *claim = first->settle->claim;
     wire_begin_map(wire);
     wire_text(wire_key(wire, "queue"), claim->job->queue->name);
-    wire_text(wire_key(wire, "state"), STATE_NAMES[first->fate.state]);
+    wire_text(wire_key(wire, "state"), STATE_NAMES[first->next_state.state]);
     wire_flag(wire, "is_retry", is_retry(first));
     wire_flag(wire, "is_snooze", is_snooze(first));
     wire_begin_text(wire_key(wire, "priority"));
     buffer_format(&wire->bytes, "%d", job_priority(claim->job));
     wire_end(wire);
-    wire_integer(wire_key(wire, "crash_count"), claim->deaths);
+    wire_integer(wire_key(wire, "crash_count"), claim->crash_count);
     write_states(wire, run);
     write_outcomes(store, wire, run);
     wire_end(wire);
     wire->bytes.failed |= run->members.failed;
 }
 
-static bool is_unsent(struct redis_store *store, const struct store_settle *settle, const struct shard *shard) {
-    return settle->claim->stage == STAGE_OPEN && is_held_in(store, settle->claim, shard);
+static bool is_unsent(struct redis_store *store, const struct store_ack *settle, const struct shard *shard) {
+    return redis_claim_of(settle->claim)->stage == STAGE_OPEN && is_held_in(store, settle->claim, shard);
 }
 
-static void pack_run(struct redis_store *store, struct call *call, const struct store_batch *batch,
-                     const struct store_settle *settle, struct run *run) {
-    const struct settling first = {settle, fate_of(settle, batch->now.wall_ns)};
+static void pack_run(struct redis_store *store, struct call *call, const struct store_sync *sync,
+                     const struct store_ack *settle, struct run *run) {
+    const struct settling first = {settle, next_state_of(settle, sync->request.now.wall_ns)};
     buffer_clear(&run->members);
-    for (; settle < batch->settles + batch->settle_count && run->weight < MOST_WEIGHT; settle++) {
+    for (; settle < sync->acks + sync->ack_count && run->weight < MOST_WEIGHT; settle++) {
         if (!is_unsent(store, settle, call->shard)) {
             continue;
         }
-        struct settling next = {settle, fate_of(settle, batch->now.wall_ns)};
+        struct settling next = {settle, next_state_of(settle, sync->request.now.wall_ns)};
         if (are_alike(&first, &next)) {
             buffer_append(&run->members, &next, sizeof next);
-            settle->claim->stage = STAGE_SENDING;
+            redis_claim_of(settle->claim)->stage = STAGE_SENDING;
             run->weight += weigh(settle);
         }
     }
@@ -175,18 +176,18 @@ static void pack_run(struct redis_store *store, struct call *call, const struct 
     run->weight += WEIGHT_OF_A_RUN;
 }
 
-bool settles_pack(struct redis_store *store, struct call *call, const struct store_batch *batch) {
+bool settles_pack(struct redis_store *store, struct call *call, const struct store_sync *sync) {
     struct run run = {0};
     bool has_more = false;
-    for (size_t i = 0; i < batch->settle_count; i++) {
-        batch->settles[i].is_superseded = batch->settles[i].claim->has_successor;
+    for (size_t i = 0; i < sync->ack_count; i++) {
+        sync->acks[i].is_superseded = redis_claim_of(sync->acks[i].claim)->has_successor;
     }
     wire_begin_list(wire_key(&call->argument, "acks"));
-    for (size_t i = 0; i < batch->settle_count && !has_more; i++) {
-        if (is_unsent(store, &batch->settles[i], call->shard)) {
+    for (size_t i = 0; i < sync->ack_count && !has_more; i++) {
+        if (is_unsent(store, &sync->acks[i], call->shard)) {
             has_more = run.weight >= MOST_WEIGHT;
             if (!has_more) {
-                pack_run(store, call, batch, &batch->settles[i], &run);
+                pack_run(store, call, sync, &sync->acks[i], &run);
             }
         }
     }

@@ -32,12 +32,12 @@ static struct shard *add_shard(struct redis_store *store, const struct queue *qu
 }
 
 bool shards_open(struct redis_store *store) {
-    const struct catalog *catalog = store->setup.catalog;
+    const struct catalog *catalog = store->io.setup.catalog;
     store->lanes = calloc(catalog->queue_count, sizeof *store->lanes);
     struct shard *shard = NULL;
     for (size_t i = 0; store->lanes && i < catalog->queue_count; i++) {
         const struct queue *queue = &catalog->queues[i];
-        const struct queue_settings *settings = ring_at(&store->setup.settings->queues, i);
+        const struct queue_settings *settings = ring_at(&store->io.setup.settings->queues, i);
         if ((i == 0 || is_cluster(store)) && !(shard = add_shard(store, is_cluster(store) ? queue : NULL))) {
             return false;
         }
@@ -75,7 +75,7 @@ const struct queue *queue_named(struct redis_store *store, struct slice name) {
         memcpy(text, name.data, name.size);
         text[name.size] = '\0';
     }
-    const struct queue *queue = catalog_intern_queue(store->setup.catalog, text);
+    const struct queue *queue = catalog_intern_queue(store->io.setup.catalog, text);
     if (!queue) {
         lack_memory(store);
     }
@@ -88,7 +88,7 @@ bool shards_consult_directory(struct redis_store *store) {
     }
     struct call call = {home_shard(store), "list_queues", .only_reads = true};
     wire_begin_list(&call.argument);
-    for (size_t i = 0; !store->is_in_directory && i < store->setup.catalog->queue_count; i++) {
+    for (size_t i = 0; !store->is_in_directory && i < store->io.setup.catalog->queue_count; i++) {
         wire_text(&call.argument, store->lanes[i].queue->name);
     }
     wire_end(&call.argument);
@@ -120,7 +120,7 @@ static void begin_polling(struct redis_store *store, struct shard *shard, const 
         connection_blame_reply(store, &shard->wakeup, refusal);
         moonq_error line;
         error_describe(&line, MOONQ_UNAVAILABLE, "polling until a subscription is allowed: %s", store->trouble.message);
-        write_to_log(store, MOONQ_LOG_WARN, line.message);
+        io_thread_log(&store->io, MOONQ_LOG_WARN, "%s", line.message);
         store->trouble.code = MOONQ_OK;
     }
     connection_close(&shard->wakeup);
@@ -138,7 +138,7 @@ static bool take_subscription(struct redis_store *store, struct shard *shard, co
         return connection_blame_reply(store, &shard->wakeup, reply);
     }
     conn_set_timeout(shard->wakeup.conn, patience_ns(store));
-    shard->next_look_ns = store->setup.clock->manual ? shard->next_look_ns : 0;
+    shard->next_look_ns = store->io.setup.clock->manual ? shard->next_look_ns : 0;
     shard->polls_until_ns = 0;
     return true;
 }
@@ -175,7 +175,7 @@ static bool dial(struct redis_store *store, struct shard *shard) {
     store->watches.is_due |= shard->seen > 0;
     if (shard->seen > 0 || shard->failures > 0) {
         shard->recovers_from_ns =
-            os_monotonic_ns() + min_i64(RECONNECTING_GRACE_NS, store->setup.settings->limits.lease_ns);
+            os_monotonic_ns() + min_i64(RECONNECTING_GRACE_NS, store->io.setup.settings->limits.lease_ns);
     }
     return true;
 }

@@ -3,12 +3,12 @@
 #ifndef MOONQ_STORE_REDIS_STATE_H
 #define MOONQ_STORE_REDIS_STATE_H
 
+#include "core/inputs.h"
 #include "core/wrr.h"
 #include "net/conn.h"
-#include "store/aliases.h"
-#include "store/common.h"
-#include "store/errands.h"
-#include "store/fate.h"
+#include "store/id_remap.h"
+#include "store/io_thread.h"
+#include "store/next_state.h"
 #include "store/redis/wire.h"
 
 #include <hiredis.h>
@@ -56,7 +56,7 @@ struct packing {
 
 /* The one that is being sent to a shard. */
 struct large_batch {
-    struct store_batch *batch; /* NULL without one */
+    struct store_enqueue *enqueue; /* NULL without one */
     enum { LARGE_IS_STAGING, LARGE_IS_COMMITTED, LARGE_IS_WRITTEN } phase;
     struct packing packing;
     int64_t chunks;
@@ -86,8 +86,8 @@ struct shard {
 
     /* Where there are several shards, one that cannot be reached is down. Only looks try it then. */
     bool is_down;
-    moonq_error trouble;   /* why it is */
-    struct line postponed; /* the errands that wait for it */
+    moonq_error trouble;            /* why it is */
+    struct request_queue postponed; /* the errands that wait for it */
     int64_t answered_ns;
     int64_t next_sweep_ns;
 
@@ -160,26 +160,19 @@ struct suspect {
 };
 
 struct redis_store {
-    struct store interface;
-    struct store_setup setup;
+    struct io_thread io;
     const struct store_settings *settings;
     char process[17];
     struct buffer script;
     char digest[41];
 
-    struct tray tray; /* any thread's, as it says */
-    pthread_t thread;
-    bool has_thread;
-    _Atomic bool is_idle;
-    struct latch has_tried;
-    moonq_error first_refusal;
     struct loop *loop;
     struct tls *tls;
     int64_t next_sweep_ns;
 
-    struct line waiting[LINE_COUNT];
-    struct line serving; /* the errands for which calls are being made */
-    enum line_kind line; /* theirs */
+    struct request_queue waiting[LINE_COUNT];
+    struct request_queue serving; /* the errands for which calls are being made */
+    enum line_kind line;          /* theirs */
     bool may_have_written;
     bool is_repeat;              /* an earlier stride has sent their request, and has had no answer */
     bool is_deferred;            /* the last call has had other work to do first */
@@ -200,15 +193,12 @@ struct redis_store {
 
     bool works; /* it has workers, or has asked for jobs */
 
-    struct lock lock; /* for changing `claims`, and for wind_down */
-    _Atomic bool winding_down;
-    struct claims claims;
     uint64_t last_token;
     struct suspect suspect;
 
     int64_t last_serial; /* of a batch of puts */
     int64_t last_query_serial;
-    struct aliases aliases;
+    struct id_remap id_remap;
     bool holds_endings;
     struct ring endings; /* of jobs */
     struct watch_check watches;
@@ -247,14 +237,26 @@ struct call {
     msgpack_object tree;
 };
 
-static inline void signal_listener(const struct redis_store *store, enum store_signal signal) {
-    store->setup.listener.signal(store->setup.listener.context, signal);
+struct STORE_DATA redis_request {
+    int64_t serial;              /* among the enqueues, or among the reads and commands */
+    int64_t scanned;             /* how many jobs, records or shards it has been through */
+    struct list_cursor position; /* see searches.c */
+};
+STORE_DATA_FITS(struct redis_request, struct store_request);
+
+static inline struct redis_request *redis_request_of(const struct store_request *request) {
+    return (struct redis_request *)request->store_data;
 }
 
-static inline void write_to_log(const struct redis_store *store, moonq_level level, const char *message) {
-    if (store->setup.listener.log) {
-        store->setup.listener.log(store->setup.listener.context, level, message);
-    }
+struct STORE_DATA redis_claim {
+    int64_t place;
+    enum stage stage;
+    bool has_successor; /* its server has said that `replace` has taken its unique key */
+};
+STORE_DATA_FITS(struct redis_claim, struct store_claim);
+
+static inline struct redis_claim *redis_claim_of(const struct store_claim *claim) {
+    return (struct redis_claim *)claim->store_data;
 }
 
 static inline bool is_cluster(const struct redis_store *store) {
@@ -273,11 +275,6 @@ static inline bool is_same_node(const struct node *one, const struct node *other
     return one->port == other->port && strcmp(one->host, other->host) == 0;
 }
 
-static inline bool is_of_attempt(const struct store_query *query) {
-    return query->action == STORE_READ_INPUTS || query->action == STORE_READ_STEP ||
-           query->action == STORE_READ_CHILDREN || query->action == STORE_WRITE_STEP;
-}
-
 /* Any function below that returns false or NULL for a failure has set `trouble`. */
 
 static inline bool lack_memory(struct redis_store *store) {
@@ -287,10 +284,12 @@ static inline bool lack_memory(struct redis_store *store) {
 
 /* ---- thread.c ---- */
 
-moonq_code thread_start(struct redis_store *store, moonq_error *error);
-void thread_stop(struct redis_store *store);
-/* Moves what has come into the waiting lines. Returns false once the store is closing. */
-bool thread_collect(struct redis_store *store);
+/* These three are methods of store/io_thread.h. */
+moonq_code thread_open(struct io_thread *io, moonq_error *error);
+int64_t thread_serve(struct io_thread *io);
+void thread_close(struct io_thread *io);
+/* Moves what has come into the waiting lines. */
+void thread_collect(struct redis_store *store);
 /* After a stride that was not the last: has the errands being served wait for their next, or else fails them. */
 void thread_set_aside(struct redis_store *store, enum stride stride);
 /* For a shard that is no longer down. */
@@ -407,76 +406,78 @@ bool record_is_bulky(const moonq_job *job);
 void record_append_id(struct buffer *buffer, struct job_id id);
 void record_write_body(struct redis_store *store, struct wire *wire, const moonq_job *job);
 void record_write_bulk(struct wire *wire, const moonq_job *job);
-void record_write_status(struct wire *wire, const struct store_claim *claim, struct fate fate);
+void record_write_status(struct wire *wire, const struct store_claim *claim, struct next_state next_state);
 /* Accepts NULL. */
 void record_write_report(struct wire *wire, const struct job_result *report);
 void record_write_progress(struct wire *wire, const struct progress *progress);
 /* Finds the result in a stored report. Fails only without memory. */
 bool record_read_result(struct redis_store *store, struct slice report, struct slice *result);
-/* Sets `job`, `deaths` and `damage` from a record, or from a body alone. */
+/* Sets `job`, `crash_count` and `corrupt_field` from a record, or from a body alone. */
 bool record_read(struct redis_store *store, const msgpack_object *record, struct store_claim *claim);
 moonq_job *record_read_job(struct redis_store *store, const msgpack_object *record);
 
 /* ---- packing.c: puts as the script takes them ---- */
 
 /* Whether it can go in a run, as one string. */
-bool put_is_plain(const struct store_put *put);
+bool put_is_plain(const struct enqueue_item *put);
 /* Without its dependencies. `previous` may be NULL. */
-size_t put_weigh(const struct store_put *put, const struct store_put *previous);
+size_t put_weigh(const struct enqueue_item *put, const struct enqueue_item *previous);
 /* It stops counting once it has passed MOST_WEIGHT. */
-size_t puts_weigh(const struct store_batch *batch);
+size_t puts_weigh(const struct store_enqueue *enqueue);
 /* Whether they must go in chunks. */
-bool puts_are_large(const struct store_batch *batch);
-struct packing puts_begin_packing(const struct store_batch *batch);
+bool puts_are_large(const struct store_enqueue *enqueue);
+struct packing puts_begin_packing(const struct store_enqueue *enqueue);
 /* Writes a list of the next of them, until all are there or it has about MOST_WEIGHT. One that is heavier than that
  * goes alone, because the script reads the whole list in every call that takes anything from it. */
-void puts_pack(struct redis_store *store, struct wire *wire, const struct store_batch *batch, struct packing *packing);
+void puts_pack(struct redis_store *store, struct wire *wire, const struct store_enqueue *enqueue,
+               struct packing *packing);
 /* Whether two plain puts can be in one run. */
-bool puts_are_alike(const struct store_put *one, const struct store_put *other);
+bool puts_are_alike(const struct enqueue_item *one, const struct enqueue_item *other);
 /* Begins a run's map and the list of its bodies, which are for the caller to write and end. */
-void run_begin(struct redis_store *store, struct wire *wire, const struct store_put *first, size_t index,
+void run_begin(struct redis_store *store, struct wire *wire, const struct enqueue_item *first, size_t index,
                bool is_named);
 /* An on_failure job, with its queue. */
 void follow_up_pack(struct redis_store *store, struct wire *wire, const moonq_job *job);
 
 /* ---- puts.c ---- */
 
-static inline struct shard *puts_destination(struct redis_store *store, const struct store_batch *batch) {
-    return shard_of(store, batch->puts[0].job->queue);
+static inline struct shard *puts_destination(struct redis_store *store, const struct store_enqueue *enqueue) {
+    return shard_of(store, enqueue->items[0].job->queue);
 }
 
 /* Takes a stride for the batch being served, which has puts, and for any behind it that fit into the same call. */
 void puts_serve(struct redis_store *store);
 /* Begins its map, whose puts are for the caller to write. */
-void puts_begin_batch(struct redis_store *store, struct wire *wire, const struct store_batch *batch);
-void puts_refuse_at_maxmemory(struct store_batch *batch);
+void puts_begin_batch(struct redis_store *store, struct wire *wire, const struct store_enqueue *enqueue);
+void puts_refuse_at_maxmemory(struct store_enqueue *enqueue);
 /* Takes what the script says has become of a put or a batch, if that is this batch. */
-bool puts_hear(struct redis_store *store, struct store_batch *batch, const msgpack_object *decision);
+bool puts_hear(struct redis_store *store, struct store_enqueue *enqueue, const msgpack_object *decision);
 
 /* ---- large_puts.c ---- */
 
-enum stride large_puts_advance(struct redis_store *store, struct store_batch *batch);
-bool large_puts_have_begun(struct redis_store *store, const struct store_batch *batch);
+enum stride large_puts_advance(struct redis_store *store, struct store_enqueue *enqueue);
+bool large_puts_have_begun(struct redis_store *store, const struct store_enqueue *enqueue);
 /* For any batch that is about to be completed. */
-void large_puts_forget(struct redis_store *store, const struct store_batch *batch);
+void large_puts_forget(struct redis_store *store, const struct store_enqueue *enqueue);
 
 /* ---- children.c ---- */
 
 /* The record of a put, without the id. */
-void children_write_key(struct wire *wire, const struct store_put *put);
-void children_write_records(struct wire *wire, const struct store_put *puts, size_t count, bool are_stored);
+void children_write_key(struct wire *wire, const struct enqueue_item *put);
+void children_write_records(struct wire *wire, const struct enqueue_item *items, size_t count, bool are_stored);
 /* Appends them in the form of core/child_record.h. */
 void children_read_records(struct slice stored, struct buffer *records);
 /* NULL if it has none, or that has been lost. */
-const struct store_claim *children_find_parent(const struct redis_store *store, const struct store_batch *batch);
+const struct store_claim *children_find_parent(const struct redis_store *store, const struct store_enqueue *enqueue);
 /* Whether their parent is in another shard. */
-bool children_are_distant(struct redis_store *store, const struct store_batch *batch);
+bool children_are_distant(struct redis_store *store, const struct store_enqueue *enqueue);
 /* Gives such a parent the records of the next puts, if there are any, and counts them. Unless they are stored, it
  * refuses the batch if the parent may make no more children. */
-bool children_record_distant(struct redis_store *store, struct store_batch *batch, bool are_stored, size_t *recorded);
+bool children_record_distant(struct redis_store *store, struct store_enqueue *enqueue, bool are_stored,
+                             size_t *recorded);
 /* Tells such a parent, if there is one, that the next puts are stored. Returns whether to go on. A failure only has the
  * engine send those children again under the same ids. */
-bool children_confirm_distant(struct redis_store *store, struct store_batch *batch, size_t *confirmed);
+bool children_confirm_distant(struct redis_store *store, struct store_enqueue *enqueue, size_t *confirmed);
 
 /* ---- trips.c ---- */
 
@@ -488,9 +489,9 @@ struct wish {
     bool takes_suspect;
 };
 
-/* The batch without puts that is being served. */
+/* The sync that is being served. */
 struct trip {
-    struct store_batch *batch;
+    struct store_sync *sync;
     struct store_claim *grants; /* in `claims` like any other, until they are handed over */
     size_t grant_count;
     size_t started_count;
@@ -504,7 +505,7 @@ struct trip {
 
 /* Whether the claim, which may be NULL, is one of the shard's and has not been lost. */
 bool is_held_in(struct redis_store *store, const struct store_claim *claim, const struct shard *shard);
-/* Serves and completes the one batch in `serving`, apart from its puts. */
+/* Serves and completes the one sync in `serving`. */
 void trips_serve(struct redis_store *store);
 /* Tells the shard all the news that it has not had, and then the wish, which may be NULL. A shard that is down
  * is passed over. */
@@ -518,7 +519,7 @@ void trips_take_revocations(struct redis_store *store, const struct call *call);
 
 /* Writes as many of the shard's settles as a call can take, and marks them STAGE_SENDING. Returns whether any are left.
  */
-bool settles_pack(struct redis_store *store, struct call *call, const struct store_batch *batch);
+bool settles_pack(struct redis_store *store, struct call *call, const struct store_sync *sync);
 
 /* ---- claims.c ---- */
 
@@ -562,17 +563,17 @@ bool debts_repay(struct redis_store *store, struct shard *shard);
 /* ---- searches.c, pages.c, attempts.c and queries.c ---- */
 
 /* Makes the next call for a query that has a filter. */
-enum stride search_advance(struct redis_store *store, struct store_query *query);
+enum stride search_advance(struct redis_store *store, struct store_request *request);
 /* It does without the directory if that is down and the filter may not need it. */
 bool search_consult_directory(struct redis_store *store, const moonq_filter *filter);
 void search_write_filter(struct wire *wire, const moonq_filter *filter);
-/* Appends them to the query's jobs, up to its limit. */
-bool search_take_jobs(struct redis_store *store, struct store_query *query, const msgpack_object *records);
+/* Appends them to the list, up to its limit. */
+bool search_take_jobs(struct redis_store *store, struct job_list *found, const msgpack_object *records);
 /* Makes the next call for a browse. */
-enum stride pages_advance(struct redis_store *store, struct store_query *query);
+enum stride pages_advance(struct redis_store *store, struct store_read *read);
 /* Whether the shard has a job with this id. A failure counts as no. */
 bool search_finds_id(struct redis_store *store, struct shard *shard, struct job_id id);
-enum stride attempts_advance(struct redis_store *store, struct store_query *query);
+enum stride attempts_advance(struct redis_store *store, struct store_request *request);
 /* Takes a stride for the query being served. */
 void queries_serve(struct redis_store *store);
 

@@ -1,92 +1,77 @@
-/* The store's thread. It serves the errands a call or a few at a time, and in between attends to what other processes
- * have done. The waiting lines take turns, so a long errand holds up only those behind it in its own line. */
-#include "os/platform.h"
+/* The work of the I/O thread. It serves the errands a call or a few at a time, and in between attends to what other
+ * processes have done. The waiting lines take turns, so a long errand holds up only those behind it in its own line. */
 #include "store/redis/state.h"
-
-/* While it is busy, the thread finds new errands by itself, and a flood of them should cost no system calls. */
-static void ring(struct tray *tray) {
-    struct redis_store *store = (struct redis_store *)((char *)tray - offsetof(struct redis_store, tray));
-    if (atomic_load(&store->is_idle)) {
-        loop_wake(store->loop);
-    }
-}
 
 /* ---- The waiting lines ---- */
 
-static enum line_kind line_for(struct store_errand *errand) {
-    if (errand->is_query) {
-        return is_of_attempt(query_of(errand)) ? LINE_OF_ATTEMPTS : LINE_OF_OTHERS;
+static enum line_kind line_for(struct store_request *request) {
+    if (is_read_or_command(request)) {
+        return attempt_data_of(request) ? LINE_OF_ATTEMPTS : LINE_OF_OTHERS;
     }
-    const struct store_batch *batch = batch_of(errand);
-    if (batch->put_count == 0) {
+    if (request->type == STORE_SYNC) {
         return LINE_OF_TRIPS;
     }
-    if (!batch->puts[0].parent) {
+    const struct store_enqueue *enqueue = enqueue_of(request);
+    if (!enqueue->items[0].parent) {
         return LINE_OF_OTHERS;
     }
-    return puts_are_large(batch) ? LINE_OF_LARGE_CHILDREN : LINE_OF_ATTEMPTS;
+    return puts_are_large(enqueue) ? LINE_OF_LARGE_CHILDREN : LINE_OF_ATTEMPTS;
 }
 
-static void sort_into(struct line *lines, struct line *errands) {
-    while (errands->first) {
-        struct store_errand *errand = line_pop(errands);
-        line_push(&lines[line_for(errand)], errand);
+static void sort_into(struct request_queue *lines, struct request_queue *requests) {
+    while (requests->first) {
+        struct store_request *request = request_queue_pop(requests);
+        request_queue_push(&lines[line_for(request)], request);
     }
 }
 
-bool thread_collect(struct redis_store *store) {
-    bool is_open = tray_collect(&store->tray);
-    sort_into(store->waiting, &store->tray.waiting);
-    return is_open;
-}
-
-static void put_first(struct line *line, struct line *errands) {
-    line_join(errands, line);
-    line_join(line, errands);
+void thread_collect(struct redis_store *store) {
+    io_thread_collect(&store->io);
+    sort_into(store->waiting, &store->io.waiting);
 }
 
 /* A large batch that has begun stays first, because others for its shard wait until it has ended. */
 void thread_resume_postponed(struct redis_store *store, struct shard *shard) {
-    struct line lines[LINE_COUNT] = {0};
+    struct request_queue lines[LINE_COUNT] = {0};
     for (size_t i = 0; i < LINE_COUNT; i++) {
-        struct store_errand *first = store->waiting[i].first;
-        if (first && !first->is_query && large_puts_have_begun(store, batch_of(first))) {
-            line_push(&lines[i], line_pop(&store->waiting[i]));
+        struct store_request *first = store->waiting[i].first;
+        if (first && first->type == STORE_ENQUEUE && large_puts_have_begun(store, enqueue_of(first))) {
+            request_queue_push(&lines[i], request_queue_pop(&store->waiting[i]));
         }
     }
     sort_into(lines, &shard->postponed);
     for (size_t i = 0; i < LINE_COUNT; i++) {
-        put_first(&store->waiting[i], &lines[i]);
+        request_queue_prepend(&store->waiting[i], &lines[i]);
     }
 }
 
 void thread_set_aside(struct redis_store *store, enum stride stride) {
-    bool takes_turns = store->line == LINE_OF_ATTEMPTS && store->serving.first->is_query;
-    for (struct store_errand *errand = store->serving.first; errand; errand = errand->next) {
-        errand->may_be_done = store->may_have_written;
+    bool takes_turns = store->line == LINE_OF_ATTEMPTS && is_read_or_command(store->serving.first);
+    for (struct store_request *request = store->serving.first; request; request = request->next) {
+        request->may_be_done = store->may_have_written;
     }
     if (stride == STRIDE_HAS_FAILED && store->awaited_shard) {
-        line_join(&store->awaited_shard->postponed, &store->serving);
+        request_queue_append(&store->awaited_shard->postponed, &store->serving);
     } else if (stride == STRIDE_HAS_FAILED && !store->is_deferred) {
         patience_give_up(store);
     } else if (takes_turns) {
-        line_join(&store->waiting[store->line], &store->serving);
+        request_queue_append(&store->waiting[store->line], &store->serving);
     } else {
-        put_first(&store->waiting[store->line], &store->serving);
+        request_queue_prepend(&store->waiting[store->line], &store->serving);
     }
 }
 
 static void serve_first(struct redis_store *store, enum line_kind line) {
-    struct store_errand *first = line_pop(&store->waiting[line]);
-    line_push(&store->serving, first);
+    struct store_request *first = request_queue_pop(&store->waiting[line]);
+    request_queue_push(&store->serving, first);
     store->line = line;
     store->may_have_written = first->may_be_done;
     store->is_repeat = first->may_be_done;
     store->is_deferred = false;
     store->awaited_shard = NULL;
-    if (first->is_query) {
+    if (is_read_or_command(first)) {
         queries_serve(store);
-    } else if (batch_of(first)->put_count > 0) {
+    } else if (first->type == STORE_ENQUEUE) {
         puts_serve(store);
     } else {
         trips_serve(store);
@@ -122,9 +107,9 @@ static void depart(struct redis_store *store, struct shard *shard) {
     struct call call = {shard, "close_process"};
     struct wire *wire = &call.argument;
     wire_begin_map(wire);
-    wire_flag(wire, "holds_jobs", store->claims.count > 0 || shard->doubts);
+    wire_flag(wire, "holds_jobs", store->io.claims.count > 0 || shard->doubts);
     wire_begin_list(wire_key(wire, "queues"));
-    for (size_t i = 0; store->works && i < store->setup.catalog->queue_count; i++) {
+    for (size_t i = 0; store->works && i < store->io.setup.catalog->queue_count; i++) {
         if (store->lanes[i].shard == shard && store->lanes[i].settings->served) {
             wire_text(wire, store->lanes[i].queue->name);
         }
@@ -135,7 +120,8 @@ static void depart(struct redis_store *store, struct shard *shard) {
     call_close(&call);
 }
 
-static void leave(struct redis_store *store) {
+void thread_close(struct io_thread *io) {
+    struct redis_store *store = (struct redis_store *)io;
     for (size_t i = 0; i < store->shards.count; i++) {
         struct shard *shard = shard_at(store, i);
         shard->listens = false;
@@ -148,44 +134,27 @@ static void leave(struct redis_store *store) {
     probes_close(store);
 }
 
-static void *serve(void *argument) {
-    struct redis_store *store = argument;
-    platform_name_thread("moonq-redis");
-    if (!news_look(store, home_shard(store)) && store->trouble.code != MOONQ_UNAVAILABLE && !store->is_deferred) {
-        store->first_refusal = store->trouble;
+/* A server that is only out of reach does not keep the store from opening. */
+moonq_code thread_open(struct io_thread *io, moonq_error *error) {
+    struct redis_store *store = (struct redis_store *)io;
+    if (news_look(store, home_shard(store)) || store->trouble.code == MOONQ_UNAVAILABLE || store->is_deferred) {
+        return MOONQ_OK;
     }
-    latch_open(&store->has_tried);
-    for (bool is_open = true; is_open;) {
-        int64_t next_ns = news_attend(store);
-        next_ns = min_i64(next_ns, patience_sweep_postponed(store));
-        atomic_store(&store->is_idle, true);
-        is_open = thread_collect(store) || has_errands(store);
-        if (is_open && !has_errands(store)) {
-            loop_turn(store->loop, next_ns);
-        }
-        atomic_store(&store->is_idle, false);
-        serve_each_line(store);
+    *error = store->trouble;
+    if (error->code) {
+        thread_close(io);
     }
-    leave(store);
-    return NULL;
+    return error->code;
 }
 
-moonq_code thread_start(struct redis_store *store, moonq_error *error) {
-    store->tray.ring = ring;
-    store->tray.sealed_ns = NEVER;
-    int failure = platform_start_masked_thread(&store->thread, serve, store);
-    if (failure) {
-        return error_system(error, "start the store's thread", failure);
+int64_t thread_serve(struct io_thread *io) {
+    struct redis_store *store = (struct redis_store *)io;
+    int64_t next_ns = news_attend(store);
+    next_ns = min_i64(next_ns, patience_sweep_postponed(store));
+    thread_collect(store);
+    if (!has_errands(store)) {
+        return next_ns;
     }
-    store->has_thread = true;
-    latch_wait(&store->has_tried);
-    const moonq_error *refusal = &store->first_refusal;
-    return refusal->code ? error_set(error, refusal->code, "%s", refusal->message) : MOONQ_OK;
-}
-
-void thread_stop(struct redis_store *store) {
-    if (store->has_thread) {
-        tray_close(&store->tray);
-        pthread_join(store->thread, NULL);
-    }
+    serve_each_line(store);
+    return SERVE_AGAIN;
 }

@@ -22,12 +22,12 @@ void watches_account_for(struct redis_store *store, struct job_id id) {
 
 /* Without memory it stays due. */
 static void begin(struct redis_store *store) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     struct watch_check *check = &store->watches;
     struct buffer ids = {0};
     watches_close(store);
-    if (listener->list_watched) {
-        listener->list_watched(listener->context, &ids);
+    if (listener->list_awaited) {
+        listener->list_awaited(listener->context, &ids);
     }
     size_t count = ids.size / sizeof(struct job_id);
     check->entries = count > 0 ? calloc(count, sizeof *check->entries) : NULL;
@@ -44,8 +44,8 @@ static void begin(struct redis_store *store) {
 
 /* Then the next trip announces its end. */
 static bool is_settled_here(const struct redis_store *store, struct job_id id) {
-    const struct store_claim *claim = store->claims.first;
-    while (claim && !(claim->stage == STAGE_WRITTEN && id_equals(claim->job->entry.id, id))) {
+    const struct store_claim *claim = store->io.claims.first;
+    while (claim && !(redis_claim_of(claim)->stage == STAGE_WRITTEN && id_equals(claim->job->entry.id, id))) {
         claim = claim->next;
     }
     return claim != NULL;
@@ -85,10 +85,10 @@ static void ask(struct redis_store *store, struct shard *shard) {
 }
 
 static void end(struct redis_store *store) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     const struct id_table *unaccounted = &store->watches.unaccounted;
-    for (const struct id_entry *entry = NULL; listener->vanished && (entry = id_table_next(unaccounted, entry));) {
-        listener->vanished(listener->context, entry->id);
+    for (const struct id_entry *entry = NULL; listener->job_missing && (entry = id_table_next(unaccounted, entry));) {
+        listener->job_missing(listener->context, entry->id);
     }
     watches_close(store);
 }

@@ -21,7 +21,7 @@ void after_list_write_part(struct sqlite_store *store, int64_t place, const stru
 /* The blob with the id ?1 in place of the 16 bytes at an offset. */
 #define WITH_ID(blob, offset) "CAST(substr(" blob ", 1, " offset ") || ?1 || substr(" blob ", " offset " + 17) AS BLOB)"
 
-/* The first part is the end of the job's options (packing.h). */
+/* The first part is the end of the job's options (store/codec.h). */
 void after_list_correct(struct sqlite_store *store, int64_t place, int64_t position, struct job_id new_id) {
     char bytes[ID_BYTES];
     id_to_bytes(new_id, bytes);

@@ -5,7 +5,7 @@
 static int64_t oldest_listed_ns(struct sqlite_store *store, const struct lane *lane, bool suspect) {
     int64_t oldest_ns = NEVER;
     int64_t rank = INT64_MAX;
-    for (int i = 0; i < AGED_PRIORITIES; i++) {
+    for (int i = 0; i < PRIORITIES_SEARCHED_FOR_AGE; i++) {
         sqlite3_stmt *row =
             SELECT(store->database,
                    "SELECT max(due_at, enqueued_at), rank FROM ready CROSS JOIN jobs ON jobs.place = ready.place "

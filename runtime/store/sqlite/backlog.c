@@ -2,16 +2,16 @@
 #include "store/sqlite/state.h"
 
 /* An order gets its number when it first needs one. */
-static int64_t number_of(struct sqlite_store *store, struct store_query *order) {
-    if (order->errand.serial == 0) {
-        order->errand.serial = books_next_serial(store);
-        lockfile_hold(&store->file.lockfile, store->database, order->errand.serial);
+static int64_t number_of(struct sqlite_store *store, struct store_command *order) {
+    if (sqlite_request_of(&order->request)->command_number == 0) {
+        sqlite_request_of(&order->request)->command_number = books_next_serial(store);
+        lockfile_hold(&store->file.lockfile, store->database, sqlite_request_of(&order->request)->command_number);
     }
-    return order->errand.serial;
+    return sqlite_request_of(&order->request)->command_number;
 }
 
 void backlog_add(struct sqlite_store *store, struct deferred work) {
-    struct store_query *order = store->transaction.order;
+    struct store_command *order = store->transaction.order;
     EXECUTE(store->database, "INSERT INTO backlog (command, kind, place, cursor, deletes) VALUES (?, ?, ?, ?, ?)",
             as_integer(order ? number_of(store, order) : 0), as_integer(work.kind), as_integer(work.place),
             as_integer(work.cursor), as_integer(work.deletes));

@@ -54,15 +54,15 @@ static bool is_known(void *store, struct job_id id) {
 /* Returns false if it needs another chunk. */
 static bool apply_with_constraints(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
                                    bool replaces) {
-    static const struct lookups LOOKUPS = {is_known, holders_find};
-    struct store_put put = {row_find_abridged(store, place)};
+    static const struct dedupe_lookups LOOKUPS = {is_known, holders_find};
+    struct enqueue_item put = {row_find_abridged(store, place)};
     if (!put.job) {
         return false;
     }
     struct job_constraints *constraints = job_constraints(put.job);
     if (constraints && constraints->unique) {
         constraints->replaces = replaces;
-        puts_vet(&put, 1, &LOOKUPS, store, NULL);
+        dedupe_items(&put, 1, &LOOKUPS, store, NULL);
     }
     bool is_applied = !put.existed || duplicate_merge(store, batch, place, &put);
     if (put.supersedes) {

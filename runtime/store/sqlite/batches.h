@@ -70,8 +70,8 @@ void batches_run(struct sqlite_store *store);
 /* Gives a staged job's dependants to the holder of its key, and deletes it. Returns false if the chunk was full first.
  */
 bool duplicate_merge(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
-                     const struct store_put *put);
-void duplicate_note(struct sqlite_store *store, const struct stored_batch *batch, const struct store_put *put);
+                     const struct enqueue_item *put);
+void duplicate_note(struct sqlite_store *store, const struct stored_batch *batch, const struct enqueue_item *put);
 bool duplicate_find(struct sqlite_store *store, const struct stored_batch *batch, struct job_id id,
                     struct duplicate *duplicate);
 bool duplicates_exist(struct sqlite_store *store, const struct stored_batch *batch);
@@ -82,10 +82,10 @@ bool duplicates_delete(struct sqlite_store *store, const struct stored_batch *ba
 /* ---- staging.c ---- */
 
 /* Does one chunk of the sender's part. When that is finished, the puts are stored or refused as by puts_write. */
-enum step staging_advance(struct sqlite_store *store, struct store_batch *batch);
+enum step staging_advance(struct sqlite_store *store, struct store_enqueue *enqueue);
 /* After each of those transactions that has been committed. */
-void staging_note_commit(struct sqlite_store *store, const struct store_batch *batch);
+void staging_note_commit(struct sqlite_store *store, const struct store_enqueue *enqueue);
 /* When the batch has ended in any way. Accepts one that was not staged. Returns whether it had been committed. */
-bool staging_close(struct sqlite_store *store, const struct store_batch *batch);
+bool staging_close(struct sqlite_store *store, const struct store_enqueue *enqueue);
 
 #endif

@@ -14,10 +14,10 @@ static struct lane *add_lane(struct books *books, const struct queue *queue) {
 }
 
 bool books_open(struct sqlite_store *store) {
-    const struct catalog *catalog = store->setup.catalog;
+    const struct catalog *catalog = store->io.setup.catalog;
     store->books.spare.queue = &catalog->queues[0];
     for (size_t i = 0; i < catalog->queue_count; i++) {
-        const struct queue_settings *settings = ring_at(&store->setup.settings->queues, i);
+        const struct queue_settings *settings = ring_at(&store->io.setup.settings->queues, i);
         struct lane *lane = add_lane(&store->books, &catalog->queues[i]);
         if (!lane) {
             return false;
@@ -46,7 +46,7 @@ struct lane *lane_named(struct sqlite_store *store, const char *name) {
             return lane;
         }
     }
-    struct lane *lane = add_lane(books, catalog_intern_queue(store->setup.catalog, name));
+    struct lane *lane = add_lane(books, catalog_intern_queue(store->io.setup.catalog, name));
     if (!lane) {
         database_lack_memory(store->database);
     }
@@ -77,7 +77,7 @@ static void read_totals(struct sqlite_store *store) {
         return;
     }
     store->books.serial = sqlite3_column_int64(row, SERIAL);
-    store->books.totals = (struct store_tally){
+    store->books.totals = (struct store_stats){
         .submitted = (uint64_t)sqlite3_column_int64(row, SUBMITTED),
         .succeeded = (uint64_t)sqlite3_column_int64(row, SUCCEEDED),
         .failed = (uint64_t)sqlite3_column_int64(row, FAILED),
@@ -143,7 +143,7 @@ static void write_lane(struct database *database, struct lane *lane) {
 }
 
 static void write_totals(struct database *database, struct books *books) {
-    const struct store_tally *totals = &books->totals;
+    const struct store_stats *totals = &books->totals;
     const struct kept_bytes *kept = books->kept;
     EXECUTE(database,
             "UPDATE totals SET last_place = ?, serial = ?, submitted = ?, succeeded = ?, failed = ?, cancelled = ?, "
@@ -186,7 +186,7 @@ static bool is_finished(int state) {
 }
 
 void books_move(struct sqlite_store *store, struct lane *lane, int from, int to) {
-    struct store_tally *totals = &store->books.totals;
+    struct store_stats *totals = &store->books.totals;
     if (from != ROW_ABSENT && lane->jobs[from] > 0) {
         lane->jobs[from]--;
     }

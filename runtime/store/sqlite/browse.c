@@ -69,7 +69,7 @@ static const char *choose_statement(struct sqlite_store *store, const moonq_filt
 static void read_list(struct sqlite_store *store, struct page *page, const char *statement, const char *queue,
                       struct page_cursor from) {
     enum { KEY_MAJOR, KEY_MINOR, PLACE, MATCHES };
-    const moonq_filter *filter = page->query->filter;
+    const moonq_filter *filter = page->read->filter;
     if (page->is_closed) {
         return;
     }
@@ -80,7 +80,7 @@ static void read_list(struct sqlite_store *store, struct page *page, const char 
         bool matches = sqlite3_column_int(row, MATCHES);
         from.parts[MAJOR] = sqlite3_column_int64(row, KEY_MAJOR);
         from.parts[MINOR] = sqlite3_column_int64(row, KEY_MINOR);
-        if (!page_pass(page, matches, from)) {
+        if (!page_advance(page, matches, from)) {
             break;
         }
         if (matches) {
@@ -100,7 +100,7 @@ static const struct queue *find_queue(const struct sqlite_store *store, const mo
     const struct queue *first = NULL;
     for (size_t i = 0; i < store->books.lanes.count; i++) {
         const struct lane *lane = ring_at(&store->books.lanes, i);
-        if (may_have_matches(lane, filter) && page_comes_sooner(lane->queue, first, number)) {
+        if (may_have_matches(lane, filter) && page_queue_precedes(lane->queue, first, number)) {
             first = lane->queue;
         }
     }
@@ -108,10 +108,10 @@ static const struct queue *find_queue(const struct sqlite_store *store, const mo
 }
 
 static void read_ready(struct sqlite_store *store, struct page *page, const char *statement) {
-    struct page_cursor from = page->bookmark;
+    struct page_cursor from = page->cursor;
     const struct queue *queue;
-    while (!page->is_closed && (queue = find_queue(store, page->query->filter, from.parts[QUEUE]))) {
-        int64_t number = page_number_queue(queue);
+    while (!page->is_closed && (queue = find_queue(store, page->read->filter, from.parts[QUEUE]))) {
+        int64_t number = page_queue_number(queue);
         if (from.parts[QUEUE] != number || from.parts[STAGE] == NOT_BEGUN) {
             from = (struct page_cursor){{number, AMONG_SUSPECTS, INT64_MIN}};
         }
@@ -124,15 +124,15 @@ static void read_ready(struct sqlite_store *store, struct page *page, const char
     }
 }
 
-void browse_read_page(struct sqlite_store *store, struct store_query *query) {
-    const moonq_filter *filter = query->filter;
-    struct page page = page_open(query);
+void browse_read_page(struct sqlite_store *store, struct store_read *read) {
+    const moonq_filter *filter = read->page.filter;
+    struct page page = page_open(&read->page);
     struct page_cursor start = {{0, AMONG_OTHERS, state_is_final(filter->state) ? INT64_MAX : INT64_MIN}};
     if (filter->state == MOONQ_STATE_READY) {
         read_ready(store, &page, choose_statement(store, filter));
     } else if (find_queue(store, filter, 0)) {
         read_list(store, &page, choose_statement(store, filter), filter->queue,
-                  query->bookmark.parts[STAGE] == NOT_BEGUN ? start : query->bookmark);
+                  read->page.cursor.parts[STAGE] == NOT_BEGUN ? start : read->page.cursor);
     }
     if (page_finish(&page)) {
         database_lack_memory(store->database);

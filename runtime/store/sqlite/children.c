@@ -11,15 +11,15 @@ static bool append_to_last_row(struct sqlite_store *store, int64_t parent, bool 
         as_integer(CHILD_RECORDS_A_ROW * CHILD_RECORD_SIZE - (int64_t)records.size));
 }
 
-void children_write(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
+void children_write(struct sqlite_store *store, int64_t parent, const struct enqueue_item *items, size_t count,
                     int64_t batch) {
     struct buffer *records = &store->scratch;
     store->transaction.bonds = BONDS_PRESENT;
     for (size_t first = 0; first < count; first += CHILD_RECORDS_A_ROW) {
-        bool is_in_step = puts[first].child_key->is_in_step;
+        bool is_in_step = items[first].child_key->is_in_step;
         bool is_whole_row = count - first >= CHILD_RECORDS_A_ROW;
         buffer_clear(records);
-        puts_append_child_records(puts + first, is_whole_row ? CHILD_RECORDS_A_ROW : count - first, records);
+        items_append_child_records(items + first, is_whole_row ? CHILD_RECORDS_A_ROW : count - first, records);
         if (records->failed) {
             database_lack_memory(store->database);
         } else if (batch != 0 || is_whole_row ||
@@ -31,23 +31,24 @@ void children_write(struct sqlite_store *store, int64_t parent, const struct sto
 }
 
 /* The records of a committed batch are not final before it has been applied. */
-enum step children_read(struct sqlite_store *store, int64_t parent, struct store_query *query) {
+enum step children_read(struct sqlite_store *store, int64_t parent, struct store_read *read) {
     enum { ROWID, RECORDS, PHASE };
     struct database *database = store->database;
-    sqlite3_stmt *row = SELECT(database,
-                               "SELECT rowid, records, ifnull((SELECT phase FROM batches WHERE number = batch), ?) "
-                               "FROM children WHERE place = ? AND rowid > ? ORDER BY rowid",
-                               as_integer(BATCH_APPLIED), as_integer(parent), as_integer(query->errand.looked_at));
+    sqlite3_stmt *row =
+        SELECT(database,
+               "SELECT rowid, records, ifnull((SELECT phase FROM batches WHERE number = batch), ?) "
+               "FROM children WHERE place = ? AND rowid > ? ORDER BY rowid",
+               as_integer(BATCH_APPLIED), as_integer(parent), as_integer(sqlite_request_of(&read->request)->cursor));
     for (; row && !chunk_is_full(database); row = database_next(database, row)) {
         int phase = sqlite3_column_int(row, PHASE);
         struct slice records = row_bytes(row, RECORDS);
         if (phase == BATCH_APPLIED) {
-            buffer_append(query->value, records.data, records.size - records.size % CHILD_RECORD_SIZE);
+            buffer_append(read->attempt.value, records.data, records.size - records.size % CHILD_RECORD_SIZE);
         } else if (phase != BATCH_STAGING) {
             return STEP_WAITS;
         }
         database_count_bytes(database, (int64_t)records.size);
-        query->errand.looked_at = sqlite3_column_int64(row, ROWID);
+        sqlite_request_of(&read->request)->cursor = sqlite3_column_int64(row, ROWID);
     }
     return row ? STEP_CONTINUES : STEP_FINISHED;
 }

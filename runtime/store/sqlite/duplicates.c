@@ -2,7 +2,7 @@
  * id has to get the holder's. */
 #include "store/sqlite/batches.h"
 
-void duplicate_note(struct sqlite_store *store, const struct stored_batch *batch, const struct store_put *put) {
+void duplicate_note(struct sqlite_store *store, const struct stored_batch *batch, const struct enqueue_item *put) {
     char id[ID_BYTES];
     char final_id[ID_BYTES];
     id_to_bytes(put->job->entry.id, id);
@@ -34,7 +34,7 @@ bool duplicates_exist(struct sqlite_store *store, const struct stored_batch *bat
 /* ---- Dependants ---- */
 
 bool duplicate_merge(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
-                     const struct store_put *put) {
+                     const struct enqueue_item *put) {
     static const char NEXT_DEPENDANT[] = "SELECT place, position FROM dependencies WHERE awaited = ?";
     struct database *database = store->database;
     for (sqlite3_stmt *row; (row = SELECT(database, NEXT_DEPENDANT, as_integer(place)));) {

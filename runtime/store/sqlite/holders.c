@@ -1,7 +1,7 @@
 /* Which job holds each unique key. */
 #include "store/sqlite/state.h"
 
-bool holders_find(void *context, const struct queue *queue, const char *unique, struct key_holder *holder) {
+bool holders_find(void *context, const struct queue *queue, const char *unique, struct unique_owner *holder) {
     enum { ID, HAS_FINISHED, IS_HELD };
     struct sqlite_store *store = context;
     sqlite3_stmt *row =
@@ -11,8 +11,8 @@ bool holders_find(void *context, const struct queue *queue, const char *unique, 
                as_text(queue->name), as_text(unique), as_integer(store->now.wall_ns));
     bool found = row && id_parse(row_bytes(row, ID), &holder->id);
     if (found) {
-        holder->standing = sqlite3_column_int(row, IS_HELD) ? HOLDER_RUNS : HOLDER_WAITS;
-        holder->standing = sqlite3_column_int(row, HAS_FINISHED) ? HOLDER_HAS_FINISHED : holder->standing;
+        holder->status = sqlite3_column_int(row, IS_HELD) ? OWNER_IS_RUNNING : OWNER_IS_WAITING;
+        holder->status = sqlite3_column_int(row, HAS_FINISHED) ? OWNER_HAS_FINISHED : holder->status;
     }
     sqlite3_reset(row);
     return found;

@@ -35,7 +35,7 @@ static size_t most_at_once(const struct sqlite_store *store) {
 /* ---- Sizes ---- */
 
 static bool size_matters(const struct sqlite_store *store, moonq_state state) {
-    return count_trimmable(store, state) > 0 && settings_keep(store->setup.settings, state).bytes < KEEP_ANY_BYTES;
+    return count_trimmable(store, state) > 0 && settings_keep(store->io.setup.settings, state).bytes < KEEP_ANY_BYTES;
 }
 
 static bool has_unmeasured(struct sqlite_store *store, moonq_state state) {
@@ -90,7 +90,8 @@ struct surplus {
 };
 
 static struct surplus find_surplus(struct sqlite_store *store, moonq_state state) {
-    struct surplus surplus = {NULL, state, settings_keep(store->setup.settings, state), count_trimmable(store, state)};
+    struct surplus surplus = {NULL, state, settings_keep(store->io.setup.settings, state),
+                              count_trimmable(store, state)};
     surplus.row = surplus.count > 0 ? select_finished(store, state, 0) : NULL;
     return surplus;
 }

@@ -36,7 +36,7 @@ void outcomes_read(struct sqlite_store *store) {
     struct row_facts facts;
     for (moonq_job *job; row && (job = row_read(store, row, &facts)); row = database_next(store->database, row)) {
         store->read_turn = sqlite3_column_int64(row, sqlite3_column_count(row) - 1);
-        store->setup.listener.finished(store->setup.listener.context, job);
+        store->io.setup.listener.finished(store->io.setup.listener.context, job);
         job_release(job);
     }
 }

@@ -16,7 +16,7 @@ void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns) {
     EXECUTE(store->database,
             "UPDATE processes SET leased_until = ?1, starts_until = iif(?2, max(starts_until, ?3), starts_until), "
             "start_window = max(start_window, ?2) WHERE id = ?4",
-            as_integer(time_after(store->now.monotonic_ns, store->setup.settings->limits.lease_ns)),
+            as_integer(time_after(store->now.monotonic_ns, store->io.setup.settings->limits.lease_ns)),
             as_integer(start_window_ns), as_integer(time_after(store->now.monotonic_ns, start_window_ns)),
             as_integer(store->process));
 }
@@ -63,7 +63,7 @@ void process_notify(struct sqlite_store *store, int64_t holder) {
 static bool check_claim(struct sqlite_store *store, struct store_claim *claim) {
     enum { GONE = -1 };
     sqlite3_stmt *row = SELECT(store->database, "SELECT cancelling FROM held WHERE place = ? AND token = ?",
-                               as_integer(claim->place), as_integer((int64_t)claim->token));
+                               as_integer(claim_place(claim)), as_integer((int64_t)claim->token));
     int64_t cancelling = row_take_integer(row, GONE);
     if (store->database->trouble || !cancelling) {
         return false;
@@ -72,14 +72,14 @@ static bool check_claim(struct sqlite_store *store, struct store_claim *claim) {
 }
 
 void process_check_claims(struct sqlite_store *store) {
-    if (store->claims.count == 0) {
+    if (store->io.claims.count == 0) {
         return;
     }
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT revocations FROM processes WHERE id = ?", as_integer(store->process));
     int64_t revocations = row_take_integer(row, store->revocations + 1);
     bool revoked = false;
-    for (struct store_claim *claim = store->claims.first; claim && revocations != store->revocations;
+    for (struct store_claim *claim = store->io.claims.first; claim && revocations != store->revocations;
          claim = claim->next) {
         revoked |= check_claim(store, claim);
     }
@@ -87,7 +87,7 @@ void process_check_claims(struct sqlite_store *store) {
         store->revocations = revocations;
     }
     if (revoked) {
-        signal_listener(store, STORE_CLAIM_REVOKED);
+        io_thread_signal(&store->io, STORE_CLAIM_REVOKED);
     }
 }
 
@@ -107,7 +107,7 @@ int64_t process_find_lapsed(struct sqlite_store *store) {
 /* Nobody can tell which of its jobs has killed a process, so each is blamed. With a low limit on crashes, they
  * become suspects soon enough that those which only ran beside a killer never reach it. */
 static void recover_job(struct sqlite_store *store, int64_t place, struct lane *lane, int state, bool has_died) {
-    int64_t suspect_at = min_i64(DEATHS_OF_A_SUSPECT, store->setup.settings->limits.crashes - 1);
+    int64_t suspect_at = min_i64(DEATHS_OF_A_SUSPECT, store->io.setup.settings->limits.crashes - 1);
     lists_leave(store, place, state);
     EXECUTE(store->database,
             "UPDATE jobs SET state = 'ready', attempts = attempts - (state = 'running'), "

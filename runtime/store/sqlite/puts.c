@@ -37,32 +37,33 @@ static int64_t find_key(void *store, struct job_id id, struct job_id *job) {
     return digest;
 }
 
-static const struct lookups LOOKUPS = {has_job, holders_find, timetable_is_due, find_key};
+static const struct dedupe_lookups LOOKUPS = {has_job, holders_find, timetable_is_due, find_key};
 
-moonq_code put_vet_existing(struct sqlite_store *store, struct store_put *put, moonq_error *error) {
-    return puts_vet(put, 1, &LOOKUPS, store, error);
+moonq_code put_vet_existing(struct sqlite_store *store, struct enqueue_item *put, moonq_error *error) {
+    return dedupe_items(put, 1, &LOOKUPS, store, error);
 }
 
 static int64_t place_of_claim(const struct sqlite_store *store, uint64_t token) {
-    const struct store_claim *claim = claims_find(&store->claims, token);
-    return claim ? claim->place : 0;
+    const struct store_claim *claim = claims_find(&store->io.claims, token);
+    return claim ? claim_place(claim) : 0;
 }
 
-int64_t put_parent_place(const struct sqlite_store *store, const struct store_put *put) {
+int64_t put_parent_place(const struct sqlite_store *store, const struct enqueue_item *put) {
     return put->child_key ? place_of_claim(store, put->parent) : 0;
 }
 
-moonq_code put_check_sender(struct sqlite_store *store, const struct store_put *put, bool is_late, moonq_error *error) {
+moonq_code put_check_sender(struct sqlite_store *store, const struct enqueue_item *put, bool came_after_shutdown,
+                            moonq_error *error) {
     if (!put->parent) {
-        return is_late ? refuse_when_winding_down(error) : MOONQ_OK;
+        return came_after_shutdown ? refuse_during_shutdown(error) : MOONQ_OK;
     }
     sqlite3_stmt *row = SELECT(store->database, "SELECT NOT cancelling FROM held WHERE place = ? AND token = ?",
                                as_integer(place_of_claim(store, put->parent)), as_integer((int64_t)put->parent));
-    return row_take_integer(row, false) ? MOONQ_OK : refuse_orphan(error);
+    return row_take_integer(row, false) ? MOONQ_OK : refuse_stopped_parent(error);
 }
 
 /* The children of running jobs are still taken, or those jobs could not finish. */
-moonq_code put_check_disk(struct sqlite_store *store, const struct store_put *put, moonq_error *error) {
+moonq_code put_check_disk(struct sqlite_store *store, const struct enqueue_item *put, moonq_error *error) {
     struct transaction *transaction = &store->transaction;
     if (put->parent) {
         return MOONQ_OK;
@@ -77,7 +78,7 @@ moonq_code put_check_disk(struct sqlite_store *store, const struct store_put *pu
     return MOONQ_OK;
 }
 
-moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put *put, int64_t earlier,
+moonq_code put_check_capacity(struct sqlite_store *store, const struct enqueue_item *put, int64_t earlier,
                               moonq_error *error) {
     const struct lane *lane = lane_of(store, put->job->queue);
     if (lane->capacity == UNSET) {
@@ -85,17 +86,19 @@ moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put
     }
     uint64_t capacity = (uint64_t)lane->capacity;
     uint64_t allowed =
-        put->leave_room ? producer_capacity(capacity, (uint64_t)store->setup.settings->workers) : capacity;
+        put->leave_room ? producer_capacity(capacity, (uint64_t)store->io.setup.settings->workers) : capacity;
     if ((uint64_t)(lane_unfinished(lane) + lane->staged + earlier) >= allowed) {
         return refuse_when_full(lane->queue, capacity, error);
     }
     return MOONQ_OK;
 }
 
-static moonq_code check(struct sqlite_store *store, const struct store_batch *batch, size_t index, moonq_error *error) {
-    const struct store_put *put = &batch->puts[index];
-    bool has_new_sender = index == 0 || put->parent != batch->puts[index - 1].parent;
-    moonq_code code = has_new_sender ? put_check_sender(store, put, batch->errand.is_late, error) : MOONQ_OK;
+static moonq_code check(struct sqlite_store *store, const struct store_enqueue *enqueue, size_t index,
+                        moonq_error *error) {
+    const struct enqueue_item *put = &enqueue->items[index];
+    bool has_new_sender = index == 0 || put->parent != enqueue->items[index - 1].parent;
+    moonq_code code =
+        has_new_sender ? put_check_sender(store, put, enqueue->request.came_after_shutdown, error) : MOONQ_OK;
     if (code || put->existed) {
         return code;
     }
@@ -105,11 +108,11 @@ static moonq_code check(struct sqlite_store *store, const struct store_batch *ba
 
 /* ---- Writing ---- */
 
-void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
-    if (!put->watched) {
+void put_follow_existing(struct sqlite_store *store, struct enqueue_item *put) {
+    if (!put->has_future) {
         return;
     }
-    aliases_note(&store->aliases, put, store->setup.settings);
+    id_remap_add(&store->id_remap, put, store->io.setup.settings);
     int64_t place = row_place_of(store, put->id);
     moonq_job *job = place != 0 ? row_find(store, place) : holders_recall(store, put->id);
     put->is_gone = !job;
@@ -121,7 +124,7 @@ void put_follow_existing(struct sqlite_store *store, struct store_put *put) {
     }
 }
 
-static void write_put(struct sqlite_store *store, struct store_put *put) {
+static void write_put(struct sqlite_store *store, struct enqueue_item *put) {
     if (put->tick) {
         timetable_record(store, put);
     }
@@ -136,7 +139,7 @@ static void write_put(struct sqlite_store *store, struct store_put *put) {
         return;
     }
     int64_t place = row_insert(store, put->job);
-    if (put->watched) {
+    if (put->has_future) {
         outcomes_watch(store, place);
     }
     const struct job_constraints *constraints = job_constraints(put->job);
@@ -153,49 +156,49 @@ static void write_put(struct sqlite_store *store, struct store_put *put) {
  * that. */
 enum { MOST_EFFORT_UNSTAGED = 2 * CHUNK_EFFORT };
 
-static bool is_large(const struct store_batch *batch) {
+static bool is_large(const struct store_enqueue *enqueue) {
     enum { PER_JOB = 2, PER_FLOW = 8, PER_DEPENDENCY = 4 };
     size_t effort = 0;
-    for (size_t i = 0; i < batch->put_count && effort <= MOST_EFFORT_UNSTAGED; i++) {
-        const moonq_job *job = batch->puts[i].job;
+    for (size_t i = 0; i < enqueue->item_count && effort <= MOST_EFFORT_UNSTAGED; i++) {
+        const moonq_job *job = enqueue->items[i].job;
         const struct job_constraints *constraints = job_constraints(job);
         effort += PER_JOB + (constraints ? PER_FLOW + constraints->after_count * PER_DEPENDENCY : 0);
         /* A single payload cannot be divided. */
-        effort += batch->put_count > 1 ? job->payload_size / BYTES_PER_STEP : 0;
+        effort += enqueue->item_count > 1 ? job->payload_size / BYTES_PER_STEP : 0;
     }
     return effort > MOST_EFFORT_UNSTAGED;
 }
 
-bool puts_write(struct sqlite_store *store, struct store_batch *batch) {
-    if (is_large(batch)) {
+bool puts_write(struct sqlite_store *store, struct store_enqueue *enqueue) {
+    if (is_large(enqueue)) {
         return false;
     }
-    for (size_t i = 0; i < batch->put_count; i++) {
-        aliases_apply(&store->aliases, batch->puts[i].job);
-        batch->puts[i].existing = NULL;
-        batch->puts[i].is_gone = false;
-        lane_of(store, batch->puts[i].job->queue)->incoming = 0;
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        id_remap_apply(&store->id_remap, enqueue->items[i].job);
+        enqueue->items[i].existing = NULL;
+        enqueue->items[i].is_gone = false;
+        lane_of(store, enqueue->items[i].job->queue)->incoming = 0;
     }
     moonq_error refusal;
     int64_t earlier_effort = store->database->effort;
     store->transaction.met_staged = 0;
-    moonq_code code = puts_vet(batch->puts, batch->put_count, &LOOKUPS, store, &refusal);
+    moonq_code code = dedupe_items(enqueue->items, enqueue->item_count, &LOOKUPS, store, &refusal);
     if (store->transaction.met_staged || store->database->effort - earlier_effort > MOST_EFFORT_UNSTAGED) {
         return false;
     }
-    for (size_t i = 0; i < batch->put_count && !code; i++) {
-        code = check(store, batch, i, &refusal);
+    for (size_t i = 0; i < enqueue->item_count && !code; i++) {
+        code = check(store, enqueue, i, &refusal);
     }
-    batch->put_code = code;
+    enqueue->request.code = code;
     if (code) {
-        batch_keep_refusal(batch, &refusal);
+        io_thread_defer_refusal(enqueue, &refusal);
         return true;
     }
-    for (size_t i = 0; i < batch->put_count; i++) {
-        write_put(store, &batch->puts[i]);
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        write_put(store, &enqueue->items[i]);
     }
-    if (batch->put_count > 0 && batch->puts[0].child_key) {
-        children_write(store, put_parent_place(store, &batch->puts[0]), batch->puts, batch->put_count, 0);
+    if (enqueue->items[0].child_key) {
+        children_write(store, put_parent_place(store, &enqueue->items[0]), enqueue->items, enqueue->item_count, 0);
     }
     ties_release(store);
     return true;

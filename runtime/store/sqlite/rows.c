@@ -1,6 +1,5 @@
 /* Jobs to and from rows. */
-#include "store/packing.h"
-#include "store/revival.h"
+#include "store/codec.h"
 #include "store/sqlite/state.h"
 
 /* As in RECORD_COLUMNS. */
@@ -72,16 +71,16 @@ static struct stored_job read_columns(sqlite3_stmt *row) {
 static moonq_job *read_abridged(struct sqlite_store *store, sqlite3_stmt *row, struct row_facts *facts) {
     *facts = (struct row_facts){
         .place = sqlite3_column_int64(row, PLACE),
-        .deaths = (uint32_t)row_deaths(row),
+        .crash_count = (uint32_t)row_deaths(row),
     };
     struct stored_job stored = read_columns(row);
-    moonq_job *job = job_revive(&stored, store->setup.catalog, &store->arena, &facts->damage);
+    moonq_job *job = job_decode(&stored, store->io.setup.catalog, &store->arena, &facts->corrupt_field);
     if (!job) {
         database_lack_memory(store->database);
         return NULL;
     }
     job->queue = lane_named(store, row_text(row, QUEUE))->queue;
-    database_count_bytes(store->database, (int64_t)(job_weight(job) + stored.options.size));
+    database_count_bytes(store->database, (int64_t)(job_kept_bytes(job) + stored.options.size));
     return job;
 }
 
@@ -94,7 +93,7 @@ void row_write(struct sqlite_store *store, const moonq_job *job, int64_t place, 
     char id[MOONQ_ID_SIZE];
     id_format(job->entry.id, id);
     buffer_clear(&store->scratch);
-    options_pack(job, &store->scratch);
+    options_encode(job, &store->scratch);
     if (store->scratch.failed) {
         database_lack_memory(store->database);
         return;
@@ -179,7 +178,7 @@ void row_purge(struct sqlite_store *store, int64_t place, int state) {
 }
 
 void row_fail(struct sqlite_store *store, int64_t place, struct job_result *report) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     moonq_job *job = report ? end_row(store, place, MOONQ_STATE_BLOCKED, MOONQ_STATE_FAILED) : NULL;
     if (!job) {
         job_result_free(report);

@@ -13,11 +13,11 @@ struct repeat {
 struct demand {
     struct lane *lane;
     int64_t count;
-    const struct store_put *last;
+    const struct enqueue_item *last;
 };
 
-static int64_t place_of(const struct staging *staging, const struct store_put *put) {
-    return staging->stored.places.first + (put - staging->batch->puts);
+static int64_t place_of(const struct staging *staging, const struct enqueue_item *put) {
+    return staging->stored.places.first + (put - staging->enqueue->items);
 }
 
 /* ---- Repeats within the batch ---- */
@@ -27,11 +27,11 @@ static struct job_id resolve_repeat(const struct staging *staging, struct job_id
     return repeat ? repeat->stands_for : id;
 }
 
-static bool note_repeat(struct staging *staging, const struct store_put *put) {
-    if (!staging->repeats && !(staging->repeats = calloc(staging->batch->put_count, sizeof(struct repeat)))) {
+static bool note_repeat(struct staging *staging, const struct enqueue_item *put) {
+    if (!staging->repeats && !(staging->repeats = calloc(staging->enqueue->item_count, sizeof(struct repeat)))) {
         return false;
     }
-    struct repeat *repeat = &staging->repeats[put - staging->batch->puts];
+    struct repeat *repeat = &staging->repeats[put - staging->enqueue->items];
     *repeat = (struct repeat){{put->job->entry.id}, put->id};
     id_table_add(&staging->repeats_by_id, &repeat->entry);
     return true;
@@ -39,15 +39,15 @@ static bool note_repeat(struct staging *staging, const struct store_put *put) {
 
 static bool would_supersede(struct sqlite_store *store, const moonq_job *job) {
     const struct job_constraints *constraints = job_constraints(job);
-    struct key_holder holder;
+    struct unique_owner holder;
     return constraints->replaces && holders_find(store, job->queue, constraints->unique, &holder) &&
-           holder.standing == HOLDER_RUNS;
+           holder.status == OWNER_IS_RUNNING;
 }
 
 /* This cannot wait until the put is applied, because the earlier job might have finished by then. */
-static void merge_repeated_key(struct sqlite_store *store, struct staging *staging, struct store_put *put) {
+static void merge_repeated_key(struct sqlite_store *store, struct staging *staging, struct enqueue_item *put) {
     const char *unique = job_constraints(put->job)->unique;
-    struct store_put *first = name_table_get(&staging->keys, put->job->queue, unique);
+    struct enqueue_item *first = name_table_get(&staging->keys, put->job->queue, unique);
     /* The earlier put may be going to join the running holder while this one is not. */
     if (!first || (!job_constraints(first->job)->replaces && would_supersede(store, put->job))) {
         first = name_table_set(&staging->keys, put->job->queue, unique, put) ? put : NULL;
@@ -67,7 +67,7 @@ static void merge_repeated_key(struct sqlite_store *store, struct staging *stagi
 
 /* ---- Capacity ---- */
 
-static moonq_code add_demand(struct sqlite_store *store, struct staging *staging, const struct store_put *put,
+static moonq_code add_demand(struct sqlite_store *store, struct staging *staging, const struct enqueue_item *put,
                              moonq_error *error) {
     struct lane *lane = lane_of(store, put->job->queue);
     struct demand *demands = (struct demand *)staging->demands.data;
@@ -98,7 +98,7 @@ moonq_code staged_puts_reserve_capacity(struct sqlite_store *store, const struct
 
 /* ---- One put ---- */
 
-static moonq_code vet_id(struct sqlite_store *store, struct staging *staging, struct store_put *put,
+static moonq_code vet_id(struct sqlite_store *store, struct staging *staging, struct enqueue_item *put,
                          moonq_error *error) {
     put->id = resolve_repeat(staging, put->id);
     put->existed = !id_equals(put->id, put->job->entry.id);
@@ -122,17 +122,17 @@ static moonq_code vet_id(struct sqlite_store *store, struct staging *staging, st
 
 static bool is_likely_duplicate(struct sqlite_store *store, const moonq_job *job) {
     const struct job_constraints *constraints = job_constraints(job);
-    struct key_holder holder;
+    struct unique_owner holder;
     return constraints && constraints->unique && holders_find(store, job->queue, constraints->unique, &holder) &&
            !would_supersede(store, job);
 }
 
 /* A put that would only get the holder's id can be answered at once, and then cannot take up capacity later. Not so if
  * others may follow it, because `keep` might delete the holder before they are staged. */
-static void join_holder(struct sqlite_store *store, const struct staging *staging, struct store_put *put) {
+static void join_holder(struct sqlite_store *store, const struct staging *staging, struct enqueue_item *put) {
     const struct job_constraints *constraints = job_constraints(put->job);
-    struct key_holder holder;
-    if (!staging->has_dependencies && !constraints->replaces && !put->watched &&
+    struct unique_owner holder;
+    if (!staging->has_dependencies && !constraints->replaces && !put->has_future &&
         !name_table_get(&staging->keys, put->job->queue, constraints->unique) &&
         holders_find(store, put->job->queue, constraints->unique, &holder)) {
         put->existed = true;
@@ -140,7 +140,8 @@ static void join_holder(struct sqlite_store *store, const struct staging *stagin
     }
 }
 
-static moonq_code vet(struct sqlite_store *store, struct staging *staging, struct store_put *put, moonq_error *error) {
+static moonq_code vet(struct sqlite_store *store, struct staging *staging, struct enqueue_item *put,
+                      moonq_error *error) {
     const struct job_constraints *constraints = job_constraints(put->job);
     put->id = put->job->entry.id;
     put->existed = false;
@@ -157,7 +158,7 @@ static moonq_code vet(struct sqlite_store *store, struct staging *staging, struc
     if (put->existed) {
         return code;
     }
-    aliases_apply(&store->aliases, put->job);
+    id_remap_apply(&store->id_remap, put->job);
     staging->bits = (constraints ? STAGED_HAS_FLOW : 0) | (constraints && constraints->replaces ? STAGED_REPLACES : 0);
     if (is_likely_duplicate(store, put->job)) {
         return MOONQ_OK;
@@ -168,8 +169,8 @@ static moonq_code vet(struct sqlite_store *store, struct staging *staging, struc
 }
 
 /* A duplicate makes no job, so it does not matter what it was to follow. */
-static moonq_code stage_dependencies(struct sqlite_store *store, struct staging *staging, const struct store_put *put,
-                                     moonq_error *error) {
+static moonq_code stage_dependencies(struct sqlite_store *store, struct staging *staging,
+                                     const struct enqueue_item *put, moonq_error *error) {
     struct job_constraints *constraints = job_constraints(put->job);
     int64_t place = place_of(staging, put);
     for (; constraints && staging->written_after < constraints->after_count && !chunk_is_full(store->database);
@@ -189,7 +190,7 @@ static moonq_code stage_dependencies(struct sqlite_store *store, struct staging 
     return MOONQ_OK;
 }
 
-static void stage_row(struct sqlite_store *store, const struct staging *staging, const struct store_put *put) {
+static void stage_row(struct sqlite_store *store, const struct staging *staging, const struct enqueue_item *put) {
     struct job_constraints *constraints = job_constraints(put->job);
     size_t after_count = constraints ? constraints->after_count : 0;
     if (after_count > IDS_A_PART) {
@@ -202,13 +203,13 @@ static void stage_row(struct sqlite_store *store, const struct staging *staging,
     }
     if (put->existed) {
         duplicate_note(store, &staging->stored, put);
-    } else if (put->watched) {
+    } else if (put->has_future) {
         outcomes_watch(store, place_of(staging, put));
     }
 }
 
 moonq_code staged_puts_write_next(struct sqlite_store *store, struct staging *staging, moonq_error *error) {
-    struct store_put *put = &staging->batch->puts[staging->staged_count];
+    struct enqueue_item *put = &staging->enqueue->items[staging->staged_count];
     moonq_code code = staging->is_vetted ? MOONQ_OK : vet(store, staging, put, error);
     if (code || store->transaction.met_staged) {
         return code;

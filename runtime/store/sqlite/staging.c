@@ -8,13 +8,13 @@
 
 /* Returns whether all are written. */
 static bool stage_child_records(struct sqlite_store *store, struct staging *staging) {
-    const struct store_batch *batch = staging->batch;
-    while (staging->stored.parent != 0 && staging->recorded_count < batch->put_count) {
+    const struct store_enqueue *enqueue = staging->enqueue;
+    while (staging->stored.parent != 0 && staging->recorded_count < enqueue->item_count) {
         if (chunk_is_full(store->database)) {
             return false;
         }
-        size_t count = (size_t)min_i64((int64_t)(batch->put_count - staging->recorded_count), CHILD_RECORDS_A_ROW);
-        children_write(store, staging->stored.parent, batch->puts + staging->recorded_count, count,
+        size_t count = (size_t)min_i64((int64_t)(enqueue->item_count - staging->recorded_count), CHILD_RECORDS_A_ROW);
+        children_write(store, staging->stored.parent, enqueue->items + staging->recorded_count, count,
                        staging->stored.number);
         staging->recorded_count += count;
     }
@@ -22,11 +22,11 @@ static bool stage_child_records(struct sqlite_store *store, struct staging *stag
 }
 
 static moonq_code commit_batch(struct sqlite_store *store, struct staging *staging, moonq_error *error) {
-    const struct store_batch *batch = staging->batch;
+    const struct store_enqueue *enqueue = staging->enqueue;
     moonq_code code = MOONQ_OK;
-    for (size_t i = 1; i < batch->put_count && !code; i++) {
-        if (batch->puts[i].parent != batch->puts[i - 1].parent) {
-            code = put_check_sender(store, &batch->puts[i], batch->errand.is_late, error);
+    for (size_t i = 1; i < enqueue->item_count && !code; i++) {
+        if (enqueue->items[i].parent != enqueue->items[i - 1].parent) {
+            code = put_check_sender(store, &enqueue->items[i], enqueue->request.came_after_shutdown, error);
         }
     }
     code = code ? code : staged_puts_reserve_capacity(store, staging, error);
@@ -35,12 +35,12 @@ static moonq_code commit_batch(struct sqlite_store *store, struct staging *stagi
 }
 
 static void begin(struct sqlite_store *store, struct staging *staging) {
-    const struct store_batch *batch = staging->batch;
+    const struct store_enqueue *enqueue = staging->enqueue;
     int64_t first = store->books.last_place + 1;
-    store->books.last_place += (int64_t)batch->put_count;
+    store->books.last_place += (int64_t)enqueue->item_count;
     staging->stored = (struct stored_batch){books_next_serial(store),
                                             {first, store->books.last_place},
-                                            put_parent_place(store, &batch->puts[0]),
+                                            put_parent_place(store, &enqueue->items[0]),
                                             BATCH_STAGING,
                                             first};
     lockfile_hold(&store->file.lockfile, store->database, staging->stored.number);
@@ -50,7 +50,7 @@ static void begin(struct sqlite_store *store, struct staging *staging) {
 static void abandon(struct sqlite_store *store, struct staging *staging) {
     lockfile_release(&store->file.lockfile, staging->stored.number);
     staged_puts_free(staging);
-    *staging = (struct staging){staging->next, staging->batch, .awaited_place = staging->awaited_place,
+    *staging = (struct staging){staging->next, staging->enqueue, .awaited_place = staging->awaited_place,
                                 .has_dependencies = staging->has_dependencies};
 }
 
@@ -73,7 +73,7 @@ static bool must_wait(struct sqlite_store *store, const struct staging *staging)
 }
 
 static enum step stage(struct sqlite_store *store, struct staging *staging) {
-    struct store_batch *batch = staging->batch;
+    struct store_enqueue *enqueue = staging->enqueue;
     if (must_wait(store, staging)) {
         return STEP_WAITS;
     }
@@ -83,16 +83,16 @@ static enum step stage(struct sqlite_store *store, struct staging *staging) {
     moonq_error refusal;
     int64_t *met_staged = &store->transaction.met_staged;
     *met_staged = 0;
-    moonq_code code = put_check_sender(store, &batch->puts[0], batch->errand.is_late, &refusal);
-    while (!code && staging->staged_count < batch->put_count && !*met_staged && !chunk_is_full(store->database)) {
+    moonq_code code = put_check_sender(store, &enqueue->items[0], enqueue->request.came_after_shutdown, &refusal);
+    while (!code && staging->staged_count < enqueue->item_count && !*met_staged && !chunk_is_full(store->database)) {
         code = staged_puts_write_next(store, staging, &refusal);
     }
-    if (!code && staging->staged_count == batch->put_count && stage_child_records(store, staging)) {
+    if (!code && staging->staged_count == enqueue->item_count && stage_child_records(store, staging)) {
         code = commit_batch(store, staging, &refusal);
     }
     batch_write(store, &staging->stored);
     if (code) {
-        batch_keep_refusal(batch, &refusal);
+        io_thread_defer_refusal(enqueue, &refusal);
         store->transaction.leaves_work = true;
         return STEP_FINISHED;
     }
@@ -104,7 +104,7 @@ static enum step stage(struct sqlite_store *store, struct staging *staging) {
 
 /* ---- Answering ---- */
 
-static void answer_put(struct sqlite_store *store, const struct stored_batch *stored, struct store_put *put) {
+static void answer_put(struct sqlite_store *store, const struct stored_batch *stored, struct enqueue_item *put) {
     struct duplicate duplicate;
     if (!duplicate_find(store, stored, put->id, &duplicate)) {
         return;
@@ -120,10 +120,11 @@ static void answer_put(struct sqlite_store *store, const struct stored_batch *st
 
 /* Returns whether every put has its final id. */
 static bool answer_puts(struct sqlite_store *store, struct staging *staging) {
-    struct store_batch *batch = staging->batch;
+    struct store_enqueue *enqueue = staging->enqueue;
     bool has_duplicates = duplicates_exist(store, &staging->stored);
-    for (; staging->answered_count < batch->put_count && !chunk_is_full(store->database); staging->answered_count++) {
-        struct store_put *put = &batch->puts[staging->answered_count];
+    for (; staging->answered_count < enqueue->item_count && !chunk_is_full(store->database);
+         staging->answered_count++) {
+        struct enqueue_item *put = &enqueue->items[staging->answered_count];
         if (has_duplicates) {
             answer_put(store, &staging->stored, put);
         }
@@ -131,7 +132,7 @@ static bool answer_puts(struct sqlite_store *store, struct staging *staging) {
             put_follow_existing(store, put);
         }
     }
-    return staging->answered_count == batch->put_count;
+    return staging->answered_count == enqueue->item_count;
 }
 
 /* Others may have applied some of it. */
@@ -146,32 +147,32 @@ static enum step finish(struct sqlite_store *store, struct staging *staging) {
 
 /* ---- The batches at hand ---- */
 
-static struct staging **link_to(struct sqlite_store *store, const struct store_batch *batch) {
+static struct staging **link_to(struct sqlite_store *store, const struct store_enqueue *enqueue) {
     struct staging **link = &store->stagings;
-    while (*link && (*link)->batch != batch) {
+    while (*link && (*link)->enqueue != enqueue) {
         link = &(*link)->next;
     }
     return link;
 }
 
-static struct staging *staging_new(struct store_batch *batch) {
+static struct staging *staging_new(struct store_enqueue *enqueue) {
     struct staging *staging = calloc(1, sizeof *staging);
     if (!staging) {
         return NULL;
     }
-    staging->batch = batch;
-    batch->put_code = MOONQ_OK;
-    for (size_t i = 0; i < batch->put_count; i++) {
-        const struct job_constraints *constraints = job_constraints(batch->puts[i].job);
+    staging->enqueue = enqueue;
+    enqueue->request.code = MOONQ_OK;
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        const struct job_constraints *constraints = job_constraints(enqueue->items[i].job);
         staging->has_dependencies |= constraints && constraints->after_count > 0;
-        batch->puts[i].existing = NULL;
+        enqueue->items[i].existing = NULL;
     }
     return staging;
 }
 
-enum step staging_advance(struct sqlite_store *store, struct store_batch *batch) {
-    struct staging **link = link_to(store, batch);
-    if (!*link && !(*link = staging_new(batch))) {
+enum step staging_advance(struct sqlite_store *store, struct store_enqueue *enqueue) {
+    struct staging **link = link_to(store, enqueue);
+    if (!*link && !(*link = staging_new(enqueue))) {
         database_lack_memory(store->database);
         return STEP_CONTINUES;
     }
@@ -179,13 +180,13 @@ enum step staging_advance(struct sqlite_store *store, struct store_batch *batch)
     return staging->stored.phase > BATCH_STAGING ? finish(store, staging) : stage(store, staging);
 }
 
-void staging_note_commit(struct sqlite_store *store, const struct store_batch *batch) {
-    struct staging *staging = *link_to(store, batch);
+void staging_note_commit(struct sqlite_store *store, const struct store_enqueue *enqueue) {
+    struct staging *staging = *link_to(store, enqueue);
     staging->is_committed = staging->stored.phase > BATCH_STAGING;
 }
 
-bool staging_close(struct sqlite_store *store, const struct store_batch *batch) {
-    struct staging **link = link_to(store, batch);
+bool staging_close(struct sqlite_store *store, const struct store_enqueue *enqueue) {
+    struct staging **link = link_to(store, enqueue);
     struct staging *staging = *link;
     if (!staging) {
         return false;

@@ -7,7 +7,7 @@
 
 struct staging {
     struct staging *next;
-    struct store_batch *batch;
+    struct store_enqueue *enqueue;
     struct stored_batch stored; /* its number is 0 until it begins */
     int64_t awaited_place;      /* 0, or that of another batch's staged job, which it has met */
     bool is_committed;

@@ -5,13 +5,14 @@
 #ifndef MOONQ_STORE_SQLITE_STATE_H
 #define MOONQ_STORE_SQLITE_STATE_H
 
+#include "core/inputs.h"
 #include "core/wrr.h"
-#include "store/aliases.h"
-#include "store/common.h"
-#include "store/errands.h"
+#include "store/dedupe.h"
+#include "store/id_remap.h"
+#include "store/io_thread.h"
+#include "store/next_state.h"
 #include "store/sqlite/file.h"
 #include "store/sqlite/run.h"
-#include "store/vetting.h"
 
 /* The counters know the states of a job, and this one. Its row says that it is ready. */
 enum { STATE_RESERVED = STATE_COUNT, ROW_STATE_COUNT };
@@ -72,7 +73,7 @@ struct books {
     int64_t version; /* SQLite's data_version when they were read, or 0 if they must be read again */
     int64_t last_place;
     int64_t serial;
-    struct store_tally totals;
+    struct store_stats totals;
     int64_t chunks;
     struct kept_bytes kept[FINAL_STATE_COUNT];
     bool may_have_backlog;
@@ -99,7 +100,7 @@ struct transaction {
     bool ends_prefetching; /* the next job must not be prefetched */
     struct suspect suspect;
     enum { BONDS_UNKNOWN, BONDS_ABSENT, BONDS_PRESENT } bonds; /* whether any job has one */
-    struct store_query *order;                                 /* the cancel, purge or retry at hand */
+    struct store_command *order;                               /* the cancel, purge or retry at hand */
     int64_t lapsed_before_ns; /* a lease that ran out later may have a renewal waiting for its turn */
     uint64_t dropped_count;   /* of failed jobs that trimming has deleted */
     int64_t met_staged;       /* 0, or the place of a staged job that a lookup has found */
@@ -110,10 +111,29 @@ struct transaction {
     enum { ROOM_UNKNOWN, ROOM_ENOUGH, ROOM_SHORT } room;
 };
 
+/* See desk.c. */
+struct desk {
+    struct sqlite_store *store;
+    int64_t next_look_ns;
+    int64_t next_upkeep_ns;
+    int64_t next_sweep_ns;
+
+    struct request_queue ongoing;   /* the requests that have begun and need more transactions */
+    struct store_request *leader;   /* NULL, or the one of them whose puts later requests must not overtake */
+    struct request_queue held_back; /* those later requests */
+
+    bool upkeep_is_next;    /* rather than an ongoing request */
+    bool awaits_turn;       /* for a chunk, which is then not to lose it to a request that came later */
+    bool owes_request;      /* none has been served since the last chunk */
+    int64_t next_chunk_ns;  /* until then, requests come first */
+    int64_t resume_ns;      /* until then, there is no chunk at all */
+    int64_t seen_chunks;    /* the file's count of them */
+    int64_t seen_chunks_ns; /* when that last moved */
+};
+
 struct sqlite_store {
-    struct store interface;
-    struct store_setup setup;
-    struct tray *tray; /* any thread may use it */
+    struct io_thread io;
+    struct desk desk;
     struct file file;
     struct database *database; /* the file's */
     int64_t process;           /* the lock file's */
@@ -127,7 +147,7 @@ struct sqlite_store {
     struct staging *stagings; /* of the large batches that this process is sending */
     int64_t asked_turn_ns;    /* the steady time at which it began to wait for the turn to write */
     int64_t advanced_ns;      /* the real steady time of the last commit that it has made or seen */
-    struct aliases aliases;
+    struct id_remap id_remap;
     struct buffer grants; /* of claims to hand over then. The engine's own may still be in use for a settle. */
     size_t grants_handed_over;
     struct buffer scratch;
@@ -145,14 +165,23 @@ struct sqlite_store {
     bool works;              /* it has been asked for claims */
     bool wants_upkeep;       /* a transaction has left work for upkeep_run, or a request waits for it */
     bool watches;            /* it has been asked to watch a job */
-
-    struct lock lock; /* guards changes to `claims` against wind_down, which only reads its count */
-    struct claims claims;
-    _Atomic bool winding_down;
 };
 
-static inline void signal_listener(const struct sqlite_store *store, enum store_signal signal) {
-    store->setup.listener.signal(store->setup.listener.context, signal);
+/* How far a read or a command has got. */
+struct STORE_DATA sqlite_request {
+    int64_t cursor;         /* the last place, rowid or position that it has dealt with */
+    int64_t command_number; /* 0, or the number under which it has left work in the backlog */
+    int64_t first_serial;   /* the file's serial when it began */
+};
+STORE_DATA_FITS(struct sqlite_request, struct store_request);
+
+static inline struct sqlite_request *sqlite_request_of(const struct store_request *request) {
+    return (struct sqlite_request *)request->store_data;
+}
+
+/* The place of the claim's job. */
+static inline int64_t claim_place(const struct store_claim *claim) {
+    return claim->store_data[0];
 }
 
 /* ---- books.c ---- */
@@ -200,7 +229,7 @@ void lists_flush(struct sqlite_store *store);
     "due_at, started_at, finished_at, deaths, progress, note, error_kind, error_message, error_traceback, value, "     \
     "CASE WHEN payload_size THEN (SELECT payload FROM payloads WHERE place = jobs.place) END"
 
-/* job_weight() of a row of `jobs`. */
+/* job_kept_bytes() of a row of `jobs`. */
 #define ROW_WEIGHT                                                                                                     \
     "payload_size + ifnull(length(value), 0) + ifnull(length(CAST(error_message AS BLOB)), 0) + "                      \
     "ifnull(length(CAST(error_traceback AS BLOB)), 0)"
@@ -213,8 +242,8 @@ void lists_flush(struct sqlite_store *store);
 /* What a row says beyond the job's record. */
 struct row_facts {
     int64_t place;
-    uint32_t deaths;
-    const char *damage;
+    uint32_t crash_count;
+    const char *corrupt_field;
 };
 
 /* Makes a record of a row that starts with RECORD_COLUMNS. NULL, with the database failed, without memory. */
@@ -340,7 +369,7 @@ void holders_replace(struct sqlite_store *store, int64_t place, struct slice pay
 bool holders_expects_replacement(struct sqlite_store *store, int64_t place);
 /* The record of a finished job that still holds its key, whatever `keep` says. NULL if there is none. */
 moonq_job *holders_recall(struct sqlite_store *store, struct job_id id);
-bool holders_find(void *store, const struct queue *queue, const char *unique, struct key_holder *holder);
+bool holders_find(void *store, const struct queue *queue, const char *unique, struct unique_owner *holder);
 
 /* ---- idempotency.c: the records of idempotency keys ---- */
 
@@ -360,21 +389,22 @@ bool order_take_early(struct sqlite_store *store, int64_t place);
 
 /* ---- attempts.c and children.c: inputs, steps and child records ---- */
 
-enum step attempts_answer(struct sqlite_store *store, struct store_query *query);
+enum step attempts_read(struct sqlite_store *store, struct store_read *read);
+void attempts_write_step(struct sqlite_store *store, struct store_command *command);
 
 enum { CHILD_RECORDS_A_ROW = 64 };
 
 /* For puts that have keys and ids. `batch` is the number of a large batch, or 0. */
-void children_write(struct sqlite_store *store, int64_t parent, const struct store_put *puts, size_t count,
+void children_write(struct sqlite_store *store, int64_t parent, const struct enqueue_item *items, size_t count,
                     int64_t batch);
-enum step children_read(struct sqlite_store *store, int64_t parent, struct store_query *query);
+enum step children_read(struct sqlite_store *store, int64_t parent, struct store_read *read);
 void children_forget_outside_steps(struct sqlite_store *store, int64_t parent);
 
 /* ---- timetable.c ---- */
 
-void timetable_enrol(struct sqlite_store *store, struct store_query *query);
+void timetable_enrol(struct sqlite_store *store, struct store_command *command);
 bool timetable_is_due(void *store, const struct store_tick *tick);
-void timetable_record(struct sqlite_store *store, const struct store_put *put);
+void timetable_record(struct sqlite_store *store, const struct enqueue_item *put);
 
 /* ---- rates.c ---- */
 
@@ -386,25 +416,26 @@ void rate_count_start(struct sqlite_store *store, const struct lane *lane);
 /* ---- puts.c, claims.c and settles.c: the two steps of each part of a batch ---- */
 
 /* Stores the puts or refuses them. Returns false, and changes nothing, if they have to be staged. */
-bool puts_write(struct sqlite_store *store, struct store_batch *batch);
+bool puts_write(struct sqlite_store *store, struct store_enqueue *enqueue);
 /* Vets a single put whose id is known to be taken. */
-moonq_code put_vet_existing(struct sqlite_store *store, struct store_put *put, moonq_error *error);
+moonq_code put_vet_existing(struct sqlite_store *store, struct enqueue_item *put, moonq_error *error);
 /* Whether its sender may still enqueue. */
-moonq_code put_check_sender(struct sqlite_store *store, const struct store_put *put, bool is_late, moonq_error *error);
-moonq_code put_check_disk(struct sqlite_store *store, const struct store_put *put, moonq_error *error);
+moonq_code put_check_sender(struct sqlite_store *store, const struct enqueue_item *put, bool came_after_shutdown,
+                            moonq_error *error);
+moonq_code put_check_disk(struct sqlite_store *store, const struct enqueue_item *put, moonq_error *error);
 /* Whether its queue has room for it after `earlier` others of its batch. */
-moonq_code put_check_capacity(struct sqlite_store *store, const struct store_put *put, int64_t earlier,
+moonq_code put_check_capacity(struct sqlite_store *store, const struct enqueue_item *put, int64_t earlier,
                               moonq_error *error);
 /* The place of the job that records it as a child, or 0. */
-int64_t put_parent_place(const struct sqlite_store *store, const struct store_put *put);
+int64_t put_parent_place(const struct sqlite_store *store, const struct enqueue_item *put);
 /* For a put that has made no job: has its future follow the job that stands for it. */
-void put_follow_existing(struct sqlite_store *store, struct store_put *put);
+void put_follow_existing(struct sqlite_store *store, struct enqueue_item *put);
 
-void settles_write(struct sqlite_store *store, struct store_batch *batch);
+void settles_write(struct sqlite_store *store, struct store_sync *sync);
 /* Moves a job that this process holds from reserved to running. */
 void settles_write_start(struct sqlite_store *store, const struct store_claim *claim);
-void claims_write(struct sqlite_store *store, struct store_batch *batch);
-void claims_conclude(struct sqlite_store *store, struct store_batch *batch, bool committed);
+void claims_write(struct sqlite_store *store, struct store_sync *sync);
+void claims_conclude(struct sqlite_store *store, struct store_sync *sync, bool committed);
 
 /* ---- processes.c: leases, recovery, and outcomes for other processes ---- */
 
@@ -452,15 +483,11 @@ void keep_note_leaving(struct sqlite_store *store, int64_t place, int state);
 
 /* ---- query.c and orders.c ---- */
 
-static inline bool query_writes(const struct store_query *query) {
-    return query->action >= STORE_WRITE_STEP;
-}
-
-/* Both carry out one chunk, and keep their position in the query's errand. */
-enum step question_answer(struct sqlite_store *store, struct store_query *query);
-enum step order_carry_out(struct sqlite_store *store, struct store_query *query);
+/* Both carry out one chunk, and keep their position in the struct sqlite_request. */
+enum step question_answer(struct sqlite_store *store, struct store_read *read);
+enum step order_carry_out(struct sqlite_store *store, struct store_command *command);
 /* When it has ended in any way. Its share of the backlog, if any is left, becomes anyone's. */
-void order_close(struct sqlite_store *store, const struct store_query *query);
+void order_close(struct sqlite_store *store, const struct store_command *command);
 
 /* ---- scan.c ---- */
 
@@ -488,7 +515,7 @@ moonq_code query_check_id(struct sqlite_store *store, const moonq_filter *filter
 
 /* ---- browse.c and ages.c ---- */
 
-void browse_read_page(struct sqlite_store *store, struct store_query *query);
+void browse_read_page(struct sqlite_store *store, struct store_read *read);
 /* Since when the lane's longest waiting ready job has been due, or 0. */
 int64_t ages_oldest_ready_ns(struct sqlite_store *store, const struct lane *lane);
 
@@ -505,21 +532,20 @@ bool transaction_end_reading(struct sqlite_store *store);
 
 /* Serves the batches at the front of the line in one transaction. With `holds_back`, it stops at one that keeps its
  * order. It also stops at one that is too large, which it gives as `unfinished`, for request_advance. */
-enum step requests_serve_batches(struct sqlite_store *store, struct line *waiting, bool holds_back,
-                                 struct store_errand **unfinished);
+enum step requests_serve_batches(struct sqlite_store *store, struct request_queue *waiting, bool holds_back,
+                                 struct store_request **unfinished);
 /* One transaction for a query or such a batch. A request that is finished has been completed. */
-enum step request_advance(struct sqlite_store *store, struct store_errand *errand);
+enum step request_advance(struct sqlite_store *store, struct store_request *request);
 /* Completes it with the database's failure. */
-void request_fail(struct sqlite_store *store, struct store_errand *errand);
+void request_fail(struct sqlite_store *store, struct store_request *request);
 /* Whether it must not be served before the earlier puts of which this is true. */
-bool request_keeps_order(struct store_errand *errand);
+bool request_keeps_order(struct store_request *request);
 /* One transaction for upkeep_run. Returns false if it was locked out. */
 bool requests_run_upkeep(struct sqlite_store *store);
 
-/* ---- desk.c: the thread, and the requests that wait for it ---- */
+/* ---- desk.c: the order in which requests and long work are served ---- */
 
-moonq_code desk_open(struct sqlite_store *store, moonq_error *error);
-/* Even after a failure to open. */
-void desk_close(struct sqlite_store *store);
+/* The `serve` method of store/io_thread.h. */
+int64_t desk_serve(struct io_thread *io);
 
 #endif

@@ -1,14 +1,14 @@
 /* How far each schedule has got. Every process may offer a tick, and the first to do so has it. */
 #include "store/sqlite/state.h"
 
-void timetable_enrol(struct sqlite_store *store, struct store_query *query) {
+void timetable_enrol(struct sqlite_store *store, struct store_command *command) {
     EXECUTE(store->database,
             "INSERT INTO schedules (name, fingerprint, since) VALUES (?1, ?2, ?3) "
             "ON CONFLICT DO UPDATE SET fingerprint = ?2, since = ?3 WHERE fingerprint != ?2 OR since > ?3",
-            as_text(query->name), as_integer(query->fingerprint), as_integer(store->now.wall_ns));
-    sqlite3_stmt *row =
-        SELECT(store->database, "SELECT max(since, last_tick, 0) FROM schedules WHERE name = ?", as_text(query->name));
-    query->wall_ns = row_take_integer(row, 0);
+            as_text(command->schedule.name), as_integer(command->schedule.fingerprint), as_integer(store->now.wall_ns));
+    sqlite3_stmt *row = SELECT(store->database, "SELECT max(since, last_tick, 0) FROM schedules WHERE name = ?",
+                               as_text(command->schedule.name));
+    command->schedule.handled_until_ns = row_take_integer(row, 0);
 }
 
 bool timetable_is_due(void *store, const struct store_tick *tick) {
@@ -19,7 +19,7 @@ bool timetable_is_due(void *store, const struct store_tick *tick) {
     return row_take_integer(row, false);
 }
 
-void timetable_record(struct sqlite_store *store, const struct store_put *put) {
+void timetable_record(struct sqlite_store *store, const struct enqueue_item *put) {
     char id[MOONQ_ID_SIZE];
     id_format(put->id, id);
     EXECUTE(store->database,

@@ -12,12 +12,12 @@ static bool has_new_work(struct sqlite_store *store) {
 
 static void note_commit(struct sqlite_store *store) {
     store->advanced_ns = os_monotonic_ns();
-    store_note_progress(&store->interface);
+    store_note_progress(&store->io.interface);
 }
 
 /* Takes in what other processes have committed. */
 static void catch_up(struct sqlite_store *store) {
-    store->now = clock_now(store->setup.clock);
+    store->now = clock_now(store->io.setup.clock);
     bool was_current = store->books.version != 0;
     if (books_refresh(store)) {
         if (was_current) {
@@ -26,7 +26,7 @@ static void catch_up(struct sqlite_store *store) {
         process_check_claims(store);
         outcomes_read(store);
         if (store->works && has_new_work(store)) {
-            signal_listener(store, STORE_WORK_ARRIVED);
+            io_thread_signal(&store->io, STORE_WORK_ARRIVED);
         }
     }
     store->transaction = (struct transaction){
@@ -54,7 +54,7 @@ bool transaction_begin_writing(struct sqlite_store *store, int64_t until_ns) {
     database_recover(store->database);
     file_sync_folder(&store->file);
     if (store->file.lockfile.ticket == 0) {
-        store->asked_turn_ns = clock_now(store->setup.clock).monotonic_ns;
+        store->asked_turn_ns = clock_now(store->io.setup.clock).monotonic_ns;
     }
     if (store->database->trouble || !lockfile_take_turn(&store->file.lockfile, store->database, until_ns)) {
         return false;
@@ -73,14 +73,14 @@ static void announce_finished(struct sqlite_store *store, bool committed) {
     while (store->finished.count > 0) {
         moonq_job *job = ring_pop(&store->finished);
         if (committed) {
-            store->setup.listener.finished(store->setup.listener.context, job);
+            store->io.setup.listener.finished(store->io.setup.listener.context, job);
         }
         job_release(job);
     }
 }
 
 static void announce_dropped(const struct sqlite_store *store) {
-    const struct store_listener *listener = &store->setup.listener;
+    const struct store_listener *listener = &store->io.setup.listener;
     if (store->transaction.dropped_count > 0 && listener->dropped) {
         listener->dropped(listener->context, store->transaction.dropped_count);
     }

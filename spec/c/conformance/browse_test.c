@@ -6,13 +6,13 @@
 
 static const char KEEPS_ALL[] = "queues: {heavy: {}}\nkeep: {done: {count: 100000}, failed: {count: 100000}}\n";
 
-enum { MOST_JOBS = 2 * BROWSE_REACH, MOST_PAGES = 1000 };
+enum { MOST_JOBS = 2 * PAGE_SCAN_LIMIT, MOST_PAGES = 1000 };
 
 /* A browse under way. */
 struct reader {
     moonq_filter filter;
     size_t limit;
-    struct page_cursor bookmark;
+    struct page_cursor cursor;
     bool is_over;
     size_t pages;
     size_t last_count; /* on the last page */
@@ -33,22 +33,22 @@ static struct reader *begin(moonq_filter filter, size_t limit) {
 }
 
 static void read_page(struct subject *subject, struct reader *reader) {
-    struct store_query query = {STORE_BROWSE, .filter = &reader->filter, .limit = reader->limit,
-                                .bookmark = reader->bookmark, .error = &failure};
-    query = send_query(subject, query);
-    CHECK_OK(query.code);
-    CHECK(query.count <= reader->limit && !query.jobs[query.count]);
-    CHECK(reader->count + query.count <= MOST_JOBS && reader->pages < MOST_PAGES);
-    for (size_t i = 0; i < query.count; i++) {
-        CHECK(filter_matches(&reader->filter, query.jobs[i]));
-        reader->numbers[reader->count] = query.jobs[i]->entry.id.sequence;
-        reader->names[reader->count++] = query.jobs[i]->task->name[0];
-        job_release(query.jobs[i]);
+    struct store_read read = {
+        {.error = &failure}, STORE_LIST_PAGE, .page = {&reader->filter, {reader->limit}, reader->cursor}};
+    read = send_read(subject, read);
+    CHECK_OK(read.request.code);
+    CHECK(read.page.found.count <= reader->limit && !read.page.found.jobs[read.page.found.count]);
+    CHECK(reader->count + read.page.found.count <= MOST_JOBS && reader->pages < MOST_PAGES);
+    for (size_t i = 0; i < read.page.found.count; i++) {
+        CHECK(filter_matches(&reader->filter, read.page.found.jobs[i]));
+        reader->numbers[reader->count] = read.page.found.jobs[i]->entry.id.sequence;
+        reader->names[reader->count++] = read.page.found.jobs[i]->task->name[0];
+        job_release(read.page.found.jobs[i]);
     }
-    free(query.jobs);
-    reader->bookmark = query.bookmark;
-    reader->is_over = query.is_over;
-    reader->last_count = query.count;
+    free(read.page.found.jobs);
+    reader->cursor = read.page.cursor;
+    reader->is_over = read.page.is_last;
+    reader->last_count = read.page.found.count;
     reader->pages++;
 }
 
@@ -87,13 +87,13 @@ static bool has_listed(const struct reader *reader, uint64_t number) {
 }
 
 static void put_many(struct subject *subject, const char *entry, size_t count) {
-    struct store_put *puts = calloc(count, sizeof *puts);
-    CHECK(puts);
+    struct enqueue_item *items = calloc(count, sizeof *items);
+    CHECK(items);
     for (size_t i = 0; i < count; i++) {
-        puts[i].job = job_from(subject, entry);
+        items[i].job = job_from(subject, entry);
     }
-    CHECK_OK(try_put(subject, puts, count));
-    free(puts);
+    CHECK_OK(try_put(subject, items, count));
+    free(items);
 }
 
 static void end_next(struct subject *subject, size_t count, moonq_state state) {
@@ -101,13 +101,13 @@ static void end_next(struct subject *subject, size_t count, moonq_state state) {
         struct store_claim held = {0};
         CHECK(claim(subject, &held));
         clock_advance(&subject->clock, 1);
-        CHECK(settle(subject, (struct store_settle){&held, {state}}));
+        CHECK(settle(subject, (struct store_ack){&held, {state}}));
     }
 }
 
 static void prefetch(struct subject *subject, struct store_claim *held) {
-    CHECK_EQUAL(
-        1, exchange(subject, (struct store_batch){.claims = &held, .claims_wanted = 1, .prefetch = 1}).claim_count);
+    CHECK_EQUAL(1,
+                exchange(subject, (struct store_sync){.claims = &held, .claims_wanted = 1, .prefetch = 1}).claim_count);
 }
 
 /* ---- Orders ---- */
@@ -150,13 +150,13 @@ STORE_TEST(browses_scheduled_jobs_soonest_first) {
 
 STORE_TEST(browses_many_scheduled_jobs_that_came_in_no_order) {
     enum { COUNT = 331, STEP = 97 };
-    struct store_put puts[COUNT];
+    struct enqueue_item items[COUNT];
     for (size_t i = 0; i < COUNT; i++) {
         char entry[64];
         snprintf(entry, sizeof entry, "{'task': 'a', 'delay': '%zus'}", 1 + i * STEP % COUNT);
-        puts[i] = (struct store_put){job_from(subject, entry)};
+        items[i] = (struct enqueue_item){job_from(subject, entry)};
     }
-    CHECK_OK(try_put(subject, puts, COUNT));
+    CHECK_OK(try_put(subject, items, COUNT));
     const struct reader *reader = read_rest(subject, begin(in_state(MOONQ_STATE_SCHEDULED), 7));
     CHECK_EQUAL(COUNT, reader->count);
     for (size_t i = 0; i < COUNT; i++) {
@@ -205,7 +205,7 @@ STORE_TEST(browses_running_and_blocked_jobs_oldest_first) {
 }
 
 STORE_TEST(browses_prefetched_jobs_as_ready) {
-    if (!subject->store->window) {
+    if (!subject->store->max_prefetch) {
         return;
     }
     struct store_claim held[4] = {0};
@@ -268,11 +268,11 @@ static void check_sparse(struct subject *subject, moonq_state state) {
 
 STORE_TEST_WITH(KEEPS_ALL, gives_a_short_page_when_matches_are_further_apart_than_its_reach) {
     put(subject, "{'task': 'b', 'tag': 't'}");
-    put_many(subject, "{'task': 'a', 'tag': 't'}", BROWSE_REACH - 1);
+    put_many(subject, "{'task': 'a', 'tag': 't'}", PAGE_SCAN_LIMIT - 1);
     put(subject, "{'task': 'b', 'tag': 't'}");
     check_sparse(subject, MOONQ_STATE_READY);
-    check_run(read_rest(subject, begin(in_state(MOONQ_STATE_READY), 999)), 1, BROWSE_REACH + 1);
-    CHECK_EQUAL(BROWSE_REACH + 1, ask(subject, STORE_CANCEL, &(moonq_filter){0}).count);
+    check_run(read_rest(subject, begin(in_state(MOONQ_STATE_READY), 999)), 1, PAGE_SCAN_LIMIT + 1);
+    CHECK_EQUAL(PAGE_SCAN_LIMIT + 1, ask(subject, STORE_CANCEL, &(moonq_filter){0}).bulk.count);
     check_sparse(subject, MOONQ_STATE_CANCELLED);
 }
 
@@ -318,7 +318,7 @@ STORE_TEST(keeps_its_place_while_workers_take_the_head_of_the_queue) {
 }
 
 /* Gives the order for all but every tenth job, as it is listed. */
-static const struct reader *read_and_order(struct subject *subject, moonq_state state, enum store_action action) {
+static const struct reader *read_and_order(struct subject *subject, moonq_state state, enum store_command_kind action) {
     struct reader *reader = begin(in_state(state), 25);
     while (!reader->is_over) {
         read_page(subject, reader);
@@ -335,7 +335,7 @@ STORE_TEST_WITH(KEEPS_ALL, keeps_its_place_while_the_listed_jobs_are_retried_or_
     put_many(subject, "{'task': 'a'}", 200);
     end_next(subject, 200, MOONQ_STATE_FAILED);
     check_run(read_and_order(subject, MOONQ_STATE_FAILED, STORE_RETRY), 200, 1);
-    CHECK_EQUAL(200, ask(subject, STORE_PURGE, &(moonq_filter){0}).count);
+    CHECK_EQUAL(200, ask(subject, STORE_PURGE, &(moonq_filter){0}).bulk.count);
     put_many(subject, "{'task': 'a'}", 200);
     check_run(read_and_order(subject, MOONQ_STATE_READY, STORE_PURGE), 201, 400);
     put_many(subject, "{'task': 'a', 'delay': '1h'}", 200);
@@ -392,7 +392,7 @@ STORE_TEST(comes_to_an_end_from_any_bookmark) {
         struct reader *reader = begin(in_state(round % 2 ? MOONQ_STATE_READY : (moonq_state)(round % STATE_COUNT)), 2);
         for (size_t i = 0; i < 4; i++) {
             draw = draw * 6364136223846793005U + 1442695040888963407U;
-            reader->bookmark.parts[i] = i == 0 && round % 3 == 0 ? 0 : PARTS[(draw >> 33) % CHOICES];
+            reader->cursor.parts[i] = i == 0 && round % 3 == 0 ? 0 : PARTS[(draw >> 33) % CHOICES];
         }
         CHECK(read_rest(subject, reader)->count <= 3);
     }
@@ -409,23 +409,24 @@ STORE_TEST(lists_the_oldest_matches_whatever_the_limit) {
     }
     struct list_cursor position = {0};
     for (size_t listed = 0, limit = 1; listed < 50; limit++) {
-        struct store_query query = {STORE_LIST, .filter = &(moonq_filter){0}, .limit = limit, .position = position};
-        query = send_query(subject, query);
-        CHECK_EQUAL(listed + limit <= 50 ? limit : 50 - listed, query.count);
-        for (size_t i = 0; i < query.count; i++, listed++) {
-            CHECK_EQUAL(1 + listed + listed / 5 * 1000, query.jobs[i]->entry.id.sequence);
-            job_release(query.jobs[i]);
+        struct store_read read = {.kind = STORE_LIST, .list = {&(moonq_filter){0}, {limit}, position}};
+        read = send_read(subject, read);
+        CHECK_EQUAL(listed + limit <= 50 ? limit : 50 - listed, read.list.found.count);
+        for (size_t i = 0; i < read.list.found.count; i++, listed++) {
+            CHECK_EQUAL(1 + listed + listed / 5 * 1000, read.list.found.jobs[i]->entry.id.sequence);
+            job_release(read.list.found.jobs[i]);
         }
-        free(query.jobs);
-        position = query.position;
+        free(read.list.found.jobs);
+        position = read.list.cursor;
     }
 }
 
 /* ---- Ages ---- */
 
 static int64_t oldest_ready_ns(struct subject *subject, size_t queue) {
-    struct store_tally counts = {.queues = subject->queues};
-    CHECK_OK(send_query(subject, (struct store_query){STORE_TALLY, .tally = &counts, .wants_ages = true}).code);
+    struct store_stats counts = {.queues = subject->queues};
+    CHECK_OK(send_read(subject, (struct store_read){.kind = STORE_READ_STATS, .stats = {&counts, .wants_ages = true}})
+                 .request.code);
     return subject->queues[queue].oldest_ready_ns;
 }
 
@@ -466,9 +467,9 @@ STORE_TEST(takes_the_age_from_prefetched_jobs_and_not_from_cancelled_ones) {
         clock_advance(&subject->clock, SECONDS(1));
         put_many(subject, "{'task': 'a'}", 1 + 400 * i);
     }
-    CHECK_EQUAL(300, ask(subject, STORE_CANCEL, &(moonq_filter){.task = "b"}).count);
+    CHECK_EQUAL(300, ask(subject, STORE_CANCEL, &(moonq_filter){.task = "b"}).bulk.count);
     CHECK_EQUAL(start_ns + SECONDS(1), oldest_ready_ns(subject, 0));
-    if (subject->store->window) {
+    if (subject->store->max_prefetch) {
         struct store_claim held = {0};
         prefetch(subject, &held);
         CHECK_EQUAL(start_ns + SECONDS(1), oldest_ready_ns(subject, 0));

@@ -4,7 +4,7 @@
 /* Puts a child into a paused queue, under a key that is this number. */
 static moonq_code put_child(struct subject *subject, uint64_t token, const char *entry, uint64_t key, bool is_in_step) {
     struct child_key child_key = {id_of(key), .is_in_step = is_in_step};
-    struct store_put child = {job_from(subject, entry), token, &child_key};
+    struct enqueue_item child = {job_from(subject, entry), token, &child_key};
     child.id = subject->last_id;
     return try_put(subject, &child, 1);
 }
@@ -14,8 +14,8 @@ static const char CHILD[] = "{'task': 'c', 'queue': 'heavy'}";
 /* The number of the job that is recorded under the key, or 0. */
 static uint64_t child_under(struct subject *subject, const struct store_claim *held, uint64_t key) {
     struct buffer records = {0};
-    struct store_query query = {STORE_READ_CHILDREN, .token = held->token, .value = &records, .limit = SIZE_MAX};
-    CHECK_EQUAL(MOONQ_OK, send_query(subject, query).code);
+    struct store_read read = {.kind = STORE_READ_CHILDREN, .attempt = {.token = held->token, .value = &records}};
+    CHECK_EQUAL(MOONQ_OK, send_read(subject, read).request.code);
     CHECK_EQUAL(0, records.size % CHILD_RECORD_SIZE);
     uint64_t number = 0;
     for (size_t offset = 0; offset < records.size; offset += CHILD_RECORD_SIZE) {
@@ -70,7 +70,7 @@ STORE_TEST(forgets_at_a_snooze_only_the_children_from_outside_steps) {
     struct store_claim held = {0};
     start_parent(subject, &held);
     struct decision snooze = {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .is_snooze = true, .refunds_attempt = true};
-    CHECK(settle(subject, (struct store_settle){&held, snooze}));
+    CHECK(settle(subject, (struct store_ack){&held, snooze}));
     start(subject, &held, 1);
     CHECK_EQUAL(0, child_under(subject, &held, 10));
     CHECK_EQUAL(3, child_under(subject, &held, 11));

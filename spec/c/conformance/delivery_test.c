@@ -20,25 +20,25 @@ static void await_claim(struct subject *subject, struct store_claim *held) {
 
 static void await_job(struct subject *subject, struct store_claim *held, uint64_t number) {
     await_claim(subject, held);
-    CHECK(held->job && !held->damage);
+    CHECK(held->job && !held->corrupt_field);
     CHECK_EQUAL(number, held->job->entry.id.sequence);
 }
 
 static void check_unfinished(struct subject *subject, size_t count) {
-    if (!is_among(FEATURE_COUNTS, subject->store->lacking)) {
-        CHECK_EQUAL(count, ask(subject, STORE_COUNT_UNFINISHED, &(moonq_filter){0}).count);
+    if (!feature_is_in(FEATURE_COUNTS, subject->store->missing_features)) {
+        CHECK_EQUAL(count, count_unfinished(subject, &(moonq_filter){0}));
     }
 }
 
 DELIVERY_TEST(delivers_each_job_of_each_queue_once_to_another_process) {
     enum { COUNT = 60 };
-    struct store_put puts[COUNT];
+    struct enqueue_item items[COUNT];
     for (size_t i = 0; i < COUNT; i++) {
-        puts[i] =
-            (struct store_put){job_from(subject, i < COUNT / 2 ? "{'task': 'a'}" : "{'task': 'a', 'queue': 'other'}")};
+        items[i] = (struct enqueue_item){
+            job_from(subject, i < COUNT / 2 ? "{'task': 'a'}" : "{'task': 'a', 'queue': 'other'}")};
     }
-    CHECK_OK(try_put(subject, puts, COUNT / 2));
-    CHECK_OK(try_put(subject, puts + COUNT / 2, COUNT / 2));
+    CHECK_OK(try_put(subject, items, COUNT / 2));
+    CHECK_OK(try_put(subject, items + COUNT / 2, COUNT / 2));
     act_as(subject, 1);
     check_unfinished(subject, COUNT);
     bool is_seen[COUNT + 1] = {0};
@@ -46,7 +46,7 @@ DELIVERY_TEST(delivers_each_job_of_each_queue_once_to_another_process) {
         struct store_claim held = {0};
         await_claim(subject, &held);
         uint64_t number = held.job->entry.id.sequence;
-        CHECK(number <= COUNT && !is_seen[number] && held.job->attempts == 1 && held.deaths == 0);
+        CHECK(number <= COUNT && !is_seen[number] && held.job->attempts == 1 && held.crash_count == 0);
         CHECK_TEXT(number <= COUNT / 2 ? "default" : "other", held.job->queue->name);
         is_seen[number] = true;
         succeed(subject, &held, 1);
@@ -56,7 +56,7 @@ DELIVERY_TEST(delivers_each_job_of_each_queue_once_to_another_process) {
 }
 
 DELIVERY_TEST(delivers_a_job_with_its_payload_and_options) {
-    struct store_put one = {
+    struct enqueue_item one = {
         job_from(subject, "{'task': 'a', 'payload': ['\\u0000', 9007199254740993], 'tag': 't', 'timeout': '7s'}")};
     moonq_job *sent = job_copy_fresh(one.job);
     CHECK_OK(try_put(subject, &one, 1));
@@ -86,9 +86,9 @@ DELIVERY_TEST(delivers_a_retry_with_its_count_and_last_error) {
     await_job(subject, &held, 1);
     int64_t started_ns = held.job->started_ns;
     struct decision retry = {MOONQ_STATE_SCHEDULED, from_now(subject, MILLISECONDS(200)), .is_retry = true};
-    CHECK(settle(subject, (struct store_settle){&held, retry, job_result_format(MOONQ_KIND_PANIC, "here", "no")}));
+    CHECK(settle(subject, (struct store_ack){&held, retry, job_result_format(MOONQ_KIND_PANIC, "here", "no")}));
     await_job(subject, &held, 1);
-    CHECK(from_now(subject, 0) >= retry.due_ns && held.deaths == 0);
+    CHECK(from_now(subject, 0) >= retry.due_ns && held.crash_count == 0);
     CHECK_EQUAL(2, held.job->attempts);
     CHECK_EQUAL(started_ns, held.job->started_ns);
     CHECK_TEXT("here", job_failure(held.job)->traceback.data);
@@ -101,9 +101,9 @@ DELIVERY_TEST(delivers_a_job_that_is_put_back_however_often) {
     struct store_claim held = {0};
     for (int i = 0; i < 20; i++) {
         await_job(subject, &held, 1);
-        CHECK(held.job->attempts == 1 && held.deaths == 0);
-        CHECK(settle(subject, (struct store_settle){
-                                  &held, {MOONQ_STATE_SCHEDULED, .refunds_attempt = true, .is_return = true}}));
+        CHECK(held.job->attempts == 1 && held.crash_count == 0);
+        CHECK(settle(subject,
+                     (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, .refunds_attempt = true, .is_return = true}}));
     }
     await_job(subject, &held, 1);
     succeed(subject, &held, 1);
@@ -114,8 +114,7 @@ DELIVERY_TEST(delivers_the_follow_up_of_a_failure_and_the_job_itself_once_it_is_
     struct store_claim held = {0};
     await_job(subject, &held, 1);
     struct job_result *report = job_result_format(MOONQ_KIND_ERROR, NULL, "no");
-    CHECK(settle(subject,
-                 (struct store_settle){&held, {MOONQ_STATE_FAILED}, report, job_from(subject, "{'task': 'b'}")}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_FAILED}, report, job_from(subject, "{'task': 'b'}")}));
     await_job(subject, &held, 2);
     succeed(subject, &held, 1);
     order(subject, STORE_RETRY, 1);
@@ -135,8 +134,8 @@ LEASE_TEST(delivers_to_no_one_else_while_a_claim_is_renewed) {
         act_as(subject, 0);
         CHECK_OK(
             exchange(subject,
-                     (struct store_batch){.holdings = &(struct store_holdings){1, &(struct store_claim *){&held}, 1}})
-                .code);
+                     (struct store_sync){.renewals = &(struct store_renewals){1, &(struct store_claim *){&held}, 1}})
+                .request.code);
         platform_sleep(MILLISECONDS(50));
     }
     succeed(subject, &held, 1);
@@ -163,9 +162,9 @@ DELIVERY_TEST(delivers_the_child_that_a_job_makes_while_its_process_winds_down) 
     put(subject, "{'task': 'a'}");
     struct store_claim held = {0};
     await_job(subject, &held, 1);
-    wind_down(subject, PATIENCE_NS);
-    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct store_put){job_from(subject, "{'task': 'b'}")}, 1));
-    CHECK_OK(try_put(subject, &(struct store_put){job_from(subject, "{'task': 'c'}"), held.token}, 1));
+    begin_shutdown(subject, PATIENCE_NS);
+    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct enqueue_item){job_from(subject, "{'task': 'b'}")}, 1));
+    CHECK_OK(try_put(subject, &(struct enqueue_item){job_from(subject, "{'task': 'c'}"), held.token}, 1));
     succeed(subject, &held, 1);
     act_as(subject, 1);
     await_job(subject, &held, 3);
@@ -178,8 +177,8 @@ DELIVERY_TEST(delivers_a_job_with_a_feature_or_else_says_that_it_lacks_it) {
     for (unsigned feature = 0; feature < sizeof OPTIONS / sizeof *OPTIONS; feature++) {
         char entry[64];
         snprintf(entry, sizeof entry, "{'task': 'a', %s}", OPTIONS[feature] ? OPTIONS[feature] : "'tag': 't'");
-        bool is_lacking = is_among((enum feature)feature, subject->store->lacking);
-        struct store_put one = {job_from(subject, entry), .may_exist = feature == FEATURE_ID};
+        bool is_lacking = feature_is_in((enum feature)feature, subject->store->missing_features);
+        struct enqueue_item one = {job_from(subject, entry), .may_exist = feature == FEATURE_ID};
         CHECK_EQUAL(is_lacking ? MOONQ_UNSUPPORTED : MOONQ_OK, try_put(subject, &one, 1));
         struct store_claim held = {0};
         if (!is_lacking) {

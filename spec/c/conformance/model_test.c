@@ -59,7 +59,7 @@ static void run_to_the_end(struct trial *trial) {
         make_move(trial, round % PROCESS_COUNT, trial_work_off);
         trial_pass_time(trial);
     }
-    CHECK_EQUAL(0, ask(trial->subject, STORE_COUNT_UNFINISHED, &(moonq_filter){0}).count);
+    CHECK_EQUAL(0, count_unfinished(trial->subject, &(moonq_filter){0}));
     clock_advance(&trial->subject->clock, SECONDS(60));
     trial_audit_keys_are_free(trial);
 }

@@ -20,7 +20,7 @@ STORE_TEST(lets_a_new_job_overtake_those_of_lower_priority) {
     CHECK(subject->last_claim.more_ready);
     put(subject, "{'task': 'c'}");
     CHECK_TEXT("cb", run_all(subject));
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
 }
 
 STORE_TEST(shares_starts_between_busy_queues_by_weight) {
@@ -57,38 +57,37 @@ STORE_TEST(starts_nothing_from_a_paused_queue) {
     CHECK_TEXT("a", run_all(subject));
 }
 
-static struct store_put small_job(struct subject *subject) {
-    return (struct store_put){job_from(subject, "{'task': 'a', 'queue': 'small'}")};
+static struct enqueue_item small_job(struct subject *subject) {
+    return (struct enqueue_item){job_from(subject, "{'task': 'a', 'queue': 'small'}")};
 }
 
 STORE_TEST(keeps_claiming_settling_and_retrying_at_capacity) {
-    struct store_put puts[] = {small_job(subject), small_job(subject), small_job(subject), small_job(subject)};
-    CHECK_OK(try_put(subject, puts, 2));
+    struct enqueue_item items[] = {small_job(subject), small_job(subject), small_job(subject), small_job(subject)};
+    CHECK_OK(try_put(subject, items, 2));
     struct store_claim held = {0};
     CHECK(claim(subject, &held));
-    CHECK_EQUAL(MOONQ_FULL, try_put(subject, &puts[2], 1));
-    CHECK(
-        settle(subject, (struct store_settle){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .is_retry = true}}));
+    CHECK_EQUAL(MOONQ_FULL, try_put(subject, &items[2], 1));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .is_retry = true}}));
     CHECK_TEXT("aa", run_all(subject));
-    CHECK_OK(try_put(subject, &puts[3], 1));
+    CHECK_OK(try_put(subject, &items[3], 1));
 }
 
 STORE_TEST(stores_all_of_a_batch_or_none) {
-    struct store_put puts[] = {
+    struct enqueue_item items[] = {
         {job_from(subject, "{'task': 'b'}")}, small_job(subject), small_job(subject), small_job(subject)};
-    CHECK_EQUAL(keeps_queues_apart(subject) ? MOONQ_UNSUPPORTED : MOONQ_FULL, try_put(subject, puts, 4));
-    struct store_put too_many[] = {small_job(subject), small_job(subject), small_job(subject)};
+    CHECK_EQUAL(keeps_queues_apart(subject) ? MOONQ_UNSUPPORTED : MOONQ_FULL, try_put(subject, items, 4));
+    struct enqueue_item too_many[] = {small_job(subject), small_job(subject), small_job(subject)};
     CHECK_EQUAL(MOONQ_FULL, try_put(subject, too_many, 3));
     CHECK_EQUAL(0, tally(subject).submitted);
-    struct store_put fitting[] = {small_job(subject), small_job(subject)};
+    struct enqueue_item fitting[] = {small_job(subject), small_job(subject)};
     CHECK_OK(try_put(subject, fitting, 2));
 }
 
 STORE_TEST(makes_one_job_of_an_id_that_is_sent_again) {
     struct job_id id = put(subject, "{'task': 'a'}");
-    struct store_put again[3];
+    struct enqueue_item again[3];
     for (size_t i = 0; i < 3; i++) {
-        again[i] = (struct store_put){job_from(subject, "{'task': 'b'}"), .may_exist = true};
+        again[i] = (struct enqueue_item){job_from(subject, "{'task': 'b'}"), .may_exist = true};
         again[i].job->entry.id = i == 0 ? id : (struct job_id){1, 1};
     }
     CHECK_OK(try_put(subject, again, 3));
@@ -99,18 +98,16 @@ STORE_TEST(makes_one_job_of_an_id_that_is_sent_again) {
 STORE_TEST(settles_and_claims_several_jobs_in_one_exchange) {
     struct store_claim held[2] = {0};
     struct store_claim *claims[] = {&held[0], &held[1]};
-    struct store_settle settles[] = {{&held[0], {MOONQ_STATE_DONE}}, {&held[1], {MOONQ_STATE_DONE}}};
-    struct store_put puts[] = {small_job(subject), small_job(subject)};
+    struct store_ack acks[] = {{&held[0], {MOONQ_STATE_DONE}}, {&held[1], {MOONQ_STATE_DONE}}};
+    struct enqueue_item items[] = {small_job(subject), small_job(subject)};
     put(subject, "{'task': 'b'}");
-    struct batch_call call = {.batch = {clock_now(&subject->clock), puts, 2, .claims = claims, .claims_wanted = 2}};
-    store_exchange_and_wait(subject->store, &call);
-    CHECK_EQUAL(2, call.batch.claim_count);
+    CHECK_OK(try_put(subject, items, 2));
+    struct store_sync sync = exchange(subject, (struct store_sync){.claims = claims, .claims_wanted = 2});
+    CHECK_EQUAL(2, sync.claim_count);
     CHECK(held[0].token != held[1].token);
-    call.batch.put_count = 0;
-    call.batch.settles = settles;
-    call.batch.settle_count = 2;
-    store_exchange_and_wait(subject->store, &call);
-    CHECK_EQUAL(1, call.batch.claim_count);
-    CHECK(settle(subject, settles[0]));
+    sync.acks = acks;
+    sync.ack_count = 2;
+    CHECK_EQUAL(1, exchange(subject, sync).claim_count);
+    CHECK(settle(subject, acks[0]));
     CHECK_EQUAL(3, tally(subject).succeeded);
 }

@@ -15,15 +15,14 @@ static struct job_id put_and_claim(struct subject *subject, const char *entry, s
 
 static void report_progress(struct subject *subject, uint64_t token, double fraction) {
     struct store_progress update = {token, progress_new(fraction, slice_of("note"))};
-    struct batch_call call = {.batch = {clock_now(&subject->clock), .progress = &update, .progress_count = 1}};
-    store_exchange_and_wait(subject->store, &call);
+    exchange(subject, (struct store_sync){.progress = &update, .progress_count = 1});
 }
 
 STORE_TEST(keeps_payloads_and_results_byte_for_byte) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a', 'payload': [9007199254740993, [], null]}", &held);
     struct slice result = {"\xC4\x02\x00\xFF", 4};
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}, job_result_success(result)}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}, job_result_success(result)}));
     moonq_job *job = find(subject, id);
     CHECK(job->payload_size == 12 && memcmp(job_payload(job).data, "\x93\xCF\x00\x20\0\0\0\0\0\x01\x90\xC0", 12) == 0);
     CHECK(job->report->value.size == 4 && memcmp(job->report->value.data, result.data, 4) == 0);
@@ -34,7 +33,7 @@ STORE_TEST(shows_the_last_error_while_a_retry_waits_and_drops_it_on_success) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a'}", &held);
     CHECK(settle(subject,
-                 (struct store_settle){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 5), true}, error_report()}));
+                 (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 5), true}, error_report()}));
     moonq_job *waiting = find(subject, id);
     clock_advance(&subject->clock, 5);
     CHECK_TEXT("a", run_all(subject));
@@ -51,9 +50,9 @@ STORE_TEST(puts_a_job_back_without_using_an_attempt) {
     struct store_claim held = {0};
     put_and_claim(subject, "{'task': 'a'}", &held);
     CHECK(settle(subject,
-                 (struct store_settle){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .refunds_attempt = true}}));
+                 (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), .refunds_attempt = true}}));
     CHECK(claim(subject, &held) && held.job->attempts == 1);
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     CHECK_EQUAL(0, tally(subject).retried);
 }
 
@@ -61,9 +60,9 @@ STORE_TEST(lets_no_spent_claim_change_a_job) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a'}", &held);
     report_progress(subject, held.token, 0.25);
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     report_progress(subject, held.token, 0.75);
-    CHECK(!settle(subject, (struct store_settle){
+    CHECK(!settle(subject, (struct store_ack){
                                &held, {MOONQ_STATE_SCHEDULED}, error_report(), job_from(subject, "{'task': 'b'}")}));
     moonq_job *job = find(subject, id);
     CHECK(job->state == MOONQ_STATE_DONE && job->report->progress->fraction == 0.25);
@@ -74,13 +73,13 @@ STORE_TEST(lets_no_spent_claim_change_a_job) {
 STORE_TEST(makes_a_cancel_final_whatever_the_decision) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a'}", &held);
-    CHECK_EQUAL(1, ask(subject, STORE_CANCEL, &(moonq_filter){.has_id = true, .id = id}).count);
+    CHECK_EQUAL(1, ask(subject, STORE_CANCEL, &(moonq_filter){.has_id = true, .id = id}).bulk.count);
     CHECK(held.cancelled && subject->signals[STORE_CLAIM_REVOKED] > 0);
     CHECK_EQUAL(MOONQ_STATE_RUNNING, state_of(subject, id));
     CHECK(settle(subject,
-                 (struct store_settle){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), true}, error_report()}));
+                 (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, from_now(subject, 0), true}, error_report()}));
     CHECK_EQUAL(MOONQ_STATE_CANCELLED, state_of(subject, id));
-    CHECK_EQUAL(0, ask(subject, STORE_RETRY, &(moonq_filter){0}).count);
+    CHECK_EQUAL(0, ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk.count);
     CHECK_TEXT("", run_all(subject));
 }
 
@@ -88,10 +87,10 @@ STORE_TEST(refuses_the_children_of_a_job_from_the_moment_that_it_is_cancelled) {
     struct store_claim held = {0};
     put_and_claim(subject, "{'task': 'a', 'tag': 'gone'}", &held);
     const char *child = "{'task': 'b', 'tag': 'gone'}";
-    CHECK_OK(try_put(subject, &(struct store_put){job_from(subject, child), held.token}, 1));
-    CHECK_EQUAL(2, ask(subject, STORE_CANCEL, &(moonq_filter){.tag = "gone"}).count);
-    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct store_put){job_from(subject, child), held.token}, 1));
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK_OK(try_put(subject, &(struct enqueue_item){job_from(subject, child), held.token}, 1));
+    CHECK_EQUAL(2, ask(subject, STORE_CANCEL, &(moonq_filter){.tag = "gone"}).bulk.count);
+    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct enqueue_item){job_from(subject, child), held.token}, 1));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     CHECK_TEXT("", run_all(subject));
 }
 
@@ -104,8 +103,8 @@ STORE_TEST(cancels_waiting_jobs_by_tag_and_leaves_the_rest_in_order) {
     }
     put(subject, "{'task': 'b', 'tag': 'kept'}");
     put(subject, "{'task': 'c', 'delay': '2s'}");
-    CHECK_EQUAL(900, ask(subject, STORE_COUNT_UNFINISHED, &(moonq_filter){.tag = "gone"}).count);
-    CHECK_EQUAL(900, ask(subject, STORE_CANCEL, &(moonq_filter){.tag = "gone"}).count);
+    CHECK_EQUAL(900, count_unfinished(subject, &(moonq_filter){.tag = "gone"}));
+    CHECK_EQUAL(900, ask(subject, STORE_CANCEL, &(moonq_filter){.tag = "gone"}).bulk.count);
     clock_advance(&subject->clock, SECONDS(2));
     CHECK_TEXT("abc", run_all(subject));
 }
@@ -116,18 +115,18 @@ STORE_TEST(puts_a_follow_up_in_the_same_step_even_into_a_full_queue) {
     put(subject, "{'task': 's', 'queue': 'small'}");
     put(subject, "{'task': 's', 'queue': 'small'}");
     moonq_job *handler = job_from(subject, "{'task': 'h', 'queue': 'small'}");
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_FAILED}, error_report(), handler}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_FAILED}, error_report(), handler}));
     CHECK_TEXT("ssh", run_all(subject));
 }
 
 STORE_TEST(runs_a_failed_job_again_from_its_first_attempt) {
     struct store_claim held = {0};
     struct job_id id = put_and_claim(subject, "{'task': 'a'}", &held);
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_FAILED}, error_report()}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_FAILED}, error_report()}));
     moonq_job *failed = find(subject, id);
-    CHECK_EQUAL(1, ask(subject, STORE_RETRY, &(moonq_filter){.task = "a"}).count);
+    CHECK_EQUAL(1, ask(subject, STORE_RETRY, &(moonq_filter){.task = "a"}).bulk.count);
     CHECK(claim(subject, &held) && id_equals(id, held.job->entry.id) && held.job->attempts == 1);
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     CHECK_EQUAL(MOONQ_STATE_FAILED, failed->state);
     CHECK_EQUAL(0, tally(subject).queues[0].jobs[MOONQ_STATE_FAILED]);
     job_release(failed);
@@ -140,7 +139,7 @@ STORE_TEST(trims_by_count_and_by_age_until_nothing_is_left) {
     }
     run_all(subject);
     CHECK_EQUAL(-1, state_of(subject, first));
-    struct store_query listed = ask(subject, STORE_LIST, &(moonq_filter){0});
+    struct job_list listed = list_matches(subject, &(moonq_filter){0}).list.found;
     CHECK_EQUAL(3, listed.count);
     for (size_t i = 0; i < listed.count; i++) {
         CHECK_EQUAL(first.sequence + 1 + i, listed.jobs[i]->entry.id.sequence);
@@ -157,28 +156,28 @@ STORE_TEST(purges_all_but_running_jobs_and_announces_those_that_waited) {
     put(subject, "{'task': 'a'}");
     run_all(subject);
     struct job_id running = put_and_claim(subject, "{'task': 'a'}", &held);
-    struct store_put waiting[1500];
+    struct enqueue_item waiting[1500];
     for (int i = 0; i < 1500; i++) {
-        waiting[i] = (struct store_put){job_from(subject, i % 2 ? "{'task': 'a'}" : "{'task': 'a', 'delay': '1s'}")};
+        waiting[i] = (struct enqueue_item){job_from(subject, i % 2 ? "{'task': 'a'}" : "{'task': 'a', 'delay': '1s'}")};
     }
     CHECK_OK(try_put(subject, waiting, 1500));
     put(subject, "{'task': 'b'}");
-    CHECK_EQUAL(1501, ask(subject, STORE_PURGE, &(moonq_filter){.task = "a"}).count);
+    CHECK_EQUAL(1501, ask(subject, STORE_PURGE, &(moonq_filter){.task = "a"}).bulk.count);
     CHECK_EQUAL(1500, tally(subject).cancelled);
     CHECK_EQUAL(0, subject->queues[0].jobs[MOONQ_STATE_CANCELLED] + subject->queues[0].jobs[MOONQ_STATE_DONE]);
     CHECK_EQUAL(MOONQ_STATE_RUNNING, state_of(subject, running));
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     clock_advance(&subject->clock, SECONDS(1));
     CHECK_TEXT("b", run_all(subject));
 }
 
 STORE_TEST(lists_a_page_at_a_time_even_if_the_last_job_listed_has_gone) {
     struct job_id ids[] = {put(subject, "{'task': 'a'}"), put(subject, "{'task': 'a'}"), put(subject, "{'task': 'a'}")};
-    struct query_call call = {.query = {STORE_LIST, clock_now(&subject->clock), &(moonq_filter){0}, .limit = 1}};
+    struct store_read read = {{clock_now(&subject->clock)}, STORE_LIST, .list = {&(moonq_filter){0}, {.limit = 1}}};
     for (size_t i = 0; i < 3; i++) {
-        CHECK_OK(store_query_and_wait(subject->store, &call));
-        CHECK(call.query.count == 1 && id_equals(ids[i], call.query.jobs[0]->entry.id));
-        moonq_jobs_free((const moonq_job **)call.query.jobs);
+        CHECK_OK(store_read_and_wait(subject->store, &read));
+        CHECK(read.list.found.count == 1 && id_equals(ids[i], read.list.found.jobs[0]->entry.id));
+        moonq_jobs_free((const moonq_job **)read.list.found.jobs);
         ask(subject, i == 1 ? STORE_PURGE : STORE_CANCEL, &(moonq_filter){.has_id = true, .id = ids[i]});
     }
 }
@@ -186,13 +185,13 @@ STORE_TEST(lists_a_page_at_a_time_even_if_the_last_job_listed_has_gone) {
 STORE_TEST(takes_only_jobs_from_tasks_while_it_winds_down) {
     struct store_claim held = {0};
     put_and_claim(subject, "{'task': 'a'}", &held);
-    wind_down(subject, SECONDS(10));
+    begin_shutdown(subject, SECONDS(10));
     CHECK(subject->signals[STORE_NOTHING_TO_START] > 0);
-    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct store_put){job_from(subject, "{'task': 'b'}")}, 1));
-    CHECK_OK(try_put(subject, &(struct store_put){job_from(subject, "{'task': 'c'}"), .parent = held.token}, 1));
-    wind_down(subject, 0);
+    CHECK_EQUAL(MOONQ_CLOSED, try_put(subject, &(struct enqueue_item){job_from(subject, "{'task': 'b'}")}, 1));
+    CHECK_OK(try_put(subject, &(struct enqueue_item){job_from(subject, "{'task': 'c'}"), .parent = held.token}, 1));
+    begin_shutdown(subject, 0);
     CHECK_TEXT("", run_all(subject));
-    CHECK_EQUAL(0, subject->signals[STORE_WOUND_DOWN]);
-    CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
-    CHECK(subject->signals[STORE_WOUND_DOWN] > 0);
+    CHECK_EQUAL(0, subject->signals[STORE_SHUTDOWN_COMPLETE]);
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
+    CHECK(subject->signals[STORE_SHUTDOWN_COMPLETE] > 0);
 }

@@ -191,36 +191,35 @@ moonq_job *job_from(struct subject *subject, const char *entry) {
     return job;
 }
 
-struct store_batch exchange(struct subject *subject, struct store_batch batch) {
-    struct batch_call call = {.batch = batch};
-    call.batch.now = clock_now(&subject->clock);
-    store_exchange_and_wait(subject->store, &call);
-    return call.batch;
+struct store_sync exchange(struct subject *subject, struct store_sync sync) {
+    sync.request.now = clock_now(&subject->clock);
+    store_sync_and_wait(subject->store, &sync);
+    return sync;
 }
 
-moonq_code try_put(struct subject *subject, struct store_put *puts, size_t count) {
-    moonq_code code =
-        exchange(subject, (struct store_batch){.puts = puts, .put_count = count, .error = &failure}).put_code;
+moonq_code try_put(struct subject *subject, struct enqueue_item *items, size_t count) {
+    struct store_enqueue enqueue = {{clock_now(&subject->clock), &failure}, items, count};
+    moonq_code code = store_enqueue_and_wait(subject->store, &enqueue);
     for (size_t i = 0; i < count && code; i++) {
-        job_release(puts[i].job);
+        job_release(items[i].job);
     }
     return code;
 }
 
 struct job_id put(struct subject *subject, const char *entry) {
-    struct store_put one = {job_from(subject, entry)};
+    struct enqueue_item one = {job_from(subject, entry)};
     one.id = subject->last_id;
     CHECK_OK(try_put(subject, &one, 1));
     return one.id;
 }
 
 bool claim(struct subject *subject, struct store_claim *claim) {
-    subject->last_claim = exchange(subject, (struct store_batch){.claims = &claim, .claims_wanted = 1});
+    subject->last_claim = exchange(subject, (struct store_sync){.claims = &claim, .claims_wanted = 1});
     return subject->last_claim.claim_count == 1;
 }
 
-bool settle(struct subject *subject, struct store_settle settle) {
-    exchange(subject, (struct store_batch){.settles = &settle, .settle_count = 1});
+bool settle(struct subject *subject, struct store_ack settle) {
+    exchange(subject, (struct store_sync){.acks = &settle, .ack_count = 1});
     return !settle.refused;
 }
 
@@ -230,17 +229,17 @@ void start(struct subject *subject, struct store_claim *held, uint64_t number) {
 }
 
 void succeed(struct subject *subject, struct store_claim *held, char result) {
-    CHECK(settle(subject,
-                 (struct store_settle){held, {MOONQ_STATE_DONE}, job_result_success((struct slice){&result, 1})}));
+    CHECK(
+        settle(subject, (struct store_ack){held, {MOONQ_STATE_DONE}, job_result_success((struct slice){&result, 1})}));
 }
 
 void fail(struct subject *subject, struct store_claim *held) {
     CHECK(settle(subject,
-                 (struct store_settle){held, {MOONQ_STATE_FAILED}, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
+                 (struct store_ack){held, {MOONQ_STATE_FAILED}, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
 }
 
 void retry_later(struct subject *subject, struct store_claim *held, int64_t wait_ns) {
-    CHECK(settle(subject, (struct store_settle){held, {MOONQ_STATE_SCHEDULED, from_now(subject, wait_ns), true}}));
+    CHECK(settle(subject, (struct store_ack){held, {MOONQ_STATE_SCHEDULED, from_now(subject, wait_ns), true}}));
 }
 
 const char *run_all(struct subject *subject) {
@@ -251,38 +250,52 @@ const char *run_all(struct subject *subject) {
         CHECK(held.job && length + held.job->task->length < sizeof names);
         memcpy(names + length, held.job->task->name, held.job->task->length);
         length += held.job->task->length;
-        CHECK(settle(subject, (struct store_settle){&held, {MOONQ_STATE_DONE}}));
+        CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}}));
     }
     names[length] = '\0';
     return names;
 }
 
-struct store_query send_query(struct subject *subject, struct store_query query) {
-    struct query_call call = {.query = query};
-    call.query.now = clock_now(&subject->clock);
-    store_query_and_wait(subject->store, &call);
-    return call.query;
+struct store_read send_read(struct subject *subject, struct store_read read) {
+    read.request.now = clock_now(&subject->clock);
+    store_read_and_wait(subject->store, &read);
+    return read;
 }
 
-struct store_query ask(struct subject *subject, enum store_action action, const moonq_filter *filter) {
-    return send_query(subject, (struct store_query){.action = action, .filter = filter});
+struct store_command send_command(struct subject *subject, struct store_command command) {
+    command.request.now = clock_now(&subject->clock);
+    store_command_and_wait(subject->store, &command);
+    return command;
 }
 
-void order(struct subject *subject, enum store_action action, uint64_t number) {
-    CHECK_EQUAL(1, ask(subject, action, &(moonq_filter){.has_id = true, .id = id_of(number)}).count);
+struct store_read list_matches(struct subject *subject, const moonq_filter *filter) {
+    return send_read(subject, (struct store_read){.kind = STORE_LIST, .list.filter = filter});
+}
+
+size_t count_unfinished(struct subject *subject, const moonq_filter *filter) {
+    struct store_read read = {.kind = STORE_COUNT_UNFINISHED, .unfinished.filter = filter};
+    return send_read(subject, read).unfinished.count;
+}
+
+struct store_command ask(struct subject *subject, enum store_command_kind action, const moonq_filter *filter) {
+    return send_command(subject, (struct store_command){.kind = action, .bulk.filter = filter});
+}
+
+void order(struct subject *subject, enum store_command_kind action, uint64_t number) {
+    CHECK_EQUAL(1, ask(subject, action, &(moonq_filter){.has_id = true, .id = id_of(number)}).bulk.count);
 }
 
 void set_paused(struct subject *subject, const char *queue, bool paused) {
-    struct store_query query = {.action = paused ? STORE_PAUSE : STORE_RESUME};
-    CHECK_OK(catalog_queue(&subject->catalog, slice_of(queue), &query.queue, &failure));
-    CHECK_OK(send_query(subject, query).code);
+    struct store_command command = {.kind = paused ? STORE_PAUSE : STORE_RESUME};
+    CHECK_OK(catalog_queue(&subject->catalog, slice_of(queue), &command.queue, &failure));
+    CHECK_OK(send_command(subject, command).request.code);
 }
 
 moonq_job *find(struct subject *subject, struct job_id id) {
-    struct store_query query = ask(subject, STORE_LIST, &(moonq_filter){.has_id = true, .id = id});
-    CHECK(query.code == MOONQ_OK || query.code == MOONQ_NOT_FOUND);
-    moonq_job *job = query.code ? NULL : query.jobs[0];
-    free(query.jobs);
+    struct store_read read = list_matches(subject, &(moonq_filter){.has_id = true, .id = id});
+    CHECK(read.request.code == MOONQ_OK || read.request.code == MOONQ_NOT_FOUND);
+    moonq_job *job = read.request.code ? NULL : read.list.found.jobs[0];
+    free(read.list.found.jobs);
     return job;
 }
 
@@ -293,16 +306,16 @@ int state_of(struct subject *subject, struct job_id id) {
     return state;
 }
 
-struct store_tally tally(struct subject *subject) {
-    struct store_tally counts = {.queues = subject->queues};
-    CHECK_OK(send_query(subject, (struct store_query){.action = STORE_TALLY, .tally = &counts}).code);
+struct store_stats tally(struct subject *subject) {
+    struct store_stats counts = {.queues = subject->queues};
+    CHECK_OK(send_read(subject, (struct store_read){.kind = STORE_READ_STATS, .stats.out = &counts}).request.code);
     uint64_t finished = counts.succeeded + counts.failed + counts.cancelled;
-    CHECK_EQUAL(counts.submitted - finished, ask(subject, STORE_COUNT_UNFINISHED, &(moonq_filter){0}).count);
+    CHECK_EQUAL(counts.submitted - finished, count_unfinished(subject, &(moonq_filter){0}));
     CHECK_EQUAL(finished, subject->finished);
     return counts;
 }
 
-void wind_down(struct subject *subject, int64_t grace_ns) {
+void begin_shutdown(struct subject *subject, int64_t grace_ns) {
     int64_t until_ns = from_now(subject, grace_ns);
-    subject->store->wind_down(subject->store, clock_now(&subject->clock), (struct instant){until_ns, until_ns});
+    subject->store->shutdown(subject->store, clock_now(&subject->clock), (struct instant){until_ns, until_ns});
 }

@@ -9,7 +9,7 @@
 
 #include "../check.h"
 #include "core/request.h"
-#include "store/call.h"
+#include "store/wait.h"
 
 enum { PROCESS_COUNT = 2, MOST_QUEUES = 8 };
 
@@ -23,10 +23,10 @@ struct subject {
     struct store *store; /* the one of `processes` that the functions below use */
     struct store *processes[PROCESS_COUNT];
     struct job_id last_id;
-    _Atomic int signals[STORE_WOUND_DOWN + 1];
+    _Atomic int signals[STORE_SHUTDOWN_COMPLETE + 1];
     _Atomic int finished;
-    struct store_batch last_claim; /* for its `more_ready` and `next_due_ns` */
-    struct queue_tally queues[MOST_QUEUES];
+    struct store_sync last_claim; /* for its `more_ready` and `next_due_ns` */
+    struct queue_stats queues[MOST_QUEUES];
 };
 
 enum scope_of_case {
@@ -65,16 +65,16 @@ static inline struct job_id id_of(uint64_t number) {
  * holds numbers for id_of, as strings. */
 moonq_job *job_from(struct subject *subject, const char *entry);
 /* Releases the jobs if they are refused. */
-moonq_code try_put(struct subject *subject, struct store_put *puts, size_t count);
+moonq_code try_put(struct subject *subject, struct enqueue_item *items, size_t count);
 /* Gives the id of the new job, or of the one that was there in its place. */
 struct job_id put(struct subject *subject, const char *entry);
 
-/* Sends the batch at the clock's time, and gives it back once it is complete. */
-struct store_batch exchange(struct subject *subject, struct store_batch batch);
+/* Sends the sync at the clock's time, and gives it back once it is complete. */
+struct store_sync exchange(struct subject *subject, struct store_sync sync);
 /* Returns whether there was a job. */
 bool claim(struct subject *subject, struct store_claim *claim);
 /* Returns whether the store accepted it. */
-bool settle(struct subject *subject, struct store_settle settle);
+bool settle(struct subject *subject, struct store_ack settle);
 /* Claims a job, which must be the `number`th. */
 void start(struct subject *subject, struct store_claim *held, uint64_t number);
 /* Settles a claim as done, with a result of one byte, or as failed. */
@@ -84,18 +84,23 @@ void retry_later(struct subject *subject, struct store_claim *held, int64_t wait
 /* Claims and finishes jobs until none is ready, and gives their tasks' names, joined. */
 const char *run_all(struct subject *subject);
 
-struct store_query send_query(struct subject *subject, struct store_query query);
-struct store_query ask(struct subject *subject, enum store_action action, const moonq_filter *filter);
+/* Both send the request at the clock's time, and give it back once it is complete. */
+struct store_read send_read(struct subject *subject, struct store_read read);
+struct store_command send_command(struct subject *subject, struct store_command command);
+struct store_read list_matches(struct subject *subject, const moonq_filter *filter);
+size_t count_unfinished(struct subject *subject, const moonq_filter *filter);
+/* Cancels, retries or purges the matches. */
+struct store_command ask(struct subject *subject, enum store_command_kind action, const moonq_filter *filter);
 /* Gives an order about the `number`th job, which must apply to it. */
-void order(struct subject *subject, enum store_action action, uint64_t number);
+void order(struct subject *subject, enum store_command_kind action, uint64_t number);
 void set_paused(struct subject *subject, const char *queue, bool paused);
 /* A snapshot for the caller to release, or NULL. */
 moonq_job *find(struct subject *subject, struct job_id id);
 /* -1 if there is no such job. */
 int state_of(struct subject *subject, struct job_id id);
 /* Also checks that the counters add up. */
-struct store_tally tally(struct subject *subject);
-void wind_down(struct subject *subject, int64_t grace_ns);
+struct store_stats tally(struct subject *subject);
+void begin_shutdown(struct subject *subject, int64_t grace_ns);
 
 /* Whether a batch's puts, and a job and those that it follows, must be in one queue. */
 static inline bool keeps_queues_apart(const struct subject *subject) {

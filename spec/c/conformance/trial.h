@@ -72,7 +72,7 @@ void trial_audit(struct trial *trial);
 /* Checks that the model allows the start, and that the job comes with the right payload, inputs and step. */
 void trial_audit_start(struct trial *trial, const struct store_claim *claim);
 /* Checks that an exchange that wanted claims has left behind no job that could start, and says when to come back. */
-void trial_audit_leftovers(const struct trial *trial, const struct store_batch *batch);
+void trial_audit_leftovers(const struct trial *trial, const struct store_sync *sync);
 /* Checks that a new job can take every unique key. It puts jobs that the model does not know, so it comes last. */
 void trial_audit_keys_are_free(struct trial *trial);
 

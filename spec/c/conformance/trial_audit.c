@@ -37,7 +37,7 @@ static void audit_record(const struct model *model, int number, const moonq_job 
 }
 
 static void audit_counts(struct trial *trial, int states[MODEL_QUEUES][STATE_COUNT]) {
-    struct store_tally totals = tally(trial->subject);
+    struct store_stats totals = tally(trial->subject);
     CHECK_EQUAL(trial->model.endings[PHASE_DONE], totals.succeeded);
     CHECK_EQUAL(trial->model.endings[PHASE_FAILED], totals.failed);
     CHECK_EQUAL(trial->model.endings[PHASE_CANCELLED], totals.cancelled);
@@ -52,10 +52,10 @@ void trial_audit(struct trial *trial) {
     struct model *model = &trial->model;
     bool is_listed[MODEL_JOBS + 1] = {0};
     int states[MODEL_QUEUES][STATE_COUNT] = {0};
-    struct store_query listing = ask(trial->subject, STORE_LIST, &(moonq_filter){0});
-    CHECK_EQUAL(MOONQ_OK, listing.code);
-    for (size_t i = 0; i < listing.count; i++) {
-        const moonq_job *record = listing.jobs[i];
+    struct store_read listing = list_matches(trial->subject, &(moonq_filter){0});
+    CHECK_EQUAL(MOONQ_OK, listing.request.code);
+    for (size_t i = 0; i < listing.list.found.count; i++) {
+        const moonq_job *record = listing.list.found.jobs[i];
         uint64_t number = record->entry.id.sequence;
         CHECK(number <= MODEL_JOBS && !is_listed[number]);
         is_listed[number] = true;
@@ -63,7 +63,7 @@ void trial_audit(struct trial *trial) {
         states[record->queue->index][record->state]++;
         job_release(record);
     }
-    free(listing.jobs);
+    free(listing.list.found.jobs);
     for (int number = 1; number <= model->job_count; number++) {
         struct model_job *job = &model->jobs[number];
         job->is_gone = !is_listed[number];
@@ -86,8 +86,9 @@ static void audit_priority(const struct model *model, int number) {
 
 static void audit_inputs(struct trial *trial, const struct model_job *job, uint64_t token) {
     struct buffer value = {0};
-    struct store_query query = {STORE_READ_INPUTS, .token = token, .value = &value, .limit = SIZE_MAX};
-    CHECK_EQUAL(MOONQ_OK, send_query(trial->subject, query).code);
+    struct store_read read = {.kind = STORE_READ_INPUTS,
+                              .attempt = {.token = token, .value = &value, .max_bytes = SIZE_MAX}};
+    CHECK_EQUAL(MOONQ_OK, send_read(trial->subject, read).request.code);
     struct slice rest = buffer_slice(&value);
     for (int i = 0; i < job->after_count; i++) {
         CHECK(rest.size > 0);
@@ -99,8 +100,8 @@ static void audit_inputs(struct trial *trial, const struct model_job *job, uint6
 
 static void audit_step(struct trial *trial, const struct model_job *job, uint64_t token) {
     struct buffer value = {0};
-    struct store_query query = {STORE_READ_STEP, .token = token, .name = "step", .value = &value, .limit = SIZE_MAX};
-    CHECK_EQUAL(job->step ? MOONQ_OK : MOONQ_NOT_FOUND, send_query(trial->subject, query).code);
+    struct store_read read = {.kind = STORE_READ_STEP, .attempt = {.token = token, .name = "step", .value = &value}};
+    CHECK_EQUAL(job->step ? MOONQ_OK : MOONQ_NOT_FOUND, send_read(trial->subject, read).request.code);
     if (job->step) {
         CHECK_EQUAL(job->step, number_in(buffer_slice(&value)));
     }
@@ -132,9 +133,9 @@ static int find_startable(const struct model *model) {
     return 0;
 }
 
-void trial_audit_leftovers(const struct trial *trial, const struct store_batch *batch) {
+void trial_audit_leftovers(const struct trial *trial, const struct store_sync *sync) {
     int number = find_startable(&trial->model);
-    if (number && (batch->claim_count < batch->claims_wanted || !batch->more_ready)) {
+    if (number && (sync->claim_count < sync->claims_wanted || !sync->more_ready)) {
         check_fail(__FILE__, __LINE__, "job %d could start, and was held back", number);
     }
     if (number) {
@@ -142,7 +143,7 @@ void trial_audit_leftovers(const struct trial *trial, const struct store_batch *
     }
     /* The manual clock's steady and wall times are the same. */
     struct model later = trial->model;
-    later.now_ns = batch->next_due_ns - 1;
+    later.now_ns = sync->next_due_ns - 1;
     number = find_startable(&later);
     if (number) {
         check_fail(__FILE__, __LINE__, "job %d can start before the time at which workers are to look again", number);

@@ -69,7 +69,7 @@ static moonq_job *build_job(struct trial *trial, int number) {
 
 void trial_enqueue(struct trial *trial) {
     struct model *model = &trial->model;
-    struct store_put puts[LARGEST_BATCH];
+    struct enqueue_item items[LARGEST_BATCH];
     int first = model->job_count + 1;
     int count = one_in(trial, 3) ? 1 + draw(trial, LARGEST_BATCH) : 1;
     if (model->job_count + count > MODEL_JOBS) {
@@ -77,14 +77,14 @@ void trial_enqueue(struct trial *trial) {
     }
     for (int i = 0; i < count; i++) {
         draw_options(trial, ++model->job_count, first);
-        puts[i] = (struct store_put){build_job(trial, first + i), .id = id_of((uint64_t)first + (uint64_t)i)};
+        items[i] = (struct enqueue_item){build_job(trial, first + i), .id = id_of((uint64_t)first + (uint64_t)i)};
     }
     moonq_code expected = model_put(model, first);
-    CHECK_EQUAL(expected, try_put(trial->subject, puts, (size_t)count));
+    CHECK_EQUAL(expected, try_put(trial->subject, items, (size_t)count));
     for (int i = 0; i < count && !expected; i++) {
         int stands_for = model->jobs[first + i].stands_for;
-        CHECK_EQUAL(stands_for, puts[i].id.sequence);
-        CHECK_EQUAL(stands_for != first + i, puts[i].existed);
+        CHECK_EQUAL(stands_for, items[i].id.sequence);
+        CHECK_EQUAL(stands_for != first + i, items[i].existed);
     }
 }
 
@@ -98,7 +98,7 @@ struct choice {
 
 struct order {
     const char *name;
-    enum store_action action;
+    enum store_command_kind action;
     unsigned phases; /* a bit for each that it applies to */
     void (*apply)(struct model *model, int number);
 };
@@ -141,9 +141,9 @@ static void give_order(struct trial *trial, const struct order *order, struct ch
     }
     check_note("  %s job %d, tag %d (0 is any)\n", order->name, choice.number, choice.tag);
     bool is_missing = choice.number && !model_is_kept(&trial->model.jobs[choice.number]);
-    struct store_query answer = ask(trial->subject, order->action, &filter);
-    CHECK_EQUAL(is_missing ? MOONQ_NOT_FOUND : MOONQ_OK, answer.code);
-    CHECK_EQUAL(apply_to_model(&trial->model, order, choice), answer.count);
+    struct store_command answer = ask(trial->subject, order->action, &filter);
+    CHECK_EQUAL(is_missing ? MOONQ_NOT_FOUND : MOONQ_OK, answer.request.code);
+    CHECK_EQUAL(apply_to_model(&trial->model, order, choice), answer.bulk.count);
 }
 
 void trial_cancel(struct trial *trial) {

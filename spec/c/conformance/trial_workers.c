@@ -5,15 +5,15 @@ enum finale { FINALE_DONE, FINALE_FAILED, FINALE_RETRY, FINALE_RETURN };
 
 /* One exchange, as it is put together. */
 struct trip {
-    struct store_settle settles[WORKERS_A_PROCESS];
+    struct store_ack acks[WORKERS_A_PROCESS];
     bool is_refused[WORKERS_A_PROCESS]; /* as the model expects */
-    size_t settle_count;
+    size_t ack_count;
     struct store_claim *claims[WORKERS_A_PROCESS];
     size_t claims_wanted;
 };
 
-static struct store_settle settle_for(struct trial_worker *worker, enum finale finale, int64_t due_ns) {
-    struct store_settle settle = {&worker->claim, {MOONQ_STATE_SCHEDULED, due_ns}};
+static struct store_ack settle_for(struct trial_worker *worker, enum finale finale, int64_t due_ns) {
+    struct store_ack settle = {&worker->claim, {MOONQ_STATE_SCHEDULED, due_ns}};
     char result = (char)worker->number;
     if (finale == FINALE_DONE) {
         settle.decision = (struct decision){MOONQ_STATE_DONE};
@@ -36,8 +36,8 @@ static void add_settle(struct trial *trial, struct trip *trip, struct trial_work
     int64_t due_ns = trial->model.now_ns + wait_ns;
     check_note("  job %d is %s, with a wait of %d ms%s\n", worker->number, NAMES[finale],
                (int)(wait_ns / MOONQ_MILLISECOND), worker->is_lost ? ", on a lost lease" : "");
-    trip->is_refused[trip->settle_count] = worker->is_lost;
-    trip->settles[trip->settle_count++] = settle_for(worker, finale, due_ns);
+    trip->is_refused[trip->ack_count] = worker->is_lost;
+    trip->acks[trip->ack_count++] = settle_for(worker, finale, due_ns);
     if (!worker->is_lost && finale == FINALE_RETURN) {
         model_take_back(&trial->model, worker->number);
     } else if (!worker->is_lost) {
@@ -57,17 +57,15 @@ static void add_claims(struct trial *trial, struct trip *trip, int most) {
 }
 
 static void send_trip(struct trial *trial, struct trip *trip) {
-    struct store_batch batch = {.settles = trip->settles,
-                                .settle_count = trip->settle_count,
-                                .claims = trip->claims,
-                                .claims_wanted = trip->claims_wanted};
-    batch = exchange(trial->subject, batch);
-    CHECK_EQUAL(MOONQ_OK, batch.code);
-    for (size_t i = 0; i < trip->settle_count; i++) {
-        CHECK_EQUAL(trip->is_refused[i], trip->settles[i].refused);
+    struct store_sync sync = {
+        .acks = trip->acks, .ack_count = trip->ack_count, .claims = trip->claims, .claims_wanted = trip->claims_wanted};
+    sync = exchange(trial->subject, sync);
+    CHECK_EQUAL(MOONQ_OK, sync.request.code);
+    for (size_t i = 0; i < trip->ack_count; i++) {
+        CHECK_EQUAL(trip->is_refused[i], trip->acks[i].refused);
     }
     model_spread_failures(&trial->model);
-    for (size_t i = 0; i < trip->claims_wanted && i < batch.claim_count; i++) {
+    for (size_t i = 0; i < trip->claims_wanted && i < sync.claim_count; i++) {
         struct trial_worker *worker = (struct trial_worker *)trip->claims[i];
         worker->number = (int)worker->claim.job->entry.id.sequence;
         check_note("  job %d starts\n", worker->number);
@@ -75,7 +73,7 @@ static void send_trip(struct trial *trial, struct trip *trip) {
         model_start(&trial->model, worker->number);
     }
     if (trip->claims_wanted > 0) {
-        trial_audit_leftovers(trial, &batch);
+        trial_audit_leftovers(trial, &sync);
     }
 }
 
@@ -124,8 +122,8 @@ void trial_write_step(struct trial *trial) {
     check_note("  job %d stores the step %d\n", worker->number, step);
     struct buffer value = {0};
     buffer_append(&value, &step, 1);
-    struct store_query query = {STORE_WRITE_STEP, .token = worker->claim.token, .name = "step", .value = &value};
-    CHECK_EQUAL(worker->is_lost ? MOONQ_CLOSED : MOONQ_OK, send_query(trial->subject, query).code);
+    struct store_command command = {.kind = STORE_WRITE_STEP, .step = {worker->claim.token, &value, "step"}};
+    CHECK_EQUAL(worker->is_lost ? MOONQ_CLOSED : MOONQ_OK, send_command(trial->subject, command).request.code);
     if (!worker->is_lost) {
         trial->model.jobs[worker->number].step = (unsigned char)step;
     }
@@ -136,16 +134,16 @@ void trial_write_step(struct trial *trial) {
 
 static void renew_leases(struct trial *trial, int process) {
     struct store_claim *running[WORKERS_A_PROCESS];
-    struct store_holdings holdings = {WORKERS_A_PROCESS, running};
+    struct store_renewals renewals = {WORKERS_A_PROCESS, running};
     for (int i = 0; i < WORKERS_A_PROCESS; i++) {
         struct trial_worker *worker = &trial->workers[process][i];
         if (worker->number && !worker->is_lost) {
-            running[holdings.running_count++] = &worker->claim;
+            running[renewals.running_count++] = &worker->claim;
         }
     }
     trial_act_as(trial, process);
-    if (trial->subject->store->is_shared && holdings.running_count > 0) {
-        CHECK_EQUAL(MOONQ_OK, exchange(trial->subject, (struct store_batch){.holdings = &holdings}).code);
+    if (trial->subject->store->is_shared && renewals.running_count > 0) {
+        CHECK_EQUAL(MOONQ_OK, exchange(trial->subject, (struct store_sync){.renewals = &renewals}).request.code);
     }
 }
 

@@ -80,7 +80,7 @@ STORE_TEST(gives_a_replaced_payload_fresh_attempts) {
     put(subject, UNIQUE);
     start(subject, &held, 1);
     struct decision retry = {MOONQ_STATE_SCHEDULED, from_now(subject, SECONDS(5)), true};
-    CHECK(settle(subject, (struct store_settle){&held, retry, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
+    CHECK(settle(subject, (struct store_ack){&held, retry, job_result_format(MOONQ_KIND_ERROR, NULL, "no")}));
     CHECK_EQUAL(1, put(subject, REPLACEMENT).sequence);
     clock_advance(&subject->clock, SECONDS(5));
     start(subject, &held, 1);
@@ -97,10 +97,10 @@ STORE_TEST(retries_no_job_whose_unique_key_an_unfinished_one_holds) {
         start(subject, &held, number);
         fail(subject, &held);
     }
-    struct store_query answer = ask(subject, STORE_RETRY, &(moonq_filter){0});
+    struct bulk_command answer = ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk;
     CHECK_EQUAL(1, answer.count);
     CHECK_EQUAL(2, answer.key_conflicts);
-    CHECK_EQUAL(1, answer.key_holder.sequence);
+    CHECK_EQUAL(1, answer.unique_owner.sequence);
     CHECK_EQUAL(MOONQ_STATE_FAILED, state_of(subject, id_of(2)));
     CHECK_TEXT("a", run_all(subject));
     order(subject, STORE_RETRY, 2);
@@ -109,10 +109,10 @@ STORE_TEST(retries_no_job_whose_unique_key_an_unfinished_one_holds) {
 STORE_TEST(leaves_the_payload_of_a_holder_that_failed_in_the_same_batch) {
     put(subject, "{'task': 'a'}");
     order(subject, STORE_CANCEL, 1);
-    struct store_put puts[2] = {0};
-    puts[0].job = job_from(subject, "{'task': 'b', 'unique': 'u', 'after': ['1'], 'payload': 1}");
-    puts[1].job = job_from(subject, "{'task': 'b', 'unique': 'u', 'replace': true, 'payload': 2}");
-    CHECK_OK(try_put(subject, puts, 2));
+    struct enqueue_item items[2] = {0};
+    items[0].job = job_from(subject, "{'task': 'b', 'unique': 'u', 'after': ['1'], 'payload': 1}");
+    items[1].job = job_from(subject, "{'task': 'b', 'unique': 'u', 'replace': true, 'payload': 2}");
+    CHECK_OK(try_put(subject, items, 2));
     CHECK_EQUAL(1, payload_of(subject, 2));
 }
 
@@ -124,21 +124,21 @@ STORE_TEST(gives_a_unique_key_to_the_retried_job_that_does_not_fail_at_once) {
     put(subject, UNIQUE);
     start(subject, &held, 3);
     fail(subject, &held);
-    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).count);
+    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk.count);
     CHECK_EQUAL(3, put(subject, UNIQUE).sequence);
 }
 
 static int64_t enrol(struct subject *subject, int64_t fingerprint) {
-    struct store_query query = {STORE_ENROL_SCHEDULE, .name = "nightly", .fingerprint = fingerprint};
-    query = send_query(subject, query);
-    CHECK_EQUAL(MOONQ_OK, query.code);
-    return query.wall_ns;
+    struct store_command command = {.kind = STORE_REGISTER_SCHEDULE, .schedule = {"nightly", fingerprint}};
+    command = send_command(subject, command);
+    CHECK_EQUAL(MOONQ_OK, command.request.code);
+    return command.schedule.handled_until_ns;
 }
 
 /* Returns whether it made a job. */
 static bool offer_tick(struct subject *subject, int64_t wall_ns, bool overlaps) {
     struct store_tick tick = {"nightly", wall_ns, overlaps};
-    struct store_put offer = {job_from(subject, "{'task': 't'}"), .tick = &tick};
+    struct enqueue_item offer = {job_from(subject, "{'task': 't'}"), .tick = &tick};
     CHECK_OK(try_put(subject, &offer, 1));
     return !offer.existed;
 }

@@ -4,13 +4,13 @@
 static const int64_t WINDOW_NS = SECONDS(2);
 
 static void claim_with_window(struct subject *subject, struct store_claim *held, size_t prefetch) {
-    struct store_batch batch = {
-        .claims = &held, .claims_wanted = 1, .prefetch = prefetch, .start_window_ns = WINDOW_NS};
-    CHECK_EQUAL(1, exchange(subject, batch).claim_count);
+    struct store_sync sync = {.claims = &held, .claims_wanted = 1, .prefetch = prefetch, .start_window_ns = WINDOW_NS};
+    CHECK_EQUAL(1, exchange(subject, sync).claim_count);
 }
 
 static int64_t wait_of_pause(struct subject *subject) {
-    return send_query(subject, (struct store_query){STORE_PAUSE, .queue = &subject->catalog.queues[0]}).start_wait_ns;
+    return send_command(subject, (struct store_command){.kind = STORE_PAUSE, .queue = &subject->catalog.queues[0]})
+        .start_wait_ns;
 }
 
 STORE_TEST(has_a_pause_and_a_cancel_wait_until_the_start_window_has_closed) {
@@ -29,13 +29,13 @@ STORE_TEST(has_a_pause_and_a_cancel_wait_until_the_start_window_has_closed) {
     clock_advance(&subject->clock, SECONDS(1));
     CHECK_EQUAL(0, wait_of_pause(subject));
     act_as(subject, 0);
-    settle(subject, (struct store_settle){&held, {MOONQ_STATE_SCHEDULED, .is_return = true}});
+    settle(subject, (struct store_ack){&held, {MOONQ_STATE_SCHEDULED, .is_return = true}});
 }
 
 static void confirm(struct subject *subject, struct store_claim *held) {
     held->needs_confirmation = true;
-    struct store_holdings holdings = {1, &held, 1};
-    CHECK_OK(exchange(subject, (struct store_batch){.holdings = &holdings, .start_window_ns = WINDOW_NS}).code);
+    struct store_renewals renewals = {1, &held, 1};
+    CHECK_OK(exchange(subject, (struct store_sync){.renewals = &renewals, .start_window_ns = WINDOW_NS}).request.code);
 }
 
 STORE_TEST(tells_a_late_claim_whether_it_may_still_start) {

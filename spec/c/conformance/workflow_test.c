@@ -7,8 +7,9 @@ static const char KEEP_NO_DONE[] = "keep: {done: {count: 0}}";
 /* Each is one byte of `expected`. */
 static void check_inputs(struct subject *subject, const struct store_claim *held, const char *expected) {
     struct buffer value = {0};
-    struct store_query query = {STORE_READ_INPUTS, .token = held->token, .value = &value, .limit = SIZE_MAX};
-    CHECK_EQUAL(MOONQ_OK, send_query(subject, query).code);
+    struct store_read read = {.kind = STORE_READ_INPUTS,
+                              .attempt = {.token = held->token, .value = &value, .max_bytes = SIZE_MAX}};
+    CHECK_EQUAL(MOONQ_OK, send_read(subject, read).request.code);
     struct slice rest = buffer_slice(&value);
     for (; *expected; expected++) {
         CHECK(rest.size > 0);
@@ -65,7 +66,7 @@ STORE_TEST(passes_a_failure_down_and_revives_the_chain_on_a_retry) {
     for (uint64_t number = 2; number <= 4; number++) {
         check_failed_by_dependency(subject, number);
     }
-    CHECK_EQUAL(4, ask(subject, STORE_RETRY, &(moonq_filter){0}).count);
+    CHECK_EQUAL(4, ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk.count);
     CHECK_TEXT("abcd", run_all(subject));
 }
 
@@ -79,14 +80,14 @@ STORE_TEST(passes_a_cancel_down_as_a_failure_but_not_up) {
 }
 
 STORE_TEST(stores_a_workflow_whole_or_not_at_all) {
-    struct store_put puts[2] = {0};
-    puts[0].job = job_from(subject, "{'task': 'a', 'unique': 'u', 'key': 'k'}");
-    puts[1].job = job_from(subject, "{'task': 'b', 'after': ['1', '99']}");
-    CHECK_EQUAL(MOONQ_NOT_FOUND, try_put(subject, puts, 2));
+    struct enqueue_item items[2] = {0};
+    items[0].job = job_from(subject, "{'task': 'a', 'unique': 'u', 'key': 'k'}");
+    items[1].job = job_from(subject, "{'task': 'b', 'after': ['1', '99']}");
+    CHECK_EQUAL(MOONQ_NOT_FOUND, try_put(subject, items, 2));
     CHECK_EQUAL(0, tally(subject).submitted);
-    puts[0] = (struct store_put){job_from(subject, "{'task': 'c', 'unique': 'u', 'key': 'k'}")};
-    puts[1] = (struct store_put){job_from(subject, "{'task': 'd', 'after': ['3'], 'priority': 1}")};
-    CHECK_OK(try_put(subject, puts, 2));
+    items[0] = (struct enqueue_item){job_from(subject, "{'task': 'c', 'unique': 'u', 'key': 'k'}")};
+    items[1] = (struct enqueue_item){job_from(subject, "{'task': 'd', 'after': ['3'], 'priority': 1}")};
+    CHECK_OK(try_put(subject, items, 2));
     CHECK_TEXT("cd", run_all(subject));
 }
 
@@ -99,7 +100,7 @@ STORE_TEST_WITH(KEEP_NO_DONE, gathers_inputs_for_a_failed_job_that_may_be_retrie
     run(subject, 2, 'b');
     order(subject, STORE_RETRY, 1);
     run(subject, 1, 'a');
-    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).count);
+    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk.count);
     run_with_inputs(subject, 3, "a");
     run_with_inputs(subject, 4, "ab");
 }
@@ -108,21 +109,25 @@ STORE_TEST(keeps_the_delay_of_a_dependant_that_is_retried) {
     put(subject, "{'task': 'a'}");
     put(subject, "{'task': 'b', 'after': ['1'], 'delay': '1m'}");
     run_and_fail(subject, 1);
-    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).count);
+    CHECK_EQUAL(2, ask(subject, STORE_RETRY, &(moonq_filter){0}).bulk.count);
     CHECK_TEXT("a", run_all(subject));
     clock_advance(&subject->clock, SECONDS(60));
     CHECK_TEXT("b", run_all(subject));
 }
 
-/* Writes the byte or reads it. */
-static moonq_code use_step(struct subject *subject, enum store_action action, uint64_t token, const char *name,
-                           char *byte) {
+static moonq_code write_step(struct subject *subject, uint64_t token, const char *name, char byte) {
     struct buffer value = {0};
-    if (action == STORE_WRITE_STEP) {
-        buffer_append(&value, byte, 1);
-    }
-    struct store_query query = {action, .token = token, .name = name, .value = &value, .limit = SIZE_MAX};
-    moonq_code code = send_query(subject, query).code;
+    buffer_append(&value, &byte, 1);
+    struct store_command command = {.kind = STORE_WRITE_STEP, .step = {token, &value, name}};
+    moonq_code code = send_command(subject, command).request.code;
+    buffer_free(&value);
+    return code;
+}
+
+static moonq_code read_step(struct subject *subject, uint64_t token, const char *name, char *byte) {
+    struct buffer value = {0};
+    struct store_read read = {.kind = STORE_READ_STEP, .attempt = {token, &value, name}};
+    moonq_code code = send_read(subject, read).request.code;
     if (value.size == 1) {
         *byte = value.data[0];
     }
@@ -136,18 +141,18 @@ STORE_TEST(keeps_a_step_through_retries_for_its_own_job_and_attempt_alone) {
     put(subject, "{'task': 'a'}");
     start(subject, &held, 1);
     uint64_t spent = held.token;
-    CHECK_EQUAL(MOONQ_OK, use_step(subject, STORE_WRITE_STEP, spent, "charge", &(char){'x'}));
+    CHECK_EQUAL(MOONQ_OK, write_step(subject, spent, "charge", 'x'));
     retry_later(subject, &held, 0);
     run_and_fail(subject, 1);
     order(subject, STORE_RETRY, 1);
     start(subject, &held, 1);
-    CHECK_EQUAL(MOONQ_CLOSED, use_step(subject, STORE_WRITE_STEP, spent, "charge", &(char){'y'}));
-    CHECK_EQUAL(MOONQ_NOT_FOUND, use_step(subject, STORE_READ_STEP, held.token, "notify", &seen));
-    CHECK_EQUAL(MOONQ_OK, use_step(subject, STORE_READ_STEP, held.token, "charge", &seen));
+    CHECK_EQUAL(MOONQ_CLOSED, write_step(subject, spent, "charge", 'y'));
+    CHECK_EQUAL(MOONQ_NOT_FOUND, read_step(subject, held.token, "notify", &seen));
+    CHECK_EQUAL(MOONQ_OK, read_step(subject, held.token, "charge", &seen));
     CHECK_EQUAL('x', seen);
     succeed(subject, &held, 0);
     put(subject, "{'task': 'a'}");
     start(subject, &held, 2);
-    CHECK_EQUAL(MOONQ_NOT_FOUND, use_step(subject, STORE_READ_STEP, held.token, "charge", &seen));
+    CHECK_EQUAL(MOONQ_NOT_FOUND, read_step(subject, held.token, "charge", &seen));
     succeed(subject, &held, 0);
 }

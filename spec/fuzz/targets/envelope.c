@@ -22,18 +22,18 @@ static struct letter open_message(struct broker *broker, struct slice bytes, con
 static struct letter open_outgoing(struct broker *broker, const struct outgoing *outgoing, const struct lane *lane) {
     struct slice bytes = {outgoing->message.data, outgoing->message.size};
     struct letter letter = open_message(broker, bytes, lane);
-    EXPECT_OF(bytes, letter.job && !letter.damage);
+    EXPECT_OF(bytes, letter.job && !letter.corrupt_field);
     return letter;
 }
 
 static void expect_round_trip(struct broker *broker, struct letter letter, const struct lane *lane) {
-    struct outgoing *outgoing = envelope_seal_waiting(letter.job, letter.deaths);
+    struct outgoing *outgoing = envelope_seal_waiting(letter.job, letter.crash_count);
     EXPECT(outgoing);
     if (outgoing->message.failure && *outgoing->message.failure) {
         fuzz_expect_message(outgoing->message.failure);
     }
     struct letter again = open_outgoing(broker, outgoing, lane);
-    EXPECT(again.deaths == letter.deaths);
+    EXPECT(again.crash_count == letter.crash_count);
     fuzz_expect_same_job(letter.job, again.job);
     fuzz_expect_same_history(letter.job, again.job);
     job_release(again.job);
@@ -55,7 +55,7 @@ static void try_letter(struct broker *broker, struct letter letter, const struct
 FUZZ_TARGET(envelope) {
     struct fuzz_world world;
     fuzz_world_open(&world);
-    struct broker broker = {.setup = {world.settings, &world.catalog, &world.clock}};
+    struct broker broker = {.io.setup = {world.settings, &world.catalog, &world.clock}};
     struct lane lane = {.queue = &world.catalog.queues[0]};
     EXPECT(msgpack_zone_init(&broker.arena, MSGPACK_ZONE_CHUNK_SIZE));
     try_letter(&broker, open_message(&broker, input, &lane), &lane);

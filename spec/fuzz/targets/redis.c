@@ -11,7 +11,7 @@ static void write_record(struct redis_store *store, struct wire *wire, const str
     const moonq_job *job = claim->job;
     wire_begin_list(wire);
     record_write_body(store, wire, job);
-    record_write_status(wire, claim, (struct fate){job->state, job->attempts, job->started_ns, job->due_ns});
+    record_write_status(wire, claim, (struct next_state){job->state, job->attempts, job->started_ns, job->due_ns});
     record_write_report(wire, job->report);
     if (job->report && job->report->progress) {
         record_write_progress(wire, job->report->progress);
@@ -43,10 +43,11 @@ static void expect_round_trip(struct redis_store *store, const struct store_clai
     struct wire wire = {0};
     write_record(store, &wire, claim);
     struct store_claim again = read_record(store, buffer_slice(&wire.bytes));
-    EXPECT_OF(buffer_slice(&wire.bytes), again.job && !again.damage);
+    EXPECT_OF(buffer_slice(&wire.bytes), again.job && !again.corrupt_field);
     fuzz_expect_same_job(job, again.job);
     fuzz_expect_same_history(job, again.job);
-    EXPECT(again.deaths == claim->deaths && again.job->state == job->state && again.job->due_ns == job->due_ns);
+    EXPECT(again.crash_count == claim->crash_count && again.job->state == job->state &&
+           again.job->due_ns == job->due_ns);
     EXPECT(job_priority(again.job) == job_priority(job) && moonq_job_progress(again.job) == moonq_job_progress(job));
     job_release(again.job);
     buffer_free(&wire.bytes);
@@ -73,7 +74,7 @@ static void try_parts(struct redis_store *store, struct slice rest) {
 FUZZ_TARGET(redis) {
     struct fuzz_world world;
     fuzz_world_open(&world);
-    struct redis_store store = {.setup = {world.settings, &world.catalog, &world.clock}};
+    struct redis_store store = {.io.setup = {world.settings, &world.catalog, &world.clock}};
     EXPECT(msgpack_zone_init(&store.arena, MSGPACK_ZONE_CHUNK_SIZE));
     try_claim(&store, read_record(&store, input));
     try_parts(&store, input);
