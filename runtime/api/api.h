@@ -34,7 +34,7 @@ struct moonq_runtime {
 /* Fails if a name is NULL, empty or too long. */
 #define REQUIRE_NAME(argument)                                                                                         \
     do {                                                                                                               \
-        const char *problem = (argument) ? name_problem(slice_of(argument)) : "is NULL";                               \
+        const char *problem = (argument) ? invalid_name_reason(slice_of(argument)) : "is NULL";                        \
         if (problem) {                                                                                                 \
             return error_set(error, MOONQ_INVALID, "%s: %s %s", __func__, #argument, problem);                         \
         }                                                                                                              \

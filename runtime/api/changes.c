@@ -47,7 +47,7 @@ size_t moonq_local_workers(moonq_runtime *runtime) {
 moonq_code moonq_share(moonq_runtime *runtime, const char *name, const void *data, size_t size, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(name);
-    const char *problem = name_problem(slice_of(name));
+    const char *problem = invalid_name_reason(slice_of(name));
     if (problem) {
         return error_set(error, MOONQ_INVALID, "the name to share under %s", problem);
     }

@@ -65,11 +65,11 @@ static moonq_value value_of(struct slice bytes) {
 
 static const struct job_result *failure_of(const moonq_job *job) {
     static const struct job_result NONE = {0};
-    return job && job_failure(job) ? job->report : &NONE;
+    return job && job_failure(job) ? job->result : &NONE;
 }
 
 static const struct progress *progress_of(const moonq_job *job) {
-    return job && job->report ? job->report->progress : NULL;
+    return job && job->result ? job->result->progress : NULL;
 }
 
 moonq_value moonq_job_payload(const moonq_job *job) {
@@ -77,7 +77,7 @@ moonq_value moonq_job_payload(const moonq_job *job) {
 }
 
 moonq_value moonq_job_result(const moonq_job *job) {
-    return value_of(job && job->report && !job_failure(job) ? job->report->value : slice_of(NULL));
+    return value_of(job && job->result && !job_failure(job) ? job->result->value : slice_of(NULL));
 }
 
 moonq_kind moonq_job_error_kind(const moonq_job *job) {

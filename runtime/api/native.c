@@ -146,7 +146,7 @@ moonq_code moonq_context_save_step(moonq_context *context, const char *name, moo
 }
 
 static void replace_outcome(moonq_context *context, struct outcome outcome) {
-    job_result_free(context->outcome->report);
+    job_result_free(context->outcome->result);
     *context->outcome = outcome;
 }
 
@@ -175,7 +175,7 @@ moonq_code moonq_context_succeed(moonq_context *context, moonq_value result, moo
     REQUIRE(context);
     struct outcome outcome = outcome_of(ATTEMPT_SUCCEEDED);
     moonq_error problem;
-    moonq_code code = report_of_result(context, result, &outcome.report, &problem);
+    moonq_code code = report_of_result(context, result, &outcome.result, &problem);
     if (code) {
         error_prefix(&problem, "result: ");
         fail_as(context, MOONQ_KIND_FATAL, problem.message);

@@ -94,7 +94,7 @@ void moonq_request_set_line(moonq_request *request, uint64_t line) {
 
 void moonq_request_leave_room(moonq_request *request) {
     if (request) {
-        request->options.leave_room = true;
+        request->options.uses_producer_capacity = true;
     }
 }
 

@@ -194,8 +194,8 @@ moonq_code read_name(struct reader *reader, const struct node *node, const struc
     }
     struct slice text;
     moonq_code code = read_text(reader, node, &text);
-    if (code || name_problem(text)) {
-        return code ? code : reader_refuse(reader, node, name_problem(text));
+    if (code || invalid_name_reason(text)) {
+        return code ? code : reader_refuse(reader, node, invalid_name_reason(text));
     }
     *(const char **)target = text.data;
     return MOONQ_OK;

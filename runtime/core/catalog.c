@@ -17,7 +17,7 @@ static struct task *find_task(const struct catalog *catalog, struct slice name) 
 }
 
 static moonq_code add_task(struct catalog *catalog, struct slice name, struct task **added, moonq_error *error) {
-    const char *problem = name_problem(name);
+    const char *problem = invalid_name_reason(name);
     if (problem) {
         return error_set(error, MOONQ_INVALID, "the task name %s %s", text_quote(name).text, problem);
     }

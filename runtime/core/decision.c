@@ -2,7 +2,7 @@
 #include "core/decision.h"
 
 bool outcome_may_retry(const struct outcome *outcome, const moonq_job *job, const struct policy *policy) {
-    return outcome->ending == ATTEMPT_FAILED && !kind_is_final(outcome->kind) && !outcome->retry_refused &&
+    return outcome->status == ATTEMPT_FAILED && !kind_is_final(outcome->kind) && !outcome->retry_refused &&
            job->attempts <= policy->retry.count;
 }
 
@@ -37,17 +37,17 @@ static struct decision put_back(const struct outcome *outcome, int64_t wall_ns) 
 
 void decide_after_attempt(const struct outcome *outcome, const moonq_job *job, const struct policy *policy,
                           int64_t wall_ns, double draw, struct decision *decision) {
-    if (outcome->ending == ATTEMPT_SUCCEEDED) {
+    if (outcome->status == ATTEMPT_SUCCEEDED) {
         *decision = (struct decision){.state = MOONQ_STATE_DONE};
-    } else if (outcome->ending == ATTEMPT_FAILED) {
+    } else if (outcome->status == ATTEMPT_FAILED) {
         *decision = after_failure(outcome, job, policy, wall_ns, draw);
-    } else if (outcome->ending == ATTEMPT_SNOOZED) {
+    } else if (outcome->status == ATTEMPT_SNOOZED) {
         *decision = within_deadline(put_back(outcome, wall_ns), job, policy);
         decision->is_snooze = decision->state == MOONQ_STATE_SCHEDULED;
-    } else if (outcome->ending == ATTEMPT_RETURNED) {
+    } else if (outcome->status == ATTEMPT_RETURNED) {
         *decision = put_back(outcome, wall_ns);
         decision->is_return = true;
-    } else if (outcome->ending == ATTEMPT_EXPIRED) {
+    } else if (outcome->status == ATTEMPT_EXPIRED) {
         *decision = (struct decision){.state = MOONQ_STATE_FAILED, .refunds_attempt = true, .missed_deadline = true};
     } else {
         *decision = (struct decision){.state = MOONQ_STATE_CANCELLED};

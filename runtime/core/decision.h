@@ -25,11 +25,11 @@ enum attempt_status {
 
 /* How an attempt ended. */
 struct outcome {
-    enum attempt_status ending;
+    enum attempt_status status;
     moonq_kind kind;           /* of a failure */
     int64_t wait_ns;           /* until the next attempt, or UNSET to leave that to the policy */
     bool retry_refused;        /* the task's retry_if refused a retry */
-    struct job_result *report; /* owned by the outcome; NULL if there is no value, error or progress */
+    struct job_result *result; /* owned by the outcome; NULL if there is no value, error or progress */
 };
 
 /* What the store must do with the job. */
@@ -43,13 +43,13 @@ struct decision {
     bool is_return;       /* put back through no fault of its own, so it may keep its position in the queue */
 };
 
-static inline struct outcome outcome_of(enum attempt_status ending) {
-    return (struct outcome){.ending = ending, .wait_ns = UNSET};
+static inline struct outcome outcome_of(enum attempt_status status) {
+    return (struct outcome){.status = status, .wait_ns = UNSET};
 }
 
-static inline struct outcome outcome_failure(moonq_kind kind, struct job_result *report) {
+static inline struct outcome outcome_failure(moonq_kind kind, struct job_result *result) {
     return (struct outcome){
-        .ending = ATTEMPT_FAILED, .kind = kind, .wait_ns = UNSET, .report = job_result_or_bare(report, kind)};
+        .status = ATTEMPT_FAILED, .kind = kind, .wait_ns = UNSET, .result = job_result_or_fallback(result, kind)};
 }
 
 /* The wall time by which the job must have finished. The job must have started. */

@@ -7,7 +7,7 @@ enum key { KEY_QUEUE, KEY_TASK, KEY_TAG, KEY_STATE, KEY_ID, KEY_COUNT };
 static const char *const KEY_NAMES[KEY_COUNT] = {"queue", "task", "tag", "state", "id"};
 
 static moonq_code set_name(char *name, enum key key, struct slice value, moonq_error *error) {
-    const char *problem = name_problem(value);
+    const char *problem = invalid_name_reason(value);
     if (problem) {
         return error_set(error, MOONQ_INVALID, "the filter's %s %s", KEY_NAMES[key], problem);
     }

@@ -128,8 +128,8 @@ moonq_job *job_snapshot(moonq_job *job) {
     copy->due_ns = job->due_ns;
     copy->attempts = job->attempts;
     copy->state = job->state;
-    copy->report = job->report ? job_result_copy(job->report) : NULL;
-    if (job->report && !copy->report) {
+    copy->result = job->result ? job_result_copy(job->result) : NULL;
+    if (job->result && !copy->result) {
         job_release(copy);
         return NULL;
     }
@@ -152,7 +152,7 @@ void job_release(const moonq_job *job) {
         if (job_constraints(job)) {
             free_replacements(job_constraints(job));
         }
-        job_result_free(job->report);
+        job_result_free(job->result);
         free((moonq_job *)job);
     }
 }
@@ -161,7 +161,7 @@ void job_recycle(moonq_job *job, struct pool *pool, struct pool_returns *returns
     if (job_constraints(job)) {
         job_release(job);
     } else if (drop_reference(job)) {
-        job_result_free(job->report);
+        job_result_free(job->result);
         pool_give(pool, returns, job, (size_t)(job_payload(job).data - (char *)job) + job->payload_size);
     }
 }

@@ -73,7 +73,7 @@ struct moonq_job {
     struct id_entry entry; /* the store may link it into a table */
     const struct task *task;
     const struct queue *queue;
-    struct job_result *report; /* the latest result or error, and progress; may be NULL */
+    struct job_result *result; /* the latest result or error, and progress; may be NULL */
     int64_t enqueued_ns;
     int64_t started_ns; /* of the first attempt; 0 before it */
     union {
@@ -84,7 +84,7 @@ struct moonq_job {
     uint32_t attempts; /* the attempts that have started, less those that were refunded */
     _Atomic uint32_t references;
     uint8_t state;       /* a moonq_state */
-    uint8_t store_marks; /* for the store's private use */
+    uint8_t store_flags; /* for the store's private use */
     bool has_options;
     bool has_future;
 };
@@ -175,7 +175,7 @@ static inline int64_t job_scheduled_ns(const moonq_job *job) {
 
 /* The job's result if that is an error, and otherwise NULL. */
 static inline const struct job_result *job_failure(const moonq_job *job) {
-    return job->report && job->report->kind != MOONQ_KIND_NONE ? job->report : NULL;
+    return job->result && job->result->kind != MOONQ_KIND_NONE ? job->result : NULL;
 }
 
 #endif

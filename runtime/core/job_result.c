@@ -7,26 +7,26 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static struct job_result bare_reports[KIND_COUNT + CODE_COUNT];
+static struct job_result fallbacks[KIND_COUNT + CODE_COUNT];
 
-static __attribute__((constructor)) void write_bare_reports(void) {
+static __attribute__((constructor)) void init_fallbacks(void) {
     for (int i = 0; i < KIND_COUNT + CODE_COUNT; i++) {
-        bare_reports[i].kind = i < KIND_COUNT ? (moonq_kind)i : MOONQ_KIND_ERROR;
-        bare_reports[i].refusal = i < KIND_COUNT ? MOONQ_OK : (moonq_code)(i - KIND_COUNT);
-        bare_reports[i].message = slice_of("there was no memory to say more");
+        fallbacks[i].kind = i < KIND_COUNT ? (moonq_kind)i : MOONQ_KIND_ERROR;
+        fallbacks[i].refusal = i < KIND_COUNT ? MOONQ_OK : (moonq_code)(i - KIND_COUNT);
+        fallbacks[i].message = slice_of("there was no memory to say more");
     }
 }
 
-static bool is_bare(const struct job_result *report) {
-    return (uintptr_t)report - (uintptr_t)bare_reports < sizeof bare_reports;
+static bool is_fallback(const struct job_result *result) {
+    return (uintptr_t)result - (uintptr_t)fallbacks < sizeof fallbacks;
 }
 
-struct job_result *job_result_or_bare(struct job_result *report, moonq_kind kind) {
-    return report ? report : &bare_reports[kind];
+struct job_result *job_result_or_fallback(struct job_result *result, moonq_kind kind) {
+    return result ? result : &fallbacks[kind];
 }
 
-struct job_result *job_result_bare_refusal(moonq_code refusal) {
-    return &bare_reports[KIND_COUNT + refusal];
+struct job_result *job_result_fallback_refusal(moonq_code refusal) {
+    return &fallbacks[KIND_COUNT + refusal];
 }
 
 /* Copies `part` to `*cursor` with a terminator, and moves the cursor past both. */
@@ -44,22 +44,22 @@ struct job_result *job_result_failure(moonq_kind kind, struct slice message, str
                                       struct slice data) {
     message = text_truncate(message, LONGEST_MESSAGE);
     traceback = text_truncate(traceback, LONGEST_MESSAGE);
-    struct job_result *report = malloc(sizeof *report + message.size + traceback.size + data.size + 3);
-    if (!report) {
+    struct job_result *result = malloc(sizeof *result + message.size + traceback.size + data.size + 3);
+    if (!result) {
         return NULL;
     }
-    char *cursor = (char *)(report + 1);
-    report->kind = kind;
-    report->refusal = MOONQ_OK;
-    report->message = copy_part(&cursor, message);
-    report->traceback = copy_part(&cursor, traceback);
-    report->value = copy_part(&cursor, data);
-    report->progress = NULL;
-    return report;
+    char *cursor = (char *)(result + 1);
+    result->kind = kind;
+    result->refusal = MOONQ_OK;
+    result->message = copy_part(&cursor, message);
+    result->traceback = copy_part(&cursor, traceback);
+    result->value = copy_part(&cursor, data);
+    result->progress = NULL;
+    return result;
 }
 
-struct job_result *job_result_success(struct slice result) {
-    return job_result_failure(MOONQ_KIND_NONE, slice_of(NULL), slice_of(NULL), result);
+struct job_result *job_result_success(struct slice value) {
+    return job_result_failure(MOONQ_KIND_NONE, slice_of(NULL), slice_of(NULL), value);
 }
 
 struct job_result *job_result_format(moonq_kind kind, const char *traceback, const char *format, ...) {
@@ -71,12 +71,12 @@ struct job_result *job_result_format(moonq_kind kind, const char *traceback, con
     return job_result_failure(kind, slice_of(message), slice_of(traceback), slice_of(NULL));
 }
 
-struct job_result *job_result_copy(const struct job_result *report) {
-    struct job_result *copy = job_result_failure(report->kind, report->message, report->traceback, report->value);
-    if (!copy || !report->progress) {
+struct job_result *job_result_copy(const struct job_result *result) {
+    struct job_result *copy = job_result_failure(result->kind, result->message, result->traceback, result->value);
+    if (!copy || !result->progress) {
         return copy;
     }
-    copy->progress = progress_copy(report->progress);
+    copy->progress = progress_copy(result->progress);
     if (!copy->progress) {
         free(copy);
         return NULL;
@@ -109,23 +109,23 @@ struct job_result *job_result_supersede(struct job_result *previous, struct job_
     return next;
 }
 
-void job_result_set_progress(struct job_result **report, struct progress *progress) {
-    if (!*report) {
-        *report = job_result_success(slice_of(NULL));
+void job_result_set_progress(struct job_result **result, struct progress *progress) {
+    if (!*result) {
+        *result = job_result_success(slice_of(NULL));
     }
-    if (!*report || is_bare(*report)) {
+    if (!*result || is_fallback(*result)) {
         /* Progress is only informative, so losing it is better than failing the job. */
         free(progress);
         return;
     }
-    free((*report)->progress);
-    (*report)->progress = progress;
+    free((*result)->progress);
+    (*result)->progress = progress;
 }
 
-void job_result_free(struct job_result *report) {
-    if (report && !is_bare(report)) {
-        free(report->progress);
-        free(report);
+void job_result_free(struct job_result *result) {
+    if (result && !is_fallback(result)) {
+        free(result->progress);
+        free(result);
     }
 }
 

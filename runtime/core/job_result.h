@@ -24,27 +24,27 @@ struct job_result {
 };
 
 /* All of these copy their arguments, and return NULL without memory. */
-struct job_result *job_result_success(struct slice result);
+struct job_result *job_result_success(struct slice value);
 struct job_result *job_result_failure(moonq_kind kind, struct slice message, struct slice traceback, struct slice data);
 struct job_result *job_result_format(moonq_kind kind, const char *traceback, const char *format, ...) PRINTF_LIKE(3);
-struct job_result *job_result_copy(const struct job_result *report);
+struct job_result *job_result_copy(const struct job_result *result);
 /* `note.data` is NULL for no note. */
 struct progress *progress_new(double fraction, struct slice note);
 struct progress *progress_copy(const struct progress *progress);
 
 /* Fallbacks for when memory has run out. They are static results that hold only a kind or a refusal's code. They must
- * not be changed, but may be passed to job_result_free. The first function returns `report` itself unless that is NULL.
+ * not be changed, but may be passed to job_result_free. The first function returns `result` itself unless that is NULL.
  */
-struct job_result *job_result_or_bare(struct job_result *report, moonq_kind kind);
-struct job_result *job_result_bare_refusal(moonq_code refusal);
+struct job_result *job_result_or_fallback(struct job_result *result, moonq_kind kind);
+struct job_result *job_result_fallback_refusal(moonq_code refusal);
 
 /* Frees `previous`, and returns `next` with the progress of `previous` moved into it. Either may be NULL. */
 struct job_result *job_result_supersede(struct job_result *previous, struct job_result *next);
 
 /* Takes ownership of `progress` and stores it in `*report`, which is allocated if it is NULL. */
-void job_result_set_progress(struct job_result **report, struct progress *progress);
+void job_result_set_progress(struct job_result **result, struct progress *progress);
 
-void job_result_free(struct job_result *report);
+void job_result_free(struct job_result *result);
 
 /* Whether a failure of this kind is never retried, however many retries the job has left. */
 bool kind_is_final(moonq_kind kind);

@@ -130,7 +130,7 @@ static void put_plain_members(struct record *record, const moonq_job *job) {
     if (job->state == MOONQ_STATE_SCHEDULED) {
         put_time(record, "due_at", job->due_ns);
     }
-    put_progress(record, job->report ? job->report->progress : NULL);
+    put_progress(record, job->result ? job->result->progress : NULL);
     put_options(record, job);
 }
 
@@ -148,7 +148,7 @@ moonq_code record_build(struct record *record, const moonq_job *job, enum record
         value_put(&record->tree, "error", failure_tree);
     }
     put_plain_members(record, job);
-    struct slice result = job->report && !failure ? job->report->value : slice_of(NULL);
+    struct slice result = job->result && !failure ? job->result->value : slice_of(NULL);
     code = put_value(record, &record->tree, "result", result, arena, error);
     if (!code && job_constraints(job)) {
         code = put_constraints(record, job_constraints(job), arena, error);

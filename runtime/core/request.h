@@ -46,7 +46,7 @@ struct moonq_request {
         struct attempt *parent;            /* the attempt that enqueues this child, or NULL */
         const struct child_key *child_key; /* identifies the child across the parent's attempts, or NULL */
         bool is_stored;                    /* an earlier attempt has made the child, as `id` */
-        bool leave_room;                   /* see moonq_request_leave_room */
+        bool uses_producer_capacity;       /* see moonq_request_leave_room */
         bool fails_fast;                   /* see moonq_request_reject_when_unavailable */
     } options;
 };

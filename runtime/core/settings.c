@@ -100,7 +100,7 @@ struct task_settings *settings_add_task(struct settings *settings, const char *n
     return task;
 }
 
-bool settings_serve(const struct settings *settings, enum isolation isolation) {
+bool settings_serves_isolation(const struct settings *settings, enum isolation isolation) {
     bool found = false;
     for (size_t i = 0; i < settings->queues.count && !found; i++) {
         const struct queue_settings *queue = ring_at(&settings->queues, i);
@@ -194,7 +194,7 @@ static bool http_differs(const struct http_settings *current, const struct http_
     return differs;
 }
 
-const char *settings_fixed_difference(const struct settings *current, const struct settings *next) {
+const char *settings_unreloadable_change(const struct settings *current, const struct settings *next) {
     if (stores_differ(&current->store, &next->store)) {
         return "store";
     }
@@ -223,7 +223,7 @@ moonq_code refuse_isolated_native(const char *task, const char *queue, moonq_err
                      quote(task).text, quote(queue).text);
 }
 
-const char *name_problem(struct slice name) {
+const char *invalid_name_reason(struct slice name) {
     if (name.size == 0) {
         return "is empty";
     }

@@ -236,16 +236,16 @@ struct queue_settings *settings_add_queue(struct settings *settings, const char 
 struct task_settings *settings_add_task(struct settings *settings, const char *name);
 
 /* Whether any queue that this runtime serves has this isolation. */
-bool settings_serve(const struct settings *settings, enum isolation isolation);
+bool settings_serves_isolation(const struct settings *settings, enum isolation isolation);
 
 /* Names the first setting that differs between the two and that a reload cannot change, or returns NULL. */
-const char *settings_fixed_difference(const struct settings *current, const struct settings *next);
+const char *settings_unreloadable_change(const struct settings *current, const struct settings *next);
 
 /* Returns the error for a native task in a queue with process isolation: a child process lacks the host's C functions.
  */
 moonq_code refuse_isolated_native(const char *task, const char *queue, moonq_error *error);
 
 /* Returns NULL if `name` can name a task, queue or tag, and otherwise a phrase that says why not. */
-const char *name_problem(struct slice name);
+const char *invalid_name_reason(struct slice name);
 
 #endif

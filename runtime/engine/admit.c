@@ -47,7 +47,7 @@ static moonq_code prepare(const struct admission *admission, const moonq_request
     *put = (struct enqueue_item){
         .parent = options->parent ? options->parent->token : 0,
         .child_key = options->child_key,
-        .leave_room = options->leave_room,
+        .uses_producer_capacity = options->uses_producer_capacity,
         .may_exist = options->has_id,
         .id = options->has_id ? options->id : engine_next_id(engine),
     };

@@ -24,10 +24,10 @@ static struct job_result *report_limit(const struct engine *engine, const struct
 
 void conclude_stopped(const struct engine *engine, const moonq_job *job, const struct policy *policy,
                       enum stop_reason reason, int64_t wall_ns, struct outcome *outcome) {
-    if (reason == STOP_SHUTDOWN && outcome->ending == ATTEMPT_SUCCEEDED) {
+    if (reason == STOP_SHUTDOWN && outcome->status == ATTEMPT_SUCCEEDED) {
         return;
     }
-    struct job_result *own = outcome->report;
+    struct job_result *own = outcome->result;
     if (reason == STOP_SHUTDOWN || reason == STOP_CANCELLED || reason == STOP_LEASE) {
         *outcome = outcome_of(reason == STOP_CANCELLED ? ATTEMPT_CANCELLED : ATTEMPT_RETURNED);
     } else {
@@ -46,12 +46,12 @@ static struct job_result *report_missed_deadline(const struct policy *policy, st
         buffer_append_text(&message, "; the last one failed: ");
         buffer_append(&message, last->message.data, last->message.size);
     }
-    struct job_result *report =
+    struct job_result *result =
         job_result_failure(MOONQ_KIND_DEADLINE, buffer_slice(&message), last ? last->traceback : slice_of(NULL),
                            last ? last->value : slice_of(NULL));
     buffer_free(&message);
     job_result_free(last);
-    return job_result_or_bare(report, MOONQ_KIND_DEADLINE);
+    return job_result_or_fallback(result, MOONQ_KIND_DEADLINE);
 }
 
 /* A failure that the host will be shown is the host's to tell. */
@@ -64,7 +64,7 @@ static moonq_level level_of_failure(struct engine *engine, const moonq_job *job,
 
 static void log_failure(struct engine *engine, const struct store_ack *settle, int64_t wall_ns) {
     const moonq_job *job = settle->claim->job;
-    const struct job_result *failure = settle->report;
+    const struct job_result *failure = settle->result;
     moonq_level level = level_of_failure(engine, job, &settle->decision);
     if (!failure || !log_wants(&engine->log, level)) {
         return;
@@ -117,9 +117,9 @@ static moonq_job *make_handler_for_settle(struct engine *engine, const struct st
     failed->attempts = job->attempts - settle->decision.refunds_attempt;
     failed->started_ns = job->started_ns;
     failed->finished_ns = wall_ns;
-    failed->report = settle->report;
+    failed->result = settle->result;
     moonq_job *made = make_handler_job(engine, failed, handler);
-    failed->report = NULL;
+    failed->result = NULL;
     job_release(failed);
     return made;
 }
@@ -137,7 +137,7 @@ moonq_job *conclude_failure_job(struct engine *engine, const moonq_job *failed) 
 static void handle_failure(struct engine *engine, const struct policy *policy, int64_t wall_ns,
                            struct store_ack *settle) {
     if (settle->decision.missed_deadline) {
-        settle->report = report_missed_deadline(policy, settle->report);
+        settle->result = report_missed_deadline(policy, settle->result);
     }
     if (!atomic_load(&settle->claim->cancelled)) {
         log_failure(engine, settle, wall_ns);
@@ -149,11 +149,11 @@ static void handle_failure(struct engine *engine, const struct policy *policy, i
 
 void conclude_settlement(struct engine *engine, const struct policy *policy, struct outcome *outcome, int64_t wall_ns,
                          uint64_t *random, struct store_ack *settle) {
-    double draw = outcome->ending == ATTEMPT_FAILED ? random_fraction(random) : 0;
+    double draw = outcome->status == ATTEMPT_FAILED ? random_fraction(random) : 0;
     decide_after_attempt(outcome, settle->claim->job, policy, wall_ns, draw, &settle->decision);
-    settle->report = outcome->report;
+    settle->result = outcome->result;
     settle->failure_job = NULL;
-    outcome->report = NULL;
+    outcome->result = NULL;
     if (settle->decision.state == MOONQ_STATE_FAILED || settle->decision.is_retry) {
         handle_failure(engine, policy, wall_ns, settle);
     }

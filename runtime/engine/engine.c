@@ -172,7 +172,7 @@ static struct engine *engine_new(const struct host_settings *host, const struct 
 }
 
 static void warn_of_absent_functions(struct engine *engine) {
-    if (engine->settings->host.set_up_state && settings_serve(engine->settings, ISOLATION_PROCESS)) {
+    if (engine->settings->host.set_up_state && settings_serves_isolation(engine->settings, ISOLATION_PROCESS)) {
         log_format(&engine->log, MOONQ_LOG_WARN,
                    "the functions that the host registers are absent in queues with isolation: process");
     }

@@ -86,9 +86,9 @@ bool future_is_sending(const moonq_future *future) {
 
 void future_describe_rejection(const moonq_future *future, moonq_error *outcome) {
     if (future_is_finished(future) && future->job->state == MOONQ_STATE_REJECTED) {
-        const struct job_result *report = future->job->report;
-        error_describe(outcome, report ? report->refusal : MOONQ_NO_MEMORY, "%s",
-                       report ? report->message.data : "rejected");
+        const struct job_result *result = future->job->result;
+        error_describe(outcome, result ? result->refusal : MOONQ_NO_MEMORY, "%s",
+                       result ? result->message.data : "rejected");
     }
 }
 
@@ -170,7 +170,7 @@ moonq_code future_wait(moonq_future *future, int64_t timeout_ns, const moonq_job
                                   time_after(os_monotonic_ns(), timeout_ns));
     }
     if (is_finished(future) && future->job->state == MOONQ_STATE_CLOSED) {
-        const struct job_result *reason = future->job->report;
+        const struct job_result *reason = future->job->result;
         return reason ? error_set(error, reason->refusal, "%s", reason->message.data) : error_no_memory(error);
     }
     if (is_finished(future)) {

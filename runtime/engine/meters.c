@@ -144,7 +144,7 @@ void meter_count(struct meter *meter, const moonq_job *job, const struct outcome
                                        [ATTEMPT_CANCELLED] = OUTCOME_CANCELLED};
     struct row *row = meter ? row_for(meter, job) : NULL;
     if (row) {
-        size_t index = outcome->ending == ATTEMPT_FAILED ? outcome->kind : OUTCOMES[outcome->ending];
+        size_t index = outcome->status == ATTEMPT_FAILED ? outcome->kind : OUTCOMES[outcome->status];
         add_count(&row->reading.outcomes[index], 1);
     }
 }

@@ -101,7 +101,7 @@ static moonq_code read_generation(struct worker *scout, moonq_error *error) {
     struct engine *engine = scout->engine;
     struct settings *settings = NULL;
     moonq_code code = read_settings(scout, &settings, error);
-    const char *fixed = code ? NULL : settings_fixed_difference(engine->settings, settings);
+    const char *fixed = code ? NULL : settings_unreloadable_change(engine->settings, settings);
     if (fixed) {
         code = error_set(error, MOONQ_INVALID, "a change to %s takes a restart", fixed);
     }

@@ -51,10 +51,10 @@ moonq_code replay_fail(struct replay *replay, const moonq_error *problem, moonq_
 void replay_end(struct attempt *attempt, struct outcome *outcome) {
     struct replay *replay = attempt->replay;
     if (replay->misuse.code) {
-        struct job_result *own = outcome->report;
+        struct job_result *own = outcome->result;
         const char *traceback = own ? own->traceback.data : NULL;
-        struct job_result *report = job_result_format(MOONQ_KIND_FATAL, traceback, "%s", replay->misuse.message);
-        *outcome = outcome_failure(MOONQ_KIND_FATAL, report);
+        struct job_result *result = job_result_format(MOONQ_KIND_FATAL, traceback, "%s", replay->misuse.message);
+        *outcome = outcome_failure(MOONQ_KIND_FATAL, result);
         job_result_free(own);
     }
     attempt->replay = NULL;

@@ -201,9 +201,9 @@ static moonq_code open_instance(struct worker *worker, enum isolation isolation,
 static bool needs_instance(const struct worker *worker, enum isolation isolation) {
     const struct settings *settings = worker->generation->settings;
     if (!worker->loads_only) {
-        return settings_serve(settings, isolation);
+        return settings_serves_isolation(settings, isolation);
     }
-    bool loads_here = settings->scripts.count == 0 || settings_serve(settings, ISOLATION_THREAD);
+    bool loads_here = settings->scripts.count == 0 || settings_serves_isolation(settings, ISOLATION_THREAD);
     return isolation == (loads_here ? ISOLATION_THREAD : ISOLATION_PROCESS);
 }
 
@@ -239,7 +239,7 @@ bool instance_wants_retry(struct worker *worker, struct instance *instance) {
     const moonq_job *job = worker->claim->job;
     const struct task *task = job->task;
     /* The outcome would be taken from this thread if it were given up. */
-    struct job_result *failure = worker->outcome.report ? job_result_copy(worker->outcome.report) : NULL;
+    struct job_result *failure = worker->outcome.result ? job_result_copy(worker->outcome.result) : NULL;
     if (!failure) {
         return true;
     }

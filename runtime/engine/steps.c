@@ -35,7 +35,7 @@ moonq_code attempt_read_inputs(struct attempt *attempt, struct buffer *inputs, m
 }
 
 static moonq_code check_name(const char *name, moonq_error *error) {
-    const char *problem = name_problem(slice_of(name));
+    const char *problem = invalid_name_reason(slice_of(name));
     return problem ? error_set(error, MOONQ_INVALID, "the step's name %s", problem) : MOONQ_OK;
 }
 

@@ -117,11 +117,11 @@ static void resolve_without_store(struct tracker *tracker, moonq_future *future,
     job->entry.id = future->entry.id;
     job->state = (uint8_t)state;
     job->finished_ns = 0;
-    job->report = job_result_format(MOONQ_KIND_ERROR, NULL, "%s", reason->message);
-    if (job->report) {
-        job->report->refusal = reason->code;
+    job->result = job_result_format(MOONQ_KIND_ERROR, NULL, "%s", reason->message);
+    if (job->result) {
+        job->result->refusal = reason->code;
     } else {
-        job->report = job_result_bare_refusal(reason->code);
+        job->result = job_result_fallback_refusal(reason->code);
     }
     resolve_future(tracker, future, job);
 }

@@ -238,7 +238,7 @@ static size_t unload_settles(struct depot *depot, int64_t now_ns) {
         if (!trip->sync.request.code && !trip->acks[i].is_postponed) {
             holdings_add(&depot->spare, holding);
         } else if (gives_up) {
-            job_result_free(holding->settle.report);
+            job_result_free(holding->settle.result);
             job_release(holding->settle.failure_job);
             holdings_add(&depot->stranded, holding);
             given_up++;

@@ -132,7 +132,7 @@ static void run_attempt(struct worker *worker, const struct policy *policy) {
         attempt_release_shared(&worker->attempt);
     }
     if (worker->abandoned) {
-        job_result_free(outcome.report);
+        job_result_free(outcome.result);
         return;
     }
     time_attempt(worker, job);

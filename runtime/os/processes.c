@@ -18,14 +18,14 @@ bool process_has_ended(pid_t process) {
     return waitid(P_PID, (id_t)process, &information, WEXITED | WNOHANG | WNOWAIT) != 0 || information.si_pid != 0;
 }
 
-struct process_end process_reap(pid_t process) {
+struct process_exit process_reap(pid_t process) {
     int status = 0;
     pid_t reaped;
     do {
         reaped = waitpid(process, &status, 0);
     } while (reaped < 0 && errno == EINTR);
-    return (struct process_end){reaped > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : -1,
-                                reaped > 0 && WIFSIGNALED(status) ? WTERMSIG(status) : -1};
+    return (struct process_exit){reaped > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : -1,
+                                 reaped > 0 && WIFSIGNALED(status) ? WTERMSIG(status) : -1};
 }
 
 int process_open_watch(pid_t process) {

@@ -20,7 +20,7 @@ enum { STACK_SIZE = 32 * 1024, KERNEL_SIGNAL_COUNT = 64, MOST_DESCRIPTORS = 1 <<
 int __clone(int (*run)(void *argument), void *stack, int flags, void *argument, ...);
 
 struct spawn {
-    const struct launch *launch;
+    const struct spawn_options *options;
     char *const *environment;
     struct buffer paths; /* to try in turn, each with its terminator */
     struct kill_pipe *kill_pipe;
@@ -73,11 +73,11 @@ static UNINSTRUMENTED void reset_signals(void) {
 }
 
 /* A source with a low number is first copied to a high number, or moving another source could overwrite it. */
-static UNINSTRUMENTED bool arrange_descriptors(const struct launch *launch) {
-    int count = launch->descriptor_count;
-    int sources[MOST_LAUNCH_DESCRIPTORS];
+static UNINSTRUMENTED bool arrange_descriptors(const struct spawn_options *options) {
+    int count = options->descriptor_count;
+    int sources[MOST_SPAWN_DESCRIPTORS];
     for (int i = 0; i < count; i++) {
-        sources[i] = launch->descriptors[i];
+        sources[i] = options->descriptors[i];
         if (sources[i] >= 0 && sources[i] < count && (sources[i] = fcntl(sources[i], F_DUPFD_CLOEXEC, count)) < 0) {
             return false;
         }
@@ -87,7 +87,7 @@ static UNINSTRUMENTED bool arrange_descriptors(const struct launch *launch) {
             return false;
         }
     }
-    if (!launch->inherits_descriptors) {
+    if (!options->inherits_descriptors) {
         closefrom(count);
     }
     return true;
@@ -106,7 +106,7 @@ static UNINSTRUMENTED int execute(const struct spawn *spawn) {
     bool was_denied = false;
     const char *path = spawn->paths.data;
     while (path < spawn->paths.data + spawn->paths.size) {
-        execve(path, spawn->launch->arguments, spawn->environment);
+        execve(path, spawn->options->arguments, spawn->environment);
         was_denied |= errno == EACCES;
         if (errno != EACCES && errno != ENOENT && errno != ENOTDIR && errno != ESTALE && errno != ENODEV) {
             return errno;
@@ -119,10 +119,10 @@ static UNINSTRUMENTED int execute(const struct spawn *spawn) {
 
 static UNINSTRUMENTED int become_program(void *argument) {
     struct spawn *spawn = argument;
-    const struct launch *launch = spawn->launch;
+    const struct spawn_options *options = spawn->options;
     pid_t group = setsid();
-    if (group < 0 || !kill_pipe_attach(spawn->kill_pipe, group) || !arrange_descriptors(launch) ||
-        (launch->folder && chdir(launch->folder) != 0)) {
+    if (group < 0 || !kill_pipe_attach(spawn->kill_pipe, group) || !arrange_descriptors(options) ||
+        (options->folder && chdir(options->folder) != 0)) {
         spawn->failure = errno;
         return STATUS_NOT_RUN;
     }
@@ -184,14 +184,14 @@ static int start_with_kill_pipe(struct spawn *spawn, struct process *process) {
     return 0;
 }
 
-int spawn_process(const struct launch *launch, struct process *process) {
-    struct spawn spawn = {launch, launch->environment, .descriptor_limit = atomic_load(&original_descriptor_limit)};
+int spawn_process(const struct spawn_options *options, struct process *process) {
+    struct spawn spawn = {options, options->environment, .descriptor_limit = atomic_load(&original_descriptor_limit)};
     struct buffer variables = {0};
     if (!spawn.environment) {
         list_inheritable(&variables);
         spawn.environment = (char *const *)variables.data;
     }
-    list_paths(&spawn.paths, launch->executable);
+    list_paths(&spawn.paths, options->executable);
     int failure = variables.failed || spawn.paths.failed ? ENOMEM : start_with_kill_pipe(&spawn, process);
     buffer_free(&variables);
     buffer_free(&spawn.paths);

@@ -4,9 +4,9 @@
 
 #include "os/kill_pipe.h"
 
-enum { MOST_LAUNCH_DESCRIPTORS = 8 };
+enum { MOST_SPAWN_DESCRIPTORS = 8 };
 
-struct launch {
+struct spawn_options {
     const char *executable; /* a path, or a name to look for in this process's PATH */
     char *const *arguments;
     char *const *environment; /* NULL: this process's variables that pass spawn_is_inheritable */
@@ -25,7 +25,7 @@ struct process {
 /* Starts a process as the leader of a new session and process group, with every signal unblocked and at its default
  * action. Returns 0 or an errno. After success, the caller must reap the process, and close or release its kill pipe.
  */
-int spawn_process(const struct launch *launch, struct process *process);
+int spawn_process(const struct spawn_options *options, struct process *process);
 
 /* Returns false for a NAME=VALUE that a service manager such as systemd has set for this process alone. */
 bool spawn_is_inheritable(const char *variable);

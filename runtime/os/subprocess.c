@@ -58,7 +58,7 @@ moonq_code subprocess_start(struct subprocess *subprocess, moonq_error *error) {
         child_ends[1 + i] = ends[1];
     }
     moonq_code code = opened ? MOONQ_OK : error_system(error, "open a descriptor for the program", errno);
-    struct launch launch = {
+    struct spawn_options launch = {
         subprocess->arguments[0], subprocess->arguments, subprocess->environment, subprocess->folder, child_ends,
         1 + OUTPUT_COUNT};
     int failure = code ? 0 : spawn_process(&launch, &subprocess->process);
@@ -174,7 +174,7 @@ static void terminate_group(const struct subprocess *subprocess, struct pollfd *
 }
 
 moonq_code subprocess_finish(struct subprocess *subprocess, const struct wait_context *wait_context,
-                             struct process_end *end, moonq_error *error) {
+                             struct process_exit *end, moonq_error *error) {
     struct pollfd fds[FD_COUNT] = {
         {subprocess->pipes[0], POLLIN},
         {subprocess->pipes[1], POLLIN},

@@ -26,6 +26,6 @@ moonq_code subprocess_start(struct subprocess *subprocess, moonq_error *error);
 /* Fills the outputs until the program has exited. Other processes of its group keep running until moonq exits. If the
  * wait is cancelled or times out, or the output is too large (MOONQ_INVALID), the whole group is terminated first. */
 moonq_code subprocess_finish(struct subprocess *subprocess, const struct wait_context *wait_context,
-                             struct process_end *end, moonq_error *error);
+                             struct process_exit *end, moonq_error *error);
 
 #endif

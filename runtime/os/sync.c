@@ -9,7 +9,7 @@ enum { LATCH_CLOSED, LATCH_AWAITED, LATCH_OPEN };
 /* Most locks are held for far less time than it takes to sleep and wake. */
 enum { SPINS_BEFORE_SLEEP = 50 };
 
-void lock_await(struct lock *lock) {
+void lock_acquire_slow(struct lock *lock) {
     for (int spins = 0; spins < SPINS_BEFORE_SLEEP; spins++) {
         platform_relax();
         if (atomic_load_explicit(&lock->state, memory_order_relaxed) == LOCK_FREE && lock_try(lock)) {
@@ -21,7 +21,7 @@ void lock_await(struct lock *lock) {
     }
 }
 
-void event_raise(struct event *event) {
+void event_set_slow(struct event *event) {
     if (!(atomic_fetch_or(&event->word, EVENT_TOKEN) & EVENT_TOKEN) && atomic_load(&event->sleepers) > 0) {
         platform_wake(&event->word, 1);
     }

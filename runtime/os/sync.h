@@ -14,7 +14,7 @@ struct lock {
 enum { LOCK_FREE, LOCK_HELD, LOCK_AWAITED };
 
 /* The contended path of lock_acquire: spins briefly, then sleeps. */
-void lock_await(struct lock *lock);
+void lock_acquire_slow(struct lock *lock);
 
 static inline bool lock_try(struct lock *lock) {
     uint32_t expected = LOCK_FREE;
@@ -23,7 +23,7 @@ static inline bool lock_try(struct lock *lock) {
 
 static inline void lock_acquire(struct lock *lock) {
     if (!lock_try(lock)) {
-        lock_await(lock);
+        lock_acquire_slow(lock);
     }
 }
 
@@ -44,11 +44,11 @@ struct event {
 enum { EVENT_TOKEN = 1 };
 
 /* The slow path of event_set. */
-void event_raise(struct event *event);
+void event_set_slow(struct event *event);
 
 static inline void event_set(struct event *event) {
     if (!(atomic_load(&event->word) & EVENT_TOKEN)) {
-        event_raise(event);
+        event_set_slow(event);
     }
 }
 

@@ -47,7 +47,7 @@ static inline struct store_claim *claims_find(const struct claim_list *claims, u
 static inline void claims_take_progress(const struct claim_list *claims, struct store_progress *update) {
     const struct store_claim *claim = claims_find(claims, update->token);
     if (claim) {
-        job_result_set_progress(&claim->job->report, update->progress);
+        job_result_set_progress(&claim->job->result, update->progress);
     } else {
         free(update->progress);
     }

@@ -120,7 +120,7 @@ static bool read_on_failure(const msgpack_object *map, struct catalog *catalog, 
 
 static bool read_key(const msgpack_object *map, const char *key, msgpack_zone *arena, const char **text) {
     const msgpack_object *member = value_get(map, slice_of(key));
-    if (member && value_is_string(member) && !name_problem(value_string_of(member))) {
+    if (member && value_is_string(member) && !invalid_name_reason(value_string_of(member))) {
         *text = arena_copy(arena, value_string_of(member));
     }
     return !member || *text;
@@ -184,7 +184,7 @@ static moonq_kind kind_named(struct slice name) {
 }
 
 /* Returns false without memory. */
-static bool read_result(const struct stored_job *stored, msgpack_zone *arena, struct job_result **report) {
+static bool read_result(const struct stored_job *stored, msgpack_zone *arena, struct job_result **result) {
     moonq_kind kind = kind_named(stored->kind);
     struct slice message = kind == MOONQ_KIND_NONE || stored->message.data ? stored->message : slice_of("");
     moonq_code code = stored->value.size > 0 ? value_check_stored(stored->value, arena, NULL) : MOONQ_OK;
@@ -192,17 +192,17 @@ static bool read_result(const struct stored_job *stored, msgpack_zone *arena, st
         return false;
     }
     if (code) {
-        *report = job_result_format(MOONQ_KIND_FATAL, NULL, "the job's stored outcome is damaged");
+        *result = job_result_format(MOONQ_KIND_FATAL, NULL, "the job's stored outcome is damaged");
     } else if (kind != MOONQ_KIND_NONE || stored->value.size > 0) {
-        *report = job_result_failure(kind, message, stored->traceback, stored->value);
+        *result = job_result_failure(kind, message, stored->traceback, stored->value);
     }
-    if (!*report && (kind != MOONQ_KIND_NONE || stored->value.size > 0)) {
+    if (!*result && (kind != MOONQ_KIND_NONE || stored->value.size > 0)) {
         return false;
     }
     double fraction = fmin(fmax(stored->fraction, 0), 1);
     struct progress *progress = stored->has_progress ? progress_new(fraction, stored->note) : NULL;
     if (progress) {
-        job_result_set_progress(report, progress);
+        job_result_set_progress(result, progress);
     }
     return progress || !stored->has_progress;
 }
@@ -223,7 +223,7 @@ static moonq_job *read_body(const struct stored_job *stored, struct catalog *cat
         *corrupt_field = "options";
     }
     struct slice tag = stored->tag;
-    if (tag.data && name_problem(tag)) {
+    if (tag.data && invalid_name_reason(tag)) {
         tag = slice_of(NULL);
         *corrupt_field = "tag";
     }
@@ -263,7 +263,7 @@ moonq_job *job_decode(const struct stored_job *stored, struct catalog *catalog, 
     bool lacks_memory = !job || (corrupt_body_field && errno == ENOMEM);
     *corrupt_field = corrupt_body_field ? corrupt_body_field : *corrupt_field;
     bool succeeded =
-        !lacks_memory && read_names(stored, catalog, job, corrupt_field) && read_result(stored, arena, &job->report);
+        !lacks_memory && read_names(stored, catalog, job, corrupt_field) && read_result(stored, arena, &job->result);
     msgpack_zone_clear(arena);
     if (!succeeded) {
         job_release(job);

@@ -203,10 +203,10 @@ void io_thread_add_claim(struct io_thread *io, struct store_claim *claim) {
 static void apply_ack(struct io_thread *io, struct store_ack *ack, int64_t wall_ns) {
     struct next_state next = ack->refused ? (struct next_state){0} : next_state_of(ack, wall_ns);
     moonq_job *job = ack->claim->job ? claims_remove(&io->claims, ack->claim) : NULL;
-    if (job && next.takes_report) {
-        job->report = job_result_supersede(job->report, ack->report);
+    if (job && next.takes_result) {
+        job->result = job_result_supersede(job->result, ack->result);
     } else {
-        job_result_free(ack->report);
+        job_result_free(ack->result);
     }
     if (job && state_is_final(next.state)) {
         job->state = (uint8_t)next.state;

@@ -10,7 +10,7 @@ struct next_state next_state_of(const struct store_ack *ack, int64_t wall_ns) {
         .state = cancelled || is_replaced ? MOONQ_STATE_CANCELLED : decision->state,
         .attempts = job->attempts - (decision->refunds_attempt && (!cancelled || decision->is_return)),
         .started_ns = decision->is_return && claim->is_first_start ? 0 : job->started_ns,
-        .takes_report = !cancelled && (ack->report || decision->state == MOONQ_STATE_DONE),
+        .takes_result = !cancelled && (ack->result || decision->state == MOONQ_STATE_DONE),
     };
     next.time_ns = state_is_final(next.state) ? finishing_time_ns(job, wall_ns) : decision->due_ns;
     if (next.state == MOONQ_STATE_SCHEDULED && decision->is_return && decision->due_ns <= wall_ns) {

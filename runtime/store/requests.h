@@ -54,8 +54,8 @@ void items_append_child_records(const struct enqueue_item *items, size_t count, 
 
 /* What a job counts for against `keep`'s bytes and a list's `max_bytes`: its payload, and its result or error. */
 static inline size_t job_kept_bytes(const moonq_job *job) {
-    const struct job_result *report = job->report;
-    return job->payload_size + (report ? report->value.size + report->message.size + report->traceback.size : 0);
+    const struct job_result *result = job->result;
+    return job->payload_size + (result ? result->value.size + result->message.size + result->traceback.size : 0);
 }
 
 static inline bool job_list_has_max_bytes(const struct job_list *list) {

@@ -94,10 +94,10 @@ struct enqueue_item {
      * item of an enqueue has a key or none has, and they agree in `is_in_step`. The records last as long as the
      * parent's steps. */
     const struct child_key *child_key;
-    bool leave_room;     /* it may not use the last of its queue's capacity; see producer_capacity */
-    bool may_exist;      /* the caller chose the id, so a job may have it already */
+    bool uses_producer_capacity; /* it may not use the last of its queue's capacity; see producer_capacity */
+    bool may_exist;              /* the caller chose the id, so a job may have it already */
     bool has_future;     /* a shared store must tell this process's listener of the job's end, wherever it runs */
-    uint8_t store_marks; /* for the store that holds the request */
+    uint8_t store_flags; /* for the store that holds the request */
 
     /* The rest matters only for an item that has constraints, a tick or `may_exist`. dedupe.h has the rules. */
     bool existed;  /* out: no job was made, because the id or the unique key was taken, or the tick was not due */
@@ -126,7 +126,7 @@ struct store_enqueue {
 /* ---- Sync ---- */
 
 /* The right to run a job. The engine provides the memory, which must not move between the claim and its ack. Until the
- * ack the engine may read the job, apart from `state`, `report` and `store_marks`. */
+ * ack the engine may read the job, apart from `state`, `report` and `store_flags`. */
 struct store_claim {
     moonq_job *job; /* NULL when nothing is claimed */
     uint64_t token; /* never reused; every change to a running job is conditional on it */
@@ -167,7 +167,7 @@ struct store_progress {
 struct store_ack {
     struct store_claim *claim;
     struct decision decision;
-    struct job_result *report; /* without one, a job that is not done keeps its last error */
+    struct job_result *result; /* without one, a job that is not done keeps its last error */
     moonq_job *failure_job;    /* NULL, or a job to enqueue in the same step if this one fails, whatever the capacity */
     bool refused;              /* out: the claim was no longer held */
     /* out: another job has taken the unique key by `replace`, so instead of waiting again this job ends as cancelled */

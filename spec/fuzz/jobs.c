@@ -50,14 +50,14 @@ void fuzz_expect_sound_job(const moonq_job *job) {
     buffer_clear(&record);
     EXPECT(!record_write(job, RECORD_FOR_LUA, 0, &record, NULL));
     buffer_free(&record);
-    EXPECT(!value_check(job_payload(job), NULL) && !name_problem(slice_of(job->task->name)));
+    EXPECT(!value_check(job_payload(job), NULL) && !invalid_name_reason(slice_of(job->task->name)));
 
     struct policy policy = POLICY_BUILT_IN;
     struct policy layer = policy_of(job);
     policy_merge(&policy, &layer);
     EXPECT(backoff_wait_ns(&policy.retry, job->attempts, 0.999) >= 0);
 
-    const struct progress *progress = job->report ? job->report->progress : NULL;
+    const struct progress *progress = job->result ? job->result->progress : NULL;
     EXPECT(!progress || (progress->fraction >= 0 && progress->fraction <= 1));
     EXPECT(!job_failure(job) || job_failure(job)->message.data);
 }
@@ -97,8 +97,8 @@ void fuzz_expect_same_history(const moonq_job *one, const moonq_job *other) {
     EXPECT(one->attempts == other->attempts && one->started_ns == other->started_ns);
     EXPECT(moonq_job_error_kind(one) == moonq_job_error_kind(other));
     if (failure) {
-        EXPECT(fuzz_same_bytes(failure->message, other->report->message));
-        EXPECT(fuzz_same_bytes(failure->traceback, other->report->traceback));
-        EXPECT(fuzz_same_bytes(failure->value, other->report->value));
+        EXPECT(fuzz_same_bytes(failure->message, other->result->message));
+        EXPECT(fuzz_same_bytes(failure->traceback, other->result->traceback));
+        EXPECT(fuzz_same_bytes(failure->value, other->result->value));
     }
 }

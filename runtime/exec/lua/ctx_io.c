@@ -90,7 +90,7 @@ static char **push_environment(lua_State *state) {
 }
 
 static moonq_code run_program(struct vm *vm, struct subprocess *program, struct wait_context *wait_context,
-                              struct process_end *end, moonq_error *error) {
+                              struct process_exit *end, moonq_error *error) {
     moonq_code code = begin_waiting(vm, wait_context, error);
     code = code ? code : subprocess_start(program, error);
     if (!code) {
@@ -118,7 +118,7 @@ static int execute(lua_State *state) {
     struct scratch *scratch = scratch_acquire(state);
     program.outputs[0] = &scratch->bytes;
     program.outputs[1] = &scratch->text;
-    struct process_end end;
+    struct process_exit end;
     moonq_error error;
     if (run_program(vm_of(state), &program, &wait_context, &end, &error)) {
         return fail(state, &error);

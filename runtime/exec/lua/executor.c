@@ -182,10 +182,10 @@ static moonq_code encode_top(struct vm *vm, lua_State *state, const char *name, 
 }
 
 static void fail_as_panic(struct vm *vm, const char *message, struct outcome *outcome) {
-    job_result_free(outcome->report);
-    struct job_result *report =
+    job_result_free(outcome->result);
+    struct job_result *result =
         job_result_failure(MOONQ_KIND_PANIC, slice_of(message), traceback_of(vm), slice_of(NULL));
-    *outcome = outcome_failure(MOONQ_KIND_PANIC, report);
+    *outcome = outcome_failure(MOONQ_KIND_PANIC, result);
 }
 
 /* Turns the error on top of the stack into the outcome. A control value overrides `kind`. */
@@ -218,8 +218,8 @@ static void take_result(struct vm *vm, lua_State *state, struct outcome *outcome
         *outcome = outcome_failure(MOONQ_KIND_FATAL, job_result_format(MOONQ_KIND_FATAL, NULL, "%s", error.message));
         return;
     }
-    outcome->report = job_result_success(buffer_slice(&vm->result));
-    if (!outcome->report) {
+    outcome->result = job_result_success(buffer_slice(&vm->result));
+    if (!outcome->result) {
         *outcome = outcome_failure(MOONQ_KIND_MEMORY, NULL);
     }
 }

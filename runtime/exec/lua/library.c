@@ -78,13 +78,13 @@ static void push_plain_success(lua_State *state, const moonq_job *job, msgpack_z
     lua_pushnumber(state, seconds_from_ns(job->started_ns));
     lua_pushnumber(state, seconds_from_ns(job->finished_ns));
     codec_push_value(state, job_payload(job), arena);
-    codec_push_value(state, job->report ? job->report->value : slice_of(NULL), arena);
+    codec_push_value(state, job->result ? job->result->value : slice_of(NULL), arena);
     lua_call(state, 9, 1);
 }
 
 void library_push_job(lua_State *state, const moonq_job *job) {
     struct scratch *scratch = scratch_acquire(state);
-    if (job->state == MOONQ_STATE_DONE && !job->has_options && !(job->report && job->report->progress)) {
+    if (job->state == MOONQ_STATE_DONE && !job->has_options && !(job->result && job->result->progress)) {
         push_plain_success(state, job, &scratch->arena);
         scratch_release(state, lua_gettop(state) - 1);
         return;

@@ -13,8 +13,8 @@
 /* Returns 0 or an errno. `descriptors` become the shell's standard input and output. */
 static int start_shell(const char *command, const int descriptors[2], struct process *process) {
     char *arguments[] = {"sh", "-c", "--", (char *)command, NULL};
-    struct launch launch = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
-                            .inherits_descriptors = true};
+    struct spawn_options launch = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
+                                   .inherits_descriptors = true};
     return spawn_process(&launch, process);
 }
 

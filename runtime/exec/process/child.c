@@ -98,7 +98,7 @@ static moonq_code launch(struct child *child, int socket, moonq_error *error) {
     int descriptors[] = {input, -1, -1, [CHILD_CHANNEL] = socket, [CHILD_WAKEUP] = wakeup};
     struct process process;
     int failure = spawn_process(
-        &(struct launch){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
+        &(struct spawn_options){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
     moonq_code code = failure == ENOENT || failure == EACCES || failure == ENOEXEC ? MOONQ_INVALID : MOONQ_UNAVAILABLE;
     if (failure) {
         error_describe(error, code, "isolation: process cannot start %s: %s%s", quote(executable).text,

@@ -15,7 +15,7 @@ struct child {
     struct kill_pipe *kill_pipe;
     pid_t thread_id; /* of the thread that runs tasks; 0 until HELLO has arrived */
     bool has_called; /* it has made a call since the last command */
-    struct process_end end;
+    struct process_exit end;
     enum channel_status end_cause; /* why it was killed */
 
     struct process_memory baseline_memory;

@@ -140,7 +140,7 @@ static void run(struct child_state *child, struct message *command) {
     attempt->job = NULL;
     attempt->shared_releases++;
     protocol_put_outcome(begin_reply(child), &outcome);
-    job_result_free(outcome.report);
+    job_result_free(outcome.result);
 }
 
 static void call_retry_if(struct child_state *child, struct message *command) {

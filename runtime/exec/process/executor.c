@@ -202,9 +202,9 @@ static struct outcome outcome_of_crash(const struct child *child) {
         value_pack_tree(&data, &map);
     }
     struct slice value = data.failed ? slice_of(NULL) : buffer_slice(&data);
-    struct job_result *report = job_result_failure(MOONQ_KIND_CRASH, slice_of(error.message), slice_of(NULL), value);
+    struct job_result *result = job_result_failure(MOONQ_KIND_CRASH, slice_of(error.message), slice_of(NULL), value);
     buffer_free(&data);
-    return outcome_failure(MOONQ_KIND_CRASH, report);
+    return outcome_failure(MOONQ_KIND_CRASH, result);
 }
 
 /* The child died between two jobs. This job has not begun, so it is put back without using an attempt. */
@@ -242,11 +242,11 @@ static void run(struct instance *instance, struct outcome *outcome) {
     if (await_reply(child, &reply)) {
         *outcome = protocol_take_outcome(&reply);
         reply.malformed |=
-            outcome->report && outcome->report->value.size > (size_t)child->setup.settings->limits.payload;
+            outcome->result && outcome->result->value.size > (size_t)child->setup.settings->limits.payload;
         if (accept_reply(child, &reply)) {
             return;
         }
-        job_result_free(outcome->report);
+        job_result_free(outcome->result);
     }
     bool was_never_read = child->channel.was_left_unread && !child->has_called;
     *outcome = was_never_read ? outcome_of_early_exit(child) : outcome_of_crash(child);

@@ -87,13 +87,13 @@ struct slice protocol_take_value(struct message *message) {
     return message->malformed ? slice_of(NULL) : bytes;
 }
 
-void protocol_put_result(struct channel *channel, const struct job_result *report) {
-    channel_put_number(channel, report != NULL);
-    if (report) {
-        channel_put_number(channel, report->kind);
-        channel_put_bytes(channel, report->message);
-        channel_put_bytes(channel, report->traceback);
-        channel_put_bytes(channel, report->value);
+void protocol_put_result(struct channel *channel, const struct job_result *result) {
+    channel_put_number(channel, result != NULL);
+    if (result) {
+        channel_put_number(channel, result->kind);
+        channel_put_bytes(channel, result->message);
+        channel_put_bytes(channel, result->traceback);
+        channel_put_bytes(channel, result->value);
     }
 }
 
@@ -109,21 +109,21 @@ struct job_result *protocol_take_result(struct message *message) {
 }
 
 void protocol_put_outcome(struct channel *channel, const struct outcome *outcome) {
-    channel_put_number(channel, outcome->ending);
+    channel_put_number(channel, outcome->status);
     channel_put_number(channel, outcome->kind);
     channel_put_number(channel, outcome->wait_ns);
-    protocol_put_result(channel, outcome->report);
+    protocol_put_result(channel, outcome->result);
 }
 
 struct outcome protocol_take_outcome(struct message *message) {
     struct outcome outcome =
         outcome_of((enum attempt_status)message_number_within(message, ATTEMPT_SUCCEEDED, ATTEMPT_SNOOZED));
     outcome.kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
-    outcome.wait_ns = message_number_within(message, outcome.ending == ATTEMPT_SNOOZED ? 0 : UNSET, NEVER);
+    outcome.wait_ns = message_number_within(message, outcome.status == ATTEMPT_SNOOZED ? 0 : UNSET, NEVER);
     struct message before_report = *message;
-    outcome.report = protocol_take_result(message);
-    message->malformed |= (outcome.ending == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
-                          (outcome.report && outcome.report->kind != outcome.kind);
-    bool was_lost = message_number(&before_report) && !outcome.report;
+    outcome.result = protocol_take_result(message);
+    message->malformed |= (outcome.status == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
+                          (outcome.result && outcome.result->kind != outcome.kind);
+    bool was_lost = message_number(&before_report) && !outcome.result;
     return was_lost ? outcome_failure(MOONQ_KIND_MEMORY, NULL) : outcome;
 }

@@ -65,7 +65,7 @@ struct job_id protocol_take_id(struct message *message);
 struct slice protocol_take_value(struct message *message);
 
 /* The result may be NULL. protocol_take_result also returns NULL if out of memory. */
-void protocol_put_result(struct channel *channel, const struct job_result *report);
+void protocol_put_result(struct channel *channel, const struct job_result *result);
 struct job_result *protocol_take_result(struct message *message);
 
 /* Only outcomes that an executor may produce are valid. The caller frees the job_result even if the message is

@@ -53,17 +53,17 @@ static void put_number(msgpack_object *map, const char *key, int64_t number) {
     }
 }
 
-static msgpack_object describe_error(const struct job_result *report, msgpack_object_kv *members) {
+static msgpack_object describe_error(const struct job_result *result, msgpack_object_kv *members) {
     msgpack_object error = value_map(members);
-    put_text(&error, "kind", slice_of(KIND_NAMES[report->kind]));
-    put_text(&error, "message", report->message);
-    put_text(&error, "traceback", report->traceback);
-    put_bytes(&error, "data", report->value);
+    put_text(&error, "kind", slice_of(KIND_NAMES[result->kind]));
+    put_text(&error, "message", result->message);
+    put_text(&error, "traceback", result->traceback);
+    put_bytes(&error, "data", result->value);
     return error;
 }
 
 struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
-                               const struct job_result *report) {
+                               const struct job_result *result) {
     struct outgoing *outgoing = calloc(1, sizeof *outgoing);
     if (!outgoing) {
         return NULL;
@@ -86,11 +86,11 @@ struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_stat
     put_number(&map, "enqueued_at", job->enqueued_ns);
     put_number(&map, "started_at", next_state.started_ns);
     put_number(&map, has_failed ? "failed_at" : "due_at", next_state.time_ns);
-    if (report && report->kind != MOONQ_KIND_NONE) {
-        value_put(&map, "error", describe_error(report, members[1]));
+    if (result && result->kind != MOONQ_KIND_NONE) {
+        value_put(&map, "error", describe_error(result, members[1]));
         text_append_printable(&outgoing->failure, slice_of(job->task->name));
-        buffer_format(&outgoing->failure, ": %s: ", KIND_NAMES[report->kind]);
-        text_append_printable(&outgoing->failure, text_truncate(report->message, LONGEST_FAILURE));
+        buffer_format(&outgoing->failure, ": %s: ", KIND_NAMES[result->kind]);
+        text_append_printable(&outgoing->failure, text_truncate(result->message, LONGEST_FAILURE));
     }
     msgpack_packer packer = value_packer(&outgoing->bytes);
     msgpack_pack_object(&packer, map);
@@ -104,7 +104,7 @@ struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t crash_coun
     moonq_state state = job->state == MOONQ_STATE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_READY;
     int64_t time_ns = state == MOONQ_STATE_FAILED || job->due_ns > job->enqueued_ns ? job->due_ns : 0;
     return envelope_seal(job, (struct next_state){state, job->attempts, job->started_ns, time_ns}, crash_count,
-                         job->report);
+                         job->result);
 }
 
 struct outgoing *envelope_bury(struct slice bytes, struct slice reason) {
@@ -219,7 +219,7 @@ static moonq_code check_keys(const msgpack_object *map, moonq_error *error) {
         }
     }
     struct slice task = bytes_at(map, "task");
-    const char *problem = task.data ? name_problem(task) : "is missing, or not a string";
+    const char *problem = task.data ? invalid_name_reason(task) : "is missing, or not a string";
     return problem ? error_set(error, MOONQ_INVALID, "its task %s", problem) : MOONQ_OK;
 }
 
@@ -283,7 +283,7 @@ static moonq_code read_contents(struct broker *broker, const moonq_store_deliver
 
 static const struct queue *find_queue(struct broker *broker, struct slice name) {
     char text[LONGEST_NAME + 1] = DEFAULT_QUEUE;
-    if (name.data && !name_problem(name)) {
+    if (name.data && !invalid_name_reason(name)) {
         memcpy(text, name.data, name.size);
         text[name.size] = '\0';
     }

@@ -29,7 +29,7 @@ static bool seal_successors(const struct store_ack *settle, int64_t wall_ns) {
     }
     bool has_follow_up = next_state.state == MOONQ_STATE_FAILED && settle->failure_job;
     letter->successors[0] = envelope_seal(claim->job, next_state, claim->crash_count,
-                                          next_state.takes_report ? settle->report : claim->job->report);
+                                          next_state.takes_result ? settle->result : claim->job->result);
     letter->successors[1] = has_follow_up ? envelope_seal_waiting(settle->failure_job, 0) : NULL;
     return letter->successors[0] && (letter->successors[1] || !has_follow_up);
 }

@@ -1,7 +1,7 @@
 /* New jobs. The batches that wait go to the store together, and none of their jobs is sent again once it is stored. */
 #include "store/broker/state.h"
 
-/* In the `store_marks` of an item that the broker has stored. */
+/* In the `store_flags` of an item that the broker has stored. */
 enum { MARK_SENT = 1 };
 
 moonq_code broker_put(struct broker *broker, const struct ring *messages) {
@@ -60,7 +60,7 @@ static void prepare(const struct broker *broker, struct store_enqueue *enqueue) 
     enqueue->request.code = MOONQ_OK;
     for (struct enqueue_item *put = enqueue->items; put < enqueue->items + enqueue->item_count; put++) {
         put->id = put->job->entry.id;
-        put->store_marks = 0;
+        put->store_flags = 0;
         put->existed = false;
         put->existing = NULL;
     }
@@ -87,7 +87,7 @@ static bool load_batch(struct load *load, struct store_enqueue *enqueue) {
     for (size_t i = broker_request_of(&enqueue->request)->stored_count;
          i < enqueue->item_count && !enqueue->request.code && !is_full(load); i++) {
         struct enqueue_item *put = &enqueue->items[i];
-        if (put->store_marks == MARK_SENT) {
+        if (put->store_flags == MARK_SENT) {
             continue;
         }
         bool has_room = ring_reserve(&load->messages, 1) && ring_reserve(&load->items, 1);
@@ -123,7 +123,7 @@ static moonq_code send_load(struct broker *broker, struct request_queue *source,
     }
     for (size_t i = 0; i < load->messages.count; i++) {
         struct outgoing *outgoing = ring_at(&load->messages, i);
-        ((struct enqueue_item *)ring_at(&load->items, i))->store_marks = outgoing->message.is_stored ? MARK_SENT : 0;
+        ((struct enqueue_item *)ring_at(&load->items, i))->store_flags = outgoing->message.is_stored ? MARK_SENT : 0;
         broker->totals.submitted += outgoing->message.is_stored;
         load->has_stored_any |= outgoing->message.is_stored;
         outgoing_free(outgoing);
@@ -137,11 +137,11 @@ static moonq_code send_load(struct broker *broker, struct request_queue *source,
 static bool note_progress(struct store_enqueue *enqueue, moonq_code code) {
     struct store_request *request = &enqueue->request;
     size_t stored = broker_request_of(request)->stored_count;
-    while (stored < enqueue->item_count && enqueue->items[stored].store_marks == MARK_SENT) {
+    while (stored < enqueue->item_count && enqueue->items[stored].store_flags == MARK_SENT) {
         stored++;
     }
     for (size_t i = stored; code && i < enqueue->item_count; i++) {
-        request->may_be_done |= enqueue->items[i].store_marks == MARK_SENT;
+        request->may_be_done |= enqueue->items[i].store_flags == MARK_SENT;
     }
     request->may_be_done |= stored > 0 || code == MOONQ_UNKNOWN;
     broker_request_of(request)->stored_count = stored;

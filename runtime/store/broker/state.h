@@ -147,7 +147,7 @@ void broker_report(struct broker *broker, moonq_code code);
 
 /* All three give NULL without memory. A job that has failed becomes a dead letter, with its report as the reason. */
 struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
-                               const struct job_result *report);
+                               const struct job_result *result);
 /* As it is now. */
 struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t crash_count);
 /* A dead letter of any bytes. */

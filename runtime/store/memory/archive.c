@@ -21,13 +21,13 @@ static void drop(struct memory_store *store, moonq_job *job) {
     lane_of(store, job)->stats.jobs[job->state]--;
     archive_of(store, job)->living--;
     archive_of(store, job)->bytes -= job_kept_bytes(job);
-    job->store_marks |= MARK_FORGOTTEN;
+    job->store_flags |= MARK_FORGOTTEN;
     job_recycle(job, store->pool, &store->returns);
 }
 
 static bool is_living(void *item) {
     moonq_job *job = item;
-    if (!(job->store_marks & MARK_FORGOTTEN)) {
+    if (!(job->store_flags & MARK_FORGOTTEN)) {
         return true;
     }
     job_release(job);

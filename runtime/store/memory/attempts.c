@@ -4,8 +4,8 @@
 static moonq_code read_inputs(struct bond *bond, struct store_read *read) {
     size_t count = bond ? bond->input_count : 0;
     for (size_t i = 0; i < count && read->attempt.value->size <= read->attempt.max_bytes; i++) {
-        const struct job_result *report = bond->inputs[i]->report;
-        inputs_append(read->attempt.value, report ? report->value : slice_of(NULL));
+        const struct job_result *result = bond->inputs[i]->result;
+        inputs_append(read->attempt.value, result ? result->value : slice_of(NULL));
     }
     return read->attempt.value->size > read->attempt.max_bytes ? MOONQ_FULL : MOONQ_OK;
 }

@@ -71,9 +71,9 @@ void bond_clear_obstacle(struct memory_store *store, struct bond *bond) {
     }
 }
 
-static void fail_blocked(struct memory_store *store, moonq_job *job, struct job_result *report) {
+static void fail_blocked(struct memory_store *store, moonq_job *job, struct job_result *result) {
     store->blocked_count--;
-    job->report = job_result_supersede(job->report, report);
+    job->result = job_result_supersede(job->result, result);
     archive_finish(store, job_retain(job), MOONQ_STATE_FAILED);
     moonq_job *handler = store->listener.failure_job ? store->listener.failure_job(store->listener.context, job) : NULL;
     if (handler) {
@@ -91,8 +91,8 @@ static void doom(struct memory_store *store, moonq_job *job, const moonq_job *de
         return;
     }
     id_format(dependency ? dependency->entry.id : job->entry.id, id);
-    struct job_result *report = job_result_of_dependency(id, dependency ? dependency->state : -1);
-    fail_blocked(store, job, job_result_or_bare(report, MOONQ_KIND_DEPENDENCY));
+    struct job_result *result = job_result_of_dependency(id, dependency ? dependency->state : -1);
+    fail_blocked(store, job, job_result_or_fallback(result, MOONQ_KIND_DEPENDENCY));
 }
 
 static bool await(struct memory_store *store, struct bond *bond, moonq_job *dependency, size_t position) {
@@ -109,7 +109,7 @@ static bool may_yet_be_done(const moonq_job *job) {
 }
 
 static void fail_without_memory(struct memory_store *store, moonq_job *job) {
-    fail_blocked(store, job, job_result_or_bare(NULL, MOONQ_KIND_MEMORY));
+    fail_blocked(store, job, job_result_or_fallback(NULL, MOONQ_KIND_MEMORY));
 }
 
 /* Returns false, having failed the job, if it cannot run. Even then it is tied to every dependency that may yet be
@@ -217,7 +217,7 @@ void bonds_release(struct memory_store *store) {
         }
         tell_dependants(store, bond);
         bond->has_ended = false;
-        if (job->state != MOONQ_STATE_FAILED || (job->store_marks & MARK_FORGOTTEN)) {
+        if (job->state != MOONQ_STATE_FAILED || (job->store_flags & MARK_FORGOTTEN)) {
             cut_bond(store, bond);
         }
         job_release(job);

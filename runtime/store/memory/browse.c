@@ -5,7 +5,7 @@
 enum { LANE, HAS_BEGUN, RANK, TURN };
 
 void browse_offer(struct page *page, moonq_job *job, struct page_cursor cursor) {
-    bool matches = !(job->store_marks & MARK_FORGOTTEN) && filter_matches(page->read->filter, job);
+    bool matches = !(job->store_flags & MARK_FORGOTTEN) && filter_matches(page->read->filter, job);
     if (page_advance(page, matches, cursor) && matches) {
         page_add(page, job_snapshot(job));
     }

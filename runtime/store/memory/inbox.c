@@ -52,7 +52,7 @@ static moonq_code pass_gate(struct inbox *inbox, const struct enqueue_item *put,
         return MOONQ_OK;
     }
     struct gate *gate = gate_of(inbox, put);
-    uint64_t capacity = put->leave_room ? gate->producer_capacity : gate->capacity;
+    uint64_t capacity = put->uses_producer_capacity ? gate->producer_capacity : gate->capacity;
     if (gate->entered - gate->left_when_last_seen >= capacity) {
         gate->left_when_last_seen = atomic_load(&gate->left);
     }

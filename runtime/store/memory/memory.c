@@ -7,7 +7,7 @@
 
 static void enter(struct memory_store *store, struct instant now) {
     if (!lock_try(&store->lock)) {
-        lock_await(&store->lock);
+        lock_acquire_slow(&store->lock);
         now = clock_now(store->clock);
     }
     /* Another thread may have read the clock later and got here sooner. */
@@ -39,8 +39,8 @@ static bool has_job(void *store, struct job_id id) {
 static void start_afresh(struct memory_store *store, moonq_job *holder, struct slice payload) {
     job_replace_payload(holder, payload);
     bonds_drop_steps(store, holder);
-    job_result_free(holder->report);
-    holder->report = NULL;
+    job_result_free(holder->result);
+    holder->result = NULL;
     holder->attempts = 0;
     holder->started_ns = 0;
 }
@@ -170,8 +170,8 @@ static void hold(struct memory_store *store, struct store_claim *claim, moonq_jo
 
 static void apply_decision(struct memory_store *store, moonq_job *job, const struct store_ack *settle) {
     const struct decision *decision = &settle->decision;
-    if (settle->report || (job->report && decision->state == MOONQ_STATE_DONE)) {
-        job->report = job_result_supersede(job->report, settle->report);
+    if (settle->result || (job->result && decision->state == MOONQ_STATE_DONE)) {
+        job->result = job_result_supersede(job->result, settle->result);
     }
     job->attempts -= decision->refunds_attempt;
     if (decision->state != MOONQ_STATE_SCHEDULED) {
@@ -186,7 +186,7 @@ static void apply_decision(struct memory_store *store, moonq_job *job, const str
         bonds_drop_plain_children(store, job);
     }
     store->totals.retried += decision->is_retry;
-    job->store_marks = decision->is_retry ? MARK_RETRYING : 0;
+    job->store_flags = decision->is_retry ? MARK_RETRYING : 0;
     job->due_ns = decision->due_ns;
     waiting_schedule(store, job);
 }
@@ -195,7 +195,7 @@ static void settle(struct memory_store *store, struct store_ack *settle) {
     struct store_claim *claim = settle->claim;
     settle->refused = claim->job == NULL;
     if (settle->refused || atomic_load_explicit(&claim->cancelled, memory_order_relaxed)) {
-        job_result_free(settle->report);
+        job_result_free(settle->result);
         job_release(settle->failure_job);
         if (!settle->refused) {
             inbox_forget_bar(&store->inbox, claim);

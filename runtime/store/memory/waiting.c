@@ -49,7 +49,7 @@ bool waiting_is_hopeless(const struct memory_store *store, const moonq_job *job)
     if (store->now.monotonic_ns >= store->last_start.monotonic_ns || lane->stats.paused || !lane->served) {
         return true;
     }
-    bool retries_in_time = (job->store_marks & MARK_RETRYING) && job->due_ns < store->last_start.wall_ns;
+    bool retries_in_time = (job->store_flags & MARK_RETRYING) && job->due_ns < store->last_start.wall_ns;
     return job->state == MOONQ_STATE_SCHEDULED && !retries_in_time;
 }
 

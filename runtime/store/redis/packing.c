@@ -14,7 +14,8 @@ static const char *tag_or_empty(const moonq_job *job) {
 
 bool puts_are_alike(const struct enqueue_item *one, const struct enqueue_item *other) {
     return one->job->queue == other->job->queue && one->has_future == other->has_future &&
-           one->leave_room == other->leave_room && job_priority(one->job) == job_priority(other->job) &&
+           one->uses_producer_capacity == other->uses_producer_capacity &&
+           job_priority(one->job) == job_priority(other->job) &&
            strcmp(tag_or_empty(one->job), tag_or_empty(other->job)) == 0;
 }
 
@@ -38,7 +39,7 @@ size_t put_weigh(const struct enqueue_item *put, const struct enqueue_item *prev
 
 static size_t weigh_dependency(const struct enqueue_item *put, size_t position) {
     const moonq_job *outcome = outcome_at(put, position);
-    return WEIGHT_OF_A_DEPENDENCY + (outcome && outcome->report ? outcome->report->value.size / BYTES_A_WEIGHT : 0);
+    return WEIGHT_OF_A_DEPENDENCY + (outcome && outcome->result ? outcome->result->value.size / BYTES_A_WEIGHT : 0);
 }
 
 size_t puts_weigh(const struct store_enqueue *enqueue) {
@@ -63,7 +64,7 @@ static void write_room(const struct redis_store *store, struct wire *wire, const
     int64_t capacity = store->lanes[put->job->queue->index].settings->capacity;
     if (capacity != UNSET) {
         uint64_t for_feeder = producer_capacity((uint64_t)capacity, (uint64_t)store->io.setup.settings->workers);
-        wire_integer(wire_key(wire, "room"), put->leave_room ? (int64_t)for_feeder : capacity);
+        wire_integer(wire_key(wire, "room"), put->uses_producer_capacity ? (int64_t)for_feeder : capacity);
     }
 }
 
@@ -143,7 +144,7 @@ static void write_dependency(struct wire *wire, const struct enqueue_item *put, 
     record_append_id(&wire->bytes, job_constraints(put->job)->after[position]);
     wire_end(wire);
     if (outcome && outcome->state == MOONQ_STATE_DONE) {
-        record_write_report(wire_key(wire, "outcome"), outcome->report);
+        record_write_report(wire_key(wire, "outcome"), outcome->result);
     } else {
         wire_flag(wire, "outcome", outcome != NULL);
     }

@@ -39,18 +39,18 @@ static bool are_alike(const struct settling *one, const struct settling *other) 
            (one->next_state.state != MOONQ_STATE_READY || have_one_list);
 }
 
-static bool holds_outcome(const struct job_result *report) {
-    return report && (report->kind != MOONQ_KIND_NONE || report->value.size > 0);
+static bool holds_outcome(const struct job_result *result) {
+    return result && (result->kind != MOONQ_KIND_NONE || result->value.size > 0);
 }
 
-static size_t size_of_report(const struct job_result *report) {
-    return report ? report->message.size + report->traceback.size + report->value.size : 0;
+static size_t size_of_report(const struct job_result *result) {
+    return result ? result->message.size + result->traceback.size + result->value.size : 0;
 }
 
 /* The payload is copied if another process watches the job. */
 static size_t weigh(const struct store_ack *settle) {
     const moonq_job *job = settle->claim->job;
-    size_t bytes = job->payload_size + size_of_report(settle->report);
+    size_t bytes = job->payload_size + size_of_report(settle->result);
     bytes += settle->failure_job ? settle->failure_job->payload_size : 0;
     return 1 + bytes / BYTES_A_WEIGHT + (job_constraints(job) ? WEIGHT_OF_A_RELEASE : 0) +
            (settle->failure_job ? WEIGHT_OF_A_SPECIAL_JOB : 0);
@@ -60,7 +60,7 @@ static size_t weigh(const struct store_ack *settle) {
 static int64_t count_kept_bytes(const struct settling *settling) {
     const moonq_job *job = settling->settle->claim->job;
     return (int64_t)(job->payload_size +
-                     size_of_report(settling->next_state.takes_report ? settling->settle->report : job->report));
+                     size_of_report(settling->next_state.takes_result ? settling->settle->result : job->result));
 }
 
 /* As in lua/redis/retention.lua and scheduled.lua. */
@@ -111,17 +111,17 @@ static void write_states(struct wire *wire, const struct run *run) {
 static void write_outcomes(struct redis_store *store, struct wire *wire, const struct run *run) {
     wire_begin_list(wire_key(wire, "reports"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
-        if (each->next_state.takes_report && holds_outcome(each->settle->report)) {
+        if (each->next_state.takes_result && holds_outcome(each->settle->result)) {
             wire_place(wire, redis_claim_of(each->settle->claim)->place);
-            record_write_report(wire, each->settle->report);
+            record_write_report(wire, each->settle->result);
         }
     }
     wire_end(wire);
     wire_begin_list(wire_key(wire, "cleared"));
     for (const struct settling *each = first_in(run); each != end_of(run); each++) {
         const struct store_claim *claim = each->settle->claim;
-        if (each->next_state.takes_report && !holds_outcome(each->settle->report) &&
-            holds_outcome(claim->job->report)) {
+        if (each->next_state.takes_result && !holds_outcome(each->settle->result) &&
+            holds_outcome(claim->job->result)) {
             wire_place(wire, redis_claim_of(claim)->place);
         }
     }

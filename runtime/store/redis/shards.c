@@ -71,7 +71,7 @@ struct shard *shard_of(struct redis_store *store, const struct queue *queue) {
 
 const struct queue *queue_named(struct redis_store *store, struct slice name) {
     char text[LONGEST_NAME + 1] = "?";
-    if (name.data && !name_problem(name)) {
+    if (name.data && !invalid_name_reason(name)) {
         memcpy(text, name.data, name.size);
         text[name.size] = '\0';
     }

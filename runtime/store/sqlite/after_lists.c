@@ -57,7 +57,7 @@ static moonq_job *copy_with_constraints(moonq_job *job, const struct job_constra
         NULL, &(struct job_parts){NULL, job_options(job), constraints, slice_of(job_tag(job)), job_payload(job)});
     if (copy) {
         memcpy(copy, job, sizeof *job);
-        job->report = NULL;
+        job->result = NULL;
     }
     return copy;
 }

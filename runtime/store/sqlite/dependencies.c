@@ -6,7 +6,7 @@ static void write_outcome(struct sqlite_store *store, int64_t place, int64_t pos
     bool is_done = outcome && outcome->state == MOONQ_STATE_DONE;
     EXECUTE(store->database, "REPLACE INTO dependencies VALUES (?, ?, ?, ?)", as_integer(place), as_integer(position),
             is_done ? as_null() : as_integer(0),
-            as_blob(is_done && outcome->report ? outcome->report->value : slice_of(NULL)));
+            as_blob(is_done && outcome->result ? outcome->result->value : slice_of(NULL)));
 }
 
 bool dependency_write(struct sqlite_store *store, int64_t place, int64_t position, struct job_id id,
@@ -58,9 +58,9 @@ void dependencies_count(struct sqlite_store *store, int64_t place, int64_t posit
         bool is_awaited = sqlite3_column_int(row, IS_AWAITED);
         int state = sqlite3_column_type(row, STATE) == SQLITE_NULL ? ROW_ABSENT : row_state_of(row, STATE, false);
         if (is_awaited && (state == ROW_ABSENT || state == MOONQ_STATE_FAILED || state == MOONQ_STATE_CANCELLED)) {
-            struct job_result *report = job_result_of_dependency(row_text(row, ID), state);
+            struct job_result *result = job_result_of_dependency(row_text(row, ID), state);
             sqlite3_reset(row);
-            row_fail(store, place, report);
+            row_fail(store, place, result);
             return;
         }
         obstacles += is_awaited;

@@ -85,8 +85,9 @@ moonq_code put_check_capacity(struct sqlite_store *store, const struct enqueue_i
         return MOONQ_OK;
     }
     uint64_t capacity = (uint64_t)lane->capacity;
-    uint64_t allowed =
-        put->leave_room ? producer_capacity(capacity, (uint64_t)store->io.setup.settings->workers) : capacity;
+    uint64_t allowed = put->uses_producer_capacity
+                           ? producer_capacity(capacity, (uint64_t)store->io.setup.settings->workers)
+                           : capacity;
     if ((uint64_t)(lane_unfinished(lane) + lane->staged + earlier) >= allowed) {
         return refuse_when_full(lane->queue, capacity, error);
     }

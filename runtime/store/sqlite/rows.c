@@ -177,17 +177,17 @@ void row_purge(struct sqlite_store *store, int64_t place, int state) {
     }
 }
 
-void row_fail(struct sqlite_store *store, int64_t place, struct job_result *report) {
+void row_fail(struct sqlite_store *store, int64_t place, struct job_result *result) {
     const struct store_listener *listener = &store->io.setup.listener;
-    moonq_job *job = report ? end_row(store, place, MOONQ_STATE_BLOCKED, MOONQ_STATE_FAILED) : NULL;
+    moonq_job *job = result ? end_row(store, place, MOONQ_STATE_BLOCKED, MOONQ_STATE_FAILED) : NULL;
     if (!job) {
-        job_result_free(report);
+        job_result_free(result);
         database_lack_memory(store->database);
         return;
     }
     EXECUTE(store->database, "UPDATE jobs SET error_kind = ?, error_message = ? WHERE place = ?",
-            as_text(KIND_NAMES[report->kind]), as_string(report->message), as_integer(place));
-    job->report = job_result_supersede(job->report, report);
+            as_text(KIND_NAMES[result->kind]), as_string(result->message), as_integer(place));
+    job->result = job_result_supersede(job->result, result);
     moonq_job *handler = listener->failure_job ? listener->failure_job(listener->context, job) : NULL;
     if (handler) {
         row_insert(store, handler);

@@ -8,8 +8,8 @@
 static void write_fate(struct sqlite_store *store, const struct store_ack *settle, struct next_state next_state) {
     static const struct job_result BLANK = {0};
     const struct store_claim *claim = settle->claim;
-    const struct job_result *report = next_state.takes_report ? settle->report : claim->job->report;
-    report = report ? report : &BLANK;
+    const struct job_result *result = next_state.takes_result ? settle->result : claim->job->result;
+    result = result ? result : &BLANK;
     bool is_final = state_is_final(next_state.state);
     EXECUTE(store->database,
             "UPDATE OR FAIL jobs SET state = ?, turn = coalesce(?, turn), attempts = ?, started_at = ?, due_at = ?, "
@@ -17,8 +17,8 @@ static void write_fate(struct sqlite_store *store, const struct store_ack *settl
             as_text(STATE_NAMES[next_state.state]), is_final ? as_integer(books_next_serial(store)) : as_null(),
             as_integer(next_state.attempts), as_integer(next_state.started_ns),
             as_integer(is_final ? 0 : next_state.time_ns), is_final ? as_integer(next_state.time_ns) : as_null(),
-            as_text(report->kind ? KIND_NAMES[report->kind] : NULL), as_string(report->message),
-            as_string(report->traceback), as_blob(report->value), as_integer(claim_place(claim)));
+            as_text(result->kind ? KIND_NAMES[result->kind] : NULL), as_string(result->message),
+            as_string(result->traceback), as_blob(result->value), as_integer(claim_place(claim)));
     lists_enter(store, claim_place(claim), (int)next_state.state);
 }
 

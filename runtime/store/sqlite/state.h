@@ -263,7 +263,7 @@ moonq_job *row_find(struct sqlite_store *store, int64_t place);
 /* Likewise, but with no more than the first part of a long `after`. */
 moonq_job *row_find_abridged(struct sqlite_store *store, int64_t place);
 /* Fails a blocked job, takes the report, and enqueues its on_failure job. */
-void row_fail(struct sqlite_store *store, int64_t place, struct job_result *report);
+void row_fail(struct sqlite_store *store, int64_t place, struct job_result *result);
 /* Ends a job that no live claim holds as cancelled. */
 void row_cancel(struct sqlite_store *store, int64_t place, int state);
 /* Likewise, and has ties_release delete it when its dependants have been told. */

@@ -113,8 +113,8 @@ DELIVERY_TEST(delivers_the_follow_up_of_a_failure_and_the_job_itself_once_it_is_
     put(subject, "{'task': 'a'}");
     struct store_claim held = {0};
     await_job(subject, &held, 1);
-    struct job_result *report = job_result_format(MOONQ_KIND_ERROR, NULL, "no");
-    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_FAILED}, report, job_from(subject, "{'task': 'b'}")}));
+    struct job_result *result = job_result_format(MOONQ_KIND_ERROR, NULL, "no");
+    CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_FAILED}, result, job_from(subject, "{'task': 'b'}")}));
     await_job(subject, &held, 2);
     succeed(subject, &held, 1);
     order(subject, STORE_RETRY, 1);

@@ -25,7 +25,7 @@ STORE_TEST(keeps_payloads_and_results_byte_for_byte) {
     CHECK(settle(subject, (struct store_ack){&held, {MOONQ_STATE_DONE}, job_result_success(result)}));
     moonq_job *job = find(subject, id);
     CHECK(job->payload_size == 12 && memcmp(job_payload(job).data, "\x93\xCF\x00\x20\0\0\0\0\0\x01\x90\xC0", 12) == 0);
-    CHECK(job->report->value.size == 4 && memcmp(job->report->value.data, result.data, 4) == 0);
+    CHECK(job->result->value.size == 4 && memcmp(job->result->value.data, result.data, 4) == 0);
     job_release(job);
 }
 
@@ -65,7 +65,7 @@ STORE_TEST(lets_no_spent_claim_change_a_job) {
     CHECK(!settle(subject, (struct store_ack){
                                &held, {MOONQ_STATE_SCHEDULED}, error_report(), job_from(subject, "{'task': 'b'}")}));
     moonq_job *job = find(subject, id);
-    CHECK(job->state == MOONQ_STATE_DONE && job->report->progress->fraction == 0.25);
+    CHECK(job->state == MOONQ_STATE_DONE && job->result->progress->fraction == 0.25);
     CHECK_EQUAL(1, tally(subject).submitted);
     job_release(job);
 }

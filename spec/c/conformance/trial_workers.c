@@ -17,14 +17,14 @@ static struct store_ack settle_for(struct trial_worker *worker, enum finale fina
     char result = (char)worker->number;
     if (finale == FINALE_DONE) {
         settle.decision = (struct decision){MOONQ_STATE_DONE};
-        settle.report = job_result_success((struct slice){&result, 1});
+        settle.result = job_result_success((struct slice){&result, 1});
     } else if (finale == FINALE_RETURN) {
         settle.decision.refunds_attempt = true;
         settle.decision.is_return = true;
     } else {
         settle.decision.state = finale == FINALE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_SCHEDULED;
         settle.decision.is_retry = finale == FINALE_RETRY;
-        settle.report = job_result_format(MOONQ_KIND_ERROR, NULL, "it went wrong");
+        settle.result = job_result_format(MOONQ_KIND_ERROR, NULL, "it went wrong");
     }
     return settle;
 }

@@ -22,11 +22,11 @@ typedef bool (*copier)(struct message *message, struct channel *channel);
 static bool copy_outcome(struct message *message, struct channel *channel) {
     struct outcome outcome = protocol_take_outcome(message);
     if (!message->malformed) {
-        EXPECT((outcome.ending == ATTEMPT_FAILED) == (outcome.kind != MOONQ_KIND_NONE));
-        EXPECT(!outcome.report || !value_check(outcome.report->value, NULL));
+        EXPECT((outcome.status == ATTEMPT_FAILED) == (outcome.kind != MOONQ_KIND_NONE));
+        EXPECT(!outcome.result || !value_check(outcome.result->value, NULL));
         protocol_put_outcome(channel, &outcome);
     }
-    job_result_free(outcome.report);
+    job_result_free(outcome.result);
     return !message->malformed;
 }
 

@@ -28,13 +28,13 @@ static void expect_sound_value(struct slice value) {
 static void expect_sound_entries(const struct settings *settings) {
     for (size_t i = 0; i < settings->queues.count; i++) {
         const struct queue_settings *queue = ring_at(&settings->queues, i);
-        EXPECT(!name_problem(slice_of(queue->name)) && settings_find(&settings->queues, queue->name) == queue);
+        EXPECT(!invalid_name_reason(slice_of(queue->name)) && settings_find(&settings->queues, queue->name) == queue);
         EXPECT(queue->weight > 0 && queue->concurrency >= 0 && (queue->rate.count > 0) == (queue->rate.period_ns > 0));
         expect_sound_policy(&settings->defaults, &queue->policy);
     }
     for (size_t i = 0; i < settings->tasks.count; i++) {
         const struct task_settings *task = ring_at(&settings->tasks, i);
-        EXPECT(!name_problem(slice_of(task->name)) && settings_find(&settings->queues, task->queue));
+        EXPECT(!invalid_name_reason(slice_of(task->name)) && settings_find(&settings->queues, task->queue));
         expect_sound_policy(&settings->defaults, &task->policy);
     }
     for (size_t i = 0; i < settings->schedules.count; i++) {
@@ -76,7 +76,7 @@ static void try_source(enum source_kind kind, const char *name, struct slice tex
         expect_sound_settings(settings);
         /* Or a reload would refuse a file that has not changed. */
         struct settings *again = resolve(&config, &error);
-        EXPECT(again && !settings_fixed_difference(settings, again));
+        EXPECT(again && !settings_unreloadable_change(settings, again));
         settings_free(again);
     } else {
         fuzz_expect_message(error.message);

@@ -12,9 +12,9 @@ static void write_record(struct redis_store *store, struct wire *wire, const str
     wire_begin_list(wire);
     record_write_body(store, wire, job);
     record_write_status(wire, claim, (struct next_state){job->state, job->attempts, job->started_ns, job->due_ns});
-    record_write_report(wire, job->report);
-    if (job->report && job->report->progress) {
-        record_write_progress(wire, job->report->progress);
+    record_write_report(wire, job->result);
+    if (job->result && job->result->progress) {
+        record_write_progress(wire, job->result->progress);
     } else {
         wire_boolean(wire, false);
     }
