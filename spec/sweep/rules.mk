@@ -7,9 +7,10 @@ SWEEP_OBJECTS := $(call objects,$(wildcard spec/sweep/*.c))
 $(call objects,$(addprefix spec/sweep/,allocator.c faults.c leaks.c)): COMPILE += -fno-sanitize=all -fno-builtin
 
 # The command, as one function, and the library. Their inner names would clash with the sweep's.
+# batch.c wraps the command's call of moonq_submit, which this link would otherwise resolve.
 $(BUILD)/objects/spec/sweep/moonq.o: $(COMMAND_OBJECTS) $(BUILD)/objects/whole.o
 	@mkdir -p $(@D)
-	@$(CC) -r -nostdlib -Wl,--force-group-allocation $(CFLAGS) $(SANITIZE) $(WHOLE_LIBRARY) $(WHOLE_LIBRARY_OUTPUT) $^ -o $@
+	@$(CC) -r -nostdlib -Wl,--force-group-allocation,--wrap=moonq_submit $(CFLAGS) $(SANITIZE) $(WHOLE_LIBRARY) $(WHOLE_LIBRARY_OUTPUT) $^ -o $@
 	@$(OBJCOPY) --redefine-sym main=command_main --wildcard --keep-global-symbol=command_main --keep-global-symbol='moonq_*' $@
 
 $(BUILD)/spec/sweep: $(SWEEP_OBJECTS) $(BUILD)/objects/spec/sweep/moonq.o
