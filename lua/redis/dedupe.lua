@@ -33,7 +33,7 @@ end
 ---@param scratch redis.Scratch
 ---@return redis.Existing?
 local function find_by_unique_key(entry, scratch)
-  local key, replaces = entry.bond.unique, entry.bond.replaces
+  local key, replaces = assert(entry.bond.unique), entry.bond.replaces
   -- Once an earlier job of the batch is written, it may be claimed, and only the store can tell whether it has been.
   local may_be_claimed = replaces and continuations.current.is_writing
   local earlier = not may_be_claimed and scratch["key " .. shard.scoped_name(entry.queue, key)]

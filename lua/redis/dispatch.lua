@@ -52,12 +52,11 @@ dispatch.HANDLERS = {
   [kinds.FORMAT_1_RECOVER] = "migration.recover",
 }
 
----@param target string
----@param argument any
----@return any, any
-local function call(target, argument)
+---@param target string "MODULE.FUNCTION"
+---@return function
+local function resolve(target)
   local module, name = target:match("(.*)%.(.*)")
-  return require("redis." .. module)[name](argument)
+  return require("redis." .. module)[name]
 end
 
 ---@param operation string
@@ -65,15 +64,22 @@ end
 ---@return table? result
 ---@return any data
 function dispatch.run_operation(operation, argument)
-  return call(dispatch.OPERATIONS[operation] or error("unknown operation " .. operation, 0), argument)
+  return resolve(dispatch.OPERATIONS[operation] or error("unknown operation " .. operation, 0))(argument)
 end
+
+-- A call runs hundreds of items, of only a few kinds.
+local resolved = {}
 
 ---@param item redis.WorkItem
 function dispatch.run_item(item)
   if item.batches then
     require("redis.migration").split_batches(item)
   end
-  call(dispatch.HANDLERS[item.kind] or error("unknown kind of stored work " .. item.kind, 0), item)
+  local kind = item.kind
+  if not resolved[kind] then
+    resolved[kind] = resolve(dispatch.HANDLERS[kind] or error("unknown kind of stored work " .. kind, 0))
+  end
+  resolved[kind](item)
 end
 
 return dispatch

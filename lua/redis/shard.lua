@@ -32,7 +32,7 @@ local UNITS_PER_ARGUMENT = 0.2
 local UNITS_PER_BYTE = 1 / 1024
 -- Lua's stack holds 8,000 values. The limit is even, so that a field is never split from its value.
 local MAX_ARGUMENTS = 4000
-local MAX_LISTPACK_ARGUMENTS, LONG_VALUE = 32, ("."):rep(1025)
+local MAX_LISTPACK_ARGUMENTS, LONG_VALUE_SIZE = 32, 1025
 
 local prefix, run = shard.prefix, redis.pcall
 local spent = 0
@@ -124,7 +124,7 @@ end
 function shard.set_pairs(key, arguments)
   local is_large = #arguments > MAX_LISTPACK_ARGUMENTS
   if is_large then
-    shard.call("HSET", key, "", LONG_VALUE)
+    shard.call("HSET", key, "", ("."):rep(LONG_VALUE_SIZE))
   end
   shard.call_variadic("HSET", key, arguments)
   if is_large then
