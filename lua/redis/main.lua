@@ -32,6 +32,13 @@
 --           it waits for. See events.lua and watchers.lua.
 -- Timers    There are none. Calls promote due jobs and recover expired leases as they pass. See maintenance.lua.
 --
+-- WHAT THE CALLER DOES
+--
+-- Its requests wait in four queues that take turns: syncs, the requests of running jobs, their large batches, and the
+-- host's requests. A lease renewal may go between any two calls of the others, so long work lets no lease expire. On
+-- Cluster it sets aside the requests for a shard that it cannot reach, and uses a silent node again only after the node
+-- has answered a PING, for which nothing waits.
+--
 -- CONVENTIONS
 --
 -- Redis runs the whole script for each call, so a module is loaded anew in every call that requires it, and its locals
