@@ -6,11 +6,11 @@
 
 double seconds_now(void);
 
-_Noreturn void give_up(const char *message);
+_Noreturn void fail(const char *message);
 
 static inline void require(bool condition, const char *message) {
     if (!condition) {
-        give_up(message);
+        fail(message);
     }
 }
 

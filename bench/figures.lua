@@ -91,7 +91,7 @@ end
 ---@param relation bench.Relation
 ---@param target number
 ---@return string
-function figures.verdict(value, relation, target)
+function figures.target_status(value, relation, target)
   local met = { [">="] = value >= target, [">"] = value > target, ["<="] = value <= target, ["<"] = value < target }
   return met[relation] and "met" or "MISSED"
 end
@@ -102,8 +102,8 @@ end
 ---@param relation bench.Relation
 ---@param target number
 function figures.report(measure, detail, value, relation, target)
-  local verdict = figures.verdict(value, relation, target)
-  print(figures.ROW:format(measure, detail, ("%.2f"):format(value), relation .. " " .. target, verdict))
+  local status = figures.target_status(value, relation, target)
+  print(figures.ROW:format(measure, detail, ("%.2f"):format(value), relation .. " " .. target, status))
   io.stdout:flush()
 end
 

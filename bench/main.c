@@ -46,7 +46,7 @@ double seconds_now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-void give_up(const char *message) {
+void fail(const char *message) {
     fprintf(stderr, "bench: %s\n", message);
     exit(EXIT_FAILURE);
 }

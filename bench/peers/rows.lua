@@ -74,9 +74,9 @@ end
 function rows.compare(work, unit, own, rival, relation, target)
   local goal = relation and relation .. " " .. target or ""
   local ratio = own.median / rival.figure.median
-  local verdict = relation and target and figures.verdict(ratio, relation, target) or ""
+  local status = relation and target and figures.target_status(ratio, relation, target) or ""
   local ratio_text = (ratio < 0.1 and "%.4f" or "%.2f"):format(ratio)
-  write(work, spread(unit, own), rival.name, spread(unit, rival.figure), ratio_text, goal, verdict)
+  write(work, spread(unit, own), rival.name, spread(unit, rival.figure), ratio_text, goal, status)
 end
 
 ---A figure without a rival. Its median may be at most `limit`, if there is one.
@@ -85,8 +85,8 @@ end
 ---@param own bench.Figure
 ---@param limit? number
 function rows.alone(work, unit, own, limit)
-  local verdict = limit and figures.verdict(own.median, "<=", limit) or ""
-  write(work, spread(unit, own), "", "", "", limit and "<= " .. unit(limit):gsub("%.0+", "") or "", verdict)
+  local status = limit and figures.target_status(own.median, "<=", limit) or ""
+  write(work, spread(unit, own), "", "", "", limit and "<= " .. unit(limit):gsub("%.0+", "") or "", status)
 end
 
 return rows
