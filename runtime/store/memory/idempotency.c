@@ -1,7 +1,5 @@
-/* The records of idempotency keys, as store/store.h describes them. Their times are steady. */
-#include "store/memory/state.h"
-
-#include <stdlib.h>
+/* The records of idempotency keys, as store/store.h describes them. Their times are monotonic. */
+#include "store/memory/records.h"
 
 enum { TRIMMED_AHEAD = 1000 };
 
@@ -48,18 +46,18 @@ static bool ensure_record(struct memory_store *store, struct job_id id, int64_t 
     return true;
 }
 
-bool idempotency_reserve(struct memory_store *store, const struct enqueue_item *put) {
-    int64_t check_ns = time_after(store->now.monotonic_ns, job_options(put->job)->remember_ns);
-    return ensure_record(store, put->job->entry.id, check_ns) && ensure_record(store, put->id, check_ns);
+bool idempotency_reserve(struct memory_store *store, const struct enqueue_item *item) {
+    int64_t check_ns = time_after(store->now.monotonic_ns, job_options(item->job)->remember_ns);
+    return ensure_record(store, item->job->entry.id, check_ns) && ensure_record(store, item->id, check_ns);
 }
 
-void idempotency_record(struct memory_store *store, const struct enqueue_item *put) {
-    struct key_record *record = find(store, put->job->entry.id);
-    record->job = put->id;
-    record->digest = job_digest(put->job);
-    record->remember_ns = job_options(put->job)->remember_ns;
+void idempotency_record(struct memory_store *store, const struct enqueue_item *item) {
+    struct key_record *record = find(store, item->job->entry.id);
+    record->job = item->id;
+    record->digest = job_digest(item->job);
+    record->remember_ns = job_options(item->job)->remember_ns;
     record->held_until_ns = time_after(store->now.monotonic_ns, record->remember_ns);
-    struct key_record *joined = find(store, put->id);
+    struct key_record *joined = find(store, item->id);
     joined->remember_ns = max_i64(joined->remember_ns, record->remember_ns);
 }
 
@@ -70,7 +68,7 @@ void idempotency_note_end(struct memory_store *store, const moonq_job *job) {
     }
 }
 
-/* A push that follows a pop has room. */
+/* The push cannot fail, because it follows a pop. */
 void idempotency_trim(struct memory_store *store, size_t item_count) {
     struct heap *checks = &store->idempotency_checks;
     int64_t now_ns = store->now.monotonic_ns;

@@ -2,7 +2,7 @@
 
 #include "core/wrr.h"
 
-#include <stdlib.h>
+enum { DEFAULT_CAPACITY = 1000000 };
 
 struct STORE_DATA memory_claim {
     struct store_claim *next_cancelled;
@@ -13,18 +13,16 @@ static struct memory_claim *memory_claim_of(const struct store_claim *claim) {
     return (struct memory_claim *)claim->store_data;
 }
 
-enum { DEFAULT_CAPACITY = 1000000 };
-
 bool inbox_open(struct inbox *inbox, const struct settings *settings) {
     *inbox = (struct inbox){.summary = INBOX_EMPTY};
-    inbox->gates = platform_allocate_aligned(settings->queues.count * sizeof *inbox->gates);
-    for (size_t i = 0; inbox->gates && i < settings->queues.count; i++) {
+    inbox->capacities = platform_allocate_aligned(settings->queues.count * sizeof *inbox->capacities);
+    for (size_t i = 0; inbox->capacities && i < settings->queues.count; i++) {
         const struct queue_settings *queue = ring_at(&settings->queues, i);
-        struct gate *gate = &inbox->gates[i];
-        gate->capacity = queue->capacity == UNSET ? DEFAULT_CAPACITY : (uint64_t)queue->capacity;
-        gate->producer_capacity = producer_capacity(gate->capacity, (uint64_t)settings->workers);
+        struct capacity *counter = &inbox->capacities[i];
+        counter->limit = queue->capacity == UNSET ? DEFAULT_CAPACITY : (uint64_t)queue->capacity;
+        counter->producer_limit = producer_capacity(counter->limit, (uint64_t)settings->workers);
     }
-    return inbox->gates != NULL;
+    return inbox->capacities != NULL;
 }
 
 void inbox_close(struct inbox *inbox) {
@@ -32,43 +30,43 @@ void inbox_close(struct inbox *inbox) {
         job_release(ring_pop(&inbox->jobs));
     }
     ring_free(&inbox->jobs);
-    free(inbox->gates);
+    free(inbox->capacities);
 }
 
-static struct gate *gate_of(const struct inbox *inbox, const struct enqueue_item *put) {
-    return &inbox->gates[put->job->queue->index];
+static struct capacity *capacity_of(const struct inbox *inbox, const struct enqueue_item *item) {
+    return &inbox->capacities[item->job->queue->index];
 }
 
-static moonq_code pass_gate(struct inbox *inbox, const struct enqueue_item *put, moonq_error *error) {
-    if (inbox->sealed && !put->parent) {
+static moonq_code reserve_one(struct inbox *inbox, const struct enqueue_item *item, moonq_error *error) {
+    if (inbox->is_shutting_down && !item->parent) {
         return refuse_during_shutdown(error);
     }
     for (const struct store_claim *claim = inbox->cancelled; claim; claim = memory_claim_of(claim)->next_cancelled) {
-        if (claim->token == put->parent) {
+        if (claim->token == item->parent) {
             return refuse_stopped_parent(error);
         }
     }
-    if (put->existed) {
+    if (item->existed) {
         return MOONQ_OK;
     }
-    struct gate *gate = gate_of(inbox, put);
-    uint64_t capacity = put->uses_producer_capacity ? gate->producer_capacity : gate->capacity;
-    if (gate->entered - gate->left_when_last_seen >= capacity) {
-        gate->left_when_last_seen = atomic_load(&gate->left);
+    struct capacity *counter = capacity_of(inbox, item);
+    uint64_t capacity = item->uses_producer_capacity ? counter->producer_limit : counter->limit;
+    if (counter->entered - counter->left_when_last_seen >= capacity) {
+        counter->left_when_last_seen = atomic_load(&counter->left);
     }
-    if (gate->entered - gate->left_when_last_seen >= capacity) {
-        return refuse_when_full(put->job->queue, gate->capacity, error);
+    if (counter->entered - counter->left_when_last_seen >= capacity) {
+        return refuse_when_full(item->job->queue, counter->limit, error);
     }
-    gate->entered++;
+    counter->entered++;
     return MOONQ_OK;
 }
 
-static moonq_code pass_gates(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
+static moonq_code reserve_all(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
     for (size_t passed = 0; passed < count; passed++) {
-        moonq_code code = pass_gate(inbox, &items[passed], error);
+        moonq_code code = reserve_one(inbox, &items[passed], error);
         if (code) {
             for (size_t i = 0; i < passed; i++) {
-                gate_of(inbox, &items[i])->entered -= !items[i].existed;
+                capacity_of(inbox, &items[i])->entered -= !items[i].existed;
             }
             return code;
         }
@@ -88,7 +86,7 @@ static void append(struct inbox *inbox, moonq_job *job) {
 moonq_code inbox_accept(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
     lock_acquire(&inbox->lock);
     moonq_code code =
-        ring_reserve(&inbox->jobs, count) ? pass_gates(inbox, items, count, error) : error_no_memory(error);
+        ring_reserve(&inbox->jobs, count) ? reserve_all(inbox, items, count, error) : error_no_memory(error);
     for (size_t i = 0; i < count && !code; i++) {
         append(inbox, items[i].job);
     }
@@ -96,9 +94,10 @@ moonq_code inbox_accept(struct inbox *inbox, const struct enqueue_item *items, s
     return code;
 }
 
-moonq_code inbox_let_through(struct inbox *inbox, const struct enqueue_item *items, size_t count, moonq_error *error) {
+moonq_code inbox_reserve_capacity(struct inbox *inbox, const struct enqueue_item *items, size_t count,
+                                  moonq_error *error) {
     lock_acquire(&inbox->lock);
-    moonq_code code = pass_gates(inbox, items, count, error);
+    moonq_code code = reserve_all(inbox, items, count, error);
     lock_release(&inbox->lock);
     return code;
 }
@@ -113,20 +112,20 @@ int inbox_collect(struct inbox *inbox, struct ring *jobs) {
     return summary;
 }
 
-void inbox_seal(struct inbox *inbox) {
+void inbox_begin_shutdown(struct inbox *inbox) {
     lock_acquire(&inbox->lock);
-    inbox->sealed = true;
+    inbox->is_shutting_down = true;
     lock_release(&inbox->lock);
 }
 
-void inbox_bar_children(struct inbox *inbox, struct store_claim *claim) {
+void inbox_refuse_children(struct inbox *inbox, struct store_claim *claim) {
     lock_acquire(&inbox->lock);
     memory_claim_of(claim)->next_cancelled = inbox->cancelled;
     inbox->cancelled = claim;
     lock_release(&inbox->lock);
 }
 
-void inbox_forget_bar(struct inbox *inbox, const struct store_claim *claim) {
+void inbox_forget_claim(struct inbox *inbox, const struct store_claim *claim) {
     lock_acquire(&inbox->lock);
     struct store_claim **link = &inbox->cancelled;
     while (*link != claim) {
@@ -138,6 +137,6 @@ void inbox_forget_bar(struct inbox *inbox, const struct store_claim *claim) {
 
 void inbox_count_entry(struct inbox *inbox, const struct queue *queue) {
     lock_acquire(&inbox->lock);
-    inbox->gates[queue->index].entered++;
+    inbox->capacities[queue->index].entered++;
     lock_release(&inbox->lock);
 }

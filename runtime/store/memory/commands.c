@@ -1,0 +1,149 @@
+/* Cancelling, retrying and purging jobs, and pausing queues. */
+#include "store/memory/serve.h"
+
+/* Running jobs are cancelled first, so that any children which they have made by then are among the waiting jobs. */
+static void cancel_running(struct memory_store *store, const moonq_filter *filter) {
+    for (struct store_claim *claim = store->claims.first; claim; claim = claim->next) {
+        if (filter_matches(filter, claim->job) && !atomic_exchange(&claim->cancelled, true)) {
+            inbox_refuse_children(&store->inbox, claim);
+            signal_listener(store, STORE_CLAIM_REVOKED);
+        }
+    }
+    memory_catch_up(store);
+}
+
+/* A job that was running may have ended while this thread yielded. */
+static moonq_code cancel(struct memory_store *store, moonq_job *job, struct store_command *command) {
+    if (job->state != MOONQ_STATE_RUNNING && !state_is_final(job->state)) {
+        memory_cancel_waiting_job(store, job);
+    }
+    command->bulk.count++;
+    return MOONQ_OK;
+}
+
+static bool has_key_conflict(struct memory_store *store, const moonq_job *failed, struct store_command *command) {
+    const char *unique = unique_key_of(failed);
+    struct unique_owner owner;
+    if (!unique || !unique_find_owner(store, failed->queue, unique, &owner) || owner.status == OWNER_HAS_FINISHED) {
+        return false;
+    }
+    command->bulk.key_conflicts++;
+    command->bulk.unique_owner = owner.id;
+    return true;
+}
+
+/* Futures and dependants may still refer to the failed job, so a fresh copy takes its place. */
+static moonq_code retry(struct memory_store *store, moonq_job *failed, struct store_command *command) {
+    if (has_key_conflict(store, failed, command)) {
+        return MOONQ_OK;
+    }
+    moonq_job *fresh = job_copy_fresh(failed);
+    if (!fresh || !reserve_timers(store, 1)) {
+        job_release(fresh);
+        return error_no_memory(command->request.error);
+    }
+    fresh->due_ns = due_time_on_retry_ns(failed);
+    struct job_extra *extra = extra_find(store, fresh->entry.id);
+    if (extra) {
+        extra->job = fresh;
+    }
+    retention_delete(store, failed);
+    inbox_count_entry(&store->inbox, fresh->queue);
+    memory_add_job(store, fresh, NULL);
+    command->bulk.count++;
+    return MOONQ_OK;
+}
+
+static moonq_code purge(struct memory_store *store, moonq_job *job, struct store_command *command) {
+    if (!state_is_final(job->state)) {
+        memory_cancel_waiting_job(store, job);
+    }
+    if (unique_key_of(job)) {
+        unique_free(store, job);
+    }
+    retention_delete(store, job);
+    command->bulk.count++;
+    return MOONQ_OK;
+}
+
+static void lift_fences(struct memory_store *store) {
+    for (size_t i = 0; i < store->queue_count; i++) {
+        store->queues[i].is_fenced = false;
+    }
+    signal_listener(store, STORE_WORK_ARRIVED);
+}
+
+typedef moonq_code (*job_action)(struct memory_store *store, moonq_job *job, struct store_command *command);
+
+static moonq_code act_on_matches(struct memory_store *store, struct store_command *command, unsigned states,
+                                 job_action act) {
+    struct ring matches = {0};
+    moonq_code code =
+        memory_gather_matches(store, command->bulk.filter, NULL, states, &matches, command->request.error);
+    if (!code && command->kind == STORE_RETRY && store->is_shutting_down) {
+        code = refuse_during_shutdown(command->request.error);
+    }
+    /* No match may start while a cancel or a purge yields. */
+    bool fences = matches.count > ITEMS_PER_YIELD_CHECK && command->kind != STORE_RETRY;
+    for (size_t i = 0; fences && i < matches.count; i++) {
+        const moonq_job *job = ring_at(&matches, i);
+        queue_state_of(store, job)->is_fenced |= !state_is_final(job->state);
+    }
+    /* The end of one job must not evict a later match. */
+    store->retention_holds++;
+    memory_sort_matches(store, &matches);
+    for (size_t i = 0; i < matches.count && !code; i++) {
+        code = act(store, ring_at(&matches, i), command);
+        yield_if_due(store);
+    }
+    if (fences) {
+        lift_fences(store);
+    }
+    retention_end_hold(store);
+    ring_free(&matches);
+    return code;
+}
+
+/* Cancelling may evict finished jobs from the index, but never a waiting job, so the walk goes on from the next waiting
+ * job. It starts again if the index has been resized. */
+void memory_cancel_for_shutdown(struct memory_store *store) {
+    const moonq_filter everything = {0};
+    index_build(store);
+    unsigned waiting = UNFINISHED_STATES & ~RUNNING_STATE;
+    moonq_job *job = index_next_match(store, &everything, waiting, NULL);
+    while (job) {
+        moonq_job *next = index_next_match(store, &everything, waiting, job);
+        size_t mask = store->index.mask;
+        if (memory_is_cancelled_by_shutdown(store, job)) {
+            memory_cancel_waiting_job(store, job);
+        }
+        job = store->index.mask == mask ? next : index_next_match(store, &everything, waiting, NULL);
+    }
+}
+
+static void set_paused(struct memory_store *store, const struct queue *queue, bool paused) {
+    store->queues[queue->index].stats.paused = paused;
+    atomic_store(&store->inbox.capacities[queue->index].paused, paused);
+    if (store->is_shutting_down) {
+        memory_cancel_for_shutdown(store);
+    }
+}
+
+moonq_code memory_command(struct memory_store *store, struct store_command *command) {
+    switch (command->kind) {
+    case STORE_CANCEL:
+        cancel_running(store, command->bulk.filter);
+        return act_on_matches(store, command, UNFINISHED_STATES, cancel);
+    case STORE_RETRY:
+        return act_on_matches(store, command, FAILED_STATE, retry);
+    case STORE_PURGE:
+        return act_on_matches(store, command, ANY_STATE & ~RUNNING_STATE, purge);
+    case STORE_WRITE_STEP:
+        return memory_write_step(store, command);
+    case STORE_REGISTER_SCHEDULE:
+        return memory_register_schedule(store, command);
+    default:
+        set_paused(store, command->queue, command->kind == STORE_PAUSE);
+        return MOONQ_OK;
+    }
+}

@@ -1,0 +1,106 @@
+/* The enqueues that need the store's lock. Two enqueues of one id or unique key must not both find it free, and
+ * children must not be stored without their records. */
+#include "store/memory/serve.h"
+
+static bool has_job(void *store, struct job_id id) {
+    return index_find(store, id) || unique_finished_job(store, id);
+}
+
+/* Without memory the owner keeps its payload, as if the enqueue had come a moment after the owner's start. */
+static void start_afresh(struct memory_store *store, moonq_job *owner, struct slice payload) {
+    job_replace_payload(owner, payload);
+    extra_clear_steps(extra_find(store, owner->entry.id));
+    job_result_free(owner->result);
+    owner->result = NULL;
+    owner->attempts = 0;
+    owner->started_ns = 0;
+}
+
+static void merge_duplicate(struct memory_store *store, struct enqueue_item *item) {
+    moonq_job *existing = index_find(store, item->id);
+    existing = existing ? existing : unique_finished_job(store, item->id);
+    if (item->replaces && existing && !state_is_final(existing->state)) {
+        start_afresh(store, existing, job_payload(item->job));
+    }
+    item->existing = item->has_future && existing ? job_retain(existing) : NULL;
+    item->is_gone = !existing;
+    job_release(item->job);
+}
+
+static void store_item(struct memory_store *store, struct enqueue_item *item) {
+    if (item->tick) {
+        memory_record_tick(store, item);
+    }
+    if (item->has_new_key) {
+        idempotency_record(store, item);
+    }
+    if (item->existed) {
+        merge_duplicate(store, item);
+    } else {
+        memory_add_job(store, item->job, item->outcomes);
+    }
+}
+
+/* An owner that dedupe has found waiting or running must stay so until it has been replaced. */
+static bool may_yield(const struct store_enqueue *enqueue) {
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        const struct job_constraints *constraints = job_constraints(enqueue->items[i].job);
+        if (constraints && constraints->replaces) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void yield_between_items(void *store) {
+    yield_if_due(store);
+}
+
+static bool reserve_keys(struct memory_store *store, const struct store_enqueue *enqueue) {
+    for (size_t i = 0; i < enqueue->item_count; i++) {
+        if (enqueue->items[i].has_new_key && !idempotency_reserve(store, &enqueue->items[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static moonq_code dedupe_and_store(struct memory_store *store, struct store_enqueue *enqueue) {
+    struct dedupe_lookups lookups = {has_job, unique_find_owner, memory_is_tick_due, idempotency_find};
+    lookups.after_each_item = may_yield(enqueue) ? yield_between_items : NULL;
+    memory_catch_up(store);
+    index_build(store);
+    unique_expire(store, store->now.monotonic_ns);
+    idempotency_trim(store, enqueue->item_count);
+    /* A finished job that dedupe has found must still be there when the items are stored. */
+    store->retention_holds++;
+    moonq_code code = dedupe_items(enqueue->items, enqueue->item_count, &lookups, store, enqueue->request.error);
+    if (!code) {
+        code = reserve_keys(store, enqueue) && reserve_timers(store, enqueue->item_count)
+                   ? inbox_reserve_capacity(&store->inbox, enqueue->items, enqueue->item_count, enqueue->request.error)
+                   : error_no_memory(enqueue->request.error);
+    }
+    for (size_t i = 0; i < enqueue->item_count && !code; i++) {
+        store->incoming_count = enqueue->item_count - i - 1;
+        store_item(store, &enqueue->items[i]);
+        if (lookups.after_each_item) {
+            yield_if_due(store);
+        }
+    }
+    retention_end_hold(store);
+    return code;
+}
+
+moonq_code memory_enqueue(struct memory_store *store, struct store_enqueue *enqueue, bool needs_dedupe) {
+    struct buffer *records = NULL;
+    moonq_code code = enqueue->items[0].child_key ? memory_reserve_children(store, enqueue, &records) : MOONQ_OK;
+    if (!code) {
+        code = needs_dedupe ? dedupe_and_store(store, enqueue)
+                            : inbox_accept(&store->inbox, enqueue->items, enqueue->item_count, enqueue->request.error);
+    }
+    /* The parent's attempt can end while this thread yields, if the watchdog abandons the thread. */
+    if (!code && records && claims_find(&store->claims, enqueue->items[0].parent)) {
+        items_append_child_records(enqueue->items, enqueue->item_count, records);
+    }
+    return code;
+}

@@ -1,0 +1,64 @@
+/* What the memory store does for each request, once memory.c has taken the lock. */
+#ifndef MOONQ_STORE_MEMORY_SERVE_H
+#define MOONQ_STORE_MEMORY_SERVE_H
+
+#include "store/memory/transitions.h"
+
+/* ---- list.c ---- */
+
+/* Sets of states, with one bit for each. */
+enum {
+    ANY_STATE = (1 << STATE_COUNT) - 1,
+    UNFINISHED_STATES = (1 << MOONQ_STATE_DONE) - 1,
+    RUNNING_STATE = 1 << MOONQ_STATE_RUNNING,
+    FAILED_STATE = 1 << MOONQ_STATE_FAILED,
+};
+
+/* Adds every job to the index, which is kept up to date from then on. Later calls do nothing. */
+void index_build(struct memory_store *store);
+/* The match after `previous`, or with NULL the first, among the jobs that are in one of the `states`. */
+moonq_job *index_next_match(const struct memory_store *store, const moonq_filter *filter, unsigned states,
+                            moonq_job *previous);
+/* Fills an empty ring with the matches, so that the caller may then change the index. `list` is NULL for a command.
+ * Fails without memory, or if no job has the filter's id. */
+moonq_code memory_gather_matches(struct memory_store *store, const moonq_filter *filter, const struct read_list *list,
+                                 unsigned states, struct ring *jobs, moonq_error *error);
+/* Sorts them, oldest first. It yields if they are many, so the caller must have raised `retention_holds`. */
+void memory_sort_matches(struct memory_store *store, struct ring *matches);
+moonq_code memory_list_jobs(struct memory_store *store, struct store_read *read);
+
+/* ---- list_page.c ---- */
+
+moonq_code memory_list_page(const struct memory_store *store, struct store_read *read);
+
+/* ---- stats.c ---- */
+
+size_t memory_count_unfinished(struct memory_store *store, const moonq_filter *filter);
+void memory_copy_stats(struct memory_store *store, struct store_stats *stats, bool wants_ages);
+
+/* ---- steps.c ---- */
+
+/* Reads a running job's inputs, one of its steps, or its child records. */
+moonq_code memory_read_attempt_data(struct memory_store *store, struct store_read *read);
+moonq_code memory_write_step(struct memory_store *store, struct store_command *command);
+/* Sets `records` to the parent's child records, with space for those of this enqueue. */
+moonq_code memory_reserve_children(struct memory_store *store, const struct store_enqueue *enqueue,
+                                   struct buffer **records);
+
+/* ---- enqueue.c ---- */
+
+/* For an enqueue that has child keys or needs dedupe. Any other goes straight to the inbox, without the store's lock.
+ */
+moonq_code memory_enqueue(struct memory_store *store, struct store_enqueue *enqueue, bool needs_dedupe);
+
+/* ---- sync.c ---- */
+
+void memory_sync(struct memory_store *store, struct store_sync *sync);
+
+/* ---- commands.c ---- */
+
+moonq_code memory_command(struct memory_store *store, struct store_command *command);
+/* Cancels every waiting job for which memory_is_cancelled_by_shutdown holds. */
+void memory_cancel_for_shutdown(struct memory_store *store);
+
+#endif

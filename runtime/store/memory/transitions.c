@@ -1,0 +1,251 @@
+/* Placing jobs in their queues or among the timers, and unblocking, cancelling and finishing them. */
+#include "store/memory/transitions.h"
+
+/* Placing more jobs than this takes so long that the clock must be read again. */
+enum { QUICK_BATCH = 256 };
+
+/* ---- Placing ---- */
+
+static bool reserve_ready(struct queue_state *queue, const moonq_job *job) {
+    return job_priority(job) == 0 ? ring_reserve(&queue->fifo, 1) : heap_reserve(&queue->prioritized, 1);
+}
+
+static void push_ready(struct queue_state *queue, moonq_job *job) {
+    if (job_priority(job) == 0) {
+        ring_push(&queue->fifo, job);
+    } else {
+        heap_push(&queue->prioritized, -(int64_t)job_priority(job), job);
+    }
+}
+
+/* Timers use monotonic time, so that a step of the wall clock neither shortens nor lengthens a delay. */
+static void push_timer(struct memory_store *store, moonq_job *job) {
+    int64_t offset_ns = store->now.wall_ns - store->now.monotonic_ns;
+    heap_push(&store->timers, job->due_ns == NEVER ? NEVER : job->due_ns - offset_ns, job);
+    store->scheduled_count++;
+}
+
+bool memory_is_cancelled_by_shutdown(const struct memory_store *store, const moonq_job *job) {
+    if (!store->is_shutting_down) {
+        return false;
+    }
+    const struct queue_state *queue = queue_state_of(store, job);
+    if (store->now.monotonic_ns >= store->start_deadline.monotonic_ns || queue->stats.paused || !queue->served) {
+        return true;
+    }
+    bool retries_in_time = (job->store_flags & FLAG_RETRYING) && job->due_ns < store->start_deadline.wall_ns;
+    return job->state == MOONQ_STATE_SCHEDULED && !retries_in_time;
+}
+
+static void place(struct memory_store *store, moonq_job *job) {
+    if (memory_is_cancelled_by_shutdown(store, job)) {
+        memory_finish_job(store, job, MOONQ_STATE_CANCELLED);
+    } else if (job->state == MOONQ_STATE_READY) {
+        push_ready(queue_state_of(store, job), job);
+    } else {
+        push_timer(store, job);
+    }
+}
+
+static bool reserve(struct memory_store *store, const moonq_job *job) {
+    return job->state == MOONQ_STATE_READY ? reserve_ready(queue_state_of(store, job), job) : reserve_timers(store, 1);
+}
+
+static void count_new_job(struct memory_store *store, moonq_job *job) {
+    if (store->indexed) {
+        id_table_add(&store->index, &job->entry);
+    }
+    queue_state_of(store, job)->stats.jobs[job->state]++;
+    store->totals.submitted++;
+}
+
+/* A due job whose queue cannot grow goes to the timers, where space is reserved for it. */
+static moonq_state unblocked_state(struct memory_store *store, const moonq_job *job) {
+    return job->due_ns <= store->now.wall_ns && reserve_ready(queue_state_of(store, job), job) ? MOONQ_STATE_READY
+                                                                                               : MOONQ_STATE_SCHEDULED;
+}
+
+void memory_insert_job(struct memory_store *store, moonq_job *job) {
+    job->state = (uint8_t)(job_constraints(job) ? MOONQ_STATE_BLOCKED : unblocked_state(store, job));
+    count_new_job(store, job);
+    if (job_constraints(job)) {
+        store->blocked_count++;
+    } else {
+        place(store, job);
+    }
+}
+
+void memory_decrement_pending(struct memory_store *store, struct job_extra *extra) {
+    if (!extra || extra->job->state != MOONQ_STATE_BLOCKED || --extra->pending_count > 0) {
+        return;
+    }
+    extra_leave_blocked(store, extra);
+    store->blocked_count--;
+    set_state(store, extra->job, unblocked_state(store, extra->job));
+    place(store, extra->job);
+    signal_listener(store, STORE_WORK_ARRIVED);
+}
+
+void memory_schedule_job(struct memory_store *store, moonq_job *job) {
+    set_state(store, job, MOONQ_STATE_SCHEDULED);
+    place(store, job);
+}
+
+/* ---- Catching up with the inbox and the clock ---- */
+
+/* Returns false without memory. The remaining jobs then stay among the arrivals, for a later request to place. */
+static bool place_arrivals(struct memory_store *store) {
+    struct ring *arrivals = &store->arrivals;
+    while (arrivals->count > 0 && reserve(store, ring_at(arrivals, 0))) {
+        if (arrivals->count > PREFETCH_DISTANCE) {
+            job_prefetch(ring_at(arrivals, PREFETCH_DISTANCE));
+        }
+        moonq_job *job = ring_pop(arrivals);
+        count_new_job(store, job);
+        place(store, job);
+    }
+    ring_shrink(arrivals);
+    return arrivals->count == 0;
+}
+
+/* If the arrivals are all for one empty queue, their ring becomes that queue's, and no job needs to be touched. */
+static bool adopt_arrivals(struct memory_store *store, struct queue_state *queue) {
+    if (queue->fifo.count > 0 || store->indexed || store->is_shutting_down) {
+        return false;
+    }
+    struct ring empty = queue->fifo;
+    queue->fifo = store->arrivals;
+    store->arrivals = empty;
+    queue->stats.jobs[MOONQ_STATE_READY] += queue->fifo.count;
+    store->totals.submitted += queue->fifo.count;
+    return true;
+}
+
+static void drain_inbox(struct memory_store *store) {
+    if (!place_arrivals(store) || atomic_load(&store->inbox.summary) == INBOX_EMPTY) {
+        return;
+    }
+    int summary = inbox_collect(&store->inbox, &store->arrivals);
+    for (size_t i = 0; i < PREFETCH_DISTANCE && i < store->arrivals.count; i++) {
+        job_prefetch(ring_at(&store->arrivals, i));
+    }
+    if (summary >= 0 && adopt_arrivals(store, &store->queues[summary])) {
+        return;
+    }
+    bool slow = store->arrivals.count > QUICK_BATCH;
+    place_arrivals(store);
+    if (slow) {
+        store->now = clock_now(store->clock);
+    }
+}
+
+/* A job that is set for a wall time must go on waiting if the wall clock has been put back. */
+static bool is_early_by_wall_clock(const struct memory_store *store, const moonq_job *job) {
+    return job->has_options && job_options(job)->at_wall_time && job->started_ns == 0 &&
+           job->due_ns > store->now.wall_ns;
+}
+
+/* Returns false without memory. */
+static bool fire_timer(struct memory_store *store) {
+    moonq_job *job = store->timers.entries[0].item;
+    if (!state_is_final(job->state) && !reserve_ready(queue_state_of(store, job), job)) {
+        return false;
+    }
+    heap_pop(&store->timers);
+    if (store->timers.count > 0) {
+        job_prefetch(store->timers.entries[0].item);
+    }
+    if (release_if_tombstone(job)) {
+        return true;
+    }
+    store->scheduled_count--;
+    if (is_early_by_wall_clock(store, job)) {
+        push_timer(store, job);
+    } else {
+        set_state(store, job, MOONQ_STATE_READY);
+        push_ready(queue_state_of(store, job), job);
+    }
+    return true;
+}
+
+void memory_catch_up(struct memory_store *store) {
+    drain_inbox(store);
+    size_t fired = 0;
+    while (timer_is_due(store) && fire_timer(store)) {
+        fired++;
+    }
+    if (fired > QUICK_BATCH) {
+        store->now = clock_now(store->clock);
+    }
+}
+
+/* ---- Ending ---- */
+
+static void note_end(struct memory_store *store, moonq_job *job, struct job_extra *extra) {
+    if (unique_key_of(job)) {
+        memory_decrement_pending(store, unique_note_end(store, job));
+    }
+    extra_leave_blocked(store, extra);
+    job_retain(job);
+    extra->has_ended = true;
+    TAILQ_INSERT_TAIL(&store->ended, extra, ended_link);
+}
+
+void memory_finish_job(struct memory_store *store, moonq_job *job, moonq_state state) {
+    set_state(store, job, state);
+    job->finished_ns = finishing_time_ns(job, store->now.wall_ns);
+    store->totals.succeeded += state == MOONQ_STATE_DONE;
+    store->totals.failed += state == MOONQ_STATE_FAILED;
+    store->totals.cancelled += state == MOONQ_STATE_CANCELLED;
+    inbox_count_exit(&store->inbox, job->queue);
+    store->listener.finished(store->listener.context, job);
+    struct job_extra *extra = extra_find(store, job->entry.id);
+    if (extra) {
+        note_end(store, job, extra);
+    }
+    if (store->idempotency_keys.count > 0) {
+        idempotency_note_end(store, job);
+    }
+    retention_add(store, job);
+}
+
+static bool is_live(void *item) {
+    return !release_if_tombstone(item);
+}
+
+void memory_cancel_waiting_job(struct memory_store *store, moonq_job *job) {
+    struct queue_state *queue = queue_state_of(store, job);
+    if (job->state == MOONQ_STATE_BLOCKED) {
+        store->blocked_count--;
+        memory_finish_job(store, job, MOONQ_STATE_CANCELLED);
+        return;
+    }
+    store->scheduled_count -= job->state == MOONQ_STATE_SCHEDULED;
+    memory_finish_job(store, job_retain(job), MOONQ_STATE_CANCELLED);
+    if (is_mostly_tombstones(store->timers.count, store->scheduled_count)) {
+        heap_filter(&store->timers, is_live);
+    }
+    if (is_mostly_tombstones(queue->fifo.count + queue->prioritized.count, queue->stats.jobs[MOONQ_STATE_READY])) {
+        /* The last job keeps its position, so that no job slips behind a page cursor. */
+        uint64_t end_position = queue->first_position + queue->fifo.count;
+        ring_filter(&queue->fifo, is_live);
+        queue->first_position = end_position - queue->fifo.count;
+        heap_filter(&queue->prioritized, is_live);
+    }
+}
+
+void memory_close_queues(struct memory_store *store) {
+    for (size_t i = 0; i < store->queue_count; i++) {
+        ring_filter(&store->queues[i].fifo, is_live);
+        ring_free(&store->queues[i].fifo);
+        heap_filter(&store->queues[i].prioritized, is_live);
+        heap_free(&store->queues[i].prioritized);
+        heap_free(&store->queues[i].starts);
+    }
+    heap_filter(&store->timers, is_live);
+    heap_free(&store->timers);
+    while (store->arrivals.count > 0) {
+        job_release(ring_pop(&store->arrivals));
+    }
+    ring_free(&store->arrivals);
+}

@@ -1,0 +1,62 @@
+/* How a job of the memory store moves from one state to the next. */
+#ifndef MOONQ_STORE_MEMORY_TRANSITIONS_H
+#define MOONQ_STORE_MEMORY_TRANSITIONS_H
+
+#include "store/memory/records.h"
+
+/* New jobs were written on another core, so each is a cache miss unless the CPU prefetches it this many jobs ahead. */
+enum { PREFETCH_DISTANCE = 8 };
+
+/* For an entry of a queue or of the timers. Returns whether it was a tombstone. */
+static inline bool release_if_tombstone(moonq_job *job) {
+    if (!state_is_final(job->state)) {
+        return false;
+    }
+    job_release(job);
+    return true;
+}
+
+static inline bool timer_is_due(const struct memory_store *store) {
+    return store->timers.count > 0 && store->timers.entries[0].key <= store->now.monotonic_ns;
+}
+
+static inline bool has_ready(const struct queue_state *queue) {
+    return queue->stats.jobs[MOONQ_STATE_READY] > 0 && queue->served && !queue->stats.paused;
+}
+
+/* Makes sure that `count` more jobs can be placed. The timers always have space for every running and blocked job, and
+ * a ready job whose queue cannot grow waits among them. So no later change of state can fail for lack of memory. */
+static inline bool reserve_timers(struct memory_store *store, size_t count) {
+    return heap_reserve(&store->timers, store->claims.count + store->blocked_count + store->incoming_count + count);
+}
+
+/* ---- transitions.c ---- */
+
+/* Counts and indexes a job that has not come through the inbox, after reserve_timers. A job with constraints is left
+ * blocked, and any other is placed. */
+void memory_insert_job(struct memory_store *store, moonq_job *job);
+/* Places all the jobs of the inbox, and makes the scheduled jobs that are due ready. */
+void memory_catch_up(struct memory_store *store);
+/* Makes a job that was running wait until its `due_ns`. */
+void memory_schedule_job(struct memory_store *store, moonq_job *job);
+/* Notes that a blocked job has one thing less to wait for, and unblocks it after the last. Accepts NULL. */
+void memory_decrement_pending(struct memory_store *store, struct job_extra *extra);
+/* Gives a job that is in no ring, heap or claim its final state, tells the listener, and frees its unique key. The
+ * effects on its key and its dependants wait for memory_release_ended_jobs, so that a cascade needs no recursion. */
+void memory_finish_job(struct memory_store *store, moonq_job *job, moonq_state state);
+void memory_cancel_waiting_job(struct memory_store *store, moonq_job *job);
+/* Whether a shutdown has begun and will never start this waiting job. */
+bool memory_is_cancelled_by_shutdown(const struct memory_store *store, const moonq_job *job);
+void memory_close_queues(struct memory_store *store);
+
+/* ---- dependencies.c ---- */
+
+/* Inserts a job that the inbox has only counted, and blocks it if need be. `outcomes` is as in struct enqueue_item. */
+void memory_add_job(struct memory_store *store, moonq_job *job, const moonq_job **outcomes);
+/* Adds an on_failure job, whatever the capacity. The failed job must just have stopped being running or blocked: the
+ * new job takes over its space in the timers. */
+void memory_add_failure_job(struct memory_store *store, moonq_job *job);
+/* For each job that has ended, lets the next job of its key run and notifies its dependants. */
+void memory_release_ended_jobs(struct memory_store *store);
+
+#endif
