@@ -2,7 +2,6 @@
 #include "config/schema.h"
 
 #include <arpa/inet.h>
-#include <stddef.h>
 #include <stdlib.h>
 
 #define LOOPBACK "127.0.0.1"
@@ -30,8 +29,7 @@ static const char *parse_host(char *text) {
     return inet_pton(AF_INET, text, &address) == 1 ? text : NULL;
 }
 
-static moonq_code read_listen(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_listen(struct reader *reader, const struct node *node, void *target) {
     struct http_settings *http = target;
     struct slice text = slice_of("");
     bool is_off = node->kind == NODE_NULL || reader_is_word(reader, node, "none");
@@ -66,8 +64,7 @@ static bool fits_a_header(struct slice text) {
 }
 
 /* Empty text is none, as from an environment variable that is set to nothing. */
-static moonq_code read_token(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_token(struct reader *reader, const struct node *node, void *target) {
     struct slice text = slice_of("");
     moonq_code code = node->kind == NODE_NULL ? MOONQ_OK : read_text(reader, node, &text);
     if (!code && !fits_a_header(text)) {
@@ -77,10 +74,10 @@ static moonq_code read_token(struct reader *reader, const struct node *node, con
     return code;
 }
 
-static moonq_code read_host(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_host(struct reader *reader, const struct node *node, void *target) {
     struct ring *hosts = target;
     const char *name;
-    moonq_code code = read_name(reader, node, field, &name);
+    moonq_code code = read_name(reader, node, &name);
     if (code) {
         return code;
     }
@@ -93,15 +90,10 @@ static moonq_code read_host(struct reader *reader, const struct node *node, cons
     return ring_push(hosts, (void *)name) ? MOONQ_OK : error_no_memory(reader->error);
 }
 
-static moonq_code read_hosts(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
-    return read_each(reader, node, read_host, target);
-}
-
 const struct field HTTP_FIELDS[] = {
     {"listen", read_listen},
     {"token", read_token, offsetof(struct http_settings, token)},
-    {"hosts", read_hosts, offsetof(struct http_settings, hosts)},
+    {"hosts", read_each, offsetof(struct http_settings, hosts), .read_item = read_host},
     {"idempotency", read_duration, offsetof(struct http_settings, idempotency_ns)},
     {NULL},
 };

@@ -3,8 +3,6 @@
 #include "base/units.h"
 #include "value/json.h"
 
-#include <stddef.h>
-
 enum { ZONE_SIZE = 1000, MOST_RETRIES = 1000000000, LARGEST_FACTOR = 1000 };
 
 static const struct field RETRY_FIELDS[] = {
@@ -17,12 +15,12 @@ static const struct field RETRY_FIELDS[] = {
     {NULL},
 };
 
-static moonq_code read_retry(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_retry(struct reader *reader, const struct node *node, void *target) {
     struct retry_policy *retry = target;
     if (node->kind == NODE_NUMBER || node->kind == NODE_PLAIN) {
         return reader_refuse(reader, node, "is not a map; write it like {count: 3}");
     }
-    moonq_code code = read_section(reader, node, field, retry);
+    moonq_code code = read_section(reader, node, retry);
     if (!code && retry->max_ns != UNSET && retry->min_ns > retry->max_ns) {
         return reader_fail(reader, node, "min (%s) is more than max (%s)", duration_format(retry->min_ns).text,
                            duration_format(retry->max_ns).text);
@@ -31,7 +29,7 @@ static moonq_code read_retry(struct reader *reader, const struct node *node, con
 }
 
 moonq_code read_task_reference(struct reader *reader, const struct node *node, const char *user, const char **name) {
-    moonq_code code = read_name(reader, node, NULL, name);
+    moonq_code code = read_name(reader, node, name);
     if (code || !reader->settings) {
         return code;
     }
@@ -44,13 +42,12 @@ moonq_code read_task_reference(struct reader *reader, const struct node *node, c
     return MOONQ_OK;
 }
 
-static moonq_code read_on_failure(struct reader *reader, const struct node *node, const struct field *field,
-                                  void *target) {
+static moonq_code read_on_failure(struct reader *reader, const struct node *node, void *target) {
     if (reader_is_word(reader, node, "none")) {
         *(const char **)target = "";
         return MOONQ_OK;
     }
-    return read_task_reference(reader, node, field->key, target);
+    return read_task_reference(reader, node, reader->field->key, target);
 }
 
 const struct field POLICY_FIELDS[] = {
@@ -82,8 +79,7 @@ struct parsed_options {
 
 static const int64_t NO_PRIORITY = INT64_MIN;
 
-static moonq_code read_time(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_time(struct reader *reader, const struct node *node, void *target) {
     struct slice text;
     moonq_code code = read_text(reader, node, &text);
     if (code) {
@@ -95,37 +91,29 @@ static moonq_code read_time(struct reader *reader, const struct node *node, cons
     return problem ? reader_refuse(reader, node, problem) : MOONQ_OK;
 }
 
-static moonq_code read_id(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_id(struct reader *reader, const struct node *node, void *target) {
     struct job_id id;
-    moonq_code code = read_name(reader, node, field, target);
+    moonq_code code = read_name(reader, node, target);
     if (!code && !id_parse(slice_of(*(const char **)target), &id)) {
         return reader_refuse(reader, node, "is not an id that moonq gave out; label a job with tag instead");
     }
     return code;
 }
 
-static moonq_code read_payload(struct reader *reader, const struct node *node, const struct field *field,
-                               void *target) {
+static moonq_code read_payload(struct reader *reader, const struct node *node, void *target) {
     (void)reader;
-    (void)field;
     *(const msgpack_object **)target = node->object;
     return MOONQ_OK;
 }
 
-static moonq_code read_dependency(struct reader *reader, const struct node *node, const struct field *field,
-                                  void *target) {
+static moonq_code read_dependency(struct reader *reader, const struct node *node, void *target) {
     struct ring *after = target;
     const char *text;
-    moonq_code code = read_name(reader, node, field, &text);
+    moonq_code code = read_name(reader, node, &text);
     if (!code && after->count == MOST_DEPENDENCIES) {
         return reader_fail(reader, node, "a job can wait for at most %d others", MOST_DEPENDENCIES);
     }
     return code || ring_push(after, (void *)text) ? code : error_no_memory(reader->error);
-}
-
-static moonq_code read_after(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
-    return read_each(reader, node, read_dependency, target);
 }
 
 static const struct field OPTION_FIELDS[] = {
@@ -139,7 +127,7 @@ static const struct field OPTION_FIELDS[] = {
     {"unique_for", read_duration, offsetof(struct parsed_options, unique_for_ns)},
     {"replace", read_boolean, offsetof(struct parsed_options, replaces)},
     {"key", read_name, offsetof(struct parsed_options, key)},
-    {"after", read_after, offsetof(struct parsed_options, after)},
+    {"after", read_each, offsetof(struct parsed_options, after), .read_item = read_dependency},
     {"name", read_name, offsetof(struct parsed_options, name)},
     {NULL, .offset = offsetof(struct parsed_options, policy), .more = POLICY_FIELDS},
 };

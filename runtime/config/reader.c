@@ -44,8 +44,8 @@ moonq_code reader_fail(const struct reader *reader, const struct node *node, con
     va_end(arguments);
     struct buffer text = {0};
     append_place(&text, reader, node);
-    if (reader->key) {
-        text_append_printable(&text, slice_of(reader->key));
+    if (reader->field) {
+        text_append_printable(&text, slice_of(reader->field->key));
         append_scope(&text, reader->scope);
         buffer_append_text(&text, ": ");
     }
@@ -80,13 +80,24 @@ moonq_code expect_map(const struct reader *reader, const struct node *node) {
                        node_is_scalar(node) ? "a single value" : "a list");
 }
 
-moonq_code read_each(struct reader *reader, const struct node *node, field_reader read, void *target) {
+moonq_code read_each(struct reader *reader, const struct node *node, void *target) {
+    field_reader read = reader->field->read_item;
     if (node_is_scalar(node) || (node->kind == NODE_MAP && node->item_count > 0)) {
-        return read(reader, node, NULL, target);
+        return read(reader, node, target);
     }
     moonq_code code = MOONQ_OK;
     for (size_t i = 0; i < node->item_count && !code; i++) {
-        code = environment_defer(reader, node->items[i]) ? MOONQ_OK : read(reader, node->items[i], NULL, target);
+        code = environment_defer(reader, node->items[i]) ? MOONQ_OK : read(reader, node->items[i], target);
+    }
+    return code;
+}
+
+moonq_code read_each_member(struct reader *reader, const struct node *node, void *target) {
+    moonq_code code = expect_map(reader, node);
+    for (size_t i = 0; i < node->item_count && !code; i += 2) {
+        const char *name;
+        code = read_name(reader, node->items[i], &name);
+        code = code ? code : reader->field->read_member(reader, name, &node->items[i], target);
     }
     return code;
 }
@@ -164,7 +175,7 @@ static moonq_code read_member(struct reader *reader, const struct node *map, siz
     if (value->kind == NODE_NULL && value->object) {
         return MOONQ_OK;
     }
-    reader->key = cursor.field->key;
+    reader->field = cursor.field;
     if (is_cut_at_comma(map, position, first)) {
         return reader_fail(reader, value, "inside {...} a comma ends the value; put the whole value in quotes");
     }
@@ -174,23 +185,23 @@ static moonq_code read_member(struct reader *reader, const struct node *map, siz
     if (environment_defer(reader, value)) {
         return MOONQ_OK;
     }
-    return cursor.field->read(reader, value, cursor.field, cursor.base + cursor.field->offset);
+    return cursor.field->read(reader, value, cursor.base + cursor.field->offset);
 }
 
 moonq_code read_fields(struct reader *reader, const struct node *map, const char *kind, const char *name,
                        const struct field *fields, void *target) {
     const struct scope scope = {kind, name, reader->scope};
-    const char *key = reader->key;
+    const struct field *outer_field = reader->field;
     moonq_code code = expect_map(reader, map);
     reader->scope = kind ? &scope : reader->scope;
     for (size_t i = 0; i < map->item_count && !code; i += 2) {
         code = read_member(reader, map, i, (struct cursor){fields, target});
     }
     reader->scope = scope.outer;
-    reader->key = key;
+    reader->field = outer_field;
     return code;
 }
 
-moonq_code read_section(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    return read_fields(reader, node, field->key, NULL, field->more, target);
+moonq_code read_section(struct reader *reader, const struct node *node, void *target) {
+    return read_fields(reader, node, reader->field->key, NULL, reader->field->more, target);
 }

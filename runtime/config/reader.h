@@ -24,15 +24,13 @@ struct reader {
     struct watch_list *watch_list; /* also NULL then */
     moonq_error *error;
     const struct scope *scope;
-    const char *key;                   /* whose value is being read */
+    const struct field *field;         /* whose value is being read, or NULL */
     struct unset_variables *unset;     /* if NULL, every unset variable is refused at once */
     struct unset_variable *unset_here; /* its entry for the top-level key that is being read, or NULL */
 };
 
-struct field;
-
-typedef moonq_code (*field_reader)(struct reader *reader, const struct node *node, const struct field *field,
-                                   void *target);
+/* Reads the value of `reader->field` into `target`. */
+typedef moonq_code (*field_reader)(struct reader *reader, const struct node *node, void *target);
 
 /* One key of a map, and how to read its value. A table of fields ends in a row without a key. If that row has a `more`,
  * the table continues there. */
@@ -42,6 +40,10 @@ struct field {
     size_t offset; /* of the target within the struct */
     int64_t least;
     int64_t most;
+    int64_t no_limit;       /* for read_limit */
+    field_reader read_item; /* for read_each */
+    /* For read_each_member. `pair` is the member's key and value. */
+    moonq_code (*read_member)(struct reader *reader, const char *name, struct node *const *pair, struct ring *entries);
     const struct field *more;
 };
 
@@ -52,27 +54,29 @@ moonq_code read_fields(struct reader *reader, const struct node *map, const char
 /* Refuses anything but a map, null or an empty list. */
 moonq_code expect_map(const struct reader *reader, const struct node *node);
 
-/* Calls `read` on each item of a list, or on a lone value as if it were a list of one. */
-moonq_code read_each(struct reader *reader, const struct node *node, field_reader read, void *target);
+/* Calls the field's `read_item` on each item of a list, or on a lone value as if it were a list of one. */
+moonq_code read_each(struct reader *reader, const struct node *node, void *target);
+
+/* Calls the field's `read_member` on each member of a map whose keys are names. The target is a ring. */
+moonq_code read_each_member(struct reader *reader, const struct node *node, void *target);
 
 /* Reads any scalar as NUL-terminated text in the reader's arena, with environment variables expanded. */
 moonq_code read_text(struct reader *reader, const struct node *node, struct slice *text);
 
 /* Field readers for an int64_t. Numbers must lie between the field's `least` and `most`. */
-moonq_code read_integer(struct reader *reader, const struct node *node, const struct field *field, void *target);
-moonq_code read_size(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_integer(struct reader *reader, const struct node *node, void *target);
+moonq_code read_size(struct reader *reader, const struct node *node, void *target);
 /* If the field's `most` is NEVER, "none" reads as NEVER. */
-moonq_code read_duration(struct reader *reader, const struct node *node, const struct field *field, void *target);
-moonq_code read_boolean(struct reader *reader, const struct node *node, const struct field *field, void *target);
-/* Like read_integer, but "none" gives `no_limit`. */
-moonq_code read_limit(struct reader *reader, const struct node *node, const struct field *field, int64_t no_limit,
-                      int64_t *limit);
+moonq_code read_duration(struct reader *reader, const struct node *node, void *target);
+moonq_code read_boolean(struct reader *reader, const struct node *node, void *target);
+/* Like read_integer, but "none" gives the field's `no_limit`. */
+moonq_code read_limit(struct reader *reader, const struct node *node, void *target);
 /* For a double. */
-moonq_code read_number(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_number(struct reader *reader, const struct node *node, void *target);
 /* For a const char *: the name of a task, queue or tag. */
-moonq_code read_name(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_name(struct reader *reader, const struct node *node, void *target);
 /* For a nested map, whose fields are the field's `more`. */
-moonq_code read_section(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_section(struct reader *reader, const struct node *node, void *target);
 
 moonq_code read_choice(struct reader *reader, const struct node *node, const char *const *names, size_t count,
                        int *choice);

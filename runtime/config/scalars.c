@@ -96,7 +96,8 @@ static moonq_code refuse_range(const struct reader *reader, const struct node *n
     return reader_refuse(reader, node, problem);
 }
 
-moonq_code read_number(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_number(struct reader *reader, const struct node *node, void *target) {
+    const struct field *field = reader->field;
     double number;
     moonq_code code = read_double(reader, node, &number);
     if (!code && !(number >= (double)field->least && number <= (double)field->most)) {
@@ -110,9 +111,9 @@ moonq_code read_number(struct reader *reader, const struct node *node, const str
     return code;
 }
 
-moonq_code read_integer(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_integer(struct reader *reader, const struct node *node, void *target) {
     double number = 0;
-    moonq_code code = read_number(reader, node, field, &number);
+    moonq_code code = read_number(reader, node, &number);
     if (code || number != floor(number)) {
         return code ? code : reader_refuse(reader, node, "is not a whole number");
     }
@@ -120,20 +121,20 @@ moonq_code read_integer(struct reader *reader, const struct node *node, const st
     return MOONQ_OK;
 }
 
-moonq_code read_limit(struct reader *reader, const struct node *node, const struct field *field, int64_t no_limit,
-                      int64_t *limit) {
+moonq_code read_limit(struct reader *reader, const struct node *node, void *target) {
     if (means_no_limit(reader, node)) {
-        *limit = no_limit;
+        *(int64_t *)target = reader->field->no_limit;
         return MOONQ_OK;
     }
-    moonq_code code = read_integer(reader, node, field, limit);
+    moonq_code code = read_integer(reader, node, target);
     if (code == MOONQ_INVALID) {
         error_suffix(reader->error, "; for no limit, write none");
     }
     return code;
 }
 
-moonq_code read_size(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_size(struct reader *reader, const struct node *node, void *target) {
+    const struct field *field = reader->field;
     const char *text;
     uint64_t bytes = 0;
     moonq_code code = read_word(reader, node, &text);
@@ -149,7 +150,8 @@ moonq_code read_size(struct reader *reader, const struct node *node, const struc
     return MOONQ_OK;
 }
 
-moonq_code read_duration(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_duration(struct reader *reader, const struct node *node, void *target) {
+    const struct field *field = reader->field;
     int64_t *duration_ns = target;
     bool in_seconds = node->kind == NODE_NUMBER && reader->numbers_are_seconds;
     const char *text = "";
@@ -177,9 +179,8 @@ moonq_code read_duration(struct reader *reader, const struct node *node, const s
     return code;
 }
 
-moonq_code read_boolean(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_boolean(struct reader *reader, const struct node *node, void *target) {
     static const char *const WORDS[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
-    (void)field;
     const char *text;
     moonq_code code = read_word(reader, node, &text);
     int choice = code ? 0 : text_choose(slice_of(text), WORDS, sizeof WORDS / sizeof *WORDS, "", NULL);
@@ -187,8 +188,7 @@ moonq_code read_boolean(struct reader *reader, const struct node *node, const st
     return choice < 0 ? reader_refuse(reader, node, "is neither true nor false") : code;
 }
 
-moonq_code read_name(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+moonq_code read_name(struct reader *reader, const struct node *node, void *target) {
     if (node->kind == NODE_BOOLEAN) {
         return reader_refuse(reader, node, "is not a name");
     }

@@ -4,16 +4,14 @@
 #include "config/options.h"
 #include "config/schema.h"
 
-#include <stddef.h>
-
 enum { MOST_SCHEDULES = 1000 };
 
 #define LONGEST_PERIOD (MOONQ_SECOND * 86400 * 3650)
 
-static moonq_code read_cron(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_cron(struct reader *reader, const struct node *node, void *target) {
     struct schedule *schedule = target;
     moonq_error problem;
-    moonq_code code = read_name(reader, node, field, &schedule->cron_text);
+    moonq_code code = read_name(reader, node, &schedule->cron_text);
     if (!code && cron_parse(schedule->cron_text, &schedule->cron, &problem)) {
         return reader_refuse(reader, node, problem.message);
     }
@@ -24,11 +22,11 @@ static void close_zone(void *zone) {
     time_zone_close(zone);
 }
 
-static moonq_code read_zone(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_zone(struct reader *reader, const struct node *node, void *target) {
     struct schedule *schedule = target;
     struct time_zone *zone = NULL;
     moonq_error problem;
-    moonq_code code = read_name(reader, node, field, &schedule->time_zone_name);
+    moonq_code code = read_name(reader, node, &schedule->time_zone_name);
     if (!code && time_zone_open(schedule->time_zone_name, &zone, &problem)) {
         reader_refuse(reader, node, problem.message);
         if (reader->error) {
@@ -45,14 +43,12 @@ static moonq_code read_zone(struct reader *reader, const struct node *node, cons
     return code;
 }
 
-static moonq_code read_task(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_task(struct reader *reader, const struct node *node, void *target) {
     return read_task_reference(reader, node, "a schedule", target);
 }
 
-static moonq_code read_missed(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_missed(struct reader *reader, const struct node *node, void *target) {
     static const char *const CHOICES[] = {"once", "skip"};
-    (void)field;
     int choice = 0;
     moonq_code code = read_choice(reader, node, CHOICES, 2, &choice);
     *(int64_t *)target = choice == 1;
@@ -78,12 +74,7 @@ static bool has_name(void *schedule) {
     return ((const struct schedule *)schedule)->name != NULL;
 }
 
-static moonq_code read_schedule(struct reader *reader, struct node *const *pair, struct ring *schedules) {
-    const char *name;
-    moonq_code code = read_name(reader, pair[0], NULL, &name);
-    if (code) {
-        return code;
-    }
+moonq_code read_schedule(struct reader *reader, const char *name, struct node *const *pair, struct ring *schedules) {
     struct schedule *schedule = settings_find(schedules, name);
     if (!schedule && schedules->count == MOST_SCHEDULES) {
         return reader_fail(reader, pair[0], "there are more than the limit of %d", MOST_SCHEDULES);
@@ -97,20 +88,11 @@ static moonq_code read_schedule(struct reader *reader, struct node *const *pair,
         *schedule = (struct schedule){name, place, .time_zone_name = "UTC"};
     }
     size_t unset_count = count_unset(reader);
-    code = read_fields(reader, pair[1], "schedule", name, FIELDS, schedule);
+    moonq_code code = read_fields(reader, pair[1], "schedule", name, FIELDS, schedule);
     if (count_unset(reader) > unset_count) {
         /* Only a runtime that fires no schedule gets past environment_check without it. */
         schedule->name = NULL;
         ring_filter(schedules, has_name);
-    }
-    return code;
-}
-
-moonq_code read_schedules(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
-    moonq_code code = expect_map(reader, node);
-    for (size_t i = 0; i < node->item_count && !code; i += 2) {
-        code = read_schedule(reader, &node->items[i], target);
     }
     return code;
 }

@@ -7,7 +7,6 @@
 #include "os/platform.h"
 
 #include <signal.h>
-#include <stddef.h>
 
 #define KIBIBYTE INT64_C(1024)
 #define MEBIBYTE (1024 * KIBIBYTE)
@@ -17,18 +16,7 @@
 
 enum { MOST_QUEUES = 1000, MOST_LISTED_TASKS = 10000, LARGEST_WEIGHT = 1000000 };
 
-static moonq_code read_capacity(struct reader *reader, const struct node *node, const struct field *field,
-                                void *target) {
-    return read_limit(reader, node, field, UNLIMITED_CAPACITY, target);
-}
-
-static moonq_code read_concurrency(struct reader *reader, const struct node *node, const struct field *field,
-                                   void *target) {
-    return read_limit(reader, node, field, 0, target);
-}
-
-static moonq_code read_rate(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_rate(struct reader *reader, const struct node *node, void *target) {
     struct rate *rate = target;
     if (reader_is_word(reader, node, "none")) {
         *rate = (struct rate){0};
@@ -44,10 +32,8 @@ static moonq_code read_rate(struct reader *reader, const struct node *node, cons
     return code;
 }
 
-static moonq_code read_isolation(struct reader *reader, const struct node *node, const struct field *field,
-                                 void *target) {
+static moonq_code read_isolation(struct reader *reader, const struct node *node, void *target) {
     static const char *const NAMES[ISOLATION_COUNT] = {"thread", "process"};
-    (void)field;
     int choice = ISOLATION_THREAD;
     moonq_code code = read_choice(reader, node, NAMES, ISOLATION_COUNT, &choice);
     /* A child process could not follow the test runner's clock. */
@@ -57,18 +43,18 @@ static moonq_code read_isolation(struct reader *reader, const struct node *node,
 
 static const struct field QUEUE_FIELDS[] = {
     {"weight", read_integer, offsetof(struct queue_settings, weight), 1, LARGEST_WEIGHT},
-    {"capacity", read_capacity, offsetof(struct queue_settings, capacity), 1, LARGEST_COUNT},
-    {"concurrency", read_concurrency, offsetof(struct queue_settings, concurrency), 1, INT32_MAX},
+    {"capacity", read_limit, offsetof(struct queue_settings, capacity), 1, LARGEST_COUNT,
+     .no_limit = UNLIMITED_CAPACITY},
+    {"concurrency", read_limit, offsetof(struct queue_settings, concurrency), 1, INT32_MAX, .no_limit = 0},
     {"rate", read_rate, offsetof(struct queue_settings, rate)},
     {"isolation", read_isolation, offsetof(struct queue_settings, isolation)},
     {NULL, .offset = offsetof(struct queue_settings, policy), .more = POLICY_FIELDS},
 };
 
-static moonq_code read_task_queue(struct reader *reader, const struct node *node, const struct field *field,
-                                  void *target) {
+static moonq_code read_task_queue(struct reader *reader, const struct node *node, void *target) {
     struct task_settings *task = target;
     task->queue_place = reader_place(reader, node);
-    return task->queue_place ? read_name(reader, node, field, &task->queue) : error_no_memory(reader->error);
+    return task->queue_place ? read_name(reader, node, &task->queue) : error_no_memory(reader->error);
 }
 
 static const struct field TASK_FIELDS[] = {
@@ -78,52 +64,36 @@ static const struct field TASK_FIELDS[] = {
 };
 
 /* For `queues` and `tasks`. The field's `most` bounds their number. */
-static moonq_code read_named_entry(struct reader *reader, struct node *const *pair, const struct field *field,
-                                   const struct ring *entries) {
-    bool is_queue = field->more == QUEUE_FIELDS;
-    const char *name;
-    moonq_code code = read_name(reader, pair[0], field, &name);
-    if (code) {
-        return code;
-    }
+static moonq_code read_named_entry(struct reader *reader, const char *name, struct node *const *pair,
+                                   struct ring *entries) {
+    bool is_queue = reader->field->more == QUEUE_FIELDS;
     void *entry = settings_find(entries, name);
-    if (!entry && entries->count >= (uint64_t)field->most) {
-        return reader_fail(reader, pair[0], "there are more than the limit of %d", (int)field->most);
+    if (!entry && entries->count >= (uint64_t)reader->field->most) {
+        return reader_fail(reader, pair[0], "there are more than the limit of %d", (int)reader->field->most);
     }
     if (!entry) {
         entry =
             is_queue ? (void *)settings_add_queue(reader->settings, name) : settings_add_task(reader->settings, name);
     }
-    return entry ? read_fields(reader, pair[1], is_queue ? "queue" : "task", name, field->more, entry)
+    return entry ? read_fields(reader, pair[1], is_queue ? "queue" : "task", name, reader->field->more, entry)
                  : error_no_memory(reader->error);
 }
 
-static moonq_code read_named_entries(struct reader *reader, const struct node *node, const struct field *field,
-                                     void *target) {
-    moonq_code code = expect_map(reader, node);
-    for (size_t i = 0; i < node->item_count && !code; i += 2) {
-        code = read_named_entry(reader, &node->items[i], field, target);
-    }
-    return code;
-}
-
-static moonq_code read_workers(struct reader *reader, const struct node *node, const struct field *field,
-                               void *target) {
+static moonq_code read_workers(struct reader *reader, const struct node *node, void *target) {
     if (reader_is_word(reader, node, "auto")) {
         *(int64_t *)target = platform_core_count();
         return MOONQ_OK;
     }
-    return read_integer(reader, node, field, target);
+    return read_integer(reader, node, target);
 }
 
 /* Accepts only signals that neither the system nor the terminal sends for events that a program must not miss. */
-static moonq_code read_signal(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_signal(struct reader *reader, const struct node *node, void *target) {
     static const char *const NAMES[] = {"SIGURG",     "SIGUSR1",    "SIGUSR2",    "SIGRTMIN",
                                         "SIGRTMIN+1", "SIGRTMIN+2", "SIGRTMIN+3", "SIGRTMIN+4",
                                         "SIGRTMIN+5", "SIGRTMIN+6", "SIGRTMIN+7"};
     static const int STANDARD[] = {SIGURG, SIGUSR1, SIGUSR2};
     enum { STANDARD_COUNT = sizeof STANDARD / sizeof *STANDARD };
-    (void)field;
     int choice;
     moonq_code code = read_choice(reader, node, NAMES, sizeof NAMES / sizeof *NAMES, &choice);
     if (!code) {
@@ -147,22 +117,16 @@ static const struct field LIMIT_FIELDS[] = {
     {NULL},
 };
 
-static moonq_code read_kept_count(struct reader *reader, const struct node *node, const struct field *field,
-                                  void *target) {
-    return read_limit(reader, node, field, field->most, target);
-}
-
-static moonq_code read_kept_bytes(struct reader *reader, const struct node *node, const struct field *field,
-                                  void *target) {
+static moonq_code read_kept_bytes(struct reader *reader, const struct node *node, void *target) {
     if (reader_is_word(reader, node, "none")) {
-        *(int64_t *)target = field->most;
+        *(int64_t *)target = reader->field->most;
         return MOONQ_OK;
     }
-    return read_size(reader, node, field, target);
+    return read_size(reader, node, target);
 }
 
 static const struct field KEEP_STATE_FIELDS[] = {
-    {"count", read_kept_count, offsetof(struct keep, count), 0, KEEP_ANY_COUNT},
+    {"count", read_limit, offsetof(struct keep, count), 0, KEEP_ANY_COUNT, .no_limit = KEEP_ANY_COUNT},
     {"bytes", read_kept_bytes, offsetof(struct keep, bytes), 0, KEEP_ANY_BYTES},
     {"age", read_duration, offsetof(struct keep, age_ns), 0, NEVER},
     {NULL},
@@ -174,31 +138,23 @@ static const struct field KEEP_FIELDS[] = {
     {NULL},
 };
 
-static moonq_code read_module_paths(struct reader *reader, const struct node *node, const struct field *field,
-                                    void *target) {
-    (void)field;
-    return read_each(reader, node, read_module_path, target);
-}
-
 static const struct field LUA_FIELDS[] = {
-    {"path", read_module_paths, offsetof(struct lua_settings, path)},
-    {"cpath", read_module_paths, offsetof(struct lua_settings, cpath)},
+    {"path", read_each, offsetof(struct lua_settings, path), .read_item = read_module_path},
+    {"cpath", read_each, offsetof(struct lua_settings, cpath), .read_item = read_module_path},
     {"jit", read_boolean, offsetof(struct lua_settings, jit)},
     {"sandbox", read_boolean, offsetof(struct lua_settings, sandbox)},
     {NULL},
 };
 
-static moonq_code read_level(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_level(struct reader *reader, const struct node *node, void *target) {
     int level;
     moonq_code code = read_choice(reader, node, LEVEL_NAMES, LEVEL_COUNT, &level);
     *(moonq_level *)target = code ? MOONQ_LOG_INFO : (moonq_level)level;
     return code;
 }
 
-static moonq_code read_format(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_format(struct reader *reader, const struct node *node, void *target) {
     static const char *const FORMATS[] = {"text", "json"};
-    (void)field;
     int format;
     moonq_code code = read_choice(reader, node, FORMATS, 2, &format);
     *(bool *)target = format == 1;
@@ -211,26 +167,26 @@ static const struct field LOG_FIELDS[] = {
     {NULL},
 };
 
-static moonq_code read_scripts(struct reader *reader, const struct node *node, const struct field *field,
-                               void *target) {
-    (void)field;
-    return reader->settings->host.skips_scripts ? MOONQ_OK : read_each(reader, node, read_script, target);
+static moonq_code read_scripts(struct reader *reader, const struct node *node, void *target) {
+    return reader->settings->host.skips_scripts ? MOONQ_OK : read_each(reader, node, target);
 }
 
 static const struct field TOP_FIELDS[] = {
     {"store", read_store, IN_SETTINGS(store)},
-    {"scripts", read_scripts},
+    {"scripts", read_scripts, .read_item = read_script},
     {"workers", read_workers, IN_SETTINGS(workers), 0, MOST_WORKERS},
     {"executable", read_executable, IN_SETTINGS(executable)},
     {"defaults", read_section, IN_SETTINGS(defaults), .more = POLICY_FIELDS},
-    {"queues", read_named_entries, IN_SETTINGS(queues), .most = MOST_QUEUES, .more = QUEUE_FIELDS},
-    {"tasks", read_named_entries, IN_SETTINGS(tasks), .most = MOST_LISTED_TASKS, .more = TASK_FIELDS},
+    {"queues", read_each_member, IN_SETTINGS(queues), .most = MOST_QUEUES, .read_member = read_named_entry,
+     .more = QUEUE_FIELDS},
+    {"tasks", read_each_member, IN_SETTINGS(tasks), .most = MOST_LISTED_TASKS, .read_member = read_named_entry,
+     .more = TASK_FIELDS},
     {"settings", read_user_settings, IN_SETTINGS(user_settings)},
     {"limits", read_section, IN_SETTINGS(limits), .more = LIMIT_FIELDS},
     {"keep", read_section, .more = KEEP_FIELDS},
     {"lua", read_section, IN_SETTINGS(lua), .more = LUA_FIELDS},
     {"log", read_section, IN_SETTINGS(log), .more = LOG_FIELDS},
-    {"schedules", read_schedules, IN_SETTINGS(schedules)},
+    {"schedules", read_each_member, IN_SETTINGS(schedules), .read_member = read_schedule},
     {"http", read_section, IN_SETTINGS(http), .more = HTTP_FIELDS},
     {"metrics", read_boolean, IN_SETTINGS(metrics)},
     {NULL},

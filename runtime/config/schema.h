@@ -12,27 +12,37 @@ moonq_code schema_check(const struct settings *settings, moonq_error *error);
 
 /* ---- scripts.c ---- */
 
+/* Gives `name` as a path from the folder of the file that is being read, in the reader's arena. */
+moonq_code resolve_path(struct reader *reader, const char *name, const char **path);
 /* For one entry of `scripts`: a file, a folder, or a map of name and source. The target is the settings. */
-moonq_code read_script(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_script(struct reader *reader, const struct node *node, void *target);
 /* Adds a script that is not a file, and copies both texts. */
 moonq_code scripts_add_text(struct reader *reader, const char *name, struct slice text);
 /* For one entry of `lua.path` or `lua.cpath`: a template or a folder. The target is the settings' ring. */
-moonq_code read_module_path(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_module_path(struct reader *reader, const struct node *node, void *target);
 /* For `executable`: a name to look for in PATH, or a path. The target is a const char *. */
-moonq_code read_executable(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_executable(struct reader *reader, const struct node *node, void *target);
 /* Adds the scripts' folders to the module paths, so that a script can require the modules beside it. */
 moonq_code scripts_add_module_paths(struct settings *settings, moonq_error *error);
 
 /* ---- schedules.c ---- */
 
-/* For `schedules`. The target is the settings' ring. */
-moonq_code read_schedules(struct reader *reader, const struct node *node, const struct field *field, void *target);
+/* For one member of `schedules`. */
+moonq_code read_schedule(struct reader *reader, const char *name, struct node *const *pair, struct ring *schedules);
 moonq_code schedules_check(const struct settings *settings, moonq_error *error);
 
 /* ---- store.c ---- */
 
 /* For `store`: a URL, or a map that holds one. The target is a struct store_settings. */
-moonq_code read_store(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_store(struct reader *reader, const struct node *node, void *target);
+
+/* ---- url.c ---- */
+
+/* A scheme ends at the first of these characters, so that a message that shows a scheme shows no password. */
+#define SCHEME_ENDINGS ":@/"
+
+/* `text` must be in the reader's arena, and must begin with a Redis or RocketMQ scheme. */
+moonq_code read_server_url(struct reader *reader, const struct node *node, struct slice text, struct server_url *url);
 
 /* ---- http.c ---- */
 
@@ -44,7 +54,7 @@ moonq_code http_check(const struct http_settings *http, moonq_error *error);
 
 /* The target is a struct slice, which receives MessagePack. The second function is for `settings`, and accepts only a
  * map. */
-moonq_code read_any_value(struct reader *reader, const struct node *node, const struct field *field, void *target);
-moonq_code read_user_settings(struct reader *reader, const struct node *node, const struct field *field, void *target);
+moonq_code read_any_value(struct reader *reader, const struct node *node, void *target);
+moonq_code read_user_settings(struct reader *reader, const struct node *node, void *target);
 
 #endif

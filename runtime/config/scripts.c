@@ -1,20 +1,16 @@
 /* Finds and reads the scripts. They are read once, so every worker, and every replacement, runs the same code. */
-#include "base/text.h"
 #include "config/schema.h"
 #include "core/paths.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 /* The three texts joined, in the arena, or NULL without memory. */
-static const char *join(msgpack_zone *arena, struct slice first, const char *second, const char *third) {
+static const char *join(msgpack_zone *arena, const char *first, const char *second, const char *third) {
     struct buffer joined = {0};
-    buffer_append(&joined, first.data, first.size);
-    buffer_append_text(&joined, second);
-    buffer_append_text(&joined, third);
+    buffer_format(&joined, "%s%s%s", first, second, third);
     const char *text = joined.failed ? NULL : arena_copy(arena, buffer_slice(&joined));
     buffer_free(&joined);
     return text;
@@ -25,14 +21,18 @@ static const char *separator_after(const char *folder) {
     return length == 0 || folder[length - 1] == '/' ? "" : "/";
 }
 
+moonq_code resolve_path(struct reader *reader, const char *name, const char **path) {
+    *path = join(reader->arena, name[0] == '/' ? "" : reader->folder, name, "");
+    return *path ? MOONQ_OK : error_no_memory(reader->error);
+}
+
 static moonq_code read_path(struct reader *reader, const struct node *node, const char **path) {
     struct slice text;
     moonq_code code = read_text(reader, node, &text);
     if (code || text.size == 0 || strlen(text.data) != text.size) {
         return code ? code : reader_refuse(reader, node, "is not a path");
     }
-    *path = join(reader->arena, slice_of(text.data[0] == '/' ? "" : reader->folder), text.data, "");
-    return *path ? MOONQ_OK : error_no_memory(reader->error);
+    return resolve_path(reader, text.data, path);
 }
 
 static moonq_code add_script(struct reader *reader, struct script_source source) {
@@ -95,7 +95,7 @@ static moonq_code add_folder(struct reader *reader, const struct node *node, con
     }
     moonq_code code = MOONQ_OK;
     for (int i = 0; i < count; i++) {
-        const char *path = join(reader->arena, slice_of(folder), separator_after(folder), entries[i]->d_name);
+        const char *path = join(reader->arena, folder, separator_after(folder), entries[i]->d_name);
         if (!code) {
             code = path ? add_file(reader, node, path) : error_no_memory(reader->error);
         }
@@ -106,8 +106,7 @@ static moonq_code add_folder(struct reader *reader, const struct node *node, con
 }
 
 /* A script's text is taken as it is, because ${ may well be part of it. */
-static moonq_code read_source(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_source(struct reader *reader, const struct node *node, void *target) {
     struct reader literal = *reader;
     literal.expands_environment = false;
     return read_text(&literal, node, target);
@@ -127,8 +126,7 @@ static moonq_code add_inline(struct reader *reader, const struct node *node) {
     return code ? code : add_script(reader, source);
 }
 
-moonq_code read_script(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+moonq_code read_script(struct reader *reader, const struct node *node, void *target) {
     (void)target;
     if (node->kind == NODE_MAP) {
         return add_inline(reader, node);
@@ -158,7 +156,7 @@ static const char *resolve_template(struct settings *settings, const char *templ
 }
 
 static bool add_template(struct settings *settings, struct ring *templates, const char *folder, const char *pattern) {
-    const char *template = join(&settings->arena, slice_of(folder), separator_after(folder), pattern);
+    const char *template = join(&settings->arena, folder, separator_after(folder), pattern);
     template = template ? resolve_template(settings, template, templates == &settings->lua.path) : NULL;
     for (size_t i = 0; template && i < templates->count; i++) {
         if (strcmp(ring_at(templates, i), template) == 0) {
@@ -185,17 +183,16 @@ static moonq_code read_real_path(struct reader *reader, const struct node *node,
     return *path ? MOONQ_OK : error_no_memory(reader->error);
 }
 
-moonq_code read_executable(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_executable(struct reader *reader, const struct node *node, void *target) {
     struct slice text;
     moonq_code code = read_text(reader, node, &text);
     if (code) {
         return code;
     }
-    return strchr(text.data, '/') ? read_real_path(reader, node, target) : read_name(reader, node, field, target);
+    return strchr(text.data, '/') ? read_real_path(reader, node, target) : read_name(reader, node, target);
 }
 
-moonq_code read_module_path(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+moonq_code read_module_path(struct reader *reader, const struct node *node, void *target) {
     const char *path = "";
     moonq_code code = read_path(reader, node, &path);
     if (code) {

@@ -2,9 +2,6 @@
 #include "base/text.h"
 #include "config/environment.h"
 #include "config/schema.h"
-#include "config/url.h"
-
-#include <stddef.h>
 
 enum scheme { SCHEME_MEMORY, SCHEME_SQLITE };
 
@@ -13,14 +10,6 @@ static const char *const SCHEMES[] = {"memory",     "sqlite",         "redis",  
 
 static const char URL_FORMS[] = "sqlite:, redis:// (also for Valkey), rediss://, redis+unix://, redis+sentinel://, "
                                 "redis+cluster:// or rocketmq://, and tls: true beside it adds TLS to any";
-
-static moonq_code resolve_path(struct reader *reader, const char *name, const char **path) {
-    struct buffer joined = {0};
-    buffer_format(&joined, "%s%s", *name == '/' ? "" : reader->folder, name);
-    *path = joined.failed ? NULL : arena_copy(reader->arena, buffer_slice(&joined));
-    buffer_free(&joined);
-    return *path ? MOONQ_OK : error_no_memory(reader->error);
-}
 
 /* `rest` follows the scheme. Other libraries have taught people to put two slashes there. */
 static moonq_code read_database_path(struct reader *reader, const struct node *node, struct slice rest,
@@ -72,8 +61,7 @@ static moonq_code refuse_scheme(struct reader *reader, const struct node *node, 
                        URL_FORMS);
 }
 
-static moonq_code read_url(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+static moonq_code read_url(struct reader *reader, const struct node *node, void *target) {
     struct store_settings *store = target;
     struct slice url;
     moonq_code code = read_text(reader, node, &url);
@@ -107,9 +95,8 @@ static moonq_code read_url(struct reader *reader, const struct node *node, const
     return choice == SCHEME_SQLITE ? read_database_path(reader, node, rest, &store->path) : MOONQ_OK;
 }
 
-static moonq_code read_sync(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_sync(struct reader *reader, const struct node *node, void *target) {
     static const char *const MODES[] = {"full", "normal"};
-    (void)field;
     int mode = 0;
     moonq_code code = read_choice(reader, node, MODES, 2, &mode);
     *(bool *)target = mode == 0;
@@ -117,9 +104,7 @@ static moonq_code read_sync(struct reader *reader, const struct node *node, cons
 }
 
 /* Empty text is none, as from an environment variable that is set to nothing. */
-static moonq_code read_optional(struct reader *reader, const struct node *node, const struct field *field,
-                                void *target) {
-    (void)field;
+static moonq_code read_optional(struct reader *reader, const struct node *node, void *target) {
     struct slice text = slice_of("");
     moonq_code code = node->kind == NODE_NULL ? MOONQ_OK : read_text(reader, node, &text);
     if (!code && strlen(text.data) != text.size) {
@@ -129,20 +114,19 @@ static moonq_code read_optional(struct reader *reader, const struct node *node, 
     return code;
 }
 
-static moonq_code read_file_name(struct reader *reader, const struct node *node, const struct field *field,
-                                 void *target) {
+static moonq_code read_file_name(struct reader *reader, const struct node *node, void *target) {
     const char **path = target;
-    moonq_code code = read_optional(reader, node, field, path);
+    moonq_code code = read_optional(reader, node, path);
     return code || !*path ? code : resolve_path(reader, *path, path);
 }
 
 /* A brace would change which part of a key decides its node. */
-static moonq_code read_prefix(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    moonq_code code = read_name(reader, node, field, target);
+static moonq_code read_prefix(struct reader *reader, const struct node *node, void *target) {
+    moonq_code code = read_name(reader, node, target);
     return !code && strpbrk(*(const char **)target, "{}") ? reader_refuse(reader, node, "contains a brace") : code;
 }
 
-static moonq_code read_tls(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+static moonq_code read_tls(struct reader *reader, const struct node *node, void *target) {
     static const struct field FIELDS[] = {
         {"ca_file", read_file_name, offsetof(struct tls_settings, ca_file)},
         {"certificate_file", read_file_name, offsetof(struct tls_settings, certificate_file)},
@@ -151,13 +135,13 @@ static moonq_code read_tls(struct reader *reader, const struct node *node, const
         {NULL},
     };
     int64_t is_on = true;
-    moonq_code code = node->kind == NODE_MAP ? read_fields(reader, node, field->key, NULL, FIELDS, target)
-                                             : read_boolean(reader, node, field, &is_on);
+    moonq_code code = node->kind == NODE_MAP ? read_fields(reader, node, reader->field->key, NULL, FIELDS, target)
+                                             : read_boolean(reader, node, &is_on);
     ((struct tls_settings *)target)->is_on = is_on;
     return code;
 }
 
-moonq_code read_store(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_store(struct reader *reader, const struct node *node, void *target) {
     static const struct field FIELDS[] = {
         {"url", read_url},
         {"timeout", read_duration, offsetof(struct store_settings, timeout_ns), 1, NEVER},
@@ -172,6 +156,6 @@ moonq_code read_store(struct reader *reader, const struct node *node, const stru
         {"replicas", read_integer, offsetof(struct store_settings, replicas), 0, 100},
         {NULL},
     };
-    return node->kind == NODE_MAP ? read_fields(reader, node, field->key, NULL, FIELDS, target)
-                                  : read_url(reader, node, field, target);
+    return node->kind == NODE_MAP ? read_fields(reader, node, reader->field->key, NULL, FIELDS, target)
+                                  : read_url(reader, node, target);
 }

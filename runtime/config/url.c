@@ -1,4 +1,7 @@
-#include "config/url.h"
+/* Parses the URLs of Redis and RocketMQ. No message repeats any part of a URL, because a mistake can put a password
+ * anywhere in it. */
+#include "base/text.h"
+#include "config/schema.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -143,7 +146,7 @@ static const char *parse_url(char *text, struct server_url *url) {
     }
     rest += 3;
     for (char *letter = text; *letter; letter++) {
-        *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
+        *letter = text_lower(*letter);
     }
     url->is_secure = strcmp(text, "rediss") == 0;
     url->is_cluster = strcmp(text, "redis+cluster") == 0;

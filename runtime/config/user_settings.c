@@ -83,8 +83,7 @@ static moonq_code pack_node(struct reader *reader, const struct node *node, int 
     return code;
 }
 
-moonq_code read_any_value(struct reader *reader, const struct node *node, const struct field *field, void *target) {
-    (void)field;
+moonq_code read_any_value(struct reader *reader, const struct node *node, void *target) {
     struct slice *value = target;
     struct buffer output = {0};
     moonq_code code = MOONQ_OK;
@@ -104,7 +103,7 @@ moonq_code read_any_value(struct reader *reader, const struct node *node, const 
     return code;
 }
 
-moonq_code read_user_settings(struct reader *reader, const struct node *node, const struct field *field, void *target) {
+moonq_code read_user_settings(struct reader *reader, const struct node *node, void *target) {
     moonq_code code = expect_map(reader, node);
-    return code ? code : read_any_value(reader, node, field, target);
+    return code ? code : read_any_value(reader, node, target);
 }
