@@ -3,6 +3,8 @@
 #include "http/handlers.h"
 #include "http/state.h"
 #include "http/waiters.h"
+#include "os/clock.h"
+#include "os/platform.h"
 
 enum {
     /* The memory store takes a body of this size in less time than it takes to pass the request to a pool and back. */
@@ -11,6 +13,105 @@ enum {
      * thread pool nor the store. */
     MOST_TOKENLESS_CHECKS = 4
 };
+
+/* ---- The thread pools ---- */
+
+/* Concurrent enqueues share the store's commits, so their pool is the larger one. */
+enum { MOST_ENQUEUE_THREADS = MOST_POOL_THREADS, MOST_ADMIN_THREADS = 16 };
+
+/* While the store cannot be reached, each request occupies a thread for store.timeout. Requests that have been queued
+ * for this long are refused, so that the queue cannot grow without end. */
+static const int64_t QUEUE_TIMEOUT_NS = 5 * MOONQ_SECOND;
+
+void thread_pools_open(struct server *server) {
+    server->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    TAILQ_INIT(&server->handled);
+    for (int i = 0; i < POOL_COUNT; i++) {
+        struct thread_pool *pool = &server->pools[i];
+        *pool = (struct thread_pool){server, PTHREAD_COND_INITIALIZER,
+                                     .most_threads = i == POOL_ENQUEUE ? MOST_ENQUEUE_THREADS : MOST_ADMIN_THREADS};
+        TAILQ_INIT(&pool->queue);
+    }
+}
+
+/* The caller holds the lock. Returns NULL once the server is stopping and the queue is empty. */
+static struct server_request *wait_for_request(struct thread_pool *pool) {
+    while (TAILQ_EMPTY(&pool->queue) && !atomic_load(&pool->server->is_stopping)) {
+        pool->idle_count++;
+        pthread_cond_wait(&pool->has_work, &pool->server->lock);
+        pool->idle_count--;
+    }
+    struct server_request *request = TAILQ_FIRST(&pool->queue);
+    if (request) {
+        TAILQ_REMOVE(&pool->queue, request, link);
+        pool->queued_count--;
+    }
+    return request;
+}
+
+static void *work(void *argument) {
+    struct thread_pool *pool = argument;
+    struct server *server = pool->server;
+    pthread_mutex_lock(&server->lock);
+    for (struct server_request *request; (request = wait_for_request(pool));) {
+        pthread_mutex_unlock(&server->lock);
+        if (os_monotonic_ns() - request->queued_ns > QUEUE_TIMEOUT_NS) {
+            error_describe(&request->error, MOONQ_UNAVAILABLE,
+                           "too many requests are waiting for the store; nothing was done");
+        } else {
+            routes_run_handler(request);
+        }
+        pthread_mutex_lock(&server->lock);
+        if (TAILQ_EMPTY(&server->handled)) {
+            platform_wakeup_signal(server->wakeup);
+        }
+        TAILQ_INSERT_TAIL(&server->handled, request, link);
+    }
+    pthread_mutex_unlock(&server->lock);
+    return NULL;
+}
+
+/* The caller holds the lock. Returns whether the pool has any thread. */
+static bool start_thread_if_needed(struct thread_pool *pool) {
+    if (pool->queued_count >= pool->idle_count && pool->thread_count < pool->most_threads) {
+        pool->thread_count += pthread_create(&pool->threads[pool->thread_count], NULL, work, pool) == 0;
+    }
+    return pool->thread_count > 0;
+}
+
+/* Queues the request in its route's pool, or else sets its error. */
+static moonq_code submit_to_pool(struct server_request *request) {
+    struct server *server = request->server;
+    struct thread_pool *pool = &server->pools[request->route->pool];
+    request->queued_ns = os_monotonic_ns();
+    pthread_mutex_lock(&server->lock);
+    bool is_stopping = atomic_load(&server->is_stopping);
+    bool is_taken = !is_stopping && start_thread_if_needed(pool);
+    if (is_taken) {
+        TAILQ_INSERT_TAIL(&pool->queue, request, link);
+        pool->queued_count++;
+        pthread_cond_signal(&pool->has_work);
+    }
+    pthread_mutex_unlock(&server->lock);
+    if (is_taken) {
+        return MOONQ_OK;
+    }
+    return is_stopping ? error_set(&request->error, MOONQ_CLOSED, "the runtime is closed")
+                       : error_set(&request->error, MOONQ_UNAVAILABLE, "cannot start a thread");
+}
+
+void thread_pools_join(struct server *server) {
+    for (struct thread_pool *pool = server->pools; pool < server->pools + POOL_COUNT; pool++) {
+        pthread_mutex_lock(&server->lock);
+        pthread_cond_broadcast(&pool->has_work);
+        pthread_mutex_unlock(&server->lock);
+        while (pool->thread_count > 0) {
+            pthread_join(pool->threads[--pool->thread_count], NULL);
+        }
+    }
+}
+
+/* ---- Dispatching ---- */
 
 static bool is_nonblocking(const struct server_request *request) {
     enum pool pool = request->route->pool;
@@ -39,7 +140,7 @@ bool dispatch_deferred(struct server_request *request) {
         report_health(request, server->last_health);
         return true;
     }
-    if (thread_pools_submit(request)) {
+    if (submit_to_pool(request)) {
         return true;
     }
     server->tokenless_check_count += !request->has_token;
@@ -48,7 +149,9 @@ bool dispatch_deferred(struct server_request *request) {
 
 void dispatch_collect(struct server *server) {
     struct request_list handled = TAILQ_HEAD_INITIALIZER(handled);
-    thread_pools_take_handled(server, &handled);
+    pthread_mutex_lock(&server->lock);
+    TAILQ_CONCAT(&handled, &server->handled, link);
+    pthread_mutex_unlock(&server->lock);
     for (struct server_request *request = TAILQ_FIRST(&handled), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
         if (!request->has_token) {

@@ -1,5 +1,5 @@
 /* /v1/failures: the latest failed jobs, grouped by a fingerprint of their error. */
-#include "http/sample.h"
+#include "http/handlers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -95,9 +95,9 @@ static void write_group(struct server_request *request, const struct group *grou
                   key, moonq_kind_name(moonq_job_error_kind(group->latest)));
     buffer_format(&request->output, "\"%s\"", moonq_format_time(moonq_job_finished_at(group->latest), failed_at));
     buffer_format(&request->output, ",\"last_job\":\"%s\",\"message\":", id);
-    reply_write_string(request, moonq_job_error_message(group->latest));
+    json_append(&request->output, value_text(moonq_job_error_message(group->latest)));
     buffer_append_text(&request->output, ",\"task\":");
-    reply_write_string(request, moonq_job_task(group->latest));
+    json_append(&request->output, value_text(moonq_job_task(group->latest)));
     buffer_append_text(&request->output, "}");
 }
 

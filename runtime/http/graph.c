@@ -1,7 +1,7 @@
 /* /v1/jobs/ID/graph: the workflow around a job. A job's record names its dependencies. No store keeps a job's
  * dependants for long, so they are searched for among the first jobs of each state. */
 #include "core/name_table.h"
-#include "http/sample.h"
+#include "http/handlers.h"
 
 #include <stdlib.h>
 
@@ -117,9 +117,9 @@ static void write_node(const struct graph *graph, const struct node *node) {
         }
     }
     buffer_format(&request->output, "],\"id\":\"%s\",\"state\":", node->id);
-    reply_write_string(request, node->job ? moonq_state_name(moonq_job_state(node->job)) : NULL);
+    json_append(&request->output, value_text(node->job ? moonq_state_name(moonq_job_state(node->job)) : NULL));
     buffer_append_text(&request->output, ",\"task\":");
-    reply_write_string(request, moonq_job_task(node->job));
+    json_append(&request->output, value_text(moonq_job_task(node->job)));
     buffer_append_text(&request->output, "}");
 }
 

@@ -6,6 +6,7 @@
 #include "http/query.h"
 #include "http/reply.h"
 #include "moonq_monitor.h"
+#include "value/json.h"
 
 /* enqueue.c */
 moonq_code handle_enqueue(struct server_request *request);
@@ -18,6 +19,18 @@ moonq_code handle_cancel(struct server_request *request);
 moonq_code handle_purge(struct server_request *request);
 moonq_code handle_pause(struct server_request *request);
 moonq_code handle_resume(struct server_request *request);
+
+/* Visits only the first jobs of a state, so that the cost of a request does not grow with the store. */
+struct sample {
+    moonq_state state;
+    size_t most;
+    /* Call moonq_job_retain to keep the job. */
+    void (*visit)(void *context, const moonq_job *job);
+    void *context;
+    bool has_more; /* set if some jobs were not visited, and never cleared */
+};
+
+moonq_code sample_take(struct server_request *request, struct sample *sample);
 
 /* graph.c */
 moonq_code handle_graph(struct server_request *request);

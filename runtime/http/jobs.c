@@ -25,7 +25,7 @@ static moonq_code read_page_options(struct server_request *request, struct page_
 static moonq_code write_page(struct server_request *request, const moonq_job **jobs, const char *cursor) {
     moonq_code code = MOONQ_OK;
     buffer_append_text(&request->output, "{\"cursor\":");
-    reply_write_string(request, cursor[0] ? cursor : NULL);
+    json_append(&request->output, value_text(cursor[0] ? cursor : NULL));
     buffer_append_text(&request->output, ",\"jobs\":[");
     for (size_t i = 0; jobs[i] && !code; i++) {
         buffer_append(&request->output, ",", i > 0);
@@ -53,6 +53,27 @@ moonq_code handle_find(struct server_request *request) {
     moonq_code code = moonq_read_job(request->runtime, request->path_parameter, &job, &request->error);
     code = code ? code : reply_write_job(request, job);
     moonq_job_release(job);
+    return code;
+}
+
+/* Small pages keep few payloads in memory at once, and never occupy the store for long. */
+enum { SAMPLE_PAGE = 100 };
+
+moonq_code sample_take(struct server_request *request, struct sample *sample) {
+    char cursor[MOONQ_CURSOR_SIZE] = "";
+    moonq_filter *filter = moonq_filter_new();
+    moonq_code code = filter ? moonq_filter_set(filter, "state", moonq_state_name(sample->state), &request->error)
+                             : error_no_memory(&request->error);
+    for (size_t scanned = 0; !code && scanned < sample->most && (scanned == 0 || cursor[0]); scanned += SAMPLE_PAGE) {
+        const moonq_job **jobs = NULL;
+        code = moonq_browse_jobs(request->runtime, filter, MOONQ_BY_STATE, cursor, SAMPLE_PAGE, &jobs, &request->error);
+        for (size_t i = 0; !code && jobs[i]; i++) {
+            sample->visit(sample->context, jobs[i]);
+        }
+        moonq_jobs_free(jobs);
+    }
+    sample->has_more |= cursor[0] != '\0';
+    moonq_filter_free(filter);
     return code;
 }
 
@@ -109,7 +130,7 @@ static moonq_code set_paused(struct server_request *request, bool pauses) {
         return code == MOONQ_INVALID ? MOONQ_NOT_FOUND : code;
     }
     buffer_format(&request->output, "{\"paused\":%s,\"queue\":", pauses ? "true" : "false");
-    reply_write_string(request, request->path_parameter);
+    json_append(&request->output, value_text(request->path_parameter));
     buffer_append_text(&request->output, "}");
     return MOONQ_OK;
 }

@@ -2,8 +2,7 @@
 
 #include "base/text.h"
 #include "http/listener.h"
-#include "value/json.h"
-#include "value/json_strings.h"
+#include "value/json_scalars.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,13 +27,6 @@ struct reply {
 
 /* ---- The body ---- */
 
-void reply_write_string(struct server_request *request, const char *text) {
-    msgpack_object string = value_text(text);
-    if (json_write(&request->output, &string, NULL)) {
-        request->output.failed = true;
-    }
-}
-
 moonq_code reply_write_and_free(struct server_request *request, moonq_code code, char *text) {
     if (!code) {
         buffer_append_text(&request->output, text);
@@ -57,22 +49,15 @@ moonq_code reply_refuse_malformed(struct server_request *request) {
 }
 
 static int status_for(moonq_code code) {
-    switch (code) {
-    case MOONQ_OK:
-        return MHD_HTTP_OK;
-    case MOONQ_INVALID:
-        return MHD_HTTP_BAD_REQUEST;
-    case MOONQ_NOT_FOUND:
-        return MHD_HTTP_NOT_FOUND;
-    case MOONQ_CONFLICT:
-        return MHD_HTTP_CONFLICT;
-    case MOONQ_FULL:
-        return MHD_HTTP_TOO_MANY_REQUESTS;
-    case MOONQ_UNSUPPORTED:
-        return MHD_HTTP_NOT_IMPLEMENTED;
-    default:
-        return MHD_HTTP_SERVICE_UNAVAILABLE;
-    }
+    static const int STATUSES[CODE_COUNT] = {
+        [MOONQ_OK] = MHD_HTTP_OK,
+        [MOONQ_INVALID] = MHD_HTTP_BAD_REQUEST,
+        [MOONQ_NOT_FOUND] = MHD_HTTP_NOT_FOUND,
+        [MOONQ_CONFLICT] = MHD_HTTP_CONFLICT,
+        [MOONQ_FULL] = MHD_HTTP_TOO_MANY_REQUESTS,
+        [MOONQ_UNSUPPORTED] = MHD_HTTP_NOT_IMPLEMENTED,
+    };
+    return (unsigned)code < CODE_COUNT && STATUSES[code] ? STATUSES[code] : MHD_HTTP_SERVICE_UNAVAILABLE;
 }
 
 /* The `code` of an error's JSON. Three statuses have names that the C API lacks. */

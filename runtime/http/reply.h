@@ -4,8 +4,6 @@
 
 #include "http/request.h"
 
-/* Appends a JSON string, or null for NULL. */
-void reply_write_string(struct server_request *request, const char *text);
 /* Appends a job's record as JSON. */
 moonq_code reply_write_job(struct server_request *request, const moonq_job *job);
 /* Given the `code` and `text` from a call of the API: appends the text on success, frees it, and returns `code`. */

@@ -11,8 +11,8 @@
 #define MOONQ_HTTP_STATE_H
 
 #include "http/connections.h"
+#include "http/dispatch.h"
 #include "http/server.h"
-#include "http/thread_pool.h"
 
 #include <stdatomic.h>
 

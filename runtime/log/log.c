@@ -41,7 +41,7 @@ static void format_json(const struct log_entry *entry, const char *time, struct 
     if (entry->traceback.data) {
         value_put(&map, "traceback", value_string(entry->traceback));
     }
-    line->failed |= json_write(line, &map, NULL) != MOONQ_OK;
+    json_append(line, map);
 }
 
 static bool is_one_word(struct slice text) {
@@ -57,7 +57,7 @@ static void append_word(struct buffer *line, const msgpack_object *value) {
     if (value_is_string(value) && is_one_word(value_string_of(value))) {
         buffer_append(line, value->via.str.ptr, value->via.str.size);
     } else {
-        line->failed |= json_write(line, value, NULL) != MOONQ_OK;
+        json_append(line, *value);
     }
 }
 

@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /* How long the reader may take nothing before writers go on without it, before closing gives up on it, and before a
@@ -222,19 +221,24 @@ moonq_code log_queue_open(const struct log_queue_setup *setup, struct log_queue 
 
 /* ---- Writers ---- */
 
-/* Returns whether all of it was taken. A file has no reader to wait for, and a terminal refuses RWF_NOWAIT. */
+/* RWF_NOWAIT holds for one call, while O_NONBLOCK would change the descriptor for every
+ * process that shares it. A file has no reader to wait for, and a terminal refuses the flag. */
+size_t stderr_write_without_waiting(const struct iovec *parts, int count) {
+    struct stat status;
+    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+    ssize_t written = pwritev2(STDERR_FILENO, parts, count, -1, is_file ? 0 : RWF_NOWAIT);
+    return written > 0 ? (size_t)written : 0;
+}
+
+/* Returns whether all of it was taken. */
 static bool offer(const struct log_queue_setup *setup, struct entry *entry) {
     if (setup->logger) {
         entry->text[entry->size] = '\0';
         return setup->nonblocking_logger && setup->nonblocking_logger(setup->user, entry->level, entry->text);
     }
     entry->text[entry->size] = '\n';
-    struct stat status;
-    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
-    struct iovec line = {entry->text, entry->size + 1};
-    ssize_t written = pwritev2(STDERR_FILENO, &line, 1, -1, is_file ? 0 : RWF_NOWAIT);
-    entry->written = written > 0 ? (size_t)written : 0;
-    return entry->written == line.iov_len;
+    entry->written = stderr_write_without_waiting(&(struct iovec){entry->text, entry->size + 1}, 1);
+    return entry->written == entry->size + 1;
 }
 
 /* Waking the thread and waiting for it would cost several times as much as the write. The lock is released meanwhile.

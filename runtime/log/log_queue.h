@@ -11,6 +11,8 @@
 #include "base/buffer.h"
 #include "core/settings.h"
 
+#include <sys/uio.h>
+
 struct log_queue;
 
 struct log_queue_setup {
@@ -48,5 +50,8 @@ void log_queue_flush(struct log_queue *queue);
 bool log_queue_close(struct log_queue *queue, int64_t grace_ns);
 /* Closes it if that has not been done. Accepts NULL. */
 void log_queue_free(struct log_queue *queue);
+
+/* Writes what standard error takes at once, past any queue. Returns how many bytes that was. */
+size_t stderr_write_without_waiting(const struct iovec *parts, int count);
 
 #endif

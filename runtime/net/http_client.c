@@ -5,7 +5,6 @@
 #include "base/units.h"
 #include "net/decompress.h"
 #include "net/http_redirect.h"
-#include "os/clock.h"
 #include "os/file_stamp.h"
 
 #include <curl/curl.h>

@@ -18,6 +18,9 @@ moonq_code json_split(struct slice text, const char *key, struct buffer *member,
  * booleans become text, unless two keys of their map would then be the same. */
 moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error);
 
+/* Like json_write, but any failure sets `output->failed`. */
+void json_append(struct buffer *output, msgpack_object tree);
+
 /* Like json_write, for a value that is still packed. */
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error);
 

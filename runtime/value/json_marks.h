@@ -5,9 +5,9 @@
  *   "$base64:/w=="                 a key that is not UTF-8, or that would itself be read as a marked form
  *   "$number:1", "$boolean:true"   a key of that type
  *
- * These functions recognise them, for the reader and also for the writer, which must keep a user's own text from being
- * taken for one. Both replace the contents of `bytes`, and a string that they give points into it. Their result means
- * nothing if `bytes` has failed. */
+ * The two json_unmark functions recognise them, for the reader and also for the writer, which must keep a user's own
+ * text from being taken for one. Both replace the contents of `bytes`, and a string that they give points into it.
+ * Their result means nothing if `bytes` has failed. */
 #ifndef MOONQ_VALUE_JSON_MARKS_H
 #define MOONQ_VALUE_JSON_MARKS_H
 
@@ -22,5 +22,8 @@ bool json_unmark_value(struct slice key, struct slice text, struct buffer *bytes
 
 /* Whether `text` is a marked key. If so, gives the `key` that it stands for. */
 bool json_unmark_key(struct slice text, struct buffer *bytes, msgpack_object *key);
+
+/* Appends Base64 with the standard alphabet and padding. */
+void base64_encode(struct slice bytes, struct buffer *output);
 
 #endif

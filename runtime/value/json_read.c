@@ -3,8 +3,7 @@
 #include "base/text.h"
 #include "value/json.h"
 #include "value/json_marks.h"
-#include "value/json_numbers.h"
-#include "value/json_strings.h"
+#include "value/json_scalars.h"
 
 #include <ctype.h>
 #include <stdlib.h>

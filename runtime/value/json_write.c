@@ -1,10 +1,8 @@
 /* The JSON writer. It sorts keys, and uses the marked forms of json_marks.h for what JSON cannot express. */
 #include "base/text.h"
-#include "value/base64.h"
 #include "value/json.h"
 #include "value/json_marks.h"
-#include "value/json_numbers.h"
-#include "value/json_strings.h"
+#include "value/json_scalars.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -289,6 +287,10 @@ static moonq_code write_packed(struct buffer *output, struct slice bytes, const 
 
 moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error) {
     return write_whole(output, tree, NULL, error);
+}
+
+void json_append(struct buffer *output, msgpack_object tree) {
+    output->failed |= json_write(output, &tree, NULL) != MOONQ_OK;
 }
 
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error) {

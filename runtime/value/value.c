@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <math.h>
 
-enum { NESTED_TREE = 1, SMALL_ARENA = 1024 };
+enum { NESTED_TREE = 1, SMALL_ARENA = 1000 };
 
 static int append_to_buffer(void *buffer, const char *data, size_t size) {
     buffer_append(buffer, data, size);
@@ -187,15 +187,20 @@ moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_err
     return code ? code : check_tree(&tree, arena, error);
 }
 
-moonq_code value_check(struct slice bytes, moonq_error *error) {
-    enum { ARENA_SIZE = 1000 };
+static moonq_code check_packed(struct slice bytes, bool allows_extensions, moonq_error *error) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
+    if (!msgpack_zone_init(&arena, SMALL_ARENA)) {
         return error_no_memory(error);
     }
-    moonq_code code = value_check_stored(bytes, &arena, error);
+    msgpack_object tree;
+    moonq_code code = value_unpack(bytes, &arena, &tree, error);
+    code = code ? code : check_tree(&tree, allows_extensions ? &arena : NULL, error);
     msgpack_zone_destroy(&arena);
     return code;
+}
+
+moonq_code value_check(struct slice bytes, moonq_error *error) {
+    return check_packed(bytes, true, error);
 }
 
 static moonq_code check_view(moonq_value value, moonq_error *error) {
@@ -226,17 +231,6 @@ moonq_code value_read(moonq_value value, struct buffer *bytes, msgpack_zone *are
     return value_read_msgpack(input, arena, tree, error);
 }
 
-static moonq_code check_msgpack(struct slice bytes, moonq_error *error) {
-    msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, SMALL_ARENA)) {
-        return error_no_memory(error);
-    }
-    msgpack_object tree;
-    moonq_code code = value_read_msgpack(bytes, &arena, &tree, error);
-    msgpack_zone_destroy(&arena);
-    return code;
-}
-
 moonq_code value_import(moonq_value value, struct buffer *output, moonq_error *error) {
     struct slice input = {value.data, value.size};
     moonq_code code = check_view(value, error);
@@ -249,7 +243,7 @@ moonq_code value_import(moonq_value value, struct buffer *output, moonq_error *e
         msgpack_packer packer = value_packer(output);
         value_pack_string(&packer, input);
     } else if (input.size > 0) {
-        code = check_msgpack(input, error);
+        code = check_packed(input, false, error);
         buffer_append(output, input.data, code ? 0 : input.size);
     }
     return !code && output->failed ? error_no_memory(error) : code;

@@ -1,6 +1,6 @@
-/* Reads and writes JSON numbers, and the names NaN, Infinity and -Infinity, which JSON lacks. */
-#ifndef MOONQ_VALUE_JSON_NUMBERS_H
-#define MOONQ_VALUE_JSON_NUMBERS_H
+/* Reads and writes JSON's strings and numbers, and the names NaN, Infinity and -Infinity, which JSON lacks. */
+#ifndef MOONQ_VALUE_JSON_SCALARS_H
+#define MOONQ_VALUE_JSON_SCALARS_H
 
 #include "value/value.h"
 
@@ -16,5 +16,12 @@ bool json_number_read(struct slice text, struct buffer *scratch, msgpack_object 
 
 /* Reads NaN, Infinity or -Infinity. Returns false for any other text. */
 bool json_number_read_name(struct slice text, msgpack_object *number);
+
+/* Appends `text`, which must be UTF-8, in quotes. */
+void json_string_write(struct buffer *output, struct slice text);
+
+/* Appends what the escape at the start of `text` stands for, and returns the escape's length. Returns 0 if it is
+ * invalid, as half of a surrogate pair is. */
+size_t json_string_unescape(struct slice text, struct buffer *output);
 
 #endif
