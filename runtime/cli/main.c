@@ -59,8 +59,7 @@ static bool prepare_output(const struct arguments *arguments) {
      * without base/c_locale.h, so they rely on this call. */
     uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
     if (mixes_scripts_and_data(arguments) && !output_take_stdout()) {
-        terminal_message("cannot write the output: %s", strerror(errno));
-        return false;
+        return terminal_fail(false, "cannot write the output: %s", strerror(errno));
     }
     if (arguments->command == COMMAND_BATCH || arguments->command == COMMAND_RUN) {
         stderr_queue_capture_streams();
@@ -134,8 +133,7 @@ static int run_and_reap(int count, char **words) {
     pthread_t thread;
     int failure = pthread_create(&thread, NULL, run_and_exit, &invocation);
     if (failure) {
-        terminal_message("cannot start a thread: %s", strerror(failure));
-        return STATUS_FAILED;
+        return terminal_fail(STATUS_FAILED, "cannot start a thread: %s", strerror(failure));
     }
     reap_orphans(&child_signal);
 }

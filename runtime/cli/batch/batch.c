@@ -1,24 +1,26 @@
 /* One thread reads lines, submits them and prints outcomes, and sleeps when it can do none of these. */
 #include "cli/batch/batch.h"
 
-#include "cli/batch/progress.h"
+#include "base/units.h"
 #include "cli/batch/window.h"
 #include "cli/input/input.h"
-#include "cli/input/names.h"
 #include "cli/options/position.h"
 #include "cli/options/setup.h"
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
 #include "cli/terminal/terminal.h"
 #include "core/request.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-enum { LINES_PER_TURN = 1024 };
+enum { LINES_PER_TURN = 1024, REDRAW_MILLISECONDS = 100 };
 
 enum { POLL_SIGNALS, POLL_OUTCOMES, POLL_INPUT, POLL_COUNT };
 
@@ -28,14 +30,93 @@ struct batch {
     struct pollfd polled[POLL_COUNT];
     struct lines lines;
     struct window window;
-    struct batch_progress progress;
     moonq_request *request;
     struct line held; /* the line in `request`, while its queue is full; position 0 otherwise */
     bool needs_input;
     bool stopping;
     int signals_handled;
     enum status failure; /* of the batch itself, not of a job */
+    bool shows_progress;
+    double started_at;
+    double shown_at;
+    uint64_t input_size; /* 0 unless the input is a file */
 };
+
+/* ---- Progress: a status line on a terminal, and the totals at the end ---- */
+
+static double seconds_now(void) {
+    return seconds_from_ns(os_monotonic_ns());
+}
+
+/* There is no status line if the input is a terminal, since it would overwrite what is typed. */
+static void start_progress(struct batch *batch) {
+    int input = batch->lines.descriptor;
+    struct stat status;
+    batch->input_size = fstat(input, &status) == 0 && S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
+    batch->shows_progress = isatty(STDERR_FILENO) && !isatty(input);
+    batch->started_at = seconds_now();
+    batch->shown_at = batch->started_at;
+}
+
+/* The unread part of a file is taken to have lines as long as the rest. Negative if there is no telling. */
+static double lines_left(const struct batch *batch) {
+    const struct lines *lines = &batch->lines;
+    if (lines_are_exhausted(lines)) {
+        return (double)batch->window.unfinished;
+    }
+    if (lines->bytes_consumed == 0 || batch->input_size < lines->bytes_consumed) {
+        return -1;
+    }
+    double unread_bytes = (double)(batch->input_size - lines->bytes_consumed);
+    return (double)batch->window.unfinished + unread_bytes * (double)lines->count / (double)lines->bytes_consumed;
+}
+
+static void draw_progress(const struct batch *batch) {
+    const struct totals *totals = &batch->window.totals;
+    double elapsed = batch->shown_at - batch->started_at;
+    double left = lines_left(batch);
+    char estimate[48] = "";
+    if (left >= 0 && totals->lines_finished > 0) {
+        uint64_t seconds = (uint64_t)(left * elapsed / (double)totals->lines_finished) + 1;
+        snprintf(estimate, sizeof estimate, ", %" PRIu64 "m%02ds left", seconds / 60, (int)(seconds % 60));
+    }
+    char text[192];
+    snprintf(text, sizeof text, "%" PRIu64 " done, %" PRIu64 " failed, %zu waiting, %.1f/s%s", totals->done,
+             totals->failed + totals->rejected, batch->window.unfinished,
+             (double)(totals->done + totals->failed) / elapsed, estimate);
+    terminal_show_status(text);
+}
+
+/* Redraws the status line if that is due. Returns the milliseconds until the next time, or -1 for never. */
+static int update_progress(struct batch *batch) {
+    if (!batch->shows_progress) {
+        return -1;
+    }
+    double now = seconds_now();
+    if ((now - batch->shown_at) * 1000 >= REDRAW_MILLISECONDS) {
+        batch->shown_at = now;
+        draw_progress(batch);
+    }
+    return REDRAW_MILLISECONDS;
+}
+
+static void print_totals(const struct batch *batch) {
+    const struct totals *totals = &batch->window.totals;
+    double elapsed = seconds_now() - batch->started_at;
+    if (batch->arguments->json) {
+        char record[192];
+        snprintf(record, sizeof record,
+                 "{\"cancelled\":%" PRIu64 ",\"done\":%" PRIu64 ",\"failed\":%" PRIu64 ",\"rejected\":%" PRIu64
+                 ",\"seconds\":%.3f}",
+                 totals->cancelled, totals->done, totals->failed, totals->rejected, elapsed);
+        terminal_plain_message(record);
+        return;
+    }
+    terminal_message("%" PRIu64 " done, %" PRIu64 " failed, %" PRIu64 " cancelled, %" PRIu64 " rejected in %.2fs",
+                     totals->done, totals->failed, totals->cancelled, totals->rejected, elapsed);
+}
+
+/* ---- Running ---- */
 
 /* Returns false if the line must wait because its queue is full. */
 static bool submit(struct batch *batch, struct line line) {
@@ -120,7 +201,7 @@ static void read_input(struct batch *batch) {
 }
 
 static void wait_for_events(struct batch *batch, bool has_more_lines) {
-    int timeout = progress_update(&batch->progress, &batch->window, &batch->lines);
+    int timeout = update_progress(batch);
     nfds_t count = batch->needs_input && !batch->stopping ? POLL_COUNT : POLL_INPUT;
     window_flush(&batch->window);
     if (batch->window.write_error && !batch->stopping) {
@@ -138,8 +219,7 @@ static void wait_for_events(struct batch *batch, bool has_more_lines) {
 }
 
 static void fail_batch(struct batch *batch, const moonq_error *error) {
-    terminal_message("giving up: %s", error->message);
-    batch->failure = STATUS_FAILED;
+    batch->failure = terminal_fail(STATUS_FAILED, "giving up: %s", error->message);
     stop(batch, 0);
 }
 
@@ -197,10 +277,9 @@ static int summarize(const struct batch *batch) {
         terminal_erase_status();
         return STATUS_SIGNAL + SIGPIPE;
     }
-    progress_summarize(&batch->progress, window);
+    print_totals(batch);
     if (window->write_error && window->write_error != EPIPE) {
-        terminal_message("cannot write the output: %s", strerror(window->write_error));
-        return STATUS_FAILED;
+        return terminal_fail(STATUS_FAILED, "cannot write the output: %s", strerror(window->write_error));
     }
     if (batch->stopping && batch->failure != STATUS_USAGE) {
         terminal_message("to resume, run the same command with --from-line %s",
@@ -220,8 +299,8 @@ static enum status check_tasks(struct batch *batch) {
     bool any = !moonq_task_names(batch->runtime, &tasks, NULL) && tasks[0];
     free(tasks);
     if (!any) {
-        terminal_message("no script defines a task; give --script FILE, or list scripts in the configuration");
-        return STATUS_USAGE;
+        return terminal_fail(STATUS_USAGE,
+                             "no script defines a task; give --script FILE, or list scripts in the configuration");
     }
     return input_prepare(&batch->lines, batch->arguments, batch->runtime);
 }
@@ -234,12 +313,11 @@ static enum status prepare(struct batch *batch) {
         moonq_fd(batch->runtime, &batch->polled[POLL_OUTCOMES].fd, &error) ||
         moonq_on_finish(batch->runtime, window_observe, &batch->window, &error)) {
         moonq_stats_free(stats);
-        terminal_message("%s", error.message);
-        return STATUS_FAILED;
+        return terminal_fail(STATUS_FAILED, "%s", error.message);
     }
     window_open(&batch->window, batch->arguments, moonq_stats_count(stats, MOONQ_COUNT_WORKERS));
     moonq_stats_free(stats);
-    progress_start(&batch->progress, batch->lines.descriptor);
+    start_progress(batch);
     return check_tasks(batch);
 }
 

@@ -3,7 +3,7 @@
 #ifndef MOONQ_CLI_BATCH_WINDOW_H
 #define MOONQ_CLI_BATCH_WINDOW_H
 
-#include "cli/input/names.h"
+#include "cli/input/input.h"
 #include "cli/options/arguments.h"
 
 struct window;

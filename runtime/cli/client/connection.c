@@ -190,10 +190,6 @@ void http_connection_close(struct connection *connection) {
     }
 }
 
-const char *connection_url(const struct connection *connection) {
-    return connection->url;
-}
-
 static CURLcode perform(struct call_state *state, const char *url) {
     CURL *transfer = state->transfer;
     const struct http_call *call = state->call;
@@ -237,6 +233,7 @@ moonq_code http_connection_send(struct connection *connection, struct http_call 
     connection->problem[0] = '\0';
     CURLcode result = perform(&state, url);
     free(url);
+    call->server_url = connection->url;
     call->reply_size = state.reply.size;
     if (buffer_take(&state.reply, &call->reply, error)) {
         result = CURLE_OUT_OF_MEMORY;

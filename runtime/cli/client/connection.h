@@ -12,6 +12,7 @@ struct http_call {
     int64_t timeout_ns;
     size_t largest_reply;
     /* The answer. */
+    const char *server_url; /* for messages; the connection owns it */
     long status;
     char *reply; /* ends in a NUL, and goes to free() even after a failure */
     size_t reply_size;
@@ -20,8 +21,6 @@ struct http_call {
 /* Sends nothing yet. `token` may be NULL. */
 moonq_code http_connection_open(const char *url, const char *token, struct connection **connection, moonq_error *error);
 void http_connection_close(struct connection *connection);
-
-const char *connection_url(const struct connection *connection);
 
 /* Succeeds if an answer came, whatever its status. Gives MOONQ_UNKNOWN for a POST that may have been acted on, and
  * otherwise MOONQ_UNAVAILABLE. After SIGINT or SIGTERM it waits only a moment longer. Blocks. */

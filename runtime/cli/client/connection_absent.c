@@ -20,11 +20,6 @@ void http_connection_close(struct connection *connection) {
     (void)connection;
 }
 
-const char *connection_url(const struct connection *connection) {
-    (void)connection;
-    return "";
-}
-
 moonq_code http_connection_send(struct connection *connection, struct http_call *call, moonq_error *error) {
     (void)connection;
     (void)call;

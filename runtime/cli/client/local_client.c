@@ -1,7 +1,7 @@
 /* The client that opens the store in this process. */
 #include "cli/client/client.h"
 #include "cli/options/setup.h"
-#include "cli/terminal/terminal.h"
+#include "value/json.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ static moonq_code name_queues(const moonq_stats *stats, char **queues, moonq_err
     buffer_append_byte(&json, '[');
     for (size_t i = 0; moonq_stats_queue_served(stats, i); i++) {
         buffer_append_text(&json, i > 0 ? "," : "");
-        terminal_append_json_string(&json, slice_of(moonq_stats_queue(stats, i)));
+        json_append(&json, value_text(moonq_stats_queue(stats, i)));
     }
     buffer_append_byte(&json, ']');
     return buffer_take(&json, queues, error);
@@ -39,10 +39,23 @@ static moonq_code find(void *runtime, const char *id, char **record, moonq_error
     return code;
 }
 
+/* Makes a filter of the flags. Free it even after a failure. */
+static moonq_code make_filter(const struct arguments *arguments, moonq_filter **filter, moonq_error *error) {
+    *filter = moonq_filter_new();
+    moonq_code code = *filter ? MOONQ_OK : error_no_memory(error);
+    if (!code && arguments->task) {
+        code = moonq_filter_set(*filter, "task", arguments->task, error);
+    }
+    for (size_t i = 0; i < arguments->setting_count && !code; i++) {
+        code = moonq_filter_set(*filter, arguments->settings[i].key, arguments->settings[i].value, error);
+    }
+    return code;
+}
+
 static moonq_code list(void *runtime, const struct arguments *arguments, record_visitor visit, void *user,
                        moonq_error *error) {
     moonq_filter *filter = NULL;
-    moonq_code code = setup_filter(arguments, &filter, error);
+    moonq_code code = make_filter(arguments, &filter, error);
     bool wants_more = true;
     for (size_t size = PAGE_SIZE; size == PAGE_SIZE && wants_more && !code;) {
         const moonq_job **jobs = NULL;
@@ -77,7 +90,7 @@ static moonq_code change_jobs(void *runtime, const struct arguments *arguments, 
     }
     moonq_filter *filter = NULL;
     size_t matched = 0;
-    moonq_code code = setup_filter(arguments, &filter, error);
+    moonq_code code = make_filter(arguments, &filter, error);
     code = code ? code : chosen->for_matching(runtime, filter, &matched, error);
     *count += matched;
     moonq_filter_free(filter);

@@ -40,20 +40,9 @@ static moonq_code code_named(const char *name) {
     return strcmp(name, "too_large") == 0 ? MOONQ_INVALID : MOONQ_OK;
 }
 
-static moonq_code explain_denial(const struct remote *remote, long status, const char *message, moonq_code code,
-                                 moonq_error *error) {
-    const char *url = connection_url(remote->connection);
-    if (status == HTTP_FORBIDDEN) {
-        return error_set(error, code, "%s forbids the request (403)%s%s", url, *message ? ": " : "", message);
-    }
-    return error_set(error, code, "%s %s (401); set MOONQ_TOKEN to the server's http.token", url,
-                     remote->has_token ? "refuses the token" : "needs a token");
-}
-
 /* A proxy may be what answers, and may have passed the request on before it failed. */
-static moonq_code explain_foreign_reply(const struct remote *remote, const struct http_call *call, moonq_code code,
-                                        moonq_error *error) {
-    const char *url = connection_url(remote->connection);
+static moonq_code explain_foreign_reply(const struct http_call *call, moonq_code code, moonq_error *error) {
+    const char *url = call->server_url;
     long status = call->status;
     if (status >= HTTP_SERVER_ERROR) {
         return error_set(error, call->body ? MOONQ_UNKNOWN : MOONQ_UNAVAILABLE,
@@ -77,11 +66,15 @@ static moonq_code explain_refusal(const struct remote *remote, const struct http
     char message[sizeof error->message];
     moonq_code code = code_named(fields_copy_text(fields_get(reply, "code"), name, sizeof name));
     fields_copy_text(fields_get(reply, "message"), message, sizeof message);
-    if (call->status == HTTP_UNAUTHORIZED || call->status == HTTP_FORBIDDEN) {
-        return explain_denial(remote, call->status, message, mismatch, error);
+    if (call->status == HTTP_FORBIDDEN) {
+        return error_set(error, mismatch, "%s forbids the request (403)%s%s", call->server_url, *message ? ": " : "",
+                         message);
     }
-    return code && remote->info ? error_set(error, code, "%s", message)
-                                : explain_foreign_reply(remote, call, mismatch, error);
+    if (call->status == HTTP_UNAUTHORIZED) {
+        return error_set(error, mismatch, "%s %s (401); set MOONQ_TOKEN to the server's http.token", call->server_url,
+                         remote->has_token ? "refuses the token" : "needs a token");
+    }
+    return code && remote->info ? error_set(error, code, "%s", message) : explain_foreign_reply(call, mismatch, error);
 }
 
 static moonq_code send_call(struct remote *remote, struct http_call *call, moonq_error *error) {
@@ -144,7 +137,7 @@ static moonq_code read_info(struct remote *remote, moonq_error *error) {
     struct http_call call = {"/v1/info", NULL, FIRST_TIMEOUT_NS, LARGEST_INFO};
     moonq_code code = send_call(remote, &call, error);
     if (!code && fields_count(fields_get(moonq_json(call.reply), "payload_limit")) == 0) {
-        code = explain_foreign_reply(remote, &call, MOONQ_INVALID, error);
+        code = explain_foreign_reply(&call, MOONQ_INVALID, error);
     }
     if (code) {
         free(call.reply);

@@ -93,8 +93,7 @@ int command_check(const struct arguments *arguments) {
     }
     moonq_error error;
     if (list_tasks(runtime, arguments->json, &error)) {
-        terminal_message("%s", error.message);
-        status = STATUS_FAILED;
+        status = terminal_fail(STATUS_FAILED, "%s", error.message);
     }
     moonq_free(runtime);
     return output_finish((int)status);

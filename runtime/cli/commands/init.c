@@ -58,8 +58,7 @@ static bool all_are_absent(const char *folder) {
         char path[PATH_MAX];
         struct stat status;
         if (join(path, folder, file->name) && lstat(path, &status) == 0) {
-            terminal_message("%s exists already, so nothing was written", path);
-            return false;
+            return terminal_fail(false, "%s exists already, so nothing was written", path);
         }
     }
     return true;
@@ -79,8 +78,7 @@ int command_init(const struct arguments *arguments) {
     for (const struct starter_file *file = FILES; file->name; file++) {
         char path[PATH_MAX];
         if (!join(path, folder, file->name) || !write_new(path, file->text)) {
-            terminal_message("cannot write %s: %s", path, strerror(errno));
-            return STATUS_FAILED;
+            return terminal_fail(STATUS_FAILED, "cannot write %s: %s", path, strerror(errno));
         }
         announce(path, arguments->json);
     }

@@ -6,7 +6,6 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/table.h"
 #include "cli/terminal/terminal.h"
-#include "cli/terminal/time_format.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,98 +15,38 @@ enum { ROWS_BY_DEFAULT = 100, LONGEST_DETAIL = 60 };
 
 /* ---- Reading a job's JSON ---- */
 
-/* What a job lacks is NULL or 0, except that `id`, `state`, `task` and `queue` are then empty. */
+/* The members of a job's record that are shown. Those before PAYLOAD are strings, and the rest stay JSON. */
+// clang-format off
+enum member {
+    ID, STATE, TASK, QUEUE, TAG, KEY, UNIQUE, NOTE, KIND, MESSAGE, TRACEBACK,
+    PAYLOAD, RESULT, DATA, AFTER, ATTEMPTS, FRACTION, ENQUEUED_AT, STARTED_AT, DUE_AT, FINISHED_AT, MEMBER_COUNT
+};
+
+static const char *const MEMBER_NAMES[MEMBER_COUNT] = {
+    "id", "state", "task", "queue", "tag", "key", "unique", "note", "kind", "message", "traceback",
+    "payload", "result", "data", "after", "attempts", "fraction", "enqueued_at", "started_at", "due_at", "finished_at",
+};
+// clang-format on
+
+/* What a job lacks is NULL, except that ID, STATE, TASK and QUEUE are then empty. */
 struct job_view {
-    char *id;
-    char *state;
-    char *task;
-    char *queue;
-    char *tag;
-    char *key;
-    char *unique;
-    char *note;
-    char *kind;
-    char *message;
-    char *traceback;
-    /* These three stay JSON. */
-    char *payload;
-    char *result;
-    char *data;
-    moonq_value after; /* within the text that was read */
-    uint64_t attempts;
-    double progress;
-    int64_t enqueued_ns;
-    int64_t started_ns;
-    int64_t due_ns;
-    int64_t finished_ns;
+    char *text[MEMBER_COUNT];
 };
 
-enum form { TEXT, JSON, TIME, COUNT, FRACTION, VIEW, NESTED };
-
-#define IN_VIEW(member) offsetof(struct job_view, member)
-
-/* The members of `error` and `progress` have names of their own, so one table serves every level. */
-static const struct member {
-    const char *name;
-    enum form form;
-    size_t offset;
-} MEMBERS[] = {
-    {"id", TEXT, IN_VIEW(id)},
-    {"state", TEXT, IN_VIEW(state)},
-    {"task", TEXT, IN_VIEW(task)},
-    {"queue", TEXT, IN_VIEW(queue)},
-    {"tag", TEXT, IN_VIEW(tag)},
-    {"key", TEXT, IN_VIEW(key)},
-    {"unique", TEXT, IN_VIEW(unique)},
-    {"payload", JSON, IN_VIEW(payload)},
-    {"result", JSON, IN_VIEW(result)},
-    {"after", VIEW, IN_VIEW(after)},
-    {"attempts", COUNT, IN_VIEW(attempts)},
-    {"enqueued_at", TIME, IN_VIEW(enqueued_ns)},
-    {"started_at", TIME, IN_VIEW(started_ns)},
-    {"due_at", TIME, IN_VIEW(due_ns)},
-    {"finished_at", TIME, IN_VIEW(finished_ns)},
-    {"progress", NESTED},
-    {"fraction", FRACTION, IN_VIEW(progress)},
-    {"note", TEXT, IN_VIEW(note)},
-    {"error", NESTED},
-    {"kind", TEXT, IN_VIEW(kind)},
-    {"message", TEXT, IN_VIEW(message)},
-    {"traceback", TEXT, IN_VIEW(traceback)},
-    {"data", JSON, IN_VIEW(data)},
-};
-
-enum { MEMBER_COUNT = sizeof MEMBERS / sizeof *MEMBERS };
-
-static bool read_value(const struct member *member, moonq_value value, struct job_view *view) {
-    void *target = (char *)view + member->offset;
-    if (member->form == TEXT || member->form == JSON) {
-        char **text = target;
-        free(*text);
-        *text = member->form == TEXT ? fields_text(value) : strndup(value.data, value.size);
-        return *text != NULL;
-    }
-    if (member->form == TIME) {
-        *(int64_t *)target = fields_time_ns(value);
-    } else if (member->form == COUNT) {
-        *(uint64_t *)target = fields_count(value);
-    } else if (member->form == FRACTION) {
-        *(double *)target = strtod(value.data, NULL);
-    } else if (member->form == VIEW) {
-        *(moonq_value *)target = value;
-    }
-    return true;
-}
-
+/* The members of `error` and `progress` have names of their own, so one list of names serves both levels. */
 static bool read_members(moonq_value object, bool is_nested, struct job_view *view) {
     struct json_iter members = fields_open(object, '{');
     bool is_whole = true;
     moonq_value key;
     for (moonq_value value; fields_next(&members, &key, &value);) {
-        for (const struct member *member = MEMBERS; member < MEMBERS + MEMBER_COUNT && value.size > 0; member++) {
-            if (fields_key_is(key, member->name)) {
-                bool descends = member->form == NESTED && !is_nested;
-                is_whole &= descends ? read_members(value, true, view) : read_value(member, value, view);
+        if (!is_nested && (fields_key_is(key, "error") || fields_key_is(key, "progress"))) {
+            is_whole &= read_members(value, true, view);
+        }
+        for (enum member member = 0; member < MEMBER_COUNT && value.size > 0; member++) {
+            if (fields_key_is(key, MEMBER_NAMES[member])) {
+                free(view->text[member]);
+                view->text[member] = member < PAYLOAD ? fields_text(value) : strndup(value.data, value.size);
+                is_whole &= view->text[member] != NULL;
             }
         }
     }
@@ -115,32 +54,38 @@ static bool read_members(moonq_value object, bool is_nested, struct job_view *vi
 }
 
 /* Returns false without memory. Close the view either way. */
-static bool job_view_from_json(moonq_value text, struct job_view *view) {
-    *view = (struct job_view){strdup(""), strdup(""), strdup(""), strdup("")};
-    return read_members(text, false, view) && view->id && view->state && view->task && view->queue;
+static bool job_view_from_json(moonq_value record, struct job_view *view) {
+    *view = (struct job_view){{strdup(""), strdup(""), strdup(""), strdup("")}};
+    return read_members(record, false, view) && view->text[ID] && view->text[STATE] && view->text[TASK] &&
+           view->text[QUEUE];
 }
 
 static void job_view_close(struct job_view *view) {
-    for (const struct member *member = MEMBERS; member < MEMBERS + MEMBER_COUNT; member++) {
-        void *target = (char *)view + member->offset;
-        if (member->form == TEXT || member->form == JSON) {
-            free(*(char **)target);
-        }
+    for (enum member member = 0; member < MEMBER_COUNT; member++) {
+        free(view->text[member]);
     }
 }
 
+static int64_t time_of(const struct job_view *view, enum member member) {
+    return fields_time_ns(moonq_json(view->text[member]));
+}
+
+static double percent_done(const struct job_view *view) {
+    return view->text[FRACTION] ? strtod(view->text[FRACTION], NULL) * 100 : 0;
+}
+
 static bool job_view_is(const struct job_view *view, moonq_state state) {
-    return strcmp(view->state, moonq_state_name(state)) == 0;
+    return strcmp(view->text[STATE], moonq_state_name(state)) == 0;
 }
 
 /* ---- moonq jobs ---- */
 
 static int64_t latest_time_ns(const struct job_view *job) {
-    int64_t time_ns = job->finished_ns ? job->finished_ns : job->due_ns;
+    int64_t time_ns = time_of(job, FINISHED_AT) ? time_of(job, FINISHED_AT) : time_of(job, DUE_AT);
     if (job_view_is(job, MOONQ_STATE_RUNNING)) {
-        return job->started_ns;
+        return time_of(job, STARTED_AT);
     }
-    return time_ns ? time_ns : job->enqueued_ns;
+    return time_ns ? time_ns : time_of(job, ENQUEUED_AT);
 }
 
 static void add_shortened(struct table *table, const char *label, const char *text) {
@@ -150,14 +95,14 @@ static void add_shortened(struct table *table, const char *label, const char *te
 
 /* What one would most want to know of a job in this state. */
 static void add_detail(struct table *table, const struct job_view *job) {
-    if (job_view_is(job, MOONQ_STATE_RUNNING) && (job->note || job->progress > 0)) {
+    if (job_view_is(job, MOONQ_STATE_RUNNING) && (job->text[NOTE] || percent_done(job) > 0)) {
         char percent[32];
-        snprintf(percent, sizeof percent, "%.0f%%", job->progress * 100);
-        add_shortened(table, percent, job->note ? job->note : "");
-    } else if (job->kind && job->message) {
-        add_shortened(table, job->kind, job->message);
+        snprintf(percent, sizeof percent, "%.0f%%", percent_done(job));
+        add_shortened(table, percent, job->text[NOTE] ? job->text[NOTE] : "");
+    } else if (job->text[KIND] && job->text[MESSAGE]) {
+        add_shortened(table, job->text[KIND], job->text[MESSAGE]);
     } else {
-        const char *json = job_view_is(job, MOONQ_STATE_DONE) ? job->result : job->payload;
+        const char *json = job_view_is(job, MOONQ_STATE_DONE) ? job->text[RESULT] : job->text[PAYLOAD];
         add_shortened(table, "", json ? json : "");
     }
 }
@@ -165,11 +110,11 @@ static void add_detail(struct table *table, const struct job_view *job) {
 static void add_row(struct table *table, moonq_value text) {
     struct job_view job;
     if (job_view_from_json(text, &job)) {
-        table_add(table, "%s", job.id);
-        table_add(table, "%s", job.state);
-        table_add(table, "%s", job.task);
-        table_add(table, "%s", job.queue);
-        table_add(table, "%" PRIu64, job.attempts);
+        table_add(table, "%s", job.text[ID]);
+        table_add(table, "%s", job.text[STATE]);
+        table_add(table, "%s", job.text[TASK]);
+        table_add(table, "%s", job.text[QUEUE]);
+        table_add(table, "%" PRIu64, fields_count(moonq_json(job.text[ATTEMPTS])));
         table_add(table, "%s", time_format_relative(latest_time_ns(&job), wall_time_ns()).text);
         add_detail(table, &job);
     } else {
@@ -250,8 +195,8 @@ static void print_dependency(const char *text, size_t *shown) {
     struct job_view job;
     if (job_view_from_json(moonq_json(text), &job) && !job_view_is(&job, MOONQ_STATE_DONE) &&
         (*shown)++ < MOST_DEPENDENCIES_SHOWN) {
-        output_print("%-11s%s  %s  ", *shown == 1 ? "waits for" : "", job.id, job.state);
-        output_printable(job.task);
+        output_print("%-11s%s  %s  ", *shown == 1 ? "waits for" : "", job.text[ID], job.text[STATE]);
+        output_printable(job.text[TASK]);
         output_line("");
     }
     job_view_close(&job);
@@ -259,7 +204,7 @@ static void print_dependency(const char *text, size_t *shown) {
 
 /* A dependency that is gone must have been done, or this job would have failed. */
 static moonq_code print_dependencies(const struct client *client, const struct job_view *job, moonq_error *error) {
-    struct json_iter after = fields_open(job->after, '[');
+    struct json_iter after = fields_open(moonq_json(job->text[AFTER]), '[');
     size_t shown = 0;
     for (moonq_value item; shown <= MOST_DEPENDENCIES_SHOWN && json_iter_next(&after, &item);) {
         char id[MOONQ_ID_SIZE];
@@ -275,7 +220,7 @@ static moonq_code print_dependencies(const struct client *client, const struct j
     }
     if (shown > MOST_DEPENDENCIES_SHOWN) {
         print_field("", "and more");
-    } else if (shown == 0 && job->key) {
+    } else if (shown == 0 && job->text[KEY]) {
         print_field("waits for", "the earlier jobs of its key");
     }
     return MOONQ_OK;
@@ -283,29 +228,25 @@ static moonq_code print_dependencies(const struct client *client, const struct j
 
 static moonq_code print_job(const struct client *client, const struct job_view *job, moonq_error *error) {
     int64_t now_ns = wall_time_ns();
-    print_field("id", job->id);
-    print_field("state", job->state);
-    print_field("task", job->task);
-    print_field("queue", job->queue);
-    print_field("tag", job->tag);
-    print_field("key", job->key);
-    print_field("unique", job->unique);
-    moonq_code code = job_view_is(job, MOONQ_STATE_BLOCKED) ? print_dependencies(client, job, error) : MOONQ_OK;
-    output_print("%-11s%" PRIu64 "\n", "attempts", job->attempts);
-    print_time("enqueued", job->enqueued_ns, now_ns);
-    print_time("started", job->started_ns, now_ns);
-    print_time("due", job->due_ns, now_ns);
-    print_time("finished", job->finished_ns, now_ns);
-    if (job->progress > 0) {
-        output_print("%-11s%.0f%%\n", "progress", job->progress * 100);
+    for (enum member member = ID; member <= UNIQUE; member++) {
+        print_field(MEMBER_NAMES[member], job->text[member]);
     }
-    print_field("note", job->note);
-    print_field("payload", job->payload);
-    print_field("result", job->result);
-    print_field("error", job->kind);
-    print_field("message", job->message);
-    print_field("data", job->data);
-    print_field("traceback", job->traceback);
+    moonq_code code = job_view_is(job, MOONQ_STATE_BLOCKED) ? print_dependencies(client, job, error) : MOONQ_OK;
+    output_print("%-11s%" PRIu64 "\n", "attempts", fields_count(moonq_json(job->text[ATTEMPTS])));
+    print_time("enqueued", time_of(job, ENQUEUED_AT), now_ns);
+    print_time("started", time_of(job, STARTED_AT), now_ns);
+    print_time("due", time_of(job, DUE_AT), now_ns);
+    print_time("finished", time_of(job, FINISHED_AT), now_ns);
+    if (percent_done(job) > 0) {
+        output_print("%-11s%.0f%%\n", "progress", percent_done(job));
+    }
+    print_field("note", job->text[NOTE]);
+    print_field("payload", job->text[PAYLOAD]);
+    print_field("result", job->text[RESULT]);
+    print_field("error", job->text[KIND]);
+    print_field("message", job->text[MESSAGE]);
+    print_field("data", job->text[DATA]);
+    print_field("traceback", job->text[TRACEBACK]);
     return code;
 }
 

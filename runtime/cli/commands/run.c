@@ -212,8 +212,7 @@ int command_run(const struct arguments *arguments) {
     report_stats(runtime, arguments->json);
     stderr_queue_stop_blocking();
     if (moonq_close(runtime, 0, &error)) {
-        terminal_message("%s", error.message);
-        status = STATUS_FAILED;
+        status = terminal_fail(STATUS_FAILED, "%s", error.message);
     }
     moonq_free(runtime);
     return output_finish((int)status);

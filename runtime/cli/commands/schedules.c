@@ -5,7 +5,6 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/table.h"
 #include "cli/terminal/terminal.h"
-#include "cli/terminal/time_format.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #include "cli/client/remote.h"
 #include "cli/enqueue/job_json.h"
 #include "cli/enqueue/report.h"
-#include "cli/input/names.h"
+#include "cli/input/input.h"
 
 enum { MOST_BULK_JOBS = 512 };
 

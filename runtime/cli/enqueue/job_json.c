@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "cli/client/fields.h"
-#include "cli/terminal/terminal.h"
 #include "core/request.h"
 #include "value/json.h"
 
@@ -91,7 +90,7 @@ static void append_options(struct buffer *json, const struct arguments *argument
 
 static void append_string_member(struct buffer *json, const char *key, struct slice text) {
     buffer_format(json, "\"%s\":", key);
-    terminal_append_json_string(json, text);
+    json_append(json, value_string(text));
     buffer_append_byte(json, ',');
 }
 
@@ -187,7 +186,7 @@ void job_json_write(const struct job_json *job, const struct names *stored, stru
     for (const char *item = NULL; job_json_next_after(job, &item);) {
         const struct named_line *named = names_find(stored, item);
         buffer_append_text(json, item == job->after.data ? "\"after\":[" : ",");
-        terminal_append_json_string(json, slice_of(named ? named->id : item));
+        json_append(json, value_text(named ? named->id : item));
     }
     buffer_append_text(json, job->after.size > 0 ? "]" : "");
     json->size -= !json->failed && json->data[json->size - 1] == ',';

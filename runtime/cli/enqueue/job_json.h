@@ -2,8 +2,8 @@
 #ifndef MOONQ_CLI_ENQUEUE_JOB_JSON_H
 #define MOONQ_CLI_ENQUEUE_JOB_JSON_H
 
+#include "cli/input/input.h"
 #include "cli/input/lines.h"
-#include "cli/input/names.h"
 #include "cli/options/arguments.h"
 
 /* `name` and `after` are kept apart, because the names in `after` become ids once their lines have been stored. */

@@ -2,7 +2,6 @@
 #include "cli/enqueue/enqueue.h"
 #include "cli/enqueue/report.h"
 #include "cli/input/input.h"
-#include "cli/input/names.h"
 #include "cli/options/position.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/signals.h"

@@ -134,9 +134,9 @@ static enum status send_operands(struct sender *sender) {
     const struct arguments *arguments = sender->arguments;
     if (arguments->wait && !remote_supports(sender->remote, "results")) {
         char store[64];
-        terminal_message("unsupported: the %s store cannot tell how a job has ended",
-                         fields_copy_text(fields_get(moonq_json(sender->remote->info), "store"), store, sizeof store));
-        return STATUS_USAGE;
+        return terminal_fail(
+            STATUS_USAGE, "unsupported: the %s store cannot tell how a job has ended",
+            fields_copy_text(fields_get(moonq_json(sender->remote->info), "store"), store, sizeof store));
     }
     enum status status = input_read_operands(sender->request, arguments);
     struct job_json *job = status ? NULL : job_json_new(arguments, NULL, sender->request);

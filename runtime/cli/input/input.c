@@ -29,9 +29,8 @@ int input_open(const char *path) {
     int descriptor = is_standard ? take_standard_input() : open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (descriptor < 0 || fstat(descriptor, &status) != 0 || S_ISDIR(status.st_mode)) {
-        terminal_message("cannot read %s: %s", is_standard ? "standard input" : path,
-                         strerror(descriptor < 0 ? errno : EISDIR));
-        return -1;
+        return terminal_fail(-1, "cannot read %s: %s", is_standard ? "standard input" : path,
+                             strerror(descriptor < 0 ? errno : EISDIR));
     }
     return descriptor;
 }
@@ -46,8 +45,7 @@ void input_configure(struct lines *lines, const struct arguments *arguments, siz
 enum status input_check_task(const struct arguments *arguments, moonq_runtime *runtime) {
     moonq_error error;
     if (arguments->task && moonq_check_task(runtime, arguments->task, &error)) {
-        terminal_message("--task: %s", error.message);
-        return STATUS_USAGE;
+        return terminal_fail(STATUS_USAGE, "--task: %s", error.message);
     }
     return STATUS_OK;
 }
@@ -59,12 +57,10 @@ enum status input_prepare(struct lines *lines, const struct arguments *arguments
 
 enum status input_fill(struct lines *lines) {
     if (!lines_fill(lines)) {
-        terminal_message("cannot read the input: %s", strerror(errno));
-        return STATUS_FAILED;
+        return terminal_fail(STATUS_FAILED, "cannot read the input: %s", strerror(errno));
     }
     if (lines_look_like_utf16(lines)) {
-        terminal_message("the input is UTF-16; save it as UTF-8");
-        return STATUS_USAGE;
+        return terminal_fail(STATUS_USAGE, "the input is UTF-16; save it as UTF-8");
     }
     return STATUS_OK;
 }
@@ -85,8 +81,8 @@ enum status input_read_operands(moonq_request *request, const struct arguments *
         return report_failure(&error);
     }
     if (operands[1] && moonq_request_set_payload(request, moonq_json(operands[1]), &error)) {
-        terminal_message("the payload must be JSON, such as '{\"name\": \"moon\"}' or '\"text\"': %s", error.message);
-        return STATUS_USAGE;
+        return terminal_fail(STATUS_USAGE, "the payload must be JSON, such as '{\"name\": \"moon\"}' or '\"text\"': %s",
+                             error.message);
     }
     return STATUS_OK;
 }
@@ -172,4 +168,48 @@ void input_print_rejection(uint64_t position, moonq_code code, const char *messa
         output_print("\"place\":%" PRIu64 ",", position_place(position));
     }
     output_line("\"state\":\"rejected\"}");
+}
+
+/* ---- Named lines ---- */
+
+const struct named_line *names_find(const struct names *names, const char *name) {
+    return name ? name_table_get(&names->lines, NULL, name) : NULL;
+}
+
+moonq_code names_check_unused(const struct names *names, const char *name, moonq_error *error) {
+    const struct named_line *earlier = names_find(names, name);
+    return earlier
+               ? error_set(error, MOONQ_INVALID, "line %s has the same name", position_format(earlier->position).text)
+               : MOONQ_OK;
+}
+
+moonq_code names_bind(const struct names *names, moonq_request *request, moonq_error *error) {
+    for (size_t i = 0; moonq_request_after(request, i); i++) {
+        const struct named_line *named = names_find(names, moonq_request_after(request, i));
+        moonq_request_bind_after(request, i, named ? named->future : NULL);
+    }
+    return names_check_unused(names, moonq_request_name(request), error);
+}
+
+struct named_line *names_add(struct names *names, const char *name, uint64_t position, moonq_future *future) {
+    struct named_line *named = name ? malloc(sizeof *named + strlen(name) + 1) : NULL;
+    if (named) {
+        *named = (struct named_line){position, future};
+        memcpy(named->name, name, strlen(name) + 1);
+    }
+    if (!named || !name_table_set(&names->lines, NULL, named->name, named)) {
+        free(named);
+        return NULL;
+    }
+    names->first_position = names->first_position > 0 ? names->first_position : position;
+    return named;
+}
+
+static void free_line(void *named) {
+    moonq_future_release(((struct named_line *)named)->future);
+    free(named);
+}
+
+void names_close(struct names *names) {
+    name_table_close(&names->lines, free_line);
 }

@@ -51,9 +51,10 @@ bool lines_fill(struct lines *lines);
 /* Gives the next value, or the next line that is not blank. Returns false if the buffer holds no whole one. */
 bool lines_next(struct lines *lines, struct line *line);
 
+/* An array of jobs that is still open has a problem to report, even with no byte left. */
 static inline bool lines_are_exhausted(const struct lines *lines) {
     return lines->at_end && lines->start == lines->buffer.size && !lines->overlong &&
-           !splitter_is_in_array(&lines->splitter);
+           lines->splitter.phase != BETWEEN_JOBS;
 }
 
 /* Where reading would go on, or 0 if the input is exhausted. */

@@ -48,9 +48,4 @@ struct splitter {
 /* lines_next for JSON. */
 bool splitter_next(struct lines *lines, struct line *value);
 
-/* Whether it has something to emit at the end of the input, even with no byte left. */
-static inline bool splitter_is_in_array(const struct splitter *splitter) {
-    return splitter->phase == BETWEEN_JOBS;
-}
-
 #endif

@@ -101,29 +101,42 @@ const char *arguments_setting(const struct arguments *arguments, const char *key
     return NULL;
 }
 
-static bool read_count(const char *flag, const char *text, uint64_t *count) {
+/* Moves `text` past the digits at its start. Gives 0 if there are none, or if they are more than `most`. */
+static uint64_t read_number(const char **text, uint64_t most) {
+    if (!text_is_digit(**text)) {
+        return 0;
+    }
     char *end;
     errno = 0;
-    *count = strtoull(text, &end, 10);
-    if (*text < '0' || *text > '9' || *end != '\0' || errno != 0 || *count == 0) {
-        terminal_message("--%s takes a whole number from 1 up, not \"%s\"", flag, text);
-        return false;
+    uint64_t number = strtoull(*text, &end, 10);
+    *text = end;
+    return errno == 0 && number <= most ? number : 0;
+}
+
+static bool read_count(const char *flag, const char *text, uint64_t *count) {
+    const char *rest = text;
+    *count = read_number(&rest, UINT64_MAX);
+    if (*rest != '\0' || *count == 0) {
+        return terminal_fail(false, "--%s takes a whole number from 1 up, not \"%s\"", flag, text);
     }
     return true;
 }
 
 static bool read_position(const char *flag, const char *text, uint64_t *position) {
-    if (!position_parse(text, position)) {
-        terminal_message("--%s takes a whole number from 1 up, or LINE:PLACE within an array, not \"%s\"", flag, text);
-        return false;
+    const char *rest = text;
+    uint64_t line = read_number(&rest, position_line(UINT64_MAX));
+    uint64_t place = text_take(&rest, ":") ? read_number(&rest, position_of_line(1)) : 1;
+    *position = position_of_line(line) + place - 1;
+    if (*rest != '\0' || line == 0 || place == 0) {
+        return terminal_fail(false, "--%s takes a whole number from 1 up, or LINE:PLACE within an array, not \"%s\"",
+                             flag, text);
     }
     return true;
 }
 
 static bool add_script(struct arguments *arguments, const char *path) {
     if (arguments->script_count == MOST_SCRIPT_FLAGS) {
-        terminal_message("--script may be given at most %d times; name a folder instead", MOST_SCRIPT_FLAGS);
-        return false;
+        return terminal_fail(false, "--script may be given at most %d times; name a folder instead", MOST_SCRIPT_FLAGS);
     }
     arguments->scripts[arguments->script_count++] = path;
     return true;
@@ -131,8 +144,8 @@ static bool add_script(struct arguments *arguments, const char *path) {
 
 static bool add_setting(struct arguments *arguments, const struct flag *flag, const char *value) {
     if (arguments->setting_count == MOST_JOB_OPTIONS) {
-        terminal_message("there are more than %d job options; put the job in a file instead", MOST_JOB_OPTIONS);
-        return false;
+        return terminal_fail(false, "there are more than %d job options; put the job in a file instead",
+                             MOST_JOB_OPTIONS);
     }
     arguments->settings[arguments->setting_count++] = (struct setting){flag->name, flag->key, value};
     return true;
@@ -292,8 +305,7 @@ static bool take_flags(int count, char **words, struct arguments *arguments, boo
             return false;
         }
         if (given[index] && !may_repeat(&FLAGS[index])) {
-            terminal_message("--%s may be given only once", FLAGS[index].name);
-            return false;
+            return terminal_fail(false, "--%s may be given only once", FLAGS[index].name);
         }
         if (!take_flag(arguments, &FLAGS[index], optarg)) {
             return false;
@@ -337,12 +349,10 @@ static bool check_operands(const struct arguments *arguments) {
     size_t most = arguments->file ? 0 : OPERANDS[arguments->command].most;
     const char *needed = arguments->file ? NULL : OPERANDS[arguments->command].needed;
     if (arguments->operand_count > most) {
-        terminal_message("unexpected argument \"%s\"; see moonq --help", arguments->operands[most]);
-        return false;
+        return terminal_fail(false, "unexpected argument \"%s\"; see moonq --help", arguments->operands[most]);
     }
     if (needed && arguments->operand_count == 0) {
-        terminal_message("%s needs %s; see moonq --help", COMMAND_NAMES[arguments->command], needed);
-        return false;
+        return terminal_fail(false, "%s needs %s; see moonq --help", COMMAND_NAMES[arguments->command], needed);
     }
     return true;
 }
@@ -381,15 +391,13 @@ static const char *find_conflict(const struct arguments *arguments) {
 static bool check_combination(const struct arguments *arguments, const bool given[FLAG_COUNT]) {
     for (size_t i = 0; i < FLAG_COUNT; i++) {
         if (given[i] && !(FLAGS[i].commands >> arguments->command & 1)) {
-            terminal_message("%s does not take --%s; see moonq --help", COMMAND_NAMES[arguments->command],
-                             FLAGS[i].name);
-            return false;
+            return terminal_fail(false, "%s does not take --%s; see moonq --help", COMMAND_NAMES[arguments->command],
+                                 FLAGS[i].name);
         }
     }
     const char *conflict = find_conflict(arguments);
     if (conflict) {
-        terminal_message("%s", conflict);
-        return false;
+        return terminal_fail(false, "%s", conflict);
     }
     uint64_t workers;
     return !arguments->workers || strcasecmp(arguments->workers, "auto") == 0 ||
@@ -415,12 +423,10 @@ static bool check_schedule_flags(struct arguments *arguments) {
     enum { MOST_TICKS = 100000 };
     moonq_error error;
     if (arguments->from && moonq_parse_time(arguments->from, &arguments->from_ns, &error)) {
-        terminal_message("--from: %s", error.message);
-        return false;
+        return terminal_fail(false, "--from: %s", error.message);
     }
     if (arguments->next > MOST_TICKS) {
-        terminal_message("--next takes at most %d", MOST_TICKS);
-        return false;
+        return terminal_fail(false, "--next takes at most %d", MOST_TICKS);
     }
     return true;
 }
@@ -435,8 +441,7 @@ bool arguments_parse(int count, char **words, struct arguments *arguments) {
         return true;
     }
     if (optind == count) {
-        terminal_message("give a command, such as init, run, enqueue or stats; see moonq --help");
-        return false;
+        return terminal_fail(false, "give a command, such as init, run, enqueue or stats; see moonq --help");
     }
     arguments->operands = &words[optind + 1];
     arguments->operand_count = (size_t)(count - optind - 1);

@@ -3,8 +3,8 @@
 #ifndef MOONQ_CLI_OPTIONS_POSITION_H
 #define MOONQ_CLI_OPTIONS_POSITION_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 enum { POSITION_PLACE_BITS = 28 };
 
@@ -27,9 +27,15 @@ struct position_text {
 };
 
 /* "12" for the first job of line 12, and "12:3" for its third. */
-struct position_text position_format(uint64_t position);
-
-/* Reads either form. Returns false for any other text. */
-bool position_parse(const char *text, uint64_t *position);
+static inline struct position_text position_format(uint64_t position) {
+    struct position_text result;
+    if (position_place(position) == 1) {
+        snprintf(result.text, sizeof result.text, "%" PRIu64, position_line(position));
+    } else {
+        snprintf(result.text, sizeof result.text, "%" PRIu64 ":%" PRIu64, position_line(position),
+                 position_place(position));
+    }
+    return result;
+}
 
 #endif

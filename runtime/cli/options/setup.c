@@ -93,19 +93,11 @@ static moonq_code open_runtime(const struct arguments *arguments, moonq_runtime 
 }
 
 static enum status refuse_memory_store(const struct arguments *arguments) {
-    terminal_message(
+    return terminal_fail(
+        STATUS_USAGE,
         "%s needs a store that processes share: put one such as store: sqlite:jobs.db in %s, give --url to ask "
         "a moonq run that listens, or run jobs in memory with moonq batch",
         COMMAND_NAMES[arguments->command], find_config(arguments) ? find_config(arguments) : "a " DEFAULT_CONFIG);
-    return STATUS_USAGE;
-}
-
-static enum status check_workers(moonq_runtime *runtime) {
-    bool any = moonq_local_workers(runtime) > 0;
-    if (!any) {
-        terminal_message("workers is 0, so no job would ever run; give --workers N");
-    }
-    return any ? STATUS_OK : STATUS_USAGE;
 }
 
 /* The store feature without which the command would mislead, or fail after a change. NULL if it needs none. */
@@ -122,9 +114,8 @@ enum status setup_open(const struct arguments *arguments, moonq_runtime **runtim
         return refuse_memory_store(arguments);
     }
     if (!find_config(arguments) && arguments->script_count == 0) {
-        terminal_message("there is no " DEFAULT_CONFIG
-                         " here; give -c FILE or --script FILE, or start with moonq init");
-        return STATUS_USAGE;
+        return terminal_fail(STATUS_USAGE, "there is no " DEFAULT_CONFIG
+                                           " here; give -c FILE or --script FILE, or start with moonq init");
     }
     moonq_error error;
     moonq_code code = open_runtime(arguments, runtime, &error);
@@ -133,28 +124,18 @@ enum status setup_open(const struct arguments *arguments, moonq_runtime **runtim
         bool is_lasting = code == MOONQ_INVALID || code == MOONQ_UNSUPPORTED || code == MOONQ_NOT_FOUND;
         return is_lasting ? STATUS_USAGE : STATUS_FAILED;
     }
-    enum status status = runs_jobs(arguments) ? check_workers(*runtime) : STATUS_OK;
+    enum status status = STATUS_OK;
+    if (runs_jobs(arguments) && moonq_local_workers(*runtime) == 0) {
+        status = terminal_fail(STATUS_USAGE, "workers is 0, so no job would ever run; give --workers N");
+    }
     if (is_client && !moonq_store_is_shared(*runtime)) {
         status = refuse_memory_store(arguments);
     }
     if (!status && needed_feature(arguments) && moonq_store_supports(*runtime, needed_feature(arguments), &error)) {
-        terminal_message("%s", error.message);
-        status = STATUS_USAGE;
+        status = terminal_fail(STATUS_USAGE, "%s", error.message);
     }
     if (status) {
         moonq_free(*runtime);
     }
     return status;
-}
-
-moonq_code setup_filter(const struct arguments *arguments, moonq_filter **filter, moonq_error *error) {
-    *filter = moonq_filter_new();
-    moonq_code code = *filter ? MOONQ_OK : error_no_memory(error);
-    if (!code && arguments->task) {
-        code = moonq_filter_set(*filter, "task", arguments->task, error);
-    }
-    for (size_t i = 0; i < arguments->setting_count && !code; i++) {
-        code = moonq_filter_set(*filter, arguments->settings[i].key, arguments->settings[i].value, error);
-    }
-    return code;
 }

@@ -1,4 +1,4 @@
-/* From the command line to an open runtime, and to a filter. */
+/* From the command line to an open runtime. */
 #ifndef MOONQ_CLI_OPTIONS_SETUP_H
 #define MOONQ_CLI_OPTIONS_SETUP_H
 
@@ -8,8 +8,5 @@
 
 /* Opens a runtime from the configuration and the flags. On failure, prints a message and returns the exit status. */
 enum status setup_open(const struct arguments *arguments, moonq_runtime **runtime);
-
-/* Makes a filter of the flags. Free it even after a failure. */
-moonq_code setup_filter(const struct arguments *arguments, moonq_filter **filter, moonq_error *error);
 
 #endif

@@ -3,6 +3,7 @@
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
 #include "cli/terminal/terminal.h"
+#include "value/json.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +51,7 @@ void output_printable(const char *text) {
 
 void output_json_string(const char *text) {
     struct buffer json = {0};
-    terminal_append_json_string(&json, slice_of(text));
+    json_append(&json, value_text(text));
     print_and_free(&json, "null");
 }
 
@@ -65,6 +66,5 @@ int output_finish(int status) {
     if (errno == EPIPE) {
         return STATUS_SIGNAL + SIGPIPE;
     }
-    terminal_message("cannot write the output: %s", strerror(errno));
-    return STATUS_FAILED;
+    return terminal_fail(STATUS_FAILED, "cannot write the output: %s", strerror(errno));
 }

@@ -1,16 +1,16 @@
 #include "cli/terminal/signals.h"
 
 #include "cli/terminal/status.h"
+#include "os/platform.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 enum { EXIT_AT_SIGNAL_COUNT = 3 };
 
-static int pipe_ends[2];
+static int wakeup;
 static atomic_int count;
 static atomic_int first;
 static atomic_bool hangup;
@@ -21,9 +21,7 @@ static void do_nothing(int signal_number) {
 
 static void wake_poller(void) {
     int saved = errno;
-    /* A full pipe is readable already. */
-    ssize_t written = write(pipe_ends[1], "", 1);
-    (void)written;
+    platform_wakeup_signal(wakeup);
     errno = saved;
 }
 
@@ -53,11 +51,8 @@ void signals_survive_broken_pipes(void) {
 }
 
 int signals_watch(void) {
-    if (pipe2(pipe_ends, O_CLOEXEC | O_NONBLOCK) != 0 || !handle(SIGINT, note_stop_signal) ||
-        !handle(SIGTERM, note_stop_signal)) {
-        return -1;
-    }
-    return pipe_ends[0];
+    wakeup = platform_wakeup_open();
+    return wakeup >= 0 && handle(SIGINT, note_stop_signal) && handle(SIGTERM, note_stop_signal) ? wakeup : -1;
 }
 
 void signals_watch_hangups(void) {
@@ -77,9 +72,7 @@ bool signals_take_hangup(void) {
 }
 
 void signals_acknowledge(void) {
-    char bytes[16];
-    while (read(pipe_ends[0], bytes, sizeof bytes) > 0) {
-    }
+    platform_wakeup_clear(wakeup);
 }
 
 int signals_count(void) {

@@ -1,7 +1,7 @@
 #include "cli/terminal/stderr_queue.h"
 
-#include "cli/terminal/output.h"
 #include "cli/terminal/signals.h"
+#include "log/log_queue.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -156,18 +156,9 @@ static void start_writing(void) {
 
 /* ---- Writers ---- */
 
-/* Returns how much was written. RWF_NOWAIT holds for one call, while O_NONBLOCK would change the descriptor for every
- * process that shares it. A file has no reader to wait for, and a terminal refuses the flag. */
-static size_t write_without_waiting(const struct iovec *parts, int count) {
-    struct stat status;
-    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
-    ssize_t written = pwritev2(STDERR_FILENO, parts, count, -1, is_file ? 0 : RWF_NOWAIT);
-    return written > 0 ? (size_t)written : 0;
-}
-
 static void push(const struct iovec *parts, int count, bool may_be_dropped) {
     bool was_idle = !queue.first;
-    size_t written = was_idle ? write_without_waiting(parts, count) : 0;
+    size_t written = was_idle ? stderr_write_without_waiting(parts, count) : 0;
     if (may_be_dropped && queue.bytes >= FULL_BYTES) {
         queue.dropped++;
     } else if (written < size_of(parts, count)) {
@@ -189,7 +180,7 @@ void stderr_queue_push(const struct iovec *parts, int count, bool may_be_dropped
 
 bool stderr_queue_try_push(const struct iovec *parts, int count) {
     pthread_mutex_lock(&queue.lock);
-    size_t written = queue.first ? 0 : write_without_waiting(parts, count);
+    size_t written = queue.first ? 0 : stderr_write_without_waiting(parts, count);
     if (written > 0 && written < size_of(parts, count)) {
         queue.dropped += !append(parts, count, written);
         start_writing();
@@ -326,8 +317,7 @@ void stderr_queue_capture_streams(void) {
 /* The time that has passed since a signal counts against `longest_ns`. */
 static void wait_until_empty(int64_t longest_ns) {
     int64_t counted_from_ns = os_monotonic_ns();
-    while (queue.first && os_monotonic_ns() - counted_from_ns < longest_ns &&
-           stalled_for_ns() < (signals_count() > 0 ? STALLED_AFTER_NS : GIVE_UP_AFTER_NS)) {
+    while (queue.first && os_monotonic_ns() - counted_from_ns < longest_ns && !is_reader_gone()) {
         wait_a_little();
         counted_from_ns = signals_count() > 0 ? counted_from_ns : os_monotonic_ns();
     }

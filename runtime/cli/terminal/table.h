@@ -1,12 +1,9 @@
-/* Aligned columns for people. Control characters in a cell are made harmless. */
+/* Output for people: aligned columns, and times. Control characters in a cell are made harmless. */
 #ifndef MOONQ_CLI_TERMINAL_TABLE_H
 #define MOONQ_CLI_TERMINAL_TABLE_H
 
 #include "base/error.h"
 #include "base/ring.h"
-
-#include <stdbool.h>
-#include <stddef.h>
 
 enum { MOST_COLUMNS = 12 };
 
@@ -25,5 +22,16 @@ void table_add_row(struct table *table, const char *const *cells);
 /* Prints the table and frees it. If memory has run out, prints a message instead and returns false. */
 bool table_finish(struct table *table);
 void table_discard(struct table *table);
+
+struct time_text {
+    char text[96];
+};
+
+int64_t wall_time_ns(void);
+
+/* "3m ago" or "in 2h", in the largest unit of which there are at least two. */
+struct time_text time_format_relative(int64_t time_ns, int64_t now_ns);
+/* In the user's time zone. */
+struct time_text time_format_local(int64_t time_ns);
 
 #endif

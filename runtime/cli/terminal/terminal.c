@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
-#include "value/json.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -83,11 +82,6 @@ void terminal_append_printable(struct buffer *buffer, const char *text) {
         text = escape_next(text, in_utf8, escape);
         buffer_append_text(buffer, escape);
     }
-}
-
-void terminal_append_json_string(struct buffer *buffer, struct slice text) {
-    msgpack_object string = value_string(text);
-    buffer->failed |= json_write(buffer, &string, NULL) != MOONQ_OK;
 }
 
 /* It allocates nothing, since the message may be "out of memory". */

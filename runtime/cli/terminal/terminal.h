@@ -10,6 +10,8 @@
 void terminal_message(const char *format, ...) PRINTF_LIKE(1);
 /* The same without the prefix, for a message that starts with a file's name. */
 void terminal_plain_message(const char *message);
+/* Writes a message and gives `result`, so that a function can report a failure and return in one statement. */
+#define terminal_fail(result, ...) (terminal_message(__VA_ARGS__), (result))
 /* Prints the error's message, and returns the exit status that goes with its code. */
 enum status report_failure(const moonq_error *error);
 /* signals_watch, with a message if it fails. */
@@ -24,7 +26,5 @@ void terminal_erase_status(void);
 
 /* Appends the text with its control characters escaped. */
 void terminal_append_printable(struct buffer *buffer, const char *text);
-/* Appends the text as a JSON value, in the marked form if it is not UTF-8. */
-void terminal_append_json_string(struct buffer *buffer, struct slice text);
 
 #endif
