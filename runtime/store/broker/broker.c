@@ -1,11 +1,124 @@
-/* Opening and freeing the broker adapter, and what it offers to the store behind it. */
-#include "store/broker/state.h"
+/* Opening and closing the broker adapter, the loop of its I/O thread, and the host that the broker sees. */
+#include "store/broker/serve.h"
 
-#include <stdlib.h>
+/* A delivery that no worker has wanted for this long, or that is still not due by then, is requeued. */
+static const int64_t UNUSED_DELIVERY_TTL_NS = MOONQ_SECOND;
 
-unsigned broker_lacks(const moonq_store_methods *methods) {
-    unsigned all = (1U << FEATURE_COUNT) - 1;
-    return methods->count ? all & ~(1U << FEATURE_COUNTS) : all;
+/* ---- The I/O thread ---- */
+
+static void wake_thread(struct io_thread *io) {
+    struct broker *broker = (struct broker *)io;
+    if (broker->methods->interrupt) {
+        broker->methods->interrupt(broker->store);
+    } else {
+        event_set(&broker->wakeup);
+    }
+}
+
+static void wait_for_work(struct io_thread *io, int64_t until_ns) {
+    struct broker *broker = (struct broker *)io;
+    if (broker->methods->wait) {
+        broker->methods->wait(broker->store,
+                              until_ns == NEVER ? MOONQ_FOREVER : max_i64(until_ns - os_monotonic_ns(), 0));
+    } else {
+        event_wait(&broker->wakeup, until_ns);
+    }
+}
+
+/* Returns when to call it next. */
+static int64_t run_background_work(struct broker *broker) {
+    if (deliveries_release_unread(broker)) {
+        broker_log_status(broker, MOONQ_NO_MEMORY);
+    }
+    int64_t now_ns = os_monotonic_ns();
+    int64_t first_ns = deliveries_requeue_stale(
+        broker, atomic_load(&broker->io.is_shutting_down) ? NEVER : now_ns - UNUSED_DELIVERY_TTL_NS);
+    int64_t next_ns = broker_continue_acks(broker);
+    next_ns = min_i64(next_ns, broker_retry_enqueues(broker));
+    if (broker->has_new_arrival || now_ns >= broker->next_poll_ns) {
+        broker->has_new_arrival = false;
+        broker->next_poll_ns = NEVER;
+        io_thread_signal(&broker->io, STORE_WORK_ARRIVED);
+    }
+    return min_i64(next_ns, min_i64(broker->next_poll_ns, time_after(first_ns, UNUSED_DELIVERY_TTL_NS)));
+}
+
+static void serve_read_or_command(struct broker *broker, struct store_request *request) {
+    if (request->type == STORE_READ) {
+        request->code = broker_read(broker, read_of(request));
+    } else if (broker_command(broker, command_of(request))) {
+        return;
+    }
+    if (request->code) {
+        error_describe(request->error, request->code, "%s", broker->error.message);
+    }
+    io_thread_complete(&broker->io, request_queue_pop(&broker->io.waiting));
+}
+
+static void serve_first(struct broker *broker) {
+    struct store_request *first = broker->io.waiting.first;
+    if (is_read_or_command(first)) {
+        serve_read_or_command(broker, first);
+    } else if (first->type == STORE_SYNC) {
+        broker_sync(broker, sync_of(request_queue_pop(&broker->io.waiting)));
+    } else {
+        broker_enqueue(broker);
+    }
+}
+
+static int64_t serve(struct io_thread *io) {
+    struct broker *broker = (struct broker *)io;
+    int64_t next_ns = run_background_work(broker);
+    io_thread_collect(io);
+    int64_t ready_ns = broker_reorder_waiting(broker);
+    if (ready_ns != 0) {
+        return min_i64(next_ns, ready_ns);
+    }
+    serve_first(broker);
+    return SERVE_AGAIN;
+}
+
+static moonq_code open_store(struct io_thread *io, moonq_error *error) {
+    struct broker *broker = (struct broker *)io;
+    moonq_code code =
+        broker_check(broker, broker->methods->open(broker->user, &broker->host, &broker->store, &broker->error));
+    *error = broker->error;
+    return code;
+}
+
+static void flush_before_closing(struct broker *broker) {
+    int64_t started_ns = os_monotonic_ns();
+    for (int64_t next_ns = 0; next_ns != NEVER;) {
+        int64_t progressed_ns = max_i64(started_ns, atomic_load(&broker->io.interface.progressed_ns));
+        if (max_i64(next_ns, os_monotonic_ns()) >= time_after(progressed_ns, broker->host.timeout_ns)) {
+            return;
+        }
+        if (next_ns > os_monotonic_ns()) {
+            wait_for_work(&broker->io, next_ns);
+        }
+        next_ns = broker_continue_acks(broker);
+    }
+}
+
+static void close_store(struct io_thread *io) {
+    struct broker *broker = (struct broker *)io;
+    if (broker->methods->finish_claims) {
+        broker->methods->finish_claims(broker->store);
+    }
+    deliveries_requeue_stale(broker, NEVER);
+    flush_before_closing(broker);
+    deliveries_release_unread(broker);
+    TAILQ_CONCAT(&broker->acking, &broker->failed_acks, link);
+    TAILQ_CONCAT(&broker->acking, &broker->dead, link);
+    TAILQ_CONCAT(&broker->acking, &broker->skipped, link);
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&broker->acking));) {
+        TAILQ_REMOVE(&broker->acking, delivery, link);
+        delivery_release(broker, delivery);
+    }
+    for (const struct store_claim *claim = io->claims.first; claim; claim = claim->next) {
+        delivery_release(broker, broker_claim_of(claim)->delivery);
+    }
+    broker->methods->close(broker->store);
 }
 
 static void destroy(struct io_thread *io) {
@@ -13,26 +126,28 @@ static void destroy(struct io_thread *io) {
     msgpack_zone_destroy(&broker->arena);
     ring_free(&broker->unread);
     free(broker->queue_names);
-    free(broker->lanes);
+    free(broker->queues);
     free(broker);
 }
 
 static const struct io_thread_methods METHODS = {
     .thread_name = "moonq-broker",
     .max_prefetch = 256,
-    .open = broker_connect,
-    .serve = broker_serve,
-    .wait = broker_wait,
-    .wake = broker_wake,
-    .close = broker_disconnect,
+    .open = open_store,
+    .serve = serve,
+    .wait = wait_for_work,
+    .wake = wake_thread,
+    .close = close_store,
     .destroy = destroy,
 };
+
+/* ---- The host ---- */
 
 static const struct broker *broker_of(const moonq_store_host *host) {
     return (const struct broker *)((const char *)host - offsetof(struct broker, host));
 }
 
-static void wake(const moonq_store_host *host) {
+static void wake_workers(const moonq_store_host *host) {
     io_thread_signal(&broker_of(host)->io, STORE_WORK_ARRIVED);
 }
 
@@ -41,24 +156,8 @@ static void write_to_log(const moonq_store_host *host, moonq_level level, const 
                   message ? message : "");
 }
 
-static bool open_lanes(struct broker *broker) {
-    broker->lanes = calloc(count_lanes(broker), sizeof *broker->lanes);
-    broker->queue_names = calloc(count_lanes(broker), sizeof(const char *));
-    for (size_t i = 0; broker->lanes && broker->queue_names && i < count_lanes(broker); i++) {
-        const struct queue_settings *settings = ring_at(&broker->io.setup.settings->queues, i);
-        broker->lanes[i] = (struct lane){{settings->weight}, &broker->io.setup.catalog->queues[i], settings->served};
-        TAILQ_INIT(&broker->lanes[i].arrivals);
-        broker->queue_names[i] = broker->lanes[i].queue->name;
-    }
-    TAILQ_INIT(&broker->leaving);
-    TAILQ_INIT(&broker->retrying);
-    TAILQ_INIT(&broker->dead);
-    TAILQ_INIT(&broker->spared);
-    return broker->lanes && broker->queue_names;
-}
-
-/* The depot takes each trip to renew its claims for a whole lease. They last half as long again, so that most trips
- * need not extend them. A method must leave time for that. */
+/* The prefetcher counts on each sync to renew its claims for a whole lease. The broker's claims last half as long
+ * again, so that most syncs need not extend them. A method's timeout must leave time for an extension. */
 static moonq_store_host make_host(const struct broker *broker) {
     const struct settings *settings = broker->io.setup.settings;
     int64_t lease_ns = settings->limits.lease_ns;
@@ -66,13 +165,37 @@ static moonq_store_host make_host(const struct broker *broker) {
     return (moonq_store_host){MOONQ_STORE_VERSION,
                               settings->store.url.text,
                               broker->queue_names,
-                              count_lanes(broker),
+                              count_queues(broker),
                               time_after(lease_ns, lease_ns / 2),
                               max_i64(timeout_ns, 200 * MOONQ_MILLISECOND),
                               settings->limits.crashes,
-                              letters_deliver,
-                              wake,
+                              deliveries_receive,
+                              wake_workers,
                               write_to_log};
+}
+
+/* ---- Opening ---- */
+
+unsigned broker_lacks(const moonq_store_methods *methods) {
+    unsigned all = (1U << FEATURE_COUNT) - 1;
+    return methods->count ? all & ~(1U << FEATURE_COUNTS) : all;
+}
+
+static bool open_queues(struct broker *broker) {
+    broker->queues = calloc(count_queues(broker), sizeof *broker->queues);
+    broker->queue_names = calloc(count_queues(broker), sizeof(const char *));
+    for (size_t i = 0; broker->queues && broker->queue_names && i < count_queues(broker); i++) {
+        const struct queue_settings *settings = ring_at(&broker->io.setup.settings->queues, i);
+        broker->queues[i] =
+            (struct broker_queue){{settings->weight}, &broker->io.setup.catalog->queues[i], settings->served};
+        TAILQ_INIT(&broker->queues[i].arrivals);
+        broker->queue_names[i] = broker->queues[i].queue->name;
+    }
+    TAILQ_INIT(&broker->acking);
+    TAILQ_INIT(&broker->failed_acks);
+    TAILQ_INIT(&broker->dead);
+    TAILQ_INIT(&broker->skipped);
+    return broker->queues && broker->queue_names;
 }
 
 moonq_code broker_open(const struct store_setup *setup, const moonq_store_methods *methods, void *user,
@@ -89,7 +212,7 @@ moonq_code broker_open(const struct store_setup *setup, const moonq_store_method
     broker->next_poll_ns = NEVER;
     broker->put_size = chunk_size_start(setup->settings->limits.lease_ns, setup->settings->store.timeout_ns);
     broker->settle_size = broker->put_size;
-    moonq_code code = open_lanes(broker) ? MOONQ_OK : error_no_memory(error);
+    moonq_code code = open_queues(broker) ? MOONQ_OK : error_no_memory(error);
     broker->host = make_host(broker);
     if (!code) {
         code = io_thread_start(&broker->io, store, error);

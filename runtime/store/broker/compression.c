@@ -2,7 +2,7 @@
  * the first bytes decide. The libraries come with the RocketMQ store. */
 #include "net/decompress.h"
 #include "parts.h"
-#include "store/broker/state.h"
+#include "store/broker/envelope.h"
 
 static bool begins_with(struct slice body, const char *magic) {
     return body.size >= strlen(magic) && memcmp(body.data, magic, strlen(magic)) == 0;

@@ -1,13 +1,11 @@
-/* Jobs to and from the bytes of messages. */
-#include "base/text.h"
-#include "store/broker/state.h"
-#include "store/codec.h"
+#include "store/broker/envelope.h"
 
-#include <stdlib.h>
+#include "base/text.h"
+#include "store/codec.h"
 
 enum { FORMAT = 1, MOST_MEMBERS = 16, LONGEST_FAILURE = 1000, SHORTENED_FAILURE = 100 };
 
-/* ---- Sealing ---- */
+/* ---- Encoding ---- */
 
 void outgoing_free(struct outgoing *outgoing) {
     if (outgoing) {
@@ -35,19 +33,19 @@ static msgpack_object binary(struct slice bytes) {
     return (msgpack_object){.type = MSGPACK_OBJECT_BIN, .via.bin = {(uint32_t)bytes.size, bytes.data}};
 }
 
-static void put_bytes(msgpack_object *map, const char *key, struct slice bytes) {
+static void add_bytes(msgpack_object *map, const char *key, struct slice bytes) {
     if (bytes.size > 0) {
         value_put(map, key, binary(bytes));
     }
 }
 
-static void put_text(msgpack_object *map, const char *key, struct slice text) {
+static void add_text(msgpack_object *map, const char *key, struct slice text) {
     if (text.data) {
         value_put(map, key, text_is_utf8(text) ? value_string(text) : binary(text));
     }
 }
 
-static void put_number(msgpack_object *map, const char *key, int64_t number) {
+static void add_number(msgpack_object *map, const char *key, int64_t number) {
     if (number != 0) {
         value_put(map, key, value_integer(number));
     }
@@ -55,15 +53,15 @@ static void put_number(msgpack_object *map, const char *key, int64_t number) {
 
 static msgpack_object describe_error(const struct job_result *result, msgpack_object_kv *members) {
     msgpack_object error = value_map(members);
-    put_text(&error, "kind", slice_of(KIND_NAMES[result->kind]));
-    put_text(&error, "message", result->message);
-    put_text(&error, "traceback", result->traceback);
-    put_bytes(&error, "data", result->value);
+    add_text(&error, "kind", slice_of(KIND_NAMES[result->kind]));
+    add_text(&error, "message", result->message);
+    add_text(&error, "traceback", result->traceback);
+    add_bytes(&error, "data", result->value);
     return error;
 }
 
-struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
-                               const struct job_result *result) {
+struct outgoing *envelope_encode(const moonq_job *job, struct next_state next_state, uint32_t crash_count,
+                                 const struct job_result *result) {
     struct outgoing *outgoing = calloc(1, sizeof *outgoing);
     if (!outgoing) {
         return NULL;
@@ -74,18 +72,18 @@ struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_stat
     msgpack_object map = value_map(members[0]);
     options_encode(job, &options);
     id_format(job->entry.id, outgoing->job_id);
-    put_number(&map, "moonq", FORMAT);
-    put_text(&map, "id", slice_of(outgoing->job_id));
-    put_text(&map, "task", slice_of(job->task->name));
-    put_text(&map, "queue", slice_of(job->queue->name));
-    put_text(&map, "tag", slice_of(job_tag(job)));
-    put_bytes(&map, "payload", job_payload(job));
-    put_bytes(&map, "options", buffer_slice(&options));
-    put_number(&map, "attempts", next_state.attempts);
-    put_number(&map, "deaths", crash_count);
-    put_number(&map, "enqueued_at", job->enqueued_ns);
-    put_number(&map, "started_at", next_state.started_ns);
-    put_number(&map, has_failed ? "failed_at" : "due_at", next_state.time_ns);
+    add_number(&map, "moonq", FORMAT);
+    add_text(&map, "id", slice_of(outgoing->job_id));
+    add_text(&map, "task", slice_of(job->task->name));
+    add_text(&map, "queue", slice_of(job->queue->name));
+    add_text(&map, "tag", slice_of(job_tag(job)));
+    add_bytes(&map, "payload", job_payload(job));
+    add_bytes(&map, "options", buffer_slice(&options));
+    add_number(&map, "attempts", next_state.attempts);
+    add_number(&map, "deaths", crash_count);
+    add_number(&map, "enqueued_at", job->enqueued_ns);
+    add_number(&map, "started_at", next_state.started_ns);
+    add_number(&map, has_failed ? "failed_at" : "due_at", next_state.time_ns);
     if (result && result->kind != MOONQ_KIND_NONE) {
         value_put(&map, "error", describe_error(result, members[1]));
         text_append_printable(&outgoing->failure, slice_of(job->task->name));
@@ -100,14 +98,14 @@ struct outgoing *envelope_seal(const moonq_job *job, struct next_state next_stat
     return finish(outgoing, has_failed ? MOONQ_DEAD_LETTERS : job->queue->name);
 }
 
-struct outgoing *envelope_seal_waiting(const moonq_job *job, uint32_t crash_count) {
+struct outgoing *envelope_encode_waiting(const moonq_job *job, uint32_t crash_count) {
     moonq_state state = job->state == MOONQ_STATE_FAILED ? MOONQ_STATE_FAILED : MOONQ_STATE_READY;
     int64_t time_ns = state == MOONQ_STATE_FAILED || job->due_ns > job->enqueued_ns ? job->due_ns : 0;
-    return envelope_seal(job, (struct next_state){state, job->attempts, job->started_ns, time_ns}, crash_count,
-                         job->result);
+    return envelope_encode(job, (struct next_state){state, job->attempts, job->started_ns, time_ns}, crash_count,
+                           job->result);
 }
 
-struct outgoing *envelope_bury(struct slice bytes, struct slice reason) {
+struct outgoing *envelope_dead_letter(struct slice bytes, struct slice reason) {
     struct outgoing *outgoing = calloc(1, sizeof *outgoing);
     if (!outgoing) {
         return NULL;
@@ -118,7 +116,7 @@ struct outgoing *envelope_bury(struct slice bytes, struct slice reason) {
 }
 
 static void shorten_error(msgpack_object *error) {
-    /* Its kind and its message come first. */
+    /* The error's kind and message come first. */
     error->via.map.size = error->via.map.size < 2 ? error->via.map.size : 2;
     msgpack_object *message = (msgpack_object *)value_get(error, slice_of("message"));
     if (message) {
@@ -150,7 +148,7 @@ bool envelope_shorten(struct outgoing *outgoing, msgpack_zone *arena) {
     return true;
 }
 
-/* ---- Opening ---- */
+/* ---- Decoding ---- */
 
 static struct slice bytes_at(const msgpack_object *map, const char *key) {
     const msgpack_object *member = map ? value_get(map, slice_of(key)) : NULL;
@@ -173,7 +171,7 @@ struct contents {
     char id[MOONQ_ID_SIZE];
 };
 
-static moonq_code read_own(const msgpack_object *map, struct contents *contents, moonq_error *error) {
+static moonq_code read_moonq_format(const msgpack_object *map, struct contents *contents, moonq_error *error) {
     const msgpack_object *failure = value_get(map, slice_of("error"));
     int64_t failed_ns = number_at(map, "failed_at");
     if (number_at(map, "moonq") != FORMAT) {
@@ -203,8 +201,8 @@ static moonq_code read_own(const msgpack_object *map, struct contents *contents,
 }
 
 /* The same message must be the same job at each delivery, or a task could not tell that it is being repeated. */
-static struct job_id derive_id(const moonq_store_delivery *delivery) {
-    struct slice name = delivery->id ? slice_of(delivery->id) : (struct slice){delivery->data, delivery->size};
+static struct job_id derive_id(const moonq_store_delivery *received) {
+    struct slice name = received->id ? slice_of(received->id) : (struct slice){received->data, received->size};
     struct slice half = {name.data + name.size / 2, name.size - name.size / 2};
     return (struct job_id){text_hash(half), text_hash(name)};
 }
@@ -247,13 +245,13 @@ static moonq_code read_json(struct broker *broker, struct slice text, msgpack_zo
 
 /* limits.payload counts MessagePack. The same value is longer as JSON, with its escapes and indentation. */
 static size_t largest_body(const struct broker *broker) {
-    enum { GROWTH_AS_JSON = 8, ROOM_FOR_THE_REST = 64 << 10 };
-    return (size_t)broker->io.setup.settings->limits.payload * GROWTH_AS_JSON + ROOM_FOR_THE_REST;
+    enum { GROWTH_AS_JSON = 8, SPACE_FOR_THE_REST = 64 << 10 };
+    return (size_t)broker->io.setup.settings->limits.payload * GROWTH_AS_JSON + SPACE_FOR_THE_REST;
 }
 
-static moonq_code read_contents(struct broker *broker, const moonq_store_delivery *delivery, msgpack_zone *arena,
+static moonq_code read_contents(struct broker *broker, const moonq_store_delivery *received, msgpack_zone *arena,
                                 struct contents *contents, moonq_error *error) {
-    struct slice bytes = {delivery->data, delivery->size};
+    struct slice bytes = {received->data, received->size};
     if (body_is_compressed(bytes)) {
         moonq_code code = body_decompress(bytes, largest_body(broker), &contents->decompressed, error);
         if (code) {
@@ -267,7 +265,7 @@ static moonq_code read_contents(struct broker *broker, const moonq_store_deliver
         start++;
     }
     if (start < text.size && text.data[start] == '{') {
-        id_format(derive_id(delivery), contents->id);
+        id_format(derive_id(received), contents->id);
         return read_json(broker, text, arena, contents, error);
     }
     msgpack_object map;
@@ -278,7 +276,7 @@ static moonq_code read_contents(struct broker *broker, const moonq_store_deliver
     if (code) {
         map = value_null();
     }
-    return read_own(&map, contents, error);
+    return read_moonq_format(&map, contents, error);
 }
 
 static const struct queue *find_queue(struct broker *broker, struct slice name) {
@@ -291,7 +289,7 @@ static const struct queue *find_queue(struct broker *broker, struct slice name) 
 }
 
 /* For a dead letter that someone has copied into a queue. */
-static void begin_again(struct contents *contents) {
+static void reset_history(struct contents *contents) {
     const struct stored_job *old = &contents->job;
     contents->job = (struct stored_job){old->id,
                                         old->task,
@@ -303,28 +301,28 @@ static void begin_again(struct contents *contents) {
     contents->crash_count = 0;
 }
 
-moonq_code envelope_open(struct broker *broker, const moonq_store_delivery *delivery, const struct lane *lane,
-                         struct letter *letter, moonq_error *error) {
+moonq_code envelope_decode(struct broker *broker, const moonq_store_delivery *received,
+                           const struct broker_queue *queue, struct delivery *delivery, moonq_error *error) {
     struct contents contents = {0};
-    moonq_code code = read_contents(broker, delivery, &broker->arena, &contents, error);
-    const struct queue *queue = lane ? lane->queue : find_queue(broker, contents.queue);
-    if (lane && contents.job.state == MOONQ_STATE_FAILED) {
-        begin_again(&contents);
+    moonq_code code = read_contents(broker, received, &broker->arena, &contents, error);
+    const struct queue *job_queue = queue ? queue->queue : find_queue(broker, contents.queue);
+    if (queue && contents.job.state == MOONQ_STATE_FAILED) {
+        reset_history(&contents);
     }
-    if (!code && !lane && contents.job.state != MOONQ_STATE_FAILED) {
+    if (!code && !queue && contents.job.state != MOONQ_STATE_FAILED) {
         code = error_set(error, MOONQ_INVALID, "it was refused when it came; send it to its queue again");
     }
-    letter->job = !code && queue
-                      ? job_decode(&contents.job, broker->io.setup.catalog, &broker->arena, &letter->corrupt_field)
-                      : NULL;
-    if (letter->job) {
-        letter->job->queue = queue;
-        letter->crash_count =
-            (uint32_t)min_i64(time_after(contents.crash_count, lane ? delivery->deaths : 0), INT32_MAX);
+    delivery->job = !code && job_queue
+                        ? job_decode(&contents.job, broker->io.setup.catalog, &broker->arena, &delivery->corrupt_field)
+                        : NULL;
+    if (delivery->job) {
+        delivery->job->queue = job_queue;
+        delivery->crash_count =
+            (uint32_t)min_i64(time_after(contents.crash_count, queue ? received->deaths : 0), INT32_MAX);
     }
     msgpack_zone_clear(&broker->arena);
     buffer_free(&contents.decompressed);
     buffer_free(&contents.converted);
     buffer_free(&contents.payload);
-    return code || letter->job ? code : error_no_memory(error);
+    return code || delivery->job ? code : error_no_memory(error);
 }

@@ -1,0 +1,161 @@
+/* Choosing the jobs that a sync claims, by the queues' weights.
+ *
+ * When a process dies, the broker counts a crash for every message that the process had claimed. So while a poison
+ * candidate runs, the process claims nothing else. A candidate that one more crash would fail also waits until the
+ * other jobs have ended. */
+#include "store/broker/serve.h"
+
+static const int64_t USUAL_POLL_PERIOD_NS = 100 * MOONQ_MILLISECOND;
+static const int64_t RETRY_PERIOD_NS = 500 * MOONQ_MILLISECOND;
+
+static bool wants_to_start(const struct store_sync *sync) {
+    return sync->claim_count < sync->claims_wanted - sync->prefetch;
+}
+
+static void give_claim(struct broker *broker, struct store_sync *sync, struct broker_queue *queue,
+                       struct delivery *delivery) {
+    struct store_claim *claim = sync->claims[sync->claim_count];
+    TAILQ_REMOVE(&queue->arrivals, delivery, link);
+    *claim = (struct store_claim){delivery->job, ++broker->last_token, .is_prefetched = !wants_to_start(sync),
+                                  .crash_count = delivery->crash_count, .corrupt_field = delivery->corrupt_field};
+    broker_claim_of(claim)->delivery = delivery;
+    delivery->job = NULL;
+    claim->job->state = MOONQ_STATE_RUNNING;
+    if (!claim->is_prefetched) {
+        claim_begin_attempt(claim, clock_now(broker->io.setup.clock).wall_ns);
+    }
+    sync->claim_count++;
+    io_thread_add_claim(&broker->io, claim);
+}
+
+static void claim_candidate(struct broker *broker, struct store_sync *sync) {
+    struct delivery *delivery = broker->next_candidate;
+    struct broker_queue *queue = &broker->queues[delivery->job->queue->index];
+    bool runs_alone = delivery->crash_count + 1 == broker->io.setup.settings->limits.crashes;
+    deliveries_requeue_stale(broker, os_monotonic_ns() + 1);
+    broker_flush_acks(broker);
+    if (!TAILQ_EMPTY(&broker->acking) || !wants_to_start(sync) || (runs_alone && broker->io.claims.count > 0)) {
+        return;
+    }
+    broker->next_candidate = NULL;
+    give_claim(broker, sync, queue, delivery);
+    broker->candidate_token = broker->last_token;
+}
+
+/* The first arrival that may start, or NULL. */
+static struct delivery *find_due(struct broker *broker, struct broker_queue *queue, struct store_sync *sync) {
+    for (struct delivery *delivery = TAILQ_FIRST(&queue->arrivals), *next; delivery; delivery = next) {
+        next = TAILQ_NEXT(delivery, link);
+        struct instant now =
+            delivery->job->due_ns > sync->request.now.wall_ns ? clock_now(broker->io.setup.clock) : sync->request.now;
+        if (delivery->is_lost) {
+            delivery_move(delivery, &queue->arrivals, &broker->acking);
+        } else if (delivery->is_unextended) {
+            delivery_requeue(broker, delivery, &queue->arrivals);
+        } else if (delivery->job->due_ns <= now.wall_ns) {
+            return delivery;
+        } else {
+            sync->next_due_ns = min_i64(sync->next_due_ns, now.monotonic_ns + (delivery->job->due_ns - now.wall_ns));
+        }
+    }
+    return NULL;
+}
+
+/* A queue is asked for its share, by weight, of the claims that are still wanted. */
+static size_t count_to_ask(const struct broker *broker, const struct broker_queue *queue, const struct wrr_round *round,
+                           size_t left) {
+    size_t share = (size_t)((double)left * (double)queue->wrr.weight / (double)round->total_weight);
+    return broker->last_was_candidate || share == 0 ? 1 : share;
+}
+
+/* A failure may have been slow, so the other queues then wait for the next sync. In that sync this queue backs off, so
+ * that it cannot starve them. */
+static void request_messages(struct broker *broker, struct broker_queue *queue, size_t most, struct store_sync *sync,
+                             bool *may_ask) {
+    queue->failure = deliveries_claim(broker, queue->queue->name, most);
+    if (queue->failure) {
+        queue->next_try_ns = os_monotonic_ns() + RETRY_PERIOD_NS;
+        broker_log_status(broker, queue->failure);
+        sync->more_ready = true;
+        *may_ask = false;
+    }
+}
+
+static bool is_backing_off(const struct broker_queue *queue) {
+    return queue->failure && os_monotonic_ns() < queue->next_try_ns;
+}
+
+static bool has_failing_queue(const struct broker *broker) {
+    bool found = false;
+    for (size_t i = 0; i < count_queues(broker); i++) {
+        found |= broker->queues[i].failure != MOONQ_OK;
+    }
+    return found;
+}
+
+/* Returns false if every queue is empty. */
+static bool claim_one(struct broker *broker, struct store_sync *sync, bool *may_ask) {
+    struct wrr_round round = {0};
+    for (struct broker_queue *queue = broker->queues; queue < broker->queues + count_queues(broker); queue++) {
+        if (!queue->is_empty) {
+            wrr_add(&round, &queue->wrr);
+        }
+    }
+    struct broker_queue *queue = (struct broker_queue *)wrr_pick(&round);
+    if (!queue) {
+        return false;
+    }
+    struct delivery *delivery = find_due(broker, queue, sync);
+    uint64_t earlier_count = broker->delivery_count;
+    if (!delivery && *may_ask && !is_backing_off(queue)) {
+        size_t most = count_to_ask(broker, queue, &round, sync->claims_wanted - sync->claim_count);
+        request_messages(broker, queue, most, sync, may_ask);
+        delivery = find_due(broker, queue, sync);
+    }
+    if (!delivery) {
+        /* An idle queue accumulates no credit. */
+        queue->wrr.credit = 0;
+        queue->is_empty = true;
+        sync->more_ready |= broker->delivery_count > earlier_count;
+    } else if (is_poison_candidate(broker, delivery)) {
+        broker->next_candidate = delivery;
+    } else {
+        give_claim(broker, sync, queue, delivery);
+    }
+    return true;
+}
+
+static int64_t poll_period_ns(const struct broker *broker, bool is_impaired) {
+    int64_t period_ns = broker->methods->poll_period_ns;
+    period_ns = period_ns > 0 ? period_ns : USUAL_POLL_PERIOD_NS;
+    return is_impaired ? min_i64(period_ns, RETRY_PERIOD_NS) : period_ns;
+}
+
+void broker_fill_claims(struct broker *broker, struct store_sync *sync) {
+    sync->more_ready = false;
+    sync->next_due_ns = NEVER;
+    if (sync->claims_wanted == 0 || atomic_load(&broker->io.is_shutting_down) || broker->candidate_token) {
+        return;
+    }
+    for (struct broker_queue *queue = broker->queues; queue < broker->queues + count_queues(broker); queue++) {
+        queue->is_empty = !queue->is_served;
+    }
+    bool has_ack_backlog = broker_has_ack_backlog(broker);
+    bool may_ask = !has_ack_backlog;
+    while (sync->claim_count < sync->claims_wanted && !broker->next_candidate && claim_one(broker, sync, &may_ask)) {
+    }
+    bool has_met_candidate = broker->next_candidate != NULL;
+    if (has_met_candidate) {
+        claim_candidate(broker, sync);
+    }
+    sync->more_ready |= has_met_candidate ? broker->next_candidate && sync->prefetch == sync->claims_wanted
+                                          : sync->claim_count == sync->claims_wanted;
+    sync->no_job_left = !sync->more_ready;
+    /* A message may have come for a queue that had been found empty. */
+    broker->has_new_arrival &= !has_met_candidate && !sync->more_ready;
+    bool is_failing = has_ack_backlog || broker->has_unextended || has_failing_queue(broker);
+    broker->next_poll_ns = time_after(os_monotonic_ns(), poll_period_ns(broker, has_met_candidate || is_failing));
+    if (!is_failing) {
+        broker_log_status(broker, MOONQ_OK);
+    }
+}
