@@ -1,5 +1,4 @@
-/* The connection to a proxy, and calls of any kind. */
-#include "store/rocketmq/state.h"
+#include "store/rocketmq/proxy.h"
 
 #include <inttypes.h>
 #include <openssl/hmac.h>
@@ -7,10 +6,7 @@
 
 void proxy_turn(struct rocketmq *store, int64_t until_ns) {
     msgpack_zone_clear(&store->arena);
-    for (size_t i = 0; i < store->topic_count; i++) {
-        until_ns = min_i64(until_ns, topic_keep_alive(store, &store->topics[i]));
-    }
-    until_ns = min_i64(until_ns, acks_attend(store));
+    until_ns = min_i64(until_ns, store->events->before_turn(store));
     if (store->channel) {
         until_ns = min_i64(until_ns, grpc_channel_send(store->channel));
     }
@@ -18,25 +14,14 @@ void proxy_turn(struct rocketmq *store, int64_t until_ns) {
     if (store->channel) {
         grpc_channel_receive(store->channel);
     }
-    for (size_t i = 0; i < store->topic_count; i++) {
-        polls_attend(store, &store->topics[i]);
-    }
-    extensions_attend(store);
-    acks_attend(store);
+    store->events->after_turn(store);
 }
 
-/* A proxy that has restarted, or another one, knows nothing of this process. */
-static moonq_code dial(struct rocketmq *store, moonq_error *error) {
+static moonq_code reconnect(struct rocketmq *store, moonq_error *error) {
     grpc_channel_free(store->channel);
     store->channel = grpc_channel_connect(store->loop, &store->settings->url.addresses[store->address], store->tls,
                                           store->host->timeout_ns);
-    for (struct topic *topic = store->topics; topic < store->topics + store->topic_count; topic++) {
-        polls_attend(store, topic);
-        topic->is_registered = false;
-        for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
-            broker->has_failed = false;
-        }
-    }
+    store->events->reconnected(store);
     if (!store->channel) {
         return error_no_memory(error);
     }
@@ -44,7 +29,7 @@ static moonq_code dial(struct rocketmq *store, moonq_error *error) {
         proxy_turn(store, NEVER);
     }
     const moonq_error *failure = grpc_channel_failure(store->channel);
-    return failure ? complain(store, error, failure->code, "cannot be reached: %s", failure->message) : MOONQ_OK;
+    return failure ? proxy_error(store, error, failure->code, "cannot be reached: %s", failure->message) : MOONQ_OK;
 }
 
 moonq_code proxy_connect(struct rocketmq *store, moonq_error *error) {
@@ -52,7 +37,7 @@ moonq_code proxy_connect(struct rocketmq *store, moonq_error *error) {
     moonq_code code = grpc_channel_is_open(store->channel) ? MOONQ_OK : MOONQ_UNAVAILABLE;
     for (size_t tries = 0; code && tries < count; tries++) {
         store->address = store->channel ? (store->address + 1) % count : store->identity % count;
-        code = dial(store, error);
+        code = reconnect(store, error);
     }
     return code;
 }
@@ -93,7 +78,7 @@ void proxy_start(struct rocketmq *store, const struct topic *topic, struct grpc_
     struct grpc_header headers[8] = {
         {"x-mq-client-id", topic->client}, {"x-mq-language", "CPP"}, {"x-mq-protocol", "v2"}};
     size_t count = 3;
-    /* A poll must have one. Any other call would be cut off by it while a large message is still moving. */
+    /* A poll must have this header. It would cut any other call off while a large message is still moving. */
     if (wait_ns > 0) {
         headers[count++] = (struct grpc_header){"grpc-timeout", timeout};
     }
@@ -114,23 +99,16 @@ static void *allocate(void *arena, size_t size) {
     return arena_array(arena, 1, size);
 }
 
-static void leave_to_zone(void *arena, void *memory) {
+static void leave_to_arena(void *arena, void *memory) {
     (void)arena;
     (void)memory;
 }
 
 void *proxy_take(struct rocketmq *store, struct grpc_call *call, const ProtobufCMessageDescriptor *descriptor) {
-    ProtobufCAllocator allocator = {allocate, leave_to_zone, &store->arena};
+    ProtobufCAllocator allocator = {allocate, leave_to_arena, &store->arena};
     void *reply = NULL;
     for (struct slice bytes; !reply && grpc_take_reply(call, &bytes);) {
         reply = protobuf_c_message_unpack(descriptor, &allocator, bytes.size, (const uint8_t *)bytes.data);
     }
     return reply;
-}
-
-void *proxy_await(struct rocketmq *store, struct grpc_call *call, const ProtobufCMessageDescriptor *descriptor) {
-    while (!call->is_over) {
-        proxy_turn(store, NEVER);
-    }
-    return proxy_take(store, call, descriptor);
 }

@@ -1,28 +1,29 @@
-/* Opening, closing and waiting. */
+/* Opening and closing the store, and the work that goes on in the background of every method. */
 #include "base/text.h"
 #include "os/platform.h"
-#include "store/rocketmq/state.h"
+#include "store/rocketmq/methods.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 /* A stock proxy takes a delay of a day, and hides a message for half of one. */
-static const int64_t LONGEST_HOP_NS = 23 * MOONQ_SECOND * 3600;
+static const int64_t LONGEST_DELAY_NS = 23 * MOONQ_SECOND * 3600;
 static const int64_t LONGEST_INVISIBILITY_NS = 12 * MOONQ_SECOND * 3600;
-/* No reply says when the poll of topic_anchor has reached its broker. */
-static const int64_t ANCHORING_NS = 250 * MOONQ_MILLISECOND;
+/* No reply says when the poll of topic_init_offsets has reached its broker. */
+static const int64_t OFFSET_POLL_NS = 250 * MOONQ_MILLISECOND;
 
 static const char NAME_CHARACTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
 
 static void close_store(void *opened) {
     struct rocketmq *store = opened;
     acks_close(store);
-    /* A proxy refuses the poll of a client that has said goodbye. */
-    while (grpc_channel_is_open(store->channel) && os_monotonic_ns() < store->anchored_ns + ANCHORING_NS) {
-        proxy_turn(store, store->anchored_ns + ANCHORING_NS);
+    /* A proxy refuses the poll of a client that has announced its termination. */
+    while (grpc_channel_is_open(store->channel) && os_monotonic_ns() < store->offset_poll_ns + OFFSET_POLL_NS) {
+        proxy_turn(store, store->offset_poll_ns + OFFSET_POLL_NS);
     }
     for (size_t i = 0; i < store->topic_count; i++) {
+        polls_close(&store->topics[i]);
         topic_close(store, &store->topics[i]);
     }
     grpc_channel_free(store->channel);
@@ -100,6 +101,35 @@ static moonq_code check_topics(struct rocketmq *store, moonq_error *error) {
     return code == MOONQ_UNAVAILABLE ? MOONQ_OK : code;
 }
 
+static int64_t before_turn(struct rocketmq *store) {
+    int64_t next_ns = NEVER;
+    for (size_t i = 0; i < store->topic_count; i++) {
+        next_ns = min_i64(next_ns, topic_keep_alive(store, &store->topics[i]));
+    }
+    return min_i64(next_ns, acks_process(store));
+}
+
+static void after_turn(struct rocketmq *store) {
+    for (size_t i = 0; i < store->topic_count; i++) {
+        polls_process(store, &store->topics[i]);
+    }
+    extensions_process(store);
+    acks_process(store);
+}
+
+/* A proxy that has restarted, or a different proxy, knows nothing of this process. */
+static void reconnected(struct rocketmq *store) {
+    for (struct topic *topic = store->topics; topic < store->topics + store->topic_count; topic++) {
+        polls_process(store, topic);
+        topic->is_registered = false;
+        for (size_t i = 0; i < MOST_BROKERS; i++) {
+            topic->brokers[i].has_failed = false;
+        }
+    }
+}
+
+static const struct proxy_events EVENTS = {before_turn, after_turn, reconnected};
+
 static moonq_code open_store(void *settings, const moonq_store_host *host, void **opened, moonq_error *error) {
     struct rocketmq *store = calloc(1, sizeof *store);
     if (!store || !msgpack_zone_init(&store->arena, MSGPACK_ZONE_CHUNK_SIZE)) {
@@ -107,10 +137,11 @@ static moonq_code open_store(void *settings, const moonq_store_host *host, void 
         return error_no_memory(error);
     }
     TAILQ_INIT(&store->acks);
+    store->events = &EVENTS;
     store->host = host;
     store->settings = settings;
     store->invisible_ns = host->lease_ns;
-    store->longest_hop_ns = LONGEST_HOP_NS;
+    store->longest_delay_ns = LONGEST_DELAY_NS;
     moonq_code code = host->lease_ns <= LONGEST_INVISIBILITY_NS
                           ? prepare(store, error)
                           : error_set(error, MOONQ_INVALID, "on RocketMQ, limits.lease can be 8h at most");
@@ -122,7 +153,7 @@ static moonq_code open_store(void *settings, const moonq_store_host *host, void 
     return MOONQ_OK;
 }
 
-static void wait_for_news(void *store, int64_t timeout_ns) {
+static void wait_for_events(void *store, int64_t timeout_ns) {
     proxy_turn(store, time_after(os_monotonic_ns(), timeout_ns));
 }
 
@@ -140,7 +171,7 @@ const moonq_store_methods ROCKETMQ_METHODS = {
     .release = rocketmq_release,
     .extend = rocketmq_extend,
     .poll_period_ns = MOONQ_FOREVER,
-    .wait = wait_for_news,
+    .wait = wait_for_events,
     .interrupt = interrupt,
     .finish_claims = rocketmq_finish_claims,
 };

@@ -4,7 +4,7 @@
 
 #include "moonq_store.h"
 
-/* Their `user` is the struct store_settings. */
+/* Their `open` takes, as its `user`, the struct store_settings. */
 extern const moonq_store_methods ROCKETMQ_METHODS;
 
 #endif

@@ -1,5 +1,6 @@
-/* Finding a topic's brokers, and being known to the proxy as its consumer. */
-#include "store/rocketmq/state.h"
+/* Finding a topic's brokers, and registering with the proxy as the topic's consumer. Each consumer group has its own
+ * client id, Telemetry stream and heartbeat, which are set up again whenever the proxy may have forgotten them. */
+#include "store/rocketmq/methods.h"
 
 #include <stdio.h>
 
@@ -42,7 +43,7 @@ static const char *broker_name(const Mq__Partition *partition) {
     return partition->broker && partition->broker->name ? partition->broker->name : "";
 }
 
-/* NULL if it has had no place. */
+/* NULL if the topic has no record of this broker. */
 static struct broker *find_broker(struct topic *topic, const char *name) {
     for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
         if (strncmp(broker->name, name, sizeof broker->name - 1) == 0) {
@@ -91,7 +92,7 @@ static bool has_other_type(const Mq__Partition *partition) {
     return is_known;
 }
 
-static int judge_route(const Mq__RouteReply *reply) {
+static int route_status(const Mq__RouteReply *reply) {
     for (size_t i = 0; i < reply->n_partitions; i++) {
         if (has_other_type(reply->partitions[i])) {
             return STATUS_WRONG_TYPE;
@@ -111,9 +112,12 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
     request.topic = &topic->resource;
     request.endpoints = describe_proxy(store, &point);
     proxy_start(store, topic, &call, "QueryRoute", &request, 0);
-    const Mq__RouteReply *reply = proxy_await(store, &call, &mq__route_reply__descriptor);
+    while (!call.is_over) {
+        proxy_turn(store, NEVER);
+    }
+    const Mq__RouteReply *reply = proxy_take(store, &call, &mq__route_reply__descriptor);
     if (status_of(reply) == STATUS_OK) {
-        reply->status->code = judge_route(reply);
+        reply->status->code = route_status(reply);
     }
     bool had_route = topic->route_expires_ns > 0;
     if (status_of(reply) == STATUS_OK) {
@@ -122,7 +126,7 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
     } else if (had_route && call.status == GRPC_DEADLINE_EXCEEDED) {
         topic->route_expires_ns = os_monotonic_ns() + STALE_ROUTE_LIFE_NS;
     } else {
-        code = complain_of_call(store, topic, &call, reply, error);
+        code = describe_failed_call(store, topic, &call, reply, error);
     }
     grpc_close(&call);
     /* A topic that was there seems to be missing while its broker restarts. */
@@ -133,16 +137,13 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
 
 static void send_settings(struct rocketmq *store, struct topic *topic) {
     struct access_point point;
-    Mq__Filter filter = MQ__FILTER__INIT;
+    Mq__Filter filter = filter_for_all();
     Mq__Interest interest = MQ__INTEREST__INIT;
     Mq__Subscription subscription = MQ__SUBSCRIPTION__INIT;
     Mq__Backoff backoff = MQ__BACKOFF__INIT;
     Mq__Settings settings = MQ__SETTINGS__INIT;
     Mq__Telemetry telemetry = MQ__TELEMETRY__INIT;
     Mq__Time timeout = time_of(store->host->timeout_ns);
-    filter.has_type = true;
-    filter.type = FILTER_BY_TAG;
-    filter.expression = "*";
     interest.topic = &topic->resource;
     interest.filter = &filter;
     subscription.group = &topic->resource;
@@ -164,15 +165,15 @@ static void send_settings(struct rocketmq *store, struct topic *topic) {
     proxy_start(store, topic, &topic->telemetry, "Telemetry", &telemetry, 0);
 }
 
-/* The proxy would move a job to a topic of its own, where no on_failure sees it. */
+/* At the group's delivery limit the proxy moves a job to a topic of its own, where no on_failure task sees it. */
 static void check_delivery_limit(struct rocketmq *store, struct topic *topic, const Mq__Settings *settings) {
     int32_t limit = settings && settings->backoff ? settings->backoff->most_deliveries : 0;
     if (limit > 0 && limit <= store->host->crash_limit && !topic->has_warned) {
         moonq_error warning;
-        complain(store, &warning, MOONQ_OK,
-                 "gives up on a job of %s after %d deliveries, before limits.crashes does; raise that group's "
-                 "retryMaxTimes",
-                 topic->name, limit);
+        proxy_error(store, &warning, MOONQ_OK,
+                    "gives up on a job of %s after %d deliveries, before limits.crashes does; raise that group's "
+                    "retryMaxTimes",
+                    topic->name, limit);
         store->host->write_log(store->host, MOONQ_LOG_WARN, warning.message);
         topic->has_warned = true;
     }
@@ -190,7 +191,7 @@ moonq_code topic_register(struct rocketmq *store, struct topic *topic, moonq_err
         proxy_turn(store, NEVER);
     }
     if (status_of(reply) != STATUS_OK) {
-        return complain_of_call(store, topic, &topic->telemetry, reply, error);
+        return describe_failed_call(store, topic, &topic->telemetry, reply, error);
     }
     check_delivery_limit(store, topic, reply->settings);
     topic->telemetry.expected_ns = NEVER;
@@ -200,7 +201,7 @@ moonq_code topic_register(struct rocketmq *store, struct topic *topic, moonq_err
     return MOONQ_OK;
 }
 
-static void start_greeting(struct rocketmq *store, struct topic *topic, const char *method) {
+static void start_heartbeat_call(struct rocketmq *store, struct topic *topic, const char *method) {
     Mq__Heartbeat request = MQ__HEARTBEAT__INIT;
     request.group = &topic->resource;
     request.has_client_type = true;
@@ -219,23 +220,19 @@ int64_t topic_keep_alive(struct rocketmq *store, struct topic *topic) {
         return NEVER;
     }
     for (struct slice command; grpc_take_reply(&topic->telemetry, &command);) {
-        /* They ask for stack traces and the like, and need no answer. */
+        /* The proxy's commands ask for stack traces and the like, and need no answer. */
     }
     if (os_monotonic_ns() >= topic->next_heartbeat_ns) {
         topic->next_heartbeat_ns = os_monotonic_ns() + HEARTBEAT_PERIOD_NS;
-        start_greeting(store, topic, "Heartbeat");
+        start_heartbeat_call(store, topic, "Heartbeat");
     }
     return topic->next_heartbeat_ns;
 }
 
 void topic_close(struct rocketmq *store, struct topic *topic) {
-    polls_cancel(topic);
-    for (size_t i = 0; i < MOST_BROKERS; i++) {
-        grpc_close(&topic->anchors[i].call);
-    }
     if (topic->is_registered && grpc_channel_is_open(store->channel)) {
         topic->is_registered = false;
-        start_greeting(store, topic, "NotifyClientTermination");
+        start_heartbeat_call(store, topic, "NotifyClientTermination");
         while (topic->heartbeat.channel) {
             proxy_turn(store, NEVER);
         }

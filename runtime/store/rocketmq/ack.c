@@ -1,6 +1,6 @@
-/* Acknowledging messages. Settling waits for the brokers that answer. What is left is tried in the background until its
- * claim has run out, so that a broker which is down holds up no job of another. */
-#include "store/rocketmq/state.h"
+/* Acknowledging messages. The `settle` method waits only for the brokers that answer. The other acks are tried in the
+ * background until their claims expire, so that a broker which is down holds up no other broker's jobs. */
+#include "store/rocketmq/methods.h"
 
 #include <stdlib.h>
 
@@ -17,8 +17,8 @@ static void ack_free(struct rocketmq *store, struct ack *ack) {
 
 static void send_ack(struct rocketmq *store, struct ack *ack) {
     struct topic *topic = ack->receipts[0]->topic;
-    Mq__Ack entries[MOST_ACKS_A_CALL];
-    Mq__Ack *list[MOST_ACKS_A_CALL];
+    Mq__Ack entries[MOST_ACKS_PER_CALL];
+    Mq__Ack *list[MOST_ACKS_PER_CALL];
     Mq__AckRequest request = MQ__ACK_REQUEST__INIT;
     for (size_t i = 0; i < ack->count; i++) {
         entries[i] = (Mq__Ack)MQ__ACK__INIT;
@@ -45,7 +45,7 @@ static Mq__Reply worst_of(const Mq__AckReply *reply) {
     return worst;
 }
 
-static bool has_run_out(const struct ack *ack) {
+static bool has_expired(const struct ack *ack) {
     int64_t last_ns = 0;
     for (size_t i = 0; i < ack->count; i++) {
         last_ns = max_i64(last_ns, ack->receipts[i]->hidden_until_ns);
@@ -58,8 +58,8 @@ static void warn_of_repeat(const struct rocketmq *store) {
                            "a claim ran out before its job's outcome was stored, so the job will run again");
 }
 
-/* Returns whether it is over. A handle that has run out will never work, and its message comes again. */
-static bool conclude_ack(struct rocketmq *store, struct ack *ack) {
+/* Returns whether the ack is over. An expired handle will never work, and its message is delivered again. */
+static bool finish_ack(struct rocketmq *store, struct ack *ack) {
     Mq__Reply worst = worst_of(proxy_take(store, &ack->call, &mq__ack_reply__descriptor));
     struct broker *broker = ack->receipts[0]->broker;
     if (status_of(&worst) == STATUS_OK) {
@@ -74,8 +74,8 @@ static bool conclude_ack(struct rocketmq *store, struct ack *ack) {
     }
     if (!broker->fails_acks) {
         moonq_error failure;
-        complain_of_call(store, ack->receipts[0]->topic, &ack->call, &worst, &failure);
-        log_complaint(store, &failure, "finished jobs run again unless it acknowledges them before their claims end");
+        describe_failed_call(store, ack->receipts[0]->topic, &ack->call, &worst, &failure);
+        log_proxy_error(store, &failure, "finished jobs run again unless it acknowledges them before their claims end");
         broker->fails_acks = true;
     }
     grpc_close(&ack->call);
@@ -92,15 +92,15 @@ static bool is_extending(const struct ack *ack) {
     return found;
 }
 
-/* Returns whether it is over. */
-static bool attend_to(struct rocketmq *store, struct ack *ack) {
+/* Returns whether the ack is over. */
+static bool process_ack(struct rocketmq *store, struct ack *ack) {
     if (ack->is_sent) {
-        return ack->call.is_over && conclude_ack(store, ack);
+        return ack->call.is_over && finish_ack(store, ack);
     }
     if (os_monotonic_ns() < ack->next_try_ns || is_extending(ack)) {
         return false;
     }
-    if (ack->next_try_ns > 0 && has_run_out(ack)) {
+    if (ack->next_try_ns > 0 && has_expired(ack)) {
         warn_of_repeat(store);
         return true;
     }
@@ -114,13 +114,13 @@ static bool attend_to(struct rocketmq *store, struct ack *ack) {
     return false;
 }
 
-int64_t acks_attend(struct rocketmq *store) {
+int64_t acks_process(struct rocketmq *store) {
     int64_t next_ns = NEVER;
     for (struct ack *ack = TAILQ_FIRST(&store->acks), *next; ack; ack = next) {
         next = TAILQ_NEXT(ack, link);
-        if (attend_to(store, ack)) {
+        if (process_ack(store, ack)) {
             ack_free(store, ack);
-            /* A method may be waiting for it. */
+            /* A method may be waiting for this ack. */
             next_ns = 0;
         } else if (!ack->is_sent && !is_extending(ack)) {
             next_ns = min_i64(next_ns, ack->next_try_ns);
@@ -135,7 +135,7 @@ int64_t acks_attend(struct rocketmq *store) {
 static bool add_receipt(struct acks *acks, struct receipt *receipt) {
     struct ack *ack;
     TAILQ_FOREACH(ack, acks, link) {
-        if (ack->count < MOST_ACKS_A_CALL && ack->receipts[0]->broker == receipt->broker) {
+        if (ack->count < MOST_ACKS_PER_CALL && ack->receipts[0]->broker == receipt->broker) {
             break;
         }
     }
@@ -148,7 +148,7 @@ static bool add_receipt(struct acks *acks, struct receipt *receipt) {
     return ack != NULL;
 }
 
-/* All or none. */
+/* Takes all of the receipts or, without memory, none. */
 static bool take_receipts(struct rocketmq *store, void *const *claims, size_t count) {
     struct acks acks = TAILQ_HEAD_INITIALIZER(acks);
     bool has_memory = true;
@@ -163,7 +163,7 @@ static bool take_receipts(struct rocketmq *store, void *const *claims, size_t co
     return has_memory;
 }
 
-/* The first that is on its first try, with a broker that usually answers. NULL if there is none. */
+/* The first ack that is on its first try, with a broker that usually answers. NULL if there is none. */
 static struct ack *find_awaited(const struct rocketmq *store) {
     struct ack *ack = TAILQ_FIRST(&store->acks);
     while (ack && (ack->next_try_ns > 0 || ack->receipts[0]->broker->is_slow)) {
@@ -173,11 +173,11 @@ static struct ack *find_awaited(const struct rocketmq *store) {
 }
 
 /* A broker counts as slow once no call at all has succeeded for this long. */
-static void await_acks(struct rocketmq *store, int64_t patience_ns) {
+static void await_acks(struct rocketmq *store, int64_t timeout_ns) {
     int64_t started_ns = os_monotonic_ns();
     proxy_turn(store, 0);
     for (struct ack *ack; (ack = find_awaited(store));) {
-        int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), patience_ns);
+        int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), timeout_ns);
         if (os_monotonic_ns() < until_ns) {
             proxy_turn(store, until_ns);
         } else {
@@ -195,11 +195,11 @@ moonq_code rocketmq_settle(void *opened, void *const *claims, size_t count, moon
     if (!take_receipts(store, claims, count)) {
         return error_no_memory(error);
     }
-    await_acks(store, receipts_patience_ns(store));
+    await_acks(store, receipts_timeout_ns(store));
     return MOONQ_OK;
 }
 
-/* Makes each count as being on its first try. */
+/* Makes each ack count as being on its first try. */
 static void try_all_again(struct rocketmq *store) {
     struct ack *ack;
     TAILQ_FOREACH(ack, &store->acks, link) {

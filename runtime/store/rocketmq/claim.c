@@ -1,5 +1,6 @@
-/* Claiming. RocketMQ cannot be asked without waiting, so a claim starts long polls and they deliver as they end. */
-#include "store/rocketmq/state.h"
+/* Claiming. RocketMQ cannot be asked without waiting, so a claim starts long polls which deliver their messages as they
+ * end. */
+#include "store/rocketmq/methods.h"
 
 #include <stdlib.h>
 
@@ -9,11 +10,12 @@ static const int64_t LONGEST_POLL_NS = 20 * MOONQ_SECOND;
 static const int64_t STOCK_POLL_NS = 5 * MOONQ_SECOND;
 static const int64_t PAUSE_AFTER_FAILURE_NS = MOONQ_SECOND;
 static const int64_t STOCK_LEAST_INVISIBILITY_NS = 10 * MOONQ_SECOND;
-/* If the answer came later, a queue with a backlog would look empty and lose its turn. */
+/* How long a claim waits for a busy broker. Without this wait, a queue with a backlog would look empty and lose its
+ * turn. */
 static const int64_t BUSY_WAIT_NS = 25 * MOONQ_MILLISECOND;
 
 /* A broker gives up to 32, but only 8 from the disk. */
-enum { MOST_A_POLL = 32, SIGN_OF_A_BACKLOG = 8, MOST_POLLS_A_BROKER = 8 };
+enum { MOST_PER_POLL = 32, SIGN_OF_A_BACKLOG = 8, MOST_POLLS_PER_BROKER = 8 };
 
 static void deliver(struct rocketmq *store, struct topic *topic, struct broker *broker, const Mq__Message *message) {
     const Mq__Facts *facts = message->facts;
@@ -42,14 +44,14 @@ static bool has_working_broker(const struct topic *topic) {
     return found;
 }
 
-/* Claims tell of a failure that all brokers share. That of one shows when another works. */
+/* A claim reports a failure that all brokers share. The failure of one broker is logged here, once another works. */
 static void note_success(const struct rocketmq *store, struct topic *topic, struct broker *broker) {
     broker->has_failed = false;
     broker->is_logged = false;
     for (struct broker *other = topic->brokers; other < topic->brokers + MOST_BROKERS; other++) {
         if (other->is_listed && other->has_failed && !other->is_logged) {
             other->is_logged = true;
-            log_complaint(store, &topic->trouble, "one of its brokers is failing, and the jobs of the others go on");
+            log_proxy_error(store, &topic->error, "one of its brokers is failing, and the jobs of the others go on");
         }
     }
 }
@@ -60,7 +62,7 @@ static void note_status(struct rocketmq *store, struct topic *topic, const struc
     if (status == STATUS_BAD_INVISIBLE_TIME && store->invisible_ns < STOCK_LEAST_INVISIBILITY_NS) {
         store->invisible_ns = STOCK_LEAST_INVISIBILITY_NS;
     } else if (status != STATUS_OK && status != STATUS_NO_MESSAGE) {
-        complain_of_call(store, topic, &poll->call, reply, &topic->trouble);
+        describe_failed_call(store, topic, &poll->call, reply, &topic->error);
         topic->is_registered = false;
         poll->broker->has_failed = true;
         poll->broker->next_poll_ns = os_monotonic_ns() + PAUSE_AFTER_FAILURE_NS;
@@ -83,8 +85,8 @@ static void end_poll(struct rocketmq *store, struct topic *topic, struct poll *p
     poll->most = 0;
 }
 
-/* Its messages are delivered together at its end, so that the claim which follows finds that it has ended. */
-void polls_attend(struct rocketmq *store, struct topic *topic) {
+/* A poll's messages are delivered together at its end, so that the next claim finds the poll ended. */
+void polls_process(struct rocketmq *store, struct topic *topic) {
     for (struct poll *poll = topic->polls; topic->poll_count > 0 && poll < topic->polls + MOST_POLLS; poll++) {
         if (poll->most == 0 || !poll->call.is_over) {
             continue;
@@ -104,16 +106,13 @@ void polls_attend(struct rocketmq *store, struct topic *topic) {
 static void send_poll(struct rocketmq *store, struct topic *topic, struct poll *poll) {
     Mq__Broker source = MQ__BROKER__INIT;
     Mq__Partition partition = MQ__PARTITION__INIT;
-    Mq__Filter filter = MQ__FILTER__INIT;
+    Mq__Filter filter = filter_for_all();
     Mq__ReceiveRequest request = MQ__RECEIVE_REQUEST__INIT;
     Mq__Time invisible = time_of(store->invisible_ns);
     Mq__Time wait = time_of(POLL_NS);
     source.name = poll->broker->name;
     partition.topic = &topic->resource;
     partition.broker = &source;
-    filter.has_type = true;
-    filter.type = FILTER_BY_TAG;
-    filter.expression = "*";
     request.group = &topic->resource;
     request.partition = &partition;
     request.filter = &filter;
@@ -130,26 +129,26 @@ static void start_poll(struct rocketmq *store, struct topic *topic, struct broke
         poll++;
     }
     *poll = (struct poll){
-        .most = most < MOST_A_POLL ? most : MOST_A_POLL, .broker = broker, .started_ns = os_monotonic_ns()};
-    topic->is_anchored = true;
+        .most = most < MOST_PER_POLL ? most : MOST_PER_POLL, .broker = broker, .started_ns = os_monotonic_ns()};
+    topic->has_offsets = true;
     topic->poll_count++;
     send_poll(store, topic, poll);
 }
 
-/* A broker may start a new group at the last message. A poll for none fixes the place, and takes nothing. */
-void topic_anchor(struct rocketmq *store, struct topic *topic) {
+/* A broker may start a new group at the last message. A poll for no messages fixes the group's offset. */
+void topic_init_offsets(struct rocketmq *store, struct topic *topic) {
     moonq_error ignored;
-    if (topic->is_anchored || topic_register(store, topic, &ignored)) {
+    if (topic->has_offsets || topic_register(store, topic, &ignored)) {
         return;
     }
     for (size_t i = 0; i < MOST_BROKERS; i++) {
-        topic->anchors[i].broker = &topic->brokers[i];
+        topic->offset_polls[i].broker = &topic->brokers[i];
         if (topic->brokers[i].is_listed) {
-            send_poll(store, topic, &topic->anchors[i]);
+            send_poll(store, topic, &topic->offset_polls[i]);
         }
     }
-    topic->is_anchored = true;
-    store->anchored_ns = os_monotonic_ns();
+    topic->has_offsets = true;
+    store->offset_poll_ns = os_monotonic_ns();
 }
 
 static size_t count_polls(const struct topic *topic, const struct broker *broker) {
@@ -160,7 +159,7 @@ static size_t count_polls(const struct topic *topic, const struct broker *broker
     return count;
 }
 
-/* What the polls that are under way will soon bring. A broker that keeps one waiting has no backlog, or is frozen. */
+/* How many messages the open polls will soon bring. A broker that keeps a poll waiting has no backlog, or is frozen. */
 static size_t count_expected(struct topic *topic) {
     int64_t long_ago_ns = os_monotonic_ns() - POLL_NS;
     size_t count = 0;
@@ -181,28 +180,28 @@ static bool has_backlog(const struct topic *topic) {
     return found;
 }
 
-/* One poll reads one broker, so each has one. */
-static void poll_each_broker(struct rocketmq *store, struct topic *topic, size_t most, bool spares_failed) {
+/* One poll reads one broker, so each broker gets a poll. */
+static void poll_each_broker(struct rocketmq *store, struct topic *topic, size_t most, bool skips_failed) {
     for (struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
-        bool is_resting = spares_failed && broker->has_failed && os_monotonic_ns() < broker->next_poll_ns;
-        if (broker->is_listed && !is_resting && topic->poll_count < MOST_POLLS && count_polls(topic, broker) == 0) {
+        bool is_backing_off = skips_failed && broker->has_failed && os_monotonic_ns() < broker->next_poll_ns;
+        if (broker->is_listed && !is_backing_off && topic->poll_count < MOST_POLLS && count_polls(topic, broker) == 0) {
             start_poll(store, topic, broker, most);
         }
     }
 }
 
-/* Only a backlog is worth more. */
+/* Only a broker with a backlog is worth more than one poll. */
 static void poll_busy_brokers(struct rocketmq *store, struct topic *topic, size_t most) {
     size_t expected = count_expected(topic);
-    size_t passed_over = 0;
-    while (expected < most && passed_over < MOST_BROKERS && topic->poll_count < MOST_POLLS) {
+    size_t skipped = 0;
+    while (expected < most && skipped < MOST_BROKERS && topic->poll_count < MOST_POLLS) {
         struct broker *broker = &topic->brokers[topic->next_broker++ % MOST_BROKERS];
-        if (broker->is_listed && broker->is_busy && count_polls(topic, broker) < MOST_POLLS_A_BROKER) {
+        if (broker->is_listed && broker->is_busy && count_polls(topic, broker) < MOST_POLLS_PER_BROKER) {
             start_poll(store, topic, broker, most - expected);
-            expected += MOST_A_POLL;
-            passed_over = 0;
+            expected += MOST_PER_POLL;
+            skipped = 0;
         } else {
-            passed_over++;
+            skipped++;
         }
     }
 }
@@ -213,12 +212,12 @@ static void await_all_polls(struct rocketmq *store, const struct topic *topic, i
     }
 }
 
-static moonq_code tell_trouble(const struct topic *topic, moonq_error *error) {
-    *error = topic->trouble;
-    return topic->trouble.code;
+static moonq_code report_poll_error(const struct topic *topic, moonq_error *error) {
+    *error = topic->error;
+    return topic->error.code;
 }
 
-/* It succeeds once a poll of each broker has ended. The first polls may only find out how short a claim the proxy
+/* Succeeds once a poll of each broker has ended. The first polls may only find out how short a claim the proxy
  * allows. */
 static moonq_code claim_dead_letters(struct rocketmq *store, struct topic *topic, size_t most, moonq_error *error) {
     if (topic->searched_with_ns != store->invisible_ns) {
@@ -227,12 +226,12 @@ static moonq_code claim_dead_letters(struct rocketmq *store, struct topic *topic
     }
     await_all_polls(store, topic, os_monotonic_ns() + BUSY_WAIT_NS);
     if (topic->poll_count > 0 || topic->searched_with_ns != store->invisible_ns) {
-        return complain(store, error, MOONQ_TIMEOUT, "has not said whether there are dead letters");
+        return proxy_error(store, error, MOONQ_TIMEOUT, "has not said whether there are dead letters");
     }
     topic->searched_with_ns = 0;
     for (const struct broker *broker = topic->brokers; broker < topic->brokers + MOST_BROKERS; broker++) {
         if (broker->is_listed && broker->has_failed) {
-            return tell_trouble(topic, error);
+            return report_poll_error(topic, error);
         }
     }
     return MOONQ_OK;
@@ -255,10 +254,10 @@ moonq_code rocketmq_claim(void *opened, const char *queue, size_t most, moonq_er
     do {
         proxy_turn(store, until_ns);
     } while (topic->ended_polls == ended_polls && os_monotonic_ns() < until_ns);
-    return has_working_broker(topic) ? MOONQ_OK : tell_trouble(topic, error);
+    return has_working_broker(topic) ? MOONQ_OK : report_poll_error(topic, error);
 }
 
-void polls_cancel(struct topic *topic) {
+static void cancel_polls(struct topic *topic) {
     for (struct poll *poll = topic->polls; poll < topic->polls + MOST_POLLS; poll++) {
         grpc_close(&poll->call);
         poll->most = 0;
@@ -266,13 +265,20 @@ void polls_cancel(struct topic *topic) {
     topic->poll_count = 0;
 }
 
-/* A poll that was abandoned could still take a message, which would then stay hidden and count as a death. One that
- * takes much longer than a stock proxy's is with a frozen broker. */
+void polls_close(struct topic *topic) {
+    cancel_polls(topic);
+    for (size_t i = 0; i < MOST_BROKERS; i++) {
+        grpc_close(&topic->offset_polls[i].call);
+    }
+}
+
+/* A poll that was abandoned could still take a message, which would then stay hidden and count as a crash. A poll that
+ * takes much longer than usual has a frozen broker, and is not waited for. */
 void rocketmq_finish_claims(void *opened) {
     struct rocketmq *store = opened;
     int64_t until_ns = time_after(os_monotonic_ns() + STOCK_POLL_NS, store->host->timeout_ns);
     for (size_t i = 0; i < store->topic_count; i++) {
         await_all_polls(store, &store->topics[i], until_ns);
-        polls_cancel(&store->topics[i]);
+        cancel_polls(&store->topics[i]);
     }
 }

@@ -1,7 +1,7 @@
-/* Keeping messages hidden. An extension's reply holds the only handle that works, and an old one can seem to work and
- * do nothing. So the call runs on until it is answered, even after its method has given up, and nothing else is done
- * with its claim meanwhile. */
-#include "store/rocketmq/state.h"
+/* Renewing leases, by extending the time for which messages stay invisible. An extension's reply holds the only handle
+ * that works, and an old one can seem to work and do nothing. So the call runs on until it is answered, even after the
+ * `extend` method has returned, and nothing else is done with its claim meanwhile. */
+#include "store/rocketmq/methods.h"
 
 #include <stdlib.h>
 
@@ -39,11 +39,11 @@ static void start_extension(struct rocketmq *store, struct receipt *receipt) {
     LIST_INSERT_HEAD(&store->extending, receipt, link);
 }
 
-static void conclude_extension(struct rocketmq *store, struct receipt *receipt) {
+static void finish_extension(struct rocketmq *store, struct receipt *receipt) {
     const Mq__ExtendReply *reply = proxy_take(store, &receipt->extension, &mq__extend_reply__descriptor);
     if (status_of(reply) != STATUS_OK && status_of(reply) != STATUS_BAD_RECEIPT) {
         receipt->topic->is_registered = false;
-        complain_of_call(store, receipt->topic, &receipt->extension, reply, &store->extension_trouble);
+        describe_failed_call(store, receipt->topic, &receipt->extension, reply, &store->extension_error);
         return;
     }
     char *handle = status_of(reply) == STATUS_OK && reply->receipt ? strdup(reply->receipt) : NULL;
@@ -58,11 +58,11 @@ static void conclude_extension(struct rocketmq *store, struct receipt *receipt) 
     }
 }
 
-void extensions_attend(struct rocketmq *store) {
+void extensions_process(struct rocketmq *store) {
     for (struct receipt *receipt = LIST_FIRST(&store->extending), *next; receipt; receipt = next) {
         next = LIST_NEXT(receipt, link);
         if (receipt->extension.is_over) {
-            conclude_extension(store, receipt);
+            finish_extension(store, receipt);
             end_extension(receipt);
         }
     }
@@ -74,7 +74,7 @@ static void await_extensions(struct rocketmq *store, struct receipt *const *rece
     for (size_t i = 0; i < count; i++) {
         struct broker *broker = receipts[i]->broker;
         while (receipts[i]->is_extending && !broker->is_slow) {
-            int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), receipts_patience_ns(store));
+            int64_t until_ns = time_after(max_i64(started_ns, store->answered_ns), receipts_timeout_ns(store));
             if (os_monotonic_ns() < until_ns) {
                 proxy_turn(store, until_ns);
             } else {
@@ -84,7 +84,7 @@ static void await_extensions(struct rocketmq *store, struct receipt *const *rece
     }
 }
 
-/* An answer that came after the last try had given up still counts for a little while. Otherwise a broker that is
+/* An answer that came after the last `extend` had returned still counts for a little while. Otherwise a broker that is
  * always slow would lose every claim. The host stops a job that much before its claim ends. */
 static bool is_extended(const struct rocketmq *store, const struct receipt *receipt, int64_t started_ns) {
     enum { PARTS_OF_A_LEASE = 15 };
@@ -104,7 +104,7 @@ moonq_code rocketmq_extend(void *opened, void *const *claims, bool *are_lost, si
     if (code) {
         return code;
     }
-    complain(store, &store->extension_trouble, MOONQ_UNAVAILABLE, "has a broker that is slow to extend a claim");
+    proxy_error(store, &store->extension_error, MOONQ_UNAVAILABLE, "has a broker that is slow to extend a claim");
     for (size_t first = 0; first < count; first += MOST_CALLS) {
         size_t call_count = count - first < MOST_CALLS ? count - first : MOST_CALLS;
         for (size_t i = first; i < first + call_count; i++) {
@@ -117,7 +117,7 @@ moonq_code rocketmq_extend(void *opened, void *const *claims, bool *are_lost, si
     for (size_t i = 0; i < count; i++) {
         are_lost[i] = receipts[i]->is_lost;
         if (!are_lost[i] && !is_extended(store, receipts[i], started_ns)) {
-            *error = store->extension_trouble;
+            *error = store->extension_error;
             code = error->code;
         }
     }
