@@ -1,4 +1,4 @@
-/* What any process may do for a large batch: applying it, and deleting it. */
+/* What any process may do for a batch (batches.h): applying it, and deleting it. */
 #include "store/sqlite/batches.h"
 
 #define SELECT_BATCHES "SELECT number, first_place, last_place, parent, phase, cursor FROM batches WHERE "
@@ -10,7 +10,7 @@ static struct stored_batch take_batch(sqlite3_stmt *row) {
     }
     struct stored_batch batch = {
         .number = sqlite3_column_int64(row, NUMBER),
-        .places = {sqlite3_column_int64(row, FIRST_PLACE), sqlite3_column_int64(row, LAST_PLACE)},
+        .seqs = {sqlite3_column_int64(row, FIRST_PLACE), sqlite3_column_int64(row, LAST_PLACE)},
         .parent = sqlite3_column_int64(row, PARENT),
         .phase = (enum batch_phase)sqlite3_column_int(row, PHASE),
         .cursor = sqlite3_column_int64(row, CURSOR),
@@ -19,9 +19,8 @@ static struct stored_batch take_batch(sqlite3_stmt *row) {
     return batch;
 }
 
-struct stored_batch batch_at(struct sqlite_store *store, int64_t place) {
-    return take_batch(
-        SELECT(store->database, SELECT_BATCHES "? BETWEEN first_place AND last_place", as_integer(place)));
+struct stored_batch batch_at(struct sqlite_store *store, int64_t seq) {
+    return take_batch(SELECT(store->database, SELECT_BATCHES "? BETWEEN first_place AND last_place", as_integer(seq)));
 }
 
 static struct stored_batch batch_after(struct sqlite_store *store, int64_t number) {
@@ -30,21 +29,97 @@ static struct stored_batch batch_after(struct sqlite_store *store, int64_t numbe
 
 void batch_write(struct sqlite_store *store, const struct stored_batch *batch) {
     EXECUTE(store->database, "REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", as_integer(batch->number),
-            as_integer(batch->places.first), as_integer(batch->places.last), as_integer(batch->parent),
+            as_integer(batch->seqs.first), as_integer(batch->seqs.last), as_integer(batch->parent),
             as_integer(batch->phase), as_integer(batch->cursor));
-    books_count_chunk(store);
+    counters_add_chunk(store);
+}
+
+/* ---- Duplicates: jobs whose unique key has an owner when they are applied ---- */
+
+void duplicate_note(struct sqlite_store *store, const struct stored_batch *batch, const struct enqueue_item *item) {
+    EXECUTE(store->database, "REPLACE INTO duplicates VALUES (?, ?, ?, ?)", as_integer(batch->number),
+            AS_ID_BYTES(item->job->entry.id), AS_ID_BYTES(item->id), as_integer(item->replaces));
+}
+
+bool duplicate_find(struct sqlite_store *store, const struct stored_batch *batch, struct job_id id,
+                    struct duplicate *duplicate) {
+    sqlite3_stmt *row = SELECT(store->database, "SELECT final_id, replaces FROM duplicates WHERE batch = ? AND id = ?",
+                               as_integer(batch->number), AS_ID_BYTES(id));
+    bool found = row && row_bytes(row, 0).size == ID_BYTES;
+    if (found) {
+        *duplicate = (struct duplicate){id_from_bytes(row_bytes(row, 0).data), sqlite3_column_int(row, 1)};
+    }
+    sqlite3_reset(row);
+    return found;
+}
+
+bool duplicates_exist(struct sqlite_store *store, const struct stored_batch *batch) {
+    return SELECT_INTEGER(store->database, "SELECT 1 FROM duplicates WHERE batch = ?", as_integer(batch->number));
+}
+
+/* Gives a staged job's dependants to the owner of its unique key, and deletes the job. Returns false if the chunk was
+ * full first. */
+static bool duplicate_merge(struct sqlite_store *store, const struct stored_batch *batch, int64_t seq,
+                            const struct enqueue_item *item) {
+    static const char NEXT_DEPENDANT[] = "SELECT place, position FROM dependencies WHERE awaited = ?";
+    struct database *database = store->database;
+    for (sqlite3_stmt *row; (row = SELECT(database, NEXT_DEPENDANT, as_integer(seq)));) {
+        int64_t position = sqlite3_column_int64(row, 1);
+        int64_t dependant = row_take_integer(row, 0);
+        dependency_write(store, dependant, position, item->id, NULL, (struct range){0});
+        after_list_correct(store, dependant, position, item->id);
+        if (chunk_is_full(database)) {
+            return false;
+        }
+    }
+    if (item->replaces) {
+        unique_owner_replace(store, row_seq_of(store, item->id), job_payload(item->job));
+    }
+    duplicate_note(store, batch, item);
+    EXECUTE(database, "DELETE FROM watchers WHERE place = ?", as_integer(seq));
+    rows_delete(store, (struct range){seq, seq});
+    return true;
+}
+
+static void correct_records(struct sqlite_store *store, const struct stored_batch *batch, int64_t rowid,
+                            struct slice records) {
+    struct buffer *corrected = &store->scratch;
+    buffer_clear(corrected);
+    for (size_t offset = 0; offset + CHILD_RECORD_SIZE <= records.size; offset += CHILD_RECORD_SIZE) {
+        struct child_record record = child_record_read(records.data + offset);
+        struct duplicate duplicate;
+        if (duplicate_find(store, batch, record.id, &duplicate)) {
+            record.id = duplicate.final_id;
+        }
+        child_record_append(corrected, &record);
+    }
+    if (corrected->failed) {
+        database_no_memory(store->database);
+    }
+    EXECUTE(store->database, "UPDATE children SET records = ? WHERE rowid = ?", as_blob(buffer_slice(corrected)),
+            as_integer(rowid));
+}
+
+/* Gives the child records of duplicates their final ids, until the chunk is full. Returns whether it has finished. */
+static bool duplicates_correct_children(struct sqlite_store *store, struct stored_batch *batch) {
+    struct database *database = store->database;
+    if (!duplicates_exist(store, batch)) {
+        return true;
+    }
+    sqlite3_stmt *row = SELECT(
+        database, "SELECT rowid, records FROM children WHERE place = ? AND rowid > ? AND batch = ? ORDER BY rowid",
+        as_integer(batch->parent), as_integer(batch->cursor), as_integer(batch->number));
+    for (; row && !chunk_is_full(database); row = database_next(database, row)) {
+        batch->cursor = sqlite3_column_int64(row, 0);
+        correct_records(store, batch, batch->cursor, row_bytes(row, 1));
+    }
+    sqlite3_reset(row);
+    return !row;
 }
 
 /* ---- Applying ---- */
 
-static void make_visible(struct sqlite_store *store, int64_t place, struct lane *lane, int state) {
-    EXECUTE(store->database, "UPDATE OR FAIL jobs SET state = ?, turn = ? WHERE place = ?", as_text(STATE_NAMES[state]),
-            as_integer(books_next_serial(store)), as_integer(place));
-    lists_enter(store, place, state);
-    books_move(store, lane, ROW_ABSENT, state);
-}
-
-/* Its id and its dependencies were looked up when it was staged. */
+/* The job's id and its dependencies were looked up when it was staged. */
 static bool is_known(void *store, struct job_id id) {
     (void)store;
     (void)id;
@@ -52,34 +127,34 @@ static bool is_known(void *store, struct job_id id) {
 }
 
 /* Returns false if it needs another chunk. */
-static bool apply_with_constraints(struct sqlite_store *store, const struct stored_batch *batch, int64_t place,
+static bool apply_with_constraints(struct sqlite_store *store, const struct stored_batch *batch, int64_t seq,
                                    bool replaces) {
-    static const struct dedupe_lookups LOOKUPS = {is_known, holders_find};
-    struct enqueue_item put = {row_find_abridged(store, place)};
-    if (!put.job) {
+    static const struct dedupe_lookups LOOKUPS = {is_known, unique_key_find};
+    struct enqueue_item item = {row_find_abridged(store, seq)};
+    if (!item.job) {
         return false;
     }
-    struct job_constraints *constraints = job_constraints(put.job);
+    struct job_constraints *constraints = job_constraints(item.job);
     if (constraints && constraints->unique) {
         constraints->replaces = replaces;
-        dedupe_items(&put, 1, &LOOKUPS, store, NULL);
+        dedupe_items(&item, 1, &LOOKUPS, store, NULL);
     }
-    bool is_applied = !put.existed || duplicate_merge(store, batch, place, &put);
-    if (put.supersedes) {
-        duplicate_note(store, batch, &put);
+    bool is_applied = !item.existed || duplicate_merge(store, batch, seq, &item);
+    if (item.supersedes) {
+        duplicate_note(store, batch, &item);
     }
-    if (!put.existed) {
-        make_visible(store, place, lane_of(store, put.job->queue),
-                     constraints ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY);
+    if (!item.existed) {
+        row_set_state(store, seq, queue_state_of(store, item.job->queue), ROW_ABSENT,
+                      constraints ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY);
     }
-    if (!put.existed && constraints) {
-        ties_tie(store, place, put.job, put.supersedes);
+    if (!item.existed && constraints) {
+        sqlite_block(store, seq, item.job, item.supersedes);
     }
-    job_release(put.job);
+    job_release(item.job);
     return is_applied;
 }
 
-/* A duplicate may stand for an earlier job of its batch, which has turned out to be a duplicate itself. */
+/* A duplicate may point to an earlier job of its batch that is a duplicate too, so the lookup takes two steps. */
 static void record_key(struct sqlite_store *store, const struct stored_batch *batch, const moonq_job *job) {
     struct duplicate duplicate = {job->entry.id};
     if (duplicate_find(store, batch, duplicate.final_id, &duplicate)) {
@@ -89,16 +164,16 @@ static void record_key(struct sqlite_store *store, const struct stored_batch *ba
 }
 
 /* Returns false if it needs another chunk. */
-static bool apply_job(struct sqlite_store *store, const struct stored_batch *batch, int64_t place, struct lane *lane,
-                      int bits, bool is_due) {
-    moonq_job *keyed = bits & STAGED_HAS_KEY ? row_find_abridged(store, place) : NULL;
+static bool apply_job(struct sqlite_store *store, const struct stored_batch *batch, int64_t seq,
+                      struct queue_state *queue, int bits, bool is_due) {
+    moonq_job *keyed = bits & STAGED_HAS_KEY ? row_find_abridged(store, seq) : NULL;
     bool is_applied = true;
     if (bits & STAGED_IS_DUPLICATE) {
-        rows_delete(store, (struct run){place, place});
-    } else if (bits & STAGED_HAS_FLOW) {
-        is_applied = apply_with_constraints(store, batch, place, bits & STAGED_REPLACES);
+        rows_delete(store, (struct range){seq, seq});
+    } else if (bits & STAGED_HAS_CONSTRAINTS) {
+        is_applied = apply_with_constraints(store, batch, seq, bits & STAGED_REPLACES);
     } else {
-        make_visible(store, place, lane, is_due ? MOONQ_STATE_READY : MOONQ_STATE_SCHEDULED);
+        row_set_state(store, seq, queue, ROW_ABSENT, is_due ? MOONQ_STATE_READY : MOONQ_STATE_SCHEDULED);
     }
     if (keyed && is_applied) {
         record_key(store, batch, keyed);
@@ -107,26 +182,26 @@ static bool apply_job(struct sqlite_store *store, const struct stored_batch *bat
     return is_applied;
 }
 
-/* Returns whether none is left. */
+/* Applies staged jobs until the chunk is full. Returns whether all have been applied. */
 static bool apply_jobs(struct sqlite_store *store, struct stored_batch *batch) {
     enum { PLACE, QUEUE, BITS, DUE_AT };
     struct database *database = store->database;
     sqlite3_stmt *row =
         SELECT(database, "SELECT place, queue, turn, due_at FROM jobs WHERE place BETWEEN ? AND ? ORDER BY place",
-               as_integer(batch->cursor), as_integer(batch->places.last));
+               as_integer(batch->cursor), as_integer(batch->seqs.last));
     for (; row && !chunk_is_full(database); row = database_next(database, row)) {
-        int64_t place = sqlite3_column_int64(row, PLACE);
-        struct lane *lane = lane_named(store, row_text(row, QUEUE));
+        int64_t seq = sqlite3_column_int64(row, PLACE);
+        struct queue_state *queue = queue_state_named(store, row_text(row, QUEUE));
         int bits = sqlite3_column_int(row, BITS);
-        if (!apply_job(store, batch, place, lane, bits, sqlite3_column_int64(row, DUE_AT) <= store->now.wall_ns)) {
+        if (!apply_job(store, batch, seq, queue, bits, sqlite3_column_int64(row, DUE_AT) <= store->now.wall_ns)) {
             break;
         }
-        lane->staged -= (bits & STAGED_IS_COUNTED) && lane->staged > 0;
-        lane->changed = true;
-        batch->cursor = place + 1;
+        queue->staged -= (bits & STAGED_IS_COUNTED) && queue->staged > 0;
+        queue->changed = true;
+        batch->cursor = seq + 1;
     }
     sqlite3_reset(row);
-    ties_release(store);
+    sqlite_release(store);
     return !row;
 }
 
@@ -144,21 +219,29 @@ bool batch_apply(struct sqlite_store *store, struct stored_batch *batch) {
 
 /* ---- Deleting ---- */
 
+static bool duplicates_delete(struct sqlite_store *store, const struct stored_batch *batch) {
+    return EXECUTE(store->database,
+                   "DELETE FROM duplicates WHERE batch = ?1 AND id IN (SELECT id FROM duplicates WHERE batch = ?1 "
+                   "LIMIT ?2)",
+                   as_integer(batch->number), as_integer(CHUNK_EFFORT)) < CHUNK_EFFORT;
+}
+
 static bool delete_staged_jobs(struct sqlite_store *store, const struct stored_batch *batch) {
     struct database *database = store->database;
-    struct run run = {batch->places.first, 0};
+    struct range range = {batch->seqs.first, 0};
     sqlite3_stmt *row =
         SELECT(database, "SELECT place, payload_size FROM jobs WHERE place BETWEEN ? AND ? ORDER BY place",
-               as_integer(batch->places.first), as_integer(batch->places.last));
+               as_integer(batch->seqs.first), as_integer(batch->seqs.last));
     for (; row && !chunk_is_full(database); row = database_next(database, row)) {
-        run.last = sqlite3_column_int64(row, 0);
+        range.last = sqlite3_column_int64(row, 0);
         database_count_bytes(database, 2 * BYTES_PER_STEP + sqlite3_column_int64(row, 1));
     }
     sqlite3_reset(row);
     /* The dependencies of the last job may have been written without its row. */
-    run.last = row ? run.last : batch->places.last;
-    EXECUTE(database, "DELETE FROM watchers WHERE place BETWEEN ? AND ?", as_integer(run.first), as_integer(run.last));
-    rows_delete(store, run);
+    range.last = row ? range.last : batch->seqs.last;
+    EXECUTE(database, "DELETE FROM watchers WHERE place BETWEEN ? AND ?", as_integer(range.first),
+            as_integer(range.last));
+    rows_delete(store, range);
     return !row;
 }
 
@@ -166,7 +249,7 @@ static bool delete_child_records(struct sqlite_store *store, const struct stored
     return EXECUTE(
                store->database,
                "DELETE FROM children WHERE rowid IN (SELECT rowid FROM children WHERE place = ? AND batch = ? LIMIT ?)",
-               as_integer(batch->parent), as_integer(batch->number), as_integer(STRIDE)) < STRIDE;
+               as_integer(batch->parent), as_integer(batch->number), as_integer(CHUNK_ROWS)) < CHUNK_ROWS;
 }
 
 bool batch_delete(struct sqlite_store *store, struct stored_batch *batch) {
@@ -176,21 +259,22 @@ bool batch_delete(struct sqlite_store *store, struct stored_batch *batch) {
     if (is_empty) {
         EXECUTE(store->database, "DELETE FROM batches WHERE number = ?", as_integer(batch->number));
     }
-    books_count_chunk(store);
+    counters_add_chunk(store);
     return is_empty;
 }
 
-/* ---- Upkeep ---- */
+/* ---- Maintenance ---- */
 
 static bool is_half_applied(const struct stored_batch *batch) {
     return batch->phase == BATCH_APPLYING || batch->phase == BATCH_CORRECTING;
 }
 
+/* An orphan is a batch whose sender has died or abandoned it. */
 static bool is_orphan(const struct sqlite_store *store, const struct stored_batch *batch) {
     return !lockfile_shows_held(&store->file.lockfile, batch->number);
 }
 
-bool batches_need_upkeep(struct sqlite_store *store) {
+bool batches_need_maintenance(struct sqlite_store *store) {
     struct stored_batch batch = batch_after(store, 0);
     while (batch.number != 0 && !is_half_applied(&batch) && !is_orphan(store, &batch)) {
         batch = batch_after(store, batch.number);
@@ -206,7 +290,7 @@ bool batches_have_half_applied_orphan(struct sqlite_store *store) {
     return batch.number != 0;
 }
 
-/* A batch whose sender lives gets only the odd chunk from others, which is enough if the sender is frozen. */
+/* While its sender lives, a batch gets only an occasional chunk from other processes, in case the sender is frozen. */
 void batches_run(struct sqlite_store *store) {
     for (struct stored_batch batch = batch_after(store, 0); batch.number != 0;
          batch = batch_after(store, batch.number)) {

@@ -1,4 +1,12 @@
--- Format 1. Times are nanoseconds since 1970, and values are MessagePack.
+-- Format 1. Times are nanoseconds since 1970, unless they are on the monotonic clock. Values are MessagePack.
+--
+-- These names recur, and the C code has other words for them:
+--   place    a job's sequence number, which is never reused (`seq`)
+--   turn     a number from one rising counter, which orders the jobs of a list (`serial`)
+--   held     claimed by a process; in `held_until`, when a key expires
+--   holder   the process that has claimed a job (`lease_owner`), or the job that owns a unique key (`owner`)
+--   deaths   how many process crashes count against the job (`crash_count`)
+--   suspect  whether the job is a poison candidate, because of those crashes (`candidate`)
 
 -- One row. `serial` is the last number that was given out as a turn or a token.
 CREATE TABLE totals (
@@ -23,8 +31,8 @@ CREATE TABLE queues (
     done INTEGER NOT NULL,
     failed INTEGER NOT NULL,
     cancelled INTEGER NOT NULL,
-    reserved INTEGER NOT NULL, -- held and not started. These are not counted under `ready`.
-    barred_until INTEGER NOT NULL -- on the steady clock. Nothing starts while a long cancel or purge goes through it.
+    reserved INTEGER NOT NULL, -- prefetched: claimed and not started. These are not counted under `ready`.
+    barred_until INTEGER NOT NULL -- monotonic. The queue starts no job until then, during a long cancel or purge.
 ) WITHOUT ROWID;
 
 CREATE TABLE jobs (
@@ -62,7 +70,7 @@ CREATE INDEX tagged_jobs ON jobs (tag) WHERE tag IS NOT NULL;
 CREATE TABLE ready (
     queue TEXT,
     suspect INTEGER,
-    rank INTEGER, -- the priority, negated
+    rank INTEGER, -- the sort key: the priority, negated
     turn INTEGER,
     place INTEGER NOT NULL,
     PRIMARY KEY (queue, suspect, rank, turn)
@@ -76,13 +84,13 @@ CREATE TABLE scheduled (
 
 CREATE TABLE blocked (
     place INTEGER PRIMARY KEY,
-    obstacles INTEGER NOT NULL -- dependencies that are not done, and one more unless it is first of its key
+    obstacles INTEGER NOT NULL -- the pending count: unfinished dependencies, plus 1 unless it is first of its key
 );
 
--- Jobs that are running, and those that have been prefetched, whose state is still ready.
+-- The claims: running jobs, and prefetched jobs, whose state is still ready.
 CREATE TABLE held (
     place INTEGER PRIMARY KEY,
-    holder INTEGER NOT NULL, -- a process
+    holder INTEGER NOT NULL, -- the process whose lease covers the job
     token INTEGER NOT NULL,
     cancelling INTEGER NOT NULL DEFAULT 0
 );
@@ -94,13 +102,13 @@ CREATE TABLE finished (
     PRIMARY KEY (state, turn)
 ) WITHOUT ROWID;
 
--- Apart from the jobs, because SQLite writes a whole row again when any part of it changes.
+-- Payloads are kept apart from the jobs, because SQLite writes a whole row again when any part of it changes.
 CREATE TABLE payloads (
     place INTEGER PRIMARY KEY,
     payload BLOB NOT NULL
 );
 
--- One for each item of a job's `after`. They and its steps stay until the job is done, cancelled or gone.
+-- One row for each id in a job's `after`. These rows and the job's steps stay until it is done, cancelled or deleted.
 CREATE TABLE dependencies (
     place INTEGER,
     position INTEGER,
@@ -117,7 +125,7 @@ CREATE TABLE steps (
     PRIMARY KEY (place, name)
 );
 
--- The unfinished jobs that have a key.
+-- The unfinished jobs that have a key, in order. Only the first job of each key may run.
 CREATE TABLE key_lines (
     place INTEGER PRIMARY KEY,
     queue TEXT NOT NULL,
@@ -128,18 +136,18 @@ CREATE TABLE key_lines (
 CREATE INDEX key_lines_in_order ON key_lines (queue, key, turn);
 
 CREATE TABLE unique_keys (
-    place INTEGER PRIMARY KEY, -- of the holder, which may be gone
+    place INTEGER PRIMARY KEY, -- of the job that owns the key, which may have been deleted
     id TEXT NOT NULL,
     queue TEXT NOT NULL,
     name TEXT NOT NULL,
     unique_for INTEGER NOT NULL,
-    replaces INTEGER NOT NULL, -- the holder came with `replace`
-    held_until INTEGER, -- NULL while the holder is unfinished
+    replaces INTEGER NOT NULL, -- the owner came with `replace`
+    held_until INTEGER, -- NULL while the owner is unfinished
     UNIQUE (queue, name)
 );
 CREATE INDEX lingering_keys ON unique_keys (held_until) WHERE held_until IS NOT NULL;
 
--- A copy of each finished job that still holds its key, which outlasts `keep`.
+-- A copy of each finished job that still owns its unique key. The copy outlasts `keep`.
 CREATE TABLE finished_holders (
     place INTEGER PRIMARY KEY, id UNIQUE, task, queue, tag, priority, options, payload_size, enqueued_at, state,
     attempts, due_at, started_at, finished_at, deaths, progress, note, error_kind, error_message, error_traceback,
@@ -153,7 +161,7 @@ END;
 CREATE TABLE starts (
     queue TEXT,
     number INTEGER,
-    boot INTEGER NOT NULL, -- the steady time counts only until the machine restarts
+    boot INTEGER NOT NULL, -- `steady_at`, a monotonic time, counts only until the machine restarts
     steady_at INTEGER NOT NULL,
     wall_at INTEGER NOT NULL,
     PRIMARY KEY (queue, number)
@@ -162,7 +170,7 @@ CREATE TABLE starts (
 CREATE TABLE schedules (
     name TEXT PRIMARY KEY,
     fingerprint INTEGER NOT NULL,
-    since INTEGER NOT NULL, -- when it got that
+    since INTEGER NOT NULL, -- when the schedule got that fingerprint
     last_tick INTEGER NOT NULL DEFAULT 0,
     last_job TEXT
 ) WITHOUT ROWID;
@@ -171,18 +179,18 @@ CREATE TABLE schedules (
 CREATE TABLE processes (
     id INTEGER PRIMARY KEY,
     workers INTEGER NOT NULL DEFAULT 0,
-    leased_until INTEGER NOT NULL DEFAULT 0, -- for all of its jobs, on the machine's steady clock
-    revocations INTEGER NOT NULL DEFAULT 0 -- rises when one of them is cancelled or taken away
+    leased_until INTEGER NOT NULL DEFAULT 0, -- for all of its jobs, on the machine's monotonic clock
+    revocations INTEGER NOT NULL DEFAULT 0 -- rises when one of its jobs is cancelled or taken away
 );
 
--- Who has a future for an unfinished job.
+-- Which processes have a future for an unfinished job.
 CREATE TABLE watchers (
     place INTEGER NOT NULL,
     process INTEGER NOT NULL,
     PRIMARY KEY (place, process)
 ) WITHOUT ROWID;
 
--- A copy of each finished job for each process that watched it, which outlasts `keep`, a retry and a purge.
+-- A copy of each finished job for each process that watched it. The copy outlasts `keep`, a retry and a purge.
 CREATE TABLE outcomes (
     place, id, task, queue, tag, priority, options, payload_size, enqueued_at, state, attempts, due_at, started_at,
     finished_at, deaths, progress, note, error_kind, error_message, error_traceback, value, payload,

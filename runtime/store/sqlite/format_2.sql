@@ -1,9 +1,9 @@
 -- From format 1 to format 2. Nothing here reads or writes the jobs, so it takes as long for any file.
 
 ALTER TABLE totals ADD dropped INTEGER DEFAULT 0; -- failed jobs that `keep` has deleted
-ALTER TABLE totals ADD chunks INTEGER DEFAULT 0; -- of long work. Those who wait for such work see its progress here.
+ALTER TABLE totals ADD chunks INTEGER DEFAULT 0; -- of long work, which shows its progress to processes that wait
 
--- For each final state, the size of the jobs that finished up to a turn. Workers move that turn on.
+-- For each final state, the size of the jobs whose `turn` is at most the `_measured` column. Workers raise that.
 ALTER TABLE totals ADD done_bytes INTEGER DEFAULT 0;
 ALTER TABLE totals ADD done_measured INTEGER DEFAULT 0;
 ALTER TABLE totals ADD failed_bytes INTEGER DEFAULT 0;
@@ -13,11 +13,12 @@ ALTER TABLE totals ADD cancelled_measured INTEGER DEFAULT 0;
 
 ALTER TABLE queues ADD staged INTEGER DEFAULT 0; -- the capacity that committed batches have yet to fill
 
--- Until when, on the steady clock, the process may start a job without asking again, and how long that was at first.
+-- Until when, on the monotonic clock, the process may start a job without asking again, and how long that was at first.
 ALTER TABLE processes ADD starts_until INTEGER DEFAULT 0;
 ALTER TABLE processes ADD start_window INTEGER DEFAULT 0;
 
--- NULL, or the position of the first dependency that `obstacles` does not count yet. The count is then an obstacle too.
+-- NULL, or the position of the first dependency that `obstacles` does not count yet. Until all are counted,
+-- `obstacles` is 1 higher.
 ALTER TABLE blocked ADD counted_until INTEGER;
 
 -- The records of the jobs that a job has enqueued, many in a row. They stay for as long as its steps.
@@ -29,7 +30,7 @@ CREATE TABLE children (
 );
 CREATE INDEX children_by_parent ON children (place);
 
--- A held job whose unique key `replace` has given to a successor, which is blocked until that job has ended.
+-- A claimed job whose unique key `replace` has given to a successor, which is blocked until that job has ended.
 CREATE TABLE superseded (
     place INTEGER PRIMARY KEY,
     successor INTEGER NOT NULL UNIQUE,
@@ -44,14 +45,14 @@ CREATE TABLE idempotency_keys (
     digest INTEGER NOT NULL,
     remember INTEGER NOT NULL,
     held_until INTEGER NOT NULL,
-    check_at INTEGER NOT NULL -- when to see whether it can go
+    check_at INTEGER NOT NULL -- when to check whether the record can be deleted
 ) WITHOUT ROWID;
 CREATE INDEX idempotency_checks ON idempotency_keys (check_at);
 
 -- Work that did not fit into the transaction that caused it.
 CREATE TABLE backlog (
     id INTEGER PRIMARY KEY,
-    command INTEGER NOT NULL, -- 0, or the cancel, purge or retry that keeps it to itself while it locks this number
+    command INTEGER NOT NULL, -- 0, or a cancel, purge or retry, which owns the work while it locks this number
     kind INTEGER NOT NULL, -- enum deferred_kind
     place INTEGER NOT NULL,
     cursor INTEGER NOT NULL,
@@ -61,7 +62,7 @@ CREATE INDEX backlog_by_command ON backlog (command);
 CREATE INDEX backlog_by_place ON backlog (place);
 
 -- Enqueues that are too large for one transaction. Their jobs are in `jobs` with the state 'staged', in no list and no
--- count, until they are applied. The sender locks the batch's number until it has its answer.
+-- count, until they are applied. The sender locks the batch's number until it has read the results.
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY,
     first_place INTEGER NOT NULL,
@@ -71,17 +72,17 @@ CREATE TABLE batches (
     cursor INTEGER NOT NULL
 );
 
--- The jobs of those batches whose unique key turned out to have a holder.
+-- The jobs of those batches whose unique key turned out to have an owner.
 CREATE TABLE duplicates (
     batch INTEGER,
     id BLOB,
-    final_id BLOB NOT NULL, -- the holder's, or its own if it has superseded the holder
+    final_id BLOB NOT NULL, -- the owner's id, or the job's own if it has superseded the owner
     replaces INTEGER NOT NULL,
     PRIMARY KEY (batch, id)
 ) WITHOUT ROWID;
 
 -- The rest of an `after` whose first part is in the job's `options`. The copies of a finished job share it, so it stays
--- until the last of those is gone too.
+-- until the last copy is gone too.
 CREATE TABLE after_parts (
     place INTEGER,
     part INTEGER,

@@ -1,92 +1,200 @@
-/* One transaction for a request, or for a group of syncs and small enqueues. desk.c decides whose turn it is. */
-#include "store/sqlite/batches.h"
+/* Running one transaction for a request, or for a group of syncs and small enqueues, and completing the requests. */
+#include "store/sqlite/requests.h"
 
-/* How long an attempt to write waits for the turn before the thread looks at what else has come. */
-static const int64_t TURN_SLICE_NS = 10 * MOONQ_MILLISECOND;
-/* How long upkeep may wait for its turn, and so hold up a question. */
-static const int64_t UPKEEP_PATIENCE_NS = 20 * MOONQ_MILLISECOND;
-/* How long a question waits for a dead process's batch while nothing can be written. */
-static const int64_t ORPHAN_PATIENCE_NS = MOONQ_SECOND;
+#include "store/sqlite/operations.h"
 
-/* ---- Failing ---- */
+/* How long the thread waits for the write lock before it checks what other requests have come. */
+static const int64_t LOCK_WAIT_NS = 10 * MOONQ_MILLISECOND;
+/* How long the maintenance before a read may wait for the write lock, and so delay the read. */
+static const int64_t MAINTENANCE_TIMEOUT_NS = 20 * MOONQ_MILLISECOND;
+/* How long a read waits for a dead process's batch while nothing can be written. */
+static const int64_t ORPHAN_TIMEOUT_NS = MOONQ_SECOND;
 
-/* Once the store is open, even a damaged file is no fault of the caller's. */
-void request_fail(struct sqlite_store *store, struct store_request *request) {
-    const struct database *database = store->database;
-    bool is_lasting = database->trouble == TROUBLE_LASTING;
-    moonq_error error = database->failure;
-    error.code = is_lasting ? MOONQ_UNAVAILABLE : error.code;
-    if (is_lasting) {
-        io_thread_signal(&store->io, STORE_FATAL_ERROR);
+/* ---- Beginning and ending a transaction ---- */
+
+static bool work_has_arrived(struct sqlite_store *store) {
+    for (size_t i = 0; i < store->counters.queues.count; i++) {
+        if (queue_can_start(ring_at(&store->counters.queues, i))) {
+            return true;
+        }
     }
-    if (request->type == STORE_COMMAND) {
-        order_close(store, command_of(request));
-    } else if (request->type == STORE_ENQUEUE && staging_close(store, enqueue_of(request))) {
-        error_describe(&error, MOONQ_UNKNOWN, "%s; the jobs are stored, and will all appear when it can be used again",
-                       database->failure.message);
-    }
-    request->is_fatal = is_lasting;
-    io_thread_fail(&store->io, request, error.code, error.message);
+    return maintenance_next_due_ns(store) < store->reported_due_ns;
 }
 
-/* For a transaction that could not begin. */
-static enum step wait_or_fail(struct sqlite_store *store, struct store_request *request) {
-    if (store->database->trouble == TROUBLE_BUSY) {
-        return STEP_IS_LOCKED_OUT;
-    }
-    request_fail(store, request);
-    return STEP_FINISHED;
+static void note_commit(struct sqlite_store *store) {
+    store->advanced_ns = os_monotonic_ns();
+    store_note_progress(&store->io.interface);
 }
 
-/* ---- Writing ---- */
+/* Starts the transaction's state, and takes in what other processes have committed. */
+static void catch_up(struct sqlite_store *store) {
+    store->now = clock_now(store->io.setup.clock);
+    bool was_current = store->counters.version != 0;
+    if (counters_refresh(store)) {
+        if (was_current) {
+            note_commit(store);
+        }
+        process_check_claims(store);
+        outcomes_read(store);
+        if (store->is_worker && work_has_arrived(store)) {
+            io_thread_signal(&store->io, STORE_WORK_ARRIVED);
+        }
+    }
+    store->transaction = (struct transaction){.posted_serial = store->counters.serial,
+                                              .candidate = store->candidate,
+                                              .expired_before_ns = store->now.monotonic_ns};
+    database_begin_chunk(store->database);
+}
+
+static bool transaction_end_reading(struct sqlite_store *store) {
+    bool succeeded = database_end_transaction(store->database);
+    if (!succeeded) {
+        store->counters.version = 0;
+    }
+    return succeeded;
+}
+
+static bool transaction_begin_reading(struct sqlite_store *store) {
+    database_recover(store->database);
+    EXECUTE(store->database, "BEGIN");
+    catch_up(store);
+    return !store->database->error || transaction_end_reading(store);
+}
+
+/* The write lock is given out in order, so every renewal that was waiting when this process asked has been written by
+ * now. */
+static bool transaction_begin_writing(struct sqlite_store *store, int64_t until_ns) {
+    database_recover(store->database);
+    file_sync_folder(&store->file);
+    if (store->file.lockfile.ticket == 0) {
+        store->asked_lock_ns = clock_now(store->io.setup.clock).monotonic_ns;
+    }
+    if (store->database->error || !lockfile_lock(&store->file.lockfile, store->database, until_ns)) {
+        return false;
+    }
+    EXECUTE(store->database, "BEGIN IMMEDIATE");
+    catch_up(store);
+    store->transaction.expired_before_ns = store->asked_lock_ns;
+    if (store->database->error) {
+        transaction_end_reading(store);
+        lockfile_unlock(&store->file.lockfile);
+    }
+    return !store->database->error;
+}
 
 static bool begin_writing(struct sqlite_store *store) {
-    return transaction_begin_writing(store, os_monotonic_ns() + TURN_SLICE_NS);
+    return transaction_begin_writing(store, os_monotonic_ns() + LOCK_WAIT_NS);
 }
 
-static bool commit(struct sqlite_store *store) {
-    bool committed = transaction_commit(store);
-    if (committed && store->transaction.stirred) {
+static void announce_finished(struct sqlite_store *store, bool committed) {
+    while (store->finished.count > 0) {
+        moonq_job *job = ring_pop(&store->finished);
+        if (committed) {
+            store->io.setup.listener.finished(store->io.setup.listener.context, job);
+        }
+        job_release(job);
+    }
+}
+
+static bool transaction_commit(struct sqlite_store *store) {
+    const struct store_listener *listener = &store->io.setup.listener;
+    sqlite_release(store);
+    outcomes_post(store);
+    outcomes_discard_read(store);
+    retention_delete_expired(store);
+    counters_write(store);
+    bool committed = database_end_transaction(store->database);
+    if (store->database->error == DATABASE_TRANSIENT) {
+        /* A WAL that cannot grow can start again from its beginning, once it has been moved into the file. */
+        sqlite3_wal_checkpoint(store->database->connection, NULL);
+    }
+    lockfile_unlock(&store->file.lockfile);
+    announce_finished(store, committed);
+    if (committed) {
+        store->candidate = store->transaction.candidate;
+        store->wants_maintenance |= store->transaction.leaves_work;
+        note_commit(store);
+    }
+    if (committed && store->transaction.dropped_count > 0 && listener->dropped) {
+        listener->dropped(listener->context, store->transaction.dropped_count);
+    }
+    if (!committed || store->transaction.revoked_own) {
+        store->counters.version = 0;
+    }
+    if (committed && store->transaction.has_new_work) {
         io_thread_signal(&store->io, STORE_WORK_ARRIVED);
     }
     return committed;
 }
 
-bool requests_run_upkeep(struct sqlite_store *store) {
-    if (!begin_writing(store)) {
-        store->wants_upkeep = store->database->trouble == TROUBLE_BUSY;
-        return !store->wants_upkeep;
+/* ---- Failing ---- */
+
+/* For a command that has ended in any way. Any process may then finish its share of the backlog. */
+static void close_command(struct sqlite_store *store, const struct store_command *command) {
+    lockfile_release(&store->file.lockfile, progress_of(&command->request)->command_number);
+}
+
+/* Once the store is open, a corrupt file is no fault of the caller's, so the code is MOONQ_UNAVAILABLE. */
+void request_fail(struct sqlite_store *store, struct store_request *request) {
+    const struct database *database = store->database;
+    bool is_fatal = database->error == DATABASE_FATAL;
+    moonq_error error = database->failure;
+    error.code = is_fatal ? MOONQ_UNAVAILABLE : error.code;
+    if (is_fatal) {
+        io_thread_signal(&store->io, STORE_FATAL_ERROR);
     }
-    store->wants_upkeep = false;
-    upkeep_run(store);
-    commit(store);
+    if (request->type == STORE_COMMAND) {
+        close_command(store, command_of(request));
+    } else if (request->type == STORE_ENQUEUE && staging_close(store, enqueue_of(request))) {
+        error_describe(&error, MOONQ_UNKNOWN, "%s; the jobs are stored, and will all appear when it can be used again",
+                       database->failure.message);
+    }
+    request->is_fatal = is_fatal;
+    io_thread_fail(&store->io, request, error.code, error.message);
+}
+
+/* For a transaction that could not begin. */
+static enum request_status wait_or_fail(struct sqlite_store *store, struct store_request *request) {
+    if (store->database->error == DATABASE_BUSY) {
+        return REQUEST_LOCKED_OUT;
+    }
+    request_fail(store, request);
+    return REQUEST_FINISHED;
+}
+
+/* ---- Polling and maintenance ---- */
+
+bool requests_poll(struct sqlite_store *store, bool checks_maintenance) {
+    if (!transaction_begin_reading(store)) {
+        return false;
+    }
+    bool is_due = checks_maintenance && maintenance_is_due(store);
+    transaction_end_reading(store);
+    return is_due;
+}
+
+bool requests_run_maintenance(struct sqlite_store *store) {
+    if (!begin_writing(store)) {
+        store->wants_maintenance = store->database->error == DATABASE_BUSY;
+        return !store->wants_maintenance;
+    }
+    store->wants_maintenance = false;
+    maintenance_run(store);
+    transaction_commit(store);
     return true;
 }
 
 /* ---- Enqueues and syncs ---- */
 
-static void write_sync(struct sqlite_store *store, struct store_sync *sync) {
-    sync->request.now = store->now;
-    settles_write(store, sync);
-    claims_write(store, sync);
-}
-
-static void conclude_sync(struct sqlite_store *store, struct store_sync *sync, bool committed) {
-    if (committed) {
-        io_thread_apply_sync(&store->io, sync);
-    }
-    claims_conclude(store, sync, committed);
-}
-
 /* If the commit fails, the syncs get another try without the enqueues, because they may need less disk space. */
 static void commit_group(struct sqlite_store *store, struct request_queue *group, bool has_enqueues,
                          struct request_queue *waiting) {
-    bool committed = commit(store);
+    bool committed = transaction_commit(store);
     struct request_queue again = {0};
     while (group->first) {
         struct store_request *request = request_queue_pop(group);
         if (request->type == STORE_SYNC) {
-            conclude_sync(store, sync_of(request), committed);
+            sqlite_finish_sync(store, sync_of(request), committed);
         }
         if (committed) {
             io_thread_complete(&store->io, request);
@@ -99,11 +207,11 @@ static void commit_group(struct sqlite_store *store, struct request_queue *group
     request_queue_prepend(waiting, &again);
 }
 
-enum step requests_serve_batches(struct sqlite_store *store, struct request_queue *waiting, bool holds_back,
-                                 struct store_request **unfinished) {
+enum request_status requests_serve_group(struct sqlite_store *store, struct request_queue *waiting, bool holds_back,
+                                         struct store_request **unfinished) {
     if (!begin_writing(store)) {
-        return store->database->trouble == TROUBLE_BUSY ? STEP_IS_LOCKED_OUT
-                                                        : wait_or_fail(store, request_queue_pop(waiting));
+        return store->database->error == DATABASE_BUSY ? REQUEST_LOCKED_OUT
+                                                       : wait_or_fail(store, request_queue_pop(waiting));
     }
     struct request_queue group = {0};
     bool has_enqueues = false;
@@ -111,8 +219,10 @@ enum step requests_serve_batches(struct sqlite_store *store, struct request_queu
     do {
         struct store_request *request = request_queue_pop(waiting);
         if (request->type == STORE_SYNC) {
-            write_sync(store, sync_of(request));
-        } else if (!puts_write(store, enqueue_of(request))) {
+            request->now = store->now;
+            sqlite_ack(store, sync_of(request));
+            sqlite_claim(store, sync_of(request));
+        } else if (!sqlite_enqueue(store, enqueue_of(request))) {
             *unfinished = request;
             break;
         }
@@ -121,105 +231,121 @@ enum step requests_serve_batches(struct sqlite_store *store, struct request_queu
     } while (waiting->first && !is_read_or_command(waiting->first) &&
              !(holds_back && request_keeps_order(waiting->first)) && !chunk_is_full(store->database));
     commit_group(store, &group, has_enqueues, waiting);
-    return *unfinished ? STEP_CONTINUES : STEP_FINISHED;
+    return *unfinished ? REQUEST_CONTINUES : REQUEST_FINISHED;
 }
 
-static enum step advance_large_batch(struct sqlite_store *store, struct store_enqueue *enqueue) {
+static enum request_status advance_batch(struct sqlite_store *store, struct store_enqueue *enqueue) {
     if (!begin_writing(store)) {
         return wait_or_fail(store, &enqueue->request);
     }
-    enum step step = staging_advance(store, enqueue);
-    if (!commit(store)) {
+    enum request_status status = staging_advance(store, enqueue);
+    if (!transaction_commit(store)) {
         request_fail(store, &enqueue->request);
-        return STEP_FINISHED;
+        return REQUEST_FINISHED;
     }
     staging_note_commit(store, enqueue);
-    if (step == STEP_FINISHED) {
+    if (status == REQUEST_FINISHED) {
         staging_close(store, enqueue);
         io_thread_complete(&store->io, &enqueue->request);
     }
-    return step;
+    return status;
 }
 
 /* ---- Reads and commands ---- */
 
-static enum step advance_order(struct sqlite_store *store, struct store_command *command) {
+static enum request_status run_read(struct sqlite_store *store, struct store_read *read) {
+    switch (read->kind) {
+    case STORE_READ_STATS:
+        sqlite_stats(store, read->stats.out, read->stats.wants_ages);
+        return REQUEST_FINISHED;
+    case STORE_LIST_PAGE:
+        sqlite_list_page(store, read);
+        return REQUEST_FINISHED;
+    case STORE_COUNT_UNFINISHED:
+        return sqlite_count_unfinished(store, read);
+    case STORE_LIST:
+        return sqlite_list(store, read);
+    default:
+        return sqlite_read_attempt_data(store, read);
+    }
+}
+
+static enum request_status advance_command(struct sqlite_store *store, struct store_command *command) {
     if (!begin_writing(store)) {
         return wait_or_fail(store, &command->request);
     }
     struct bulk_command *bulk = bulk_command_of(&command->request);
     size_t earlier_count = bulk ? bulk->count : 0;
-    upkeep_before_claims(store);
-    enum step step = order_carry_out(store, command);
-    if (!commit(store)) {
+    maintenance_before_claims(store);
+    enum request_status status = sqlite_command(store, command);
+    if (!transaction_commit(store)) {
         if (bulk) {
             bulk->count = earlier_count;
         }
         request_fail(store, &command->request);
-        return STEP_FINISHED;
+        return REQUEST_FINISHED;
     }
-    if (store->transaction.revoked_own && transaction_begin_reading(store)) {
-        transaction_end_reading(store);
+    if (store->transaction.revoked_own) {
+        requests_poll(store, false);
     }
-    if (step == STEP_FINISHED) {
-        order_close(store, command);
+    if (status == REQUEST_FINISHED) {
+        close_command(store, command);
         io_thread_complete(&store->io, &command->request);
     }
-    return step;
+    return status;
 }
 
-/* A ticket that was there before is for another request. */
-static void try_upkeep(struct sqlite_store *store) {
+/* A ticket that was there before is for another request, and is kept. */
+static void try_maintenance(struct sqlite_store *store) {
     bool had_ticket = store->file.lockfile.ticket != 0;
-    if (transaction_begin_writing(store, os_monotonic_ns() + UPKEEP_PATIENCE_NS)) {
-        upkeep_before_claims(store);
-        commit(store);
+    if (transaction_begin_writing(store, os_monotonic_ns() + MAINTENANCE_TIMEOUT_NS)) {
+        maintenance_before_claims(store);
+        transaction_commit(store);
     } else if (!had_ticket) {
-        lockfile_end_turn(&store->file.lockfile);
+        lockfile_unlock(&store->file.lockfile);
     }
 }
 
-/* Nobody is to see a part of a batch and take it for all that will come. */
+/* A read must not see part of a dead sender's batch and take that for the whole. */
 static bool must_await_orphan(struct sqlite_store *store, const struct store_read *read) {
-    int64_t patient_until_ns = max_i64(read->request.arrived_ns, store->advanced_ns) + ORPHAN_PATIENCE_NS;
-    return !attempt_data_of(&read->request) && os_monotonic_ns() < patient_until_ns &&
-           batches_have_half_applied_orphan(store);
+    int64_t until_ns = max_i64(read->request.arrived_ns, store->advanced_ns) + ORPHAN_TIMEOUT_NS;
+    return !attempt_data_of(&read->request) && os_monotonic_ns() < until_ns && batches_have_half_applied_orphan(store);
 }
 
-/* An answer should not show what is overdue, but neither should it wait for a file that is locked. */
-static enum step advance_question(struct sqlite_store *store, struct store_read *read) {
+/* A read runs overdue maintenance first, but does not wait long for a locked file to do so. */
+static enum request_status advance_read(struct sqlite_store *store, struct store_read *read) {
     bool has_begun = transaction_begin_reading(store);
-    if (has_begun && !read->request.has_begun && upkeep_is_due(store)) {
+    if (has_begun && !read->request.has_begun && maintenance_is_due(store)) {
         transaction_end_reading(store);
-        try_upkeep(store);
+        try_maintenance(store);
         has_begun = transaction_begin_reading(store);
     }
     if (!has_begun) {
         return wait_or_fail(store, &read->request);
     }
     read->request.has_begun = true;
-    enum step step = must_await_orphan(store, read) ? STEP_WAITS : question_answer(store, read);
+    enum request_status status = must_await_orphan(store, read) ? REQUEST_WAITS : run_read(store, read);
     if (!transaction_end_reading(store)) {
         request_fail(store, &read->request);
-        return STEP_FINISHED;
+        return REQUEST_FINISHED;
     }
-    if (step == STEP_FINISHED) {
+    if (status == REQUEST_FINISHED) {
         io_thread_complete(&store->io, &read->request);
-    } else if (step == STEP_CONTINUES) {
+    } else if (status == REQUEST_CONTINUES) {
         store_note_progress(&store->io.interface);
     }
-    return step;
+    return status;
 }
 
-enum step request_advance(struct sqlite_store *store, struct store_request *request) {
+enum request_status request_advance(struct sqlite_store *store, struct store_request *request) {
     if (request->type == STORE_ENQUEUE) {
-        return advance_large_batch(store, enqueue_of(request));
+        return advance_batch(store, enqueue_of(request));
     }
-    return request->type == STORE_COMMAND ? advance_order(store, command_of(request))
-                                          : advance_question(store, read_of(request));
+    return request->type == STORE_COMMAND ? advance_command(store, command_of(request))
+                                          : advance_read(store, read_of(request));
 }
 
-/* A running attempt waits for each of its requests, and the others here depend on no job. */
+/* A running attempt waits for each of its requests, and ticks and pages depend on no earlier job. */
 bool request_keeps_order(struct store_request *request) {
     if (request->type == STORE_ENQUEUE) {
         const struct enqueue_item *first = enqueue_of(request)->items;

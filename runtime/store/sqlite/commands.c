@@ -1,0 +1,185 @@
+/* Cancelling, retrying, purging and pausing. A command goes through its matches in order of arrival, a chunk at a time.
+ * The children that a job enqueues before it is cancelled come later in that order, so they are cancelled too. */
+#include "store/sqlite/operations.h"
+
+/* ---- One job ---- */
+
+static void notify_lease_owner(struct sqlite_store *store, struct store_command *command, int64_t lease_owner) {
+    process_notify(store, lease_owner);
+    command->start_wait_ns = max_i64(command->start_wait_ns, process_start_wait_ns(store, lease_owner));
+}
+
+static void cancel(struct sqlite_store *store, struct store_command *command, const struct scan *match) {
+    if (match->lease_owner) {
+        EXECUTE(store->database, "UPDATE held SET cancelling = 1 WHERE place = ?", as_integer(match->seq));
+        notify_lease_owner(store, command, match->lease_owner);
+    } else {
+        row_cancel(store, match->seq, match->state);
+    }
+    command->bulk.count++;
+}
+
+static void requeue_failed(struct sqlite_store *store, const struct scan *match, const moonq_job *job) {
+    int state = job_constraints(job) ? MOONQ_STATE_BLOCKED : MOONQ_STATE_READY;
+    lists_leave(store, match->seq, match->state);
+    EXECUTE(store->database,
+            "UPDATE jobs SET state = ?, turn = ?, due_at = ?, finished_at = NULL, " FRESH_ATTEMPTS " WHERE place = ?",
+            as_text(STATE_NAMES[state]), as_integer(counters_next_serial(store)), as_integer(due_time_on_retry_ns(job)),
+            as_integer(match->seq));
+    lists_enter(store, match->seq, state);
+    counters_move(store, match->queue, match->state, state);
+    if (job_constraints(job)) {
+        sqlite_block(store, match->seq, job, false);
+    }
+}
+
+static void retry(struct sqlite_store *store, struct store_command *command, const struct scan *match) {
+    moonq_job *job = row_find_abridged(store, match->seq);
+    if (!job) {
+        return;
+    }
+    const char *unique = job_constraints(job) ? job_constraints(job)->unique : NULL;
+    struct unique_owner owner;
+    if (unique && unique_key_find(store, job->queue, unique, &owner) && owner.status != OWNER_HAS_FINISHED) {
+        command->bulk.key_conflicts++;
+        command->bulk.unique_owner = owner.id;
+    } else {
+        requeue_failed(store, match, job);
+        command->bulk.count++;
+    }
+    job_release(job);
+}
+
+/* The process that has prefetched a job finds that it has lost it. */
+static void purge(struct sqlite_store *store, struct store_command *command, const struct scan *match) {
+    if (match->lease_owner) {
+        notify_lease_owner(store, command, match->lease_owner);
+    }
+    if (UNFINISHED_STATES >> match->state & 1) {
+        row_purge(store, match->seq, match->state);
+    } else {
+        row_erase(store, match->seq);
+    }
+    command->bulk.count++;
+}
+
+/* ---- Fences ---- */
+
+/* A fenced queue starts no job. Workers would otherwise run the next matches before the command has reached them. */
+static void fence(struct sqlite_store *store, struct queue_state *queue) {
+    queue->fenced_until_ns = store->now.monotonic_ns + FENCE_NS;
+    queue->changed = true;
+}
+
+static void renew_fences(struct sqlite_store *store) {
+    for (size_t i = 0; i < store->counters.queues.count; i++) {
+        struct queue_state *queue = ring_at(&store->counters.queues, i);
+        if (queue_is_fenced(queue, store->now.monotonic_ns)) {
+            fence(store, queue);
+        }
+    }
+}
+
+static void lift_fences(struct sqlite_store *store) {
+    for (size_t i = 0; i < store->counters.queues.count; i++) {
+        struct queue_state *queue = ring_at(&store->counters.queues, i);
+        queue->changed |= queue->fenced_until_ns != 0;
+        store->transaction.has_new_work |= queue->fenced_until_ns != 0;
+        queue->fenced_until_ns = 0;
+    }
+}
+
+/* ---- A filter ---- */
+
+typedef void (*job_action)(struct sqlite_store *store, struct store_command *command, const struct scan *match);
+
+/* The cursor of a command that has passed all jobs, and has only its share of the backlog left. */
+static const int64_t PAST_ALL_SEQS = INT64_MAX;
+
+/* A job that has entered the filter's state since the command began, perhaps as its effect, is no match. */
+static bool has_just_arrived(struct sqlite_store *store, const struct store_command *command, int64_t seq) {
+    return command->bulk.filter->has_state && extras_exist(store) &&
+           SELECT_INTEGER(store->database, "SELECT turn > ? FROM jobs WHERE place = ?",
+                          as_integer(progress_of(&command->request)->first_serial), as_integer(seq));
+}
+
+static enum request_status act_on_matches(struct sqlite_store *store, struct store_command *command, unsigned states,
+                                          job_action act) {
+    struct scan scan = scan_open(store, command->bulk.filter, states, &progress_of(&command->request)->cursor);
+    while (scan_next(store, &scan)) {
+        if (UNFINISHED_STATES >> scan.state & 1) {
+            fence(store, scan.queue);
+        }
+        if (command->kind != STORE_CANCEL && backlog_needs(store, scan.seq)) {
+            return REQUEST_WAITS;
+        }
+        if (!has_just_arrived(store, command, scan.seq)) {
+            act(store, command, &scan);
+            sqlite_release(store);
+        }
+    }
+    if (scan.status == REQUEST_FINISHED) {
+        progress_of(&command->request)->cursor = PAST_ALL_SEQS;
+        lift_fences(store);
+    }
+    return scan.status;
+}
+
+/* Returns whether the command's share of the backlog is finished. */
+static bool run_own_backlog(struct sqlite_store *store, const struct sqlite_request *progress) {
+    return progress->command_number == 0 || backlog_run_for(store, progress->command_number);
+}
+
+/* A retry or purge first waits for the backlog, which may be failing dependants, so that it finds all failed jobs. */
+static enum request_status work_through(struct sqlite_store *store, struct store_command *command, unsigned states,
+                                        job_action act) {
+    struct sqlite_request *progress = progress_of(&command->request);
+    if (!command->request.has_begun) {
+        if (command->kind != STORE_CANCEL && !command->bulk.filter->has_id && backlog_find_unowned(store) != UNSET) {
+            return REQUEST_WAITS;
+        }
+        command->request.has_begun = true;
+        progress->first_serial = store->counters.serial;
+        command->request.code = scan_check_id(store, command->bulk.filter);
+    } else if (command->kind != STORE_RETRY && progress->cursor != PAST_ALL_SEQS) {
+        renew_fences(store);
+    }
+    store->transaction.command = command;
+    enum request_status status = run_own_backlog(store, progress) ? REQUEST_FINISHED : REQUEST_CONTINUES;
+    if (status == REQUEST_FINISHED && progress->cursor != PAST_ALL_SEQS) {
+        status = act_on_matches(store, command, states, act);
+    }
+    if (status == REQUEST_FINISHED && !run_own_backlog(store, progress)) {
+        status = REQUEST_CONTINUES;
+    }
+    store->transaction.command = NULL;
+    return status;
+}
+
+static void set_paused(struct sqlite_store *store, struct store_command *command) {
+    struct queue_state *queue = queue_state_of(store, command->queue);
+    queue->paused = command->kind == STORE_PAUSE;
+    queue->changed = true;
+    command->start_wait_ns = queue->paused ? process_longest_start_wait_ns(store, queue) : 0;
+    store->transaction.has_new_work = !queue->paused;
+}
+
+enum request_status sqlite_command(struct sqlite_store *store, struct store_command *command) {
+    switch (command->kind) {
+    case STORE_WRITE_STEP:
+        sqlite_write_step(store, command);
+        return REQUEST_FINISHED;
+    case STORE_REGISTER_SCHEDULE:
+        sqlite_register_schedule(store, command);
+        return REQUEST_FINISHED;
+    case STORE_CANCEL:
+        return work_through(store, command, UNFINISHED_STATES, cancel);
+    case STORE_RETRY:
+        return work_through(store, command, 1U << MOONQ_STATE_FAILED, retry);
+    case STORE_PURGE:
+        return work_through(store, command, ANY_STATE & ~(1U << MOONQ_STATE_RUNNING), purge);
+    default:
+        set_paused(store, command);
+        return REQUEST_FINISHED;
+    }
+}

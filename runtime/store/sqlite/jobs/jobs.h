@@ -1,0 +1,162 @@
+/* Reading, writing and deleting jobs, and moving them between states. Each file here uses only those above it. */
+#ifndef MOONQ_STORE_SQLITE_JOBS_JOBS_H
+#define MOONQ_STORE_SQLITE_JOBS_JOBS_H
+
+#include "store/sqlite/jobs/state.h"
+
+/* ---- counters.c ---- */
+
+bool counters_open(struct sqlite_store *store);
+void counters_close(struct sqlite_store *store);
+/* Reads the counters again if another process has committed, and returns whether it had to. */
+bool counters_refresh(struct sqlite_store *store);
+void counters_write(struct sqlite_store *store);
+int64_t counters_next_serial(struct sqlite_store *store);
+/* Shows the processes that wait for long work that it makes progress. */
+void counters_add_chunk(struct sqlite_store *store);
+/* Counts a row's change of state. ROW_ABSENT stands for no row. */
+enum { ROW_ABSENT = -1 };
+void counters_move(struct sqlite_store *store, struct queue_state *queue, int from, int to);
+/* For a job that leaves a final state, which it entered with this serial. */
+void counters_subtract_kept(struct sqlite_store *store, int state, int64_t serial, int64_t bytes);
+
+static inline struct kept_bytes *kept_bytes_of(struct sqlite_store *store, int state) {
+    return &store->counters.kept[state - MOONQ_STATE_DONE];
+}
+
+struct queue_state *queue_state_named(struct sqlite_store *store, const char *name);
+struct queue_state *queue_state_of(struct sqlite_store *store, const struct queue *info);
+int64_t queue_unfinished_count(const struct queue_state *queue);
+
+/* ---- rows.c ---- */
+
+#define RECORD_COLUMNS                                                                                                 \
+    "jobs.place, id, task, jobs.queue, tag, priority, options, payload_size, enqueued_at, jobs.state, attempts, "      \
+    "due_at, started_at, finished_at, deaths, progress, note, error_kind, error_message, error_traceback, value, "     \
+    "CASE WHEN payload_size THEN (SELECT payload FROM payloads WHERE place = jobs.place) END"
+
+/* job_kept_bytes() of a row of `jobs`. */
+#define ROW_BYTES                                                                                                      \
+    "payload_size + ifnull(length(value), 0) + ifnull(length(CAST(error_message AS BLOB)), 0) + "                      \
+    "ifnull(length(CAST(error_traceback AS BLOB)), 0)"
+
+/* The assignments that make a row of `jobs` forget its attempts. */
+#define FRESH_ATTEMPTS                                                                                                 \
+    "attempts = 0, started_at = 0, deaths = 0, suspect = 0, progress = NULL, note = NULL, error_kind = NULL, "         \
+    "error_message = NULL, error_traceback = NULL, value = NULL"
+
+/* What a row says beyond the job's record. */
+struct row_facts {
+    int64_t seq;
+    uint32_t crash_count;
+    const char *corrupt_field;
+};
+
+/* Makes a record of a row that starts with RECORD_COLUMNS. Without memory, fails the database and returns NULL. */
+moonq_job *row_read(struct sqlite_store *store, sqlite3_stmt *row, struct row_facts *facts);
+int64_t row_crash_count(sqlite3_stmt *row);
+/* A job that is ready and `is_claimed` is prefetched. */
+int row_state_of(sqlite3_stmt *row, int column, bool is_claimed);
+/* Writes the row and the payload, but no list and no counter. */
+void row_write(struct sqlite_store *store, const moonq_job *job, int64_t seq, const char *state, int64_t serial);
+void row_write_payload(struct sqlite_store *store, int64_t seq, struct slice payload);
+/* 0 if no job has the id. */
+int64_t row_seq_of(struct sqlite_store *store, struct job_id id);
+/* Both give NULL only after a failure. An abridged record has only the first part of a long `after`. */
+moonq_job *row_find(struct sqlite_store *store, int64_t seq);
+moonq_job *row_find_abridged(struct sqlite_store *store, int64_t seq);
+
+/* A long `after` would make every use of the job's row slow. So the row of a staged job has only this many ids, and the
+ * rest is in `after_parts`, in parts of the same size. */
+enum { IDS_PER_PART = 200 };
+/* If the id at `last` ends a part that does not go into the job's row, writes that part. */
+void after_list_write_part(struct sqlite_store *store, int64_t seq, const struct job_constraints *constraints,
+                           size_t last);
+/* Replaces one id in the `after` of a staged job. */
+void after_list_correct(struct sqlite_store *store, int64_t seq, int64_t position, struct job_id new_id);
+
+/* ---- states.c ---- */
+
+struct ended_job {
+    int64_t seq;
+    int state;
+    bool is_purged; /* sqlite_release deletes the job once its dependants have been told */
+};
+
+/* Call these after the job's row has been given the state, and before the row loses it. A blocked job enters with a
+ * pending count of 1. A job that enters a final state is noted for sqlite_release. */
+void lists_enter(struct sqlite_store *store, int64_t seq, int state);
+void lists_leave(struct sqlite_store *store, int64_t seq, int state);
+/* Must come before a list is read. */
+void lists_flush(struct sqlite_store *store);
+
+/* Inserts a new job, and returns its seq. A job with constraints is blocked, and must go to sqlite_block next. */
+int64_t row_insert(struct sqlite_store *store, const moonq_job *job);
+/* Gives a job that is in no list a waiting state, and puts it at the back of that state's list. */
+void row_set_state(struct sqlite_store *store, int64_t seq, struct queue_state *queue, int from, int to);
+/* Fails a blocked job, takes the result, and enqueues the on_failure job. */
+void row_fail(struct sqlite_store *store, int64_t seq, struct job_result *result);
+/* Both cancel a job that no worker runs. A purged job is then deleted by sqlite_release. */
+void row_cancel(struct sqlite_store *store, int64_t seq, int state);
+void row_purge(struct sqlite_store *store, int64_t seq, int state);
+/* If the current cancel or purge matches this blocked job, applies it to the job and returns true. A command goes a
+ * chunk at a time, and would otherwise miss a match whose state it has itself changed. */
+bool row_apply_command_early(struct sqlite_store *store, int64_t seq);
+
+/* A blocked job's pending count is the number of things that it waits for. At 0 the job becomes ready or scheduled. */
+void pending_set(struct sqlite_store *store, int64_t seq, int64_t count);
+/* Blocks a waiting job, if it is not blocked yet. */
+void pending_increment(struct sqlite_store *store, int64_t seq);
+/* Does nothing to a job that is not blocked. */
+void pending_decrement(struct sqlite_store *store, int64_t seq);
+
+/* ---- backlog.c ---- */
+
+/* The numbers are stored. */
+enum deferred_kind {
+    DEFERRED_EXTRAS = 1, /* extras_delete, up to the seq `cursor` */
+    DEFERRED_DEPENDANTS, /* sqlite_release_dependants */
+    DEFERRED_DECREMENT,  /* pending_decrement */
+    DEFERRED_COUNT,      /* dependencies_resume_count */
+    DEFERRED_RESET       /* extras_resume_reset */
+};
+
+struct deferred {
+    enum deferred_kind kind;
+    int64_t seq;
+    int64_t cursor;
+    bool deletes;
+};
+
+/* Work that a command causes is owned by that command, which alone knows which dependants to cancel and not to fail. */
+void backlog_add(struct sqlite_store *store, struct deferred work);
+/* Whether the backlog has work that needs this job's row as it is. Until then it must not be deleted or retried. */
+bool backlog_needs(struct sqlite_store *store, int64_t seq);
+/* The first command number whose work no live command owns, or UNSET. Work without a command has the number 0. */
+int64_t backlog_find_unowned(struct sqlite_store *store);
+
+/* ---- extras.c ---- */
+
+/* Whether any job has a dependency, a step, a child or any kind of key. If none has, many statements can be skipped. */
+bool extras_exist(struct sqlite_store *store);
+/* Deletes the jobs' dependencies, steps and child records, and if the jobs `are_deleted`, their `after_parts`. */
+void extras_delete(struct sqlite_store *store, struct range range, bool are_deleted);
+/* Deletes the steps and child records of a waiting job. If that is long work, the job is blocked until it is done. */
+void extras_reset(struct sqlite_store *store, int64_t seq);
+void extras_resume_reset(struct sqlite_store *store, int64_t seq);
+/* Deletes jobs with all their rows. The jobs must have left their lists, or be about to. */
+void rows_delete(struct sqlite_store *store, struct range range);
+
+/* ---- events.c ---- */
+
+/* Makes sure that this process has a row in `processes`. */
+void process_register(struct sqlite_store *store);
+/* Asks for the job's outcome, whichever process finishes it. */
+void outcomes_watch(struct sqlite_store *store, int64_t seq);
+/* Copies the jobs that this transaction has finished for the other processes that watch them. */
+void outcomes_post(struct sqlite_store *store);
+/* Tells the engine of the copies that have come for this process. */
+void outcomes_read(struct sqlite_store *store);
+void outcomes_discard_read(struct sqlite_store *store);
+
+#endif

@@ -1,0 +1,123 @@
+/* The work that no request asks for: recovering jobs, making due jobs ready, and finishing the backlog. */
+#include "store/sqlite/operations.h"
+
+/* ---- The backlog ---- */
+
+static void resume_dependants(struct sqlite_store *store, struct deferred work) {
+    sqlite3_stmt *row = SELECT(store->database, "SELECT state FROM jobs WHERE place = ?", as_integer(work.seq));
+    if (row) {
+        struct ended_job ended = {work.seq, row_state_of(row, 0, false), work.deletes};
+        sqlite3_reset(row);
+        sqlite_release_dependants(store, ended, work.cursor);
+    }
+}
+
+/* Work that does not fit into the chunk is added to the backlog again. */
+static void resume(struct sqlite_store *store, struct deferred work) {
+    switch (work.kind) {
+    case DEFERRED_EXTRAS:
+        extras_delete(store, (struct range){work.seq, work.cursor}, work.deletes);
+        break;
+    case DEFERRED_DEPENDANTS:
+        resume_dependants(store, work);
+        break;
+    case DEFERRED_DECREMENT:
+        pending_decrement(store, work.seq);
+        break;
+    case DEFERRED_COUNT:
+        dependencies_resume_count(store, work.seq);
+        break;
+    case DEFERRED_RESET:
+        extras_resume_reset(store, work.seq);
+        break;
+    }
+    sqlite_release(store);
+}
+
+static sqlite3_stmt *select_next(struct sqlite_store *store, int64_t command) {
+    return SELECT(store->database, "SELECT id, kind, place, cursor, deletes FROM backlog WHERE command = ? ORDER BY id",
+                  as_integer(command));
+}
+
+bool backlog_run_for(struct sqlite_store *store, int64_t command) {
+    enum { ID, KIND, PLACE, CURSOR, DELETES };
+    sqlite3_stmt *row = select_next(store, command);
+    for (; row && !chunk_is_full(store->database); row = select_next(store, command)) {
+        struct deferred work = {(enum deferred_kind)sqlite3_column_int(row, KIND), sqlite3_column_int64(row, PLACE),
+                                sqlite3_column_int64(row, CURSOR), sqlite3_column_int(row, DELETES)};
+        EXECUTE(store->database, "DELETE FROM backlog WHERE id = ?", as_integer(row_take_integer(row, 0)));
+        counters_add_chunk(store);
+        resume(store, work);
+    }
+    sqlite3_reset(row);
+    return !row;
+}
+
+static void backlog_run_unowned(struct sqlite_store *store) {
+    int64_t command = backlog_find_unowned(store);
+    while (command != UNSET && backlog_run_for(store, command)) {
+        command = backlog_find_unowned(store);
+    }
+    store->transaction.leaves_work |= command != UNSET;
+}
+
+/* ---- What comes due ---- */
+
+enum { PLACE, QUEUE, TIME };
+
+static sqlite3_stmt *select_scheduled(struct sqlite_store *store) {
+    lists_flush(store);
+    return SELECT(store->database, "SELECT scheduled.place, queue, scheduled.due_at FROM scheduled CROSS JOIN jobs "
+                                   "ON jobs.place = scheduled.place ORDER BY scheduled.due_at, scheduled.place");
+}
+
+int64_t maintenance_next_due_ns(struct sqlite_store *store) {
+    sqlite3_stmt *row = select_scheduled(store);
+    int64_t due_ns = row ? max_i64(sqlite3_column_int64(row, TIME), 0) : NEVER;
+    sqlite3_reset(row);
+    return due_ns;
+}
+
+static void ready_due_jobs(struct sqlite_store *store) {
+    int64_t seq = 0;
+    int64_t due_ns = 0;
+    sqlite3_stmt *row = select_scheduled(store);
+    for (int count = 0; row && count < CHUNK_ROWS && sqlite3_column_int64(row, TIME) <= store->now.wall_ns; count++) {
+        seq = sqlite3_column_int64(row, PLACE);
+        due_ns = sqlite3_column_int64(row, TIME);
+        row_set_state(store, seq, queue_state_named(store, row_text(row, QUEUE)), MOONQ_STATE_SCHEDULED,
+                      MOONQ_STATE_READY);
+        row = database_next(store->database, row);
+    }
+    sqlite3_reset(row);
+    if (seq != 0) {
+        EXECUTE(store->database, "DELETE FROM scheduled WHERE (due_at, place) <= (?, ?)", as_integer(due_ns),
+                as_integer(seq));
+    }
+}
+
+void maintenance_before_claims(struct sqlite_store *store) {
+    for (int64_t process; (process = process_find_expired(store));) {
+        process_recover(store, process);
+        if (chunk_is_full(store->database)) {
+            store->transaction.leaves_work = true;
+            break;
+        }
+    }
+    sqlite_release(store);
+    ready_due_jobs(store);
+    lists_flush(store);
+}
+
+void maintenance_run(struct sqlite_store *store) {
+    maintenance_before_claims(store);
+    backlog_run_unowned(store);
+    batches_run(store);
+}
+
+/* A process without workers takes on the long work of others only when it has to wait for that work. */
+bool maintenance_is_due(struct sqlite_store *store) {
+    return maintenance_next_due_ns(store) <= store->now.wall_ns || process_find_expired(store) ||
+           retention_has_work(store) ||
+           (store->is_worker && (backlog_find_unowned(store) != UNSET || batches_need_maintenance(store)));
+}

@@ -1,0 +1,119 @@
+/* What requests and maintenance do inside a transaction, which requests.c begins and ends. */
+#ifndef MOONQ_STORE_SQLITE_OPERATIONS_H
+#define MOONQ_STORE_SQLITE_OPERATIONS_H
+
+#include "store/sqlite/batches.h"
+
+/* ---- enqueue.c ---- */
+
+/* Stores the items or refuses them. Returns false, and changes nothing, if they have to be staged. */
+bool sqlite_enqueue(struct sqlite_store *store, struct store_enqueue *enqueue);
+/* Dedupes a single item whose id is known to be taken. */
+moonq_code item_dedupe_existing(struct sqlite_store *store, struct enqueue_item *item, moonq_error *error);
+/* Whether the item's sender may still enqueue. */
+moonq_code item_check_sender(struct sqlite_store *store, const struct enqueue_item *item, bool came_after_shutdown,
+                             moonq_error *error);
+moonq_code item_check_disk(struct sqlite_store *store, const struct enqueue_item *item, moonq_error *error);
+/* Whether the item's queue has capacity for it after `earlier` other items of its enqueue. */
+moonq_code item_check_capacity(struct sqlite_store *store, const struct enqueue_item *item, int64_t earlier,
+                               moonq_error *error);
+/* The seq of the job that records the item as a child, or 0. */
+int64_t item_parent_seq(const struct sqlite_store *store, const struct enqueue_item *item);
+/* For an item that is a duplicate: has its future wait for the existing job. */
+void item_watch_existing(struct sqlite_store *store, struct enqueue_item *item);
+
+/* ---- ack.c and claim.c: the two halves of a sync ---- */
+
+/* Stores the sync's renewals, progress and acks. */
+void sqlite_ack(struct sqlite_store *store, struct store_sync *sync);
+/* Moves a job that this process has claimed from prefetched to running. */
+void claim_write_start(struct sqlite_store *store, const struct store_claim *claim);
+void sqlite_claim(struct sqlite_store *store, struct store_sync *sync);
+/* After the transaction: applies the sync to this process's claims and gives it the new ones, or drops those. */
+void sqlite_finish_sync(struct sqlite_store *store, struct store_sync *sync, bool committed);
+
+/* ---- rate_limits.c ---- */
+
+/* How many more starts the queue's rate allows. If none, lowers `*next_ns` to the monotonic time of the next start. */
+int64_t rate_quota(struct sqlite_store *store, const struct queue_state *queue, int64_t *next_ns);
+void rate_count_start(struct sqlite_store *store, const struct queue_state *queue);
+
+/* ---- leases.c ---- */
+
+/* With a `start_window_ns`, also notes that this process may start prefetched jobs for so long without asking. */
+void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns);
+/* How long a process, or any process that has claimed a job of the queue, may still start a job without asking. */
+int64_t process_start_wait_ns(struct sqlite_store *store, int64_t process);
+int64_t process_longest_start_wait_ns(struct sqlite_store *store, const struct queue_state *queue);
+void process_report_workers(struct sqlite_store *store, size_t workers);
+uint64_t process_count_other_workers(struct sqlite_store *store);
+/* Has a process run process_check_claims, which flags the claims that have been cancelled or taken away. */
+void process_notify(struct sqlite_store *store, int64_t process);
+void process_check_claims(struct sqlite_store *store);
+/* Another process that has died, or that has claims and an expired lease, or 0. */
+int64_t process_find_expired(struct sqlite_store *store);
+/* Makes such a process's jobs ready again. */
+void process_recover(struct sqlite_store *store, int64_t process);
+
+/* ---- steps.c ---- */
+
+/* Reads a running job's inputs, one of its steps, or its child records. */
+enum request_status sqlite_read_attempt_data(struct sqlite_store *store, struct store_read *read);
+void sqlite_write_step(struct sqlite_store *store, struct store_command *command);
+enum { CHILD_RECORDS_PER_ROW = 64 };
+/* For items that have child keys and final ids. `batch` is the number of their batch, or 0. */
+void children_write(struct sqlite_store *store, int64_t parent, const struct enqueue_item *items, size_t count,
+                    int64_t batch);
+
+/* ---- schedules.c ---- */
+
+void sqlite_register_schedule(struct sqlite_store *store, struct store_command *command);
+bool sqlite_tick_is_due(void *store, const struct store_tick *tick);
+void sqlite_record_tick(struct sqlite_store *store, const struct enqueue_item *item);
+
+/* ---- list.c, list_page.c, stats.c and commands.c ---- */
+
+/* An iterator over the jobs that match a filter, in order of arrival. It skips the jobs of uncommitted batches. */
+struct scan {
+    sqlite3_stmt *row;
+    int64_t *last_seq;          /* that it has dealt with */
+    enum request_status status; /* once scan_next has returned false */
+
+    /* The current match. */
+    int64_t seq;
+    struct queue_state *queue;
+    int state;
+    int64_t lease_owner; /* a process, or 0 */
+};
+
+/* `states` has a bit for each state that is wanted. */
+struct scan scan_open(struct sqlite_store *store, const moonq_filter *filter, unsigned states, int64_t *last_seq);
+/* Counts the current match as dealt with, and finds the next, unless the chunk is full. */
+bool scan_next(struct sqlite_store *store, struct scan *scan);
+/* Gives MOONQ_NOT_FOUND for a filter with an id that no job has. */
+moonq_code scan_check_id(struct sqlite_store *store, const moonq_filter *filter);
+
+/* Each carries out one chunk, and keeps its position in the struct sqlite_request. */
+enum request_status sqlite_list(struct sqlite_store *store, struct store_read *read);
+enum request_status sqlite_count_unfinished(struct sqlite_store *store, struct store_read *read);
+enum request_status sqlite_command(struct sqlite_store *store, struct store_command *command);
+
+void sqlite_list_page(struct sqlite_store *store, struct store_read *read);
+void sqlite_stats(struct sqlite_store *store, struct store_stats *stats, bool wants_ages);
+
+/* ---- maintenance.c and retention.c ---- */
+
+/* The wall time of the next scheduled job, or NEVER. */
+int64_t maintenance_next_due_ns(struct sqlite_store *store);
+bool maintenance_is_due(struct sqlite_store *store);
+/* Recovers the jobs of expired leases, and makes the scheduled jobs that are due ready. */
+void maintenance_before_claims(struct sqlite_store *store);
+/* Does the same, and then a chunk of the backlog and of other processes' batches. */
+void maintenance_run(struct sqlite_store *store);
+/* Works on one command's share of the backlog until the chunk is full. Returns whether that share is finished. */
+bool backlog_run_for(struct sqlite_store *store, int64_t command);
+
+bool retention_has_work(struct sqlite_store *store);
+void retention_delete_expired(struct sqlite_store *store);
+
+#endif

@@ -1,0 +1,63 @@
+/* The two primitives of the rules between jobs: block and release. */
+#include "store/sqlite/rules/rules.h"
+
+void sqlite_block(struct sqlite_store *store, int64_t seq, const moonq_job *job, bool supersedes) {
+    const struct job_constraints *constraints = job_constraints(job);
+    store->transaction.extras = EXTRAS_PRESENT;
+    if (constraints->unique) {
+        unique_key_take(store, seq, job, supersedes);
+    }
+    int64_t pending = supersedes + (constraints->key && key_queue_join(store, seq, job));
+    if (constraints->after_count > 0) {
+        dependencies_count(store, seq, 0, pending);
+    } else {
+        pending_set(store, seq, pending);
+    }
+}
+
+void row_erase(struct sqlite_store *store, int64_t seq) {
+    outcomes_post(store);
+    sqlite3_stmt *row =
+        SELECT(store->database, "SELECT queue, state, " ROW_BYTES " FROM jobs WHERE place = ?", as_integer(seq));
+    if (!row) {
+        return;
+    }
+    struct queue_state *queue = queue_state_named(store, row_text(row, 0));
+    int state = row_state_of(row, 1, false);
+    database_count_bytes(store->database, sqlite3_column_int64(row, 2));
+    sqlite3_reset(row);
+    if (extras_exist(store)) {
+        EXECUTE(store->database, "DELETE FROM unique_keys WHERE place = ?", as_integer(seq));
+    }
+    lists_leave(store, seq, state);
+    rows_delete(store, (struct range){seq, seq});
+    counters_move(store, queue, state, ROW_ABSENT);
+}
+
+void sqlite_release_dependants(struct sqlite_store *store, struct ended_job ended, int64_t cursor) {
+    if (extras_exist(store) && !dependants_tell(store, ended, &cursor)) {
+        backlog_add(store, (struct deferred){DEFERRED_DEPENDANTS, ended.seq, cursor, ended.is_purged});
+    } else if (ended.is_purged) {
+        row_erase(store, ended.seq);
+    } else if (ended.state != MOONQ_STATE_FAILED) {
+        extras_delete(store, (struct range){ended.seq, ended.seq}, false);
+    }
+}
+
+/* Keys are never left to the backlog, because the next enqueue must find them free. */
+void sqlite_release(struct sqlite_store *store) {
+    struct buffer *list = &store->ended;
+    for (size_t offset = 0; offset < list->size; offset += sizeof(struct ended_job)) {
+        struct ended_job ended = *(const struct ended_job *)(list->data + offset);
+        if (extras_exist(store)) {
+            unique_key_free(store, ended.seq);
+            key_record_note_end(store, ended.seq);
+            key_queue_leave(store, ended.seq);
+        }
+        sqlite_release_dependants(store, ended, 0);
+    }
+    if (list->failed) {
+        database_no_memory(store->database);
+    }
+    buffer_clear(list);
+}

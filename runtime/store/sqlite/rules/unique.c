@@ -1,0 +1,119 @@
+/* Unique keys: which job owns each, and when a key is freed. */
+#include "store/sqlite/rules/rules.h"
+
+bool unique_key_find(void *context, const struct queue *queue, const char *unique, struct unique_owner *owner) {
+    enum { ID, HAS_FINISHED, IS_CLAIMED };
+    struct sqlite_store *store = context;
+    sqlite3_stmt *row =
+        SELECT(store->database,
+               "SELECT id, held_until IS NOT NULL, EXISTS (SELECT * FROM held WHERE place = unique_keys.place) "
+               "FROM unique_keys WHERE queue = ? AND name = ? AND (held_until IS NULL OR held_until > ?)",
+               as_text(queue->name), as_text(unique), as_integer(store->now.wall_ns));
+    bool found = row && id_parse(row_bytes(row, ID), &owner->id);
+    if (found) {
+        owner->status = sqlite3_column_int(row, IS_CLAIMED) ? OWNER_IS_RUNNING : OWNER_IS_WAITING;
+        owner->status = sqlite3_column_int(row, HAS_FINISHED) ? OWNER_HAS_FINISHED : owner->status;
+    }
+    sqlite3_reset(row);
+    return found;
+}
+
+void unique_key_take(struct sqlite_store *store, int64_t seq, const moonq_job *job, bool supersedes) {
+    const struct job_constraints *constraints = job_constraints(job);
+    if (supersedes) {
+        EXECUTE(store->database,
+                "INSERT OR FAIL INTO superseded SELECT place, ?, unique_for, replaces FROM unique_keys "
+                "WHERE queue = ? AND name = ?",
+                as_integer(seq), as_text(job->queue->name), as_text(constraints->unique));
+    }
+    /* REPLACE would not fire the trigger. */
+    EXECUTE(store->database, "DELETE FROM unique_keys WHERE queue = ? AND name = ?", as_text(job->queue->name),
+            as_text(constraints->unique));
+    EXECUTE(store->database, "INSERT OR FAIL INTO unique_keys VALUES (?, ?, ?, ?, ?, ?, NULL)", as_integer(seq),
+            AS_ID(job->entry.id), as_text(job->queue->name), as_text(constraints->unique),
+            as_integer(constraints->unique_for_ns), as_integer(constraints->replaces));
+}
+
+static int64_t successor_of(struct sqlite_store *store, int64_t seq) {
+    return SELECT_INTEGER(store->database, "SELECT successor FROM superseded WHERE place = ?", as_integer(seq));
+}
+
+bool unique_owner_is_superseded(struct sqlite_store *store, int64_t seq) {
+    return successor_of(store, seq) != 0;
+}
+
+/* If the job ends before the job that it has superseded, gives the key back to that job and returns true. */
+static bool give_key_back(struct sqlite_store *store, int64_t seq) {
+    if (!SELECT_INTEGER(store->database, "SELECT 1 FROM superseded WHERE successor = ?", as_integer(seq))) {
+        return false;
+    }
+    EXECUTE(store->database,
+            "UPDATE unique_keys SET (place, id, unique_for, replaces) = (SELECT place, id, unique_for, replaces "
+            "FROM superseded CROSS JOIN jobs USING (place) WHERE successor = ?1) WHERE place = ?1",
+            as_integer(seq));
+    EXECUTE(store->database, "DELETE FROM superseded WHERE successor = ?", as_integer(seq));
+    return true;
+}
+
+void unique_key_free(struct sqlite_store *store, int64_t seq) {
+    sqlite3_stmt *row = SELECT(store->database, "SELECT unique_for FROM unique_keys WHERE place = ?", as_integer(seq));
+    int64_t unique_for_ns = row_take_integer(row, UNSET);
+    if (!row) {
+        /* A job that was superseded has no key left, and its successor has been waiting for it to end. */
+        int64_t successor = successor_of(store, seq);
+        if (successor != 0) {
+            EXECUTE(store->database, "DELETE FROM superseded WHERE place = ?", as_integer(seq));
+            pending_decrement(store, successor);
+        }
+        return;
+    }
+    if (give_key_back(store, seq)) {
+        return;
+    }
+    if (unique_for_ns > 0) {
+        EXECUTE(store->database, "UPDATE unique_keys SET held_until = ? WHERE place = ?",
+                as_integer(time_after(store->now.wall_ns, unique_for_ns)), as_integer(seq));
+        EXECUTE(store->database, "REPLACE INTO finished_holders SELECT " RECORD_COLUMNS " FROM jobs WHERE place = ?",
+                as_integer(seq));
+    } else {
+        EXECUTE(store->database, "DELETE FROM unique_keys WHERE place = ?", as_integer(seq));
+    }
+}
+
+/* The owner may have failed since dedupe, if it came in the same enqueue. The column `suspect` is part of a job's key
+ * in the ready list, so resetting the column moves the job. */
+void unique_owner_replace(struct sqlite_store *store, int64_t seq, struct slice payload) {
+    sqlite3_stmt *row =
+        SELECT(store->database, "SELECT suspect AND state = 'ready' FROM jobs WHERE place = ? AND finished_at IS NULL",
+               as_integer(seq));
+    if (!row) {
+        return;
+    }
+    bool changes_list = row_take_integer(row, false);
+    if (changes_list) {
+        lists_leave(store, seq, MOONQ_STATE_READY);
+    }
+    EXECUTE(store->database, "UPDATE jobs SET " FRESH_ATTEMPTS " WHERE place = ?", as_integer(seq));
+    if (changes_list) {
+        lists_enter(store, seq, MOONQ_STATE_READY);
+        store->transaction.has_new_work = true;
+    }
+    row_write_payload(store, seq, payload);
+    extras_reset(store, seq);
+}
+
+bool unique_owner_is_replaceable(struct sqlite_store *store, int64_t seq) {
+    return extras_exist(store) &&
+           SELECT_INTEGER(store->database, "SELECT replaces FROM unique_keys WHERE place = ?", as_integer(seq));
+}
+
+moonq_job *unique_owner_find_finished(struct sqlite_store *store, struct job_id id) {
+    struct row_facts facts;
+    sqlite3_stmt *row = SELECT(store->database,
+                               "SELECT finished_holders.* FROM finished_holders CROSS JOIN unique_keys USING (place) "
+                               "WHERE finished_holders.id = ? AND held_until > ?",
+                               AS_ID(id), as_integer(store->now.wall_ns));
+    moonq_job *job = row ? row_read(store, row, &facts) : NULL;
+    sqlite3_reset(row);
+    return job;
+}
