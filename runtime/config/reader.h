@@ -98,5 +98,8 @@ moonq_code reader_fail(const struct reader *reader, const struct node *node, con
 /* Like reader_fail, where the message is the value as written, followed by `problem`. The contents of environment
  * variables are never shown. */
 moonq_code reader_refuse(const struct reader *reader, const struct node *node, const char *problem);
+/* Returns MOONQ_INVALID with "file:line:column: unknown key <name> in <scope><advice>". */
+moonq_code reader_refuse_key(const struct reader *reader, const struct node *key, struct slice name,
+                             const char *advice);
 
 #endif

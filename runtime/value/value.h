@@ -44,6 +44,9 @@ moonq_code value_unpack_nested(const msgpack_object *extension, msgpack_zone *ar
 /* Unpacks a caller's MessagePack, and checks that Lua can hold all of it. */
 moonq_code value_read_msgpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
+/* Like value_read_msgpack, with a temporary arena. */
+moonq_code value_check_msgpack(struct slice bytes, moonq_error *error);
+
 /* Checks a value that was read from a store, which may hold nested extensions. The caller clears the arena. */
 moonq_code value_check_stored(struct slice bytes, msgpack_zone *arena, moonq_error *error);
 
