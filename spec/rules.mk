@@ -43,7 +43,7 @@ $(BUILD)/examples/spool.so: $(call objects,examples/spool/spool.c)
 conformance: $(BUILD)/spec/tests
 	@test -n "$$STORE_LIBRARY" -a -n "$$STORE_URL" || { echo "Give STORE_LIBRARY and STORE_URL; see docs/reference/stores.md" >&2; exit 2; }
 	@for name in $$($< --list | sed -n 's/^.*delivery_test.c //p'); do \
-		ONLY_STORE=outside $< $$name && echo "passed: $$name" || exit 1; done
+		ONLY_STORE=custom $< $$name && echo "passed: $$name" || exit 1; done
 
 test:
 	@.ci/packages install build test

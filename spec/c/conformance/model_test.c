@@ -1,12 +1,12 @@
 /* Random runs against the model. MODEL_SEEDS sets how many, and MODEL_FIRST_SEED where they begin, so a failure is
  * repeated with MODEL_SEEDS=1 and its seed as the first. */
-#include "trial.h"
+#include "simulation.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USUAL_SEEDS = 8, MOVES_A_SEED = 300, MOST_ROUNDS_TO_END = 1000 };
+enum { USUAL_SEEDS = 8, MOVES_PER_SEED = 300, MOST_ROUNDS_TO_END = 1000 };
 
 /* The queues are those of model.c. So few jobs are kept that many go while others still need their results or keys. */
 static const char CONFIGURATION[] = "queues:\n"
@@ -17,70 +17,70 @@ static const char CONFIGURATION[] = "queues:\n"
                                     "limits: {lease: 1s}\n";
 
 static const struct move {
-    void (*make)(struct trial *trial);
+    void (*make)(struct simulation *sim);
     int weight;
 } MOVES[] = {
-    {trial_enqueue, 28}, {trial_claim, 14},     {trial_settle, 26}, {trial_pass_time, 12},  {trial_cancel, 4},
-    {trial_retry, 8},    {trial_write_step, 4}, {trial_purge, 2},   {trial_lose_leases, 2},
+    {sim_enqueue, 28}, {sim_claim, 14},     {sim_ack, 26},  {sim_pass_time, 12},  {sim_cancel, 4},
+    {sim_retry, 8},    {sim_write_step, 4}, {sim_purge, 2}, {sim_lose_leases, 2},
 };
 
 static uint64_t seed;
 
-static const struct move *draw_move(struct trial *trial) {
+static const struct move *draw_move(struct simulation *sim) {
     int total = 0;
     for (size_t i = 0; i < sizeof MOVES / sizeof *MOVES; i++) {
         total += MOVES[i].weight;
     }
     const struct move *move = MOVES;
-    for (int rest = draw(trial, total); rest >= move->weight; move++) {
+    for (int rest = draw(sim, total); rest >= move->weight; move++) {
         rest -= move->weight;
     }
     return move;
 }
 
-static void make_move(struct trial *trial, int process, void (*make)(struct trial *trial)) {
-    check_note("seed %" PRIu64 " on the %s store, process %d:\n", seed, trial->subject->name, process);
-    trial_act_as(trial, process);
-    make(trial);
-    trial_audit(trial);
+static void make_move(struct simulation *sim, int process, void (*make)(struct simulation *sim)) {
+    check_note("seed %" PRIu64 " on the %s store, process %d:\n", seed, sim->fixture->name, process);
+    sim_act_as(sim, process);
+    make(sim);
+    sim_check_all(sim);
 }
 
-static bool has_work(const struct trial *trial) {
+static bool has_work(const struct simulation *sim) {
     bool any = false;
-    for (int number = 1; number <= trial->model.job_count; number++) {
-        any |= model_is_unfinished(&trial->model.jobs[number]);
+    for (int number = 1; number <= sim->model.job_count; number++) {
+        any |= model_is_unfinished(&sim->model.jobs[number]);
     }
     return any;
 }
 
-static void run_to_the_end(struct trial *trial) {
-    for (int round = 0; has_work(trial); round++) {
+static void run_to_the_end(struct simulation *sim) {
+    for (int round = 0; has_work(sim); round++) {
         CHECK(round < MOST_ROUNDS_TO_END);
-        make_move(trial, round % PROCESS_COUNT, trial_work_off);
-        trial_pass_time(trial);
+        make_move(sim, round % PROCESS_COUNT, sim_finish_all);
+        sim_pass_time(sim);
     }
-    CHECK_EQUAL(0, count_unfinished(trial->subject, &(moonq_filter){0}));
-    clock_advance(&trial->subject->clock, SECONDS(60));
-    trial_audit_keys_are_free(trial);
+    CHECK_EQUAL(0, count_unfinished(sim->fixture, &(moonq_filter){0}));
+    clock_advance(&sim->fixture->clock, SECONDS(60));
+    sim_check_keys_are_free(sim);
 }
 
-static void run_trial(struct subject *subject) {
+static void run_simulation(struct fixture *fixture) {
     /* The claims must outlive the store, which is closed after this returns. */
-    static struct trial trial;
-    trial = (struct trial){subject, {from_now(subject, 0)}, seed};
-    trial.queue_choices = one_in(&trial, 2) ? MODEL_QUEUES : 1 + draw(&trial, MODEL_QUEUES);
-    trial.queue_choices = keeps_queues_apart(subject) ? 1 : trial.queue_choices;
-    trial.last_queue = keeps_queues_apart(subject) ? (int)(seed % MODEL_QUEUES) : MODEL_QUEUES - 1;
-    trial.key_choices = 1 + draw(&trial, MODEL_KEYS);
+    static struct simulation sim;
+    sim = (struct simulation){fixture, {from_now(fixture, 0)}, seed};
+    sim.queue_choices = one_in(&sim, 2) ? MODEL_QUEUES : 1 + draw(&sim, MODEL_QUEUES);
+    sim.queue_choices = needs_single_queue(fixture) ? 1 : sim.queue_choices;
+    sim.last_queue = needs_single_queue(fixture) ? (int)(seed % MODEL_QUEUES) : MODEL_QUEUES - 1;
+    sim.key_choices = 1 + draw(&sim, MODEL_KEYS);
     /* A process that has never asked for work may leave trimming to another, which would do it at any time. */
     for (int process = 0; process < PROCESS_COUNT; process++) {
-        make_move(&trial, process, trial_claim);
+        make_move(&sim, process, sim_claim);
     }
-    for (int i = 0; i < MOVES_A_SEED; i++) {
-        int process = draw(&trial, PROCESS_COUNT);
-        make_move(&trial, process, draw_move(&trial)->make);
+    for (int i = 0; i < MOVES_PER_SEED; i++) {
+        int process = draw(&sim, PROCESS_COUNT);
+        make_move(&sim, process, draw_move(&sim)->make);
     }
-    run_to_the_end(&trial);
+    run_to_the_end(&sim);
 }
 
 static uint64_t number_from_environment(const char *name, uint64_t fallback) {
@@ -102,6 +102,6 @@ TEST(agrees_with_a_model_on_random_runs) {
     for (seed = first; seed < first + count; seed++) {
         /* A crash or a hang prints no notes. */
         fprintf(stderr, "seed %" PRIu64 "\n", seed);
-        subject_run_on_every_store(CONFIGURATION, CASE_OF_ANY_FEATURE, run_trial);
+        fixture_run_on_every_store(CONFIGURATION, SCOPE_ALL_FEATURES, run_simulation);
     }
 }

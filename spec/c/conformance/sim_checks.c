@@ -1,6 +1,6 @@
-/* Where a store is held to the model. */
+/* Comparing the store with the model. */
 #include "core/inputs.h"
-#include "trial.h"
+#include "simulation.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static void expect(int number, const char *what, int64_t expected, int64_t actua
 
 /* ---- Records ---- */
 
-static void audit_record(const struct model *model, int number, const moonq_job *record) {
+static void check_record(const struct model *model, int number, const moonq_job *record) {
     const struct model_job *job = &model->jobs[number];
     expect(number, "being kept", model_is_kept(job), true);
     if (record->state != model_state(model, number)) {
@@ -36,11 +36,11 @@ static void audit_record(const struct model *model, int number, const moonq_job 
     }
 }
 
-static void audit_counts(struct trial *trial, int states[MODEL_QUEUES][STATE_COUNT]) {
-    struct store_stats totals = tally(trial->subject);
-    CHECK_EQUAL(trial->model.endings[PHASE_DONE], totals.succeeded);
-    CHECK_EQUAL(trial->model.endings[PHASE_FAILED], totals.failed);
-    CHECK_EQUAL(trial->model.endings[PHASE_CANCELLED], totals.cancelled);
+static void check_counts(struct simulation *sim, int states[MODEL_QUEUES][STATE_COUNT]) {
+    struct store_stats totals = read_stats(sim->fixture);
+    CHECK_EQUAL(sim->model.endings[PHASE_DONE], totals.succeeded);
+    CHECK_EQUAL(sim->model.endings[PHASE_FAILED], totals.failed);
+    CHECK_EQUAL(sim->model.endings[PHASE_CANCELLED], totals.cancelled);
     for (int queue = 0; queue < MODEL_QUEUES; queue++) {
         for (int state = 0; state < STATE_COUNT; state++) {
             CHECK_EQUAL(states[queue][state], totals.queues[queue].jobs[state]);
@@ -48,18 +48,18 @@ static void audit_counts(struct trial *trial, int states[MODEL_QUEUES][STATE_COU
     }
 }
 
-void trial_audit(struct trial *trial) {
-    struct model *model = &trial->model;
+void sim_check_all(struct simulation *sim) {
+    struct model *model = &sim->model;
     bool is_listed[MODEL_JOBS + 1] = {0};
     int states[MODEL_QUEUES][STATE_COUNT] = {0};
-    struct store_read listing = list_matches(trial->subject, &(moonq_filter){0});
+    struct store_read listing = list_matches(sim->fixture, &(moonq_filter){0});
     CHECK_EQUAL(MOONQ_OK, listing.request.code);
     for (size_t i = 0; i < listing.list.found.count; i++) {
         const moonq_job *record = listing.list.found.jobs[i];
         uint64_t number = record->entry.id.sequence;
         CHECK(number <= MODEL_JOBS && !is_listed[number]);
         is_listed[number] = true;
-        audit_record(model, (int)number, record);
+        check_record(model, (int)number, record);
         states[record->queue->index][record->state]++;
         job_release(record);
     }
@@ -69,26 +69,26 @@ void trial_audit(struct trial *trial) {
         job->is_gone = !is_listed[number];
         expect(number, "being lost", false, job->is_gone && model_is_unfinished(job));
     }
-    audit_counts(trial, states);
+    check_counts(sim, states);
 }
 
 /* ---- Starts ---- */
 
-static void audit_priority(const struct model *model, int number) {
+static void check_priority(const struct model *model, int number) {
     const struct model_job *job = &model->jobs[number];
     for (int other = 1; other <= model->job_count; other++) {
         const struct model_job *rival = &model->jobs[other];
-        if (rival->queue == job->queue && rival->priority > job->priority && !model_objection(model, other)) {
+        if (rival->queue == job->queue && rival->priority > job->priority && !model_why_not_startable(model, other)) {
             check_fail(__FILE__, __LINE__, "job %d started ahead of job %d, whose priority is higher", number, other);
         }
     }
 }
 
-static void audit_inputs(struct trial *trial, const struct model_job *job, uint64_t token) {
+static void check_inputs(struct simulation *sim, const struct model_job *job, uint64_t token) {
     struct buffer value = {0};
     struct store_read read = {.kind = STORE_READ_INPUTS,
                               .attempt = {.token = token, .value = &value, .max_bytes = SIZE_MAX}};
-    CHECK_EQUAL(MOONQ_OK, send_read(trial->subject, read).request.code);
+    CHECK_EQUAL(MOONQ_OK, send_read(sim->fixture, read).request.code);
     struct slice rest = buffer_slice(&value);
     for (int i = 0; i < job->after_count; i++) {
         CHECK(rest.size > 0);
@@ -98,51 +98,51 @@ static void audit_inputs(struct trial *trial, const struct model_job *job, uint6
     buffer_free(&value);
 }
 
-static void audit_step(struct trial *trial, const struct model_job *job, uint64_t token) {
+static void check_step(struct simulation *sim, const struct model_job *job, uint64_t token) {
     struct buffer value = {0};
     struct store_read read = {.kind = STORE_READ_STEP, .attempt = {.token = token, .name = "step", .value = &value}};
-    CHECK_EQUAL(job->step ? MOONQ_OK : MOONQ_NOT_FOUND, send_read(trial->subject, read).request.code);
+    CHECK_EQUAL(job->step ? MOONQ_OK : MOONQ_NOT_FOUND, send_read(sim->fixture, read).request.code);
     if (job->step) {
         CHECK_EQUAL(job->step, number_in(buffer_slice(&value)));
     }
     buffer_free(&value);
 }
 
-void trial_audit_start(struct trial *trial, const struct store_claim *claim) {
-    const struct model *model = &trial->model;
+void sim_check_start(struct simulation *sim, const struct store_claim *claim) {
+    const struct model *model = &sim->model;
     CHECK(claim->job->entry.id.sequence <= MODEL_JOBS);
     int number = (int)claim->job->entry.id.sequence;
     const struct model_job *job = &model->jobs[number];
-    const char *objection = model_objection(model, number);
-    if (objection) {
-        check_fail(__FILE__, __LINE__, "job %d started although %s", number, objection);
+    const char *reason = model_why_not_startable(model, number);
+    if (reason) {
+        check_fail(__FILE__, __LINE__, "job %d started although %s", number, reason);
     }
-    audit_priority(model, number);
+    check_priority(model, number);
     expect(number, "the attempt", job->attempts + 1, claim->job->attempts);
     expect(number, "the payload", job->payload, number_in(job_payload(claim->job)));
-    audit_inputs(trial, job, claim->token);
-    audit_step(trial, job, claim->token);
+    check_inputs(sim, job, claim->token);
+    check_step(sim, job, claim->token);
 }
 
 static int find_startable(const struct model *model) {
     for (int number = 1; number <= model->job_count; number++) {
-        if (!model_objection(model, number)) {
+        if (!model_why_not_startable(model, number)) {
             return number;
         }
     }
     return 0;
 }
 
-void trial_audit_leftovers(const struct trial *trial, const struct store_sync *sync) {
-    int number = find_startable(&trial->model);
+void sim_check_nothing_left(const struct simulation *sim, const struct store_sync *sync) {
+    int number = find_startable(&sim->model);
     if (number && (sync->claim_count < sync->claims_wanted || !sync->more_ready)) {
         check_fail(__FILE__, __LINE__, "job %d could start, and was held back", number);
     }
     if (number) {
         return;
     }
-    /* The manual clock's steady and wall times are the same. */
-    struct model later = trial->model;
+    /* The manual clock's monotonic and wall times are the same. */
+    struct model later = sim->model;
     later.now_ns = sync->next_due_ns - 1;
     number = find_startable(&later);
     if (number) {
@@ -150,15 +150,15 @@ void trial_audit_leftovers(const struct trial *trial, const struct store_sync *s
     }
 }
 
-void trial_audit_keys_are_free(struct trial *trial) {
+void sim_check_keys_are_free(struct simulation *sim) {
     for (int queue = 0; queue < MODEL_QUEUES; queue++) {
         for (int key = 1; key <= MODEL_KEYS; key++) {
             char entry[128];
             snprintf(entry, sizeof entry, "{'task': 'a', 'queue': '%s', 'key': 'k%d', 'unique': 'k%d'}",
                      QUEUES[queue].name, key, key);
-            struct job_id id = put(trial->subject, entry);
-            CHECK_EQUAL(trial->subject->last_id.sequence, id.sequence);
-            CHECK_EQUAL(MOONQ_STATE_READY, state_of(trial->subject, id));
+            struct job_id id = enqueue(sim->fixture, entry);
+            CHECK_EQUAL(sim->fixture->last_id.sequence, id.sequence);
+            CHECK_EQUAL(MOONQ_STATE_READY, state_of(sim->fixture, id));
         }
     }
 }

@@ -1,0 +1,79 @@
+/* One seeded random run of a store beside the model. Each move is made on both, and the test fails if they differ. */
+#ifndef MOONQ_SPEC_SIMULATION_H
+#define MOONQ_SPEC_SIMULATION_H
+
+#include "fixture.h"
+#include "model.h"
+
+enum { WORKERS_PER_PROCESS = 4 };
+
+struct sim_worker {
+    struct store_claim claim;
+    int number;   /* of its job; 0 while it is idle */
+    bool is_lost; /* its lease has expired, and the worker has yet to learn that */
+};
+
+struct simulation {
+    struct fixture *fixture;
+    struct model model;
+    uint64_t random;
+    int queue_choices; /* these two vary with the seed, so that some runs crowd a few queues and keys */
+    int key_choices;
+    int last_queue; /* the highest queue that is used */
+    int process;    /* the one that makes the current move */
+    struct sim_worker workers[PROCESS_COUNT][WORKERS_PER_PROCESS];
+};
+
+/* From 0 to `count` - 1. This is SplitMix64, so that a seed means the same everywhere. */
+static inline int draw(struct simulation *sim, int count) {
+    sim->random += 0x9E3779B97F4A7C15;
+    uint64_t mixed = sim->random;
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB;
+    return (int)((mixed ^ mixed >> 31) % (uint64_t)count);
+}
+
+static inline bool one_in(struct simulation *sim, int count) {
+    return draw(sim, count) == 0;
+}
+
+/* All times lie on one coarse grid, so that the clock often lands exactly on an edge. */
+static inline int64_t draw_duration_ns(struct simulation *sim, int most_tenths) {
+    return MILLISECONDS(100) * (1 + draw(sim, most_tenths));
+}
+
+static inline void sim_act_as(struct simulation *sim, int process) {
+    sim->process = process;
+    act_as(sim->fixture, process);
+}
+
+/* ---- sim_clients.c ---- */
+
+void sim_enqueue(struct simulation *sim);
+void sim_cancel(struct simulation *sim);
+void sim_retry(struct simulation *sim);
+void sim_purge(struct simulation *sim);
+
+/* ---- sim_workers.c ---- */
+
+void sim_claim(struct simulation *sim);
+/* Ends some of the process's attempts in any way, and may claim in the same sync. */
+void sim_ack(struct simulation *sim);
+/* Ends all of the process's attempts as done, and claims for every worker. */
+void sim_finish_all(struct simulation *sim);
+void sim_write_step(struct simulation *sim);
+void sim_pass_time(struct simulation *sim);
+void sim_lose_leases(struct simulation *sim);
+
+/* ---- sim_check_all.c ---- */
+
+/* Compares every record and count with the model, which learns from this what `keep` has dropped. */
+void sim_check_all(struct simulation *sim);
+/* Checks that the model allows the start, and that the job comes with the right payload, inputs and step. */
+void sim_check_start(struct simulation *sim, const struct store_claim *claim);
+/* Checks that a sync that wanted claims has left behind no job that could start, and says when to come back. */
+void sim_check_nothing_left(const struct simulation *sim, const struct store_sync *sync);
+/* Checks that a new job can take every unique key. It enqueues jobs that the model does not know, so it comes last. */
+void sim_check_keys_are_free(struct simulation *sim);
+
+#endif
