@@ -2,7 +2,7 @@
  * between them, and as the JSON entry of a job that is then written. */
 #include "../fuzz.h"
 #include "../jobs.h"
-#include "store/redis/state.h"
+#include "store/redis/ops/records.h"
 
 enum { PART_COUNT = 5 };
 
@@ -18,8 +18,8 @@ static void write_record(struct redis_store *store, struct wire *wire, const str
     } else {
         wire_boolean(wire, false);
     }
-    if (record_is_bulky(job)) {
-        record_write_bulk(wire, job);
+    if (record_is_external(job)) {
+        record_write_external(wire, job);
     }
     wire_end(wire);
 }

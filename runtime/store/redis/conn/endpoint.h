@@ -1,0 +1,44 @@
+/* The connections to the server that has a shard, whichever server that is at present. */
+#ifndef MOONQ_STORE_REDIS_CONN_ENDPOINT_H
+#define MOONQ_STORE_REDIS_CONN_ENDPOINT_H
+
+#include "store/redis/conn/connection.h"
+
+struct endpoint {
+    char *prefix; /* of the shard's keys, with the hash tag */
+    struct connection commands;
+    struct connection subscription; /* to this process's channel; see lua/redis/notify.lua */
+    bool wants_wakeups;             /* a worker or a future needs the subscription */
+    int64_t resubscribe_ns;         /* 0, or when to ask again for a subscription that the server has refused */
+    bool has_moved;                 /* the node of `commands` has answered MOVED, and so knows the new owner */
+    unsigned failures;              /* since the last reply */
+    /* A gap in the subscription may lose a wakeup, so it makes a poll due, after which the workers are woken. */
+    int64_t next_poll_ns;
+    bool may_have_missed_work;
+};
+
+/* Disconnects if a connection has broken, or the server is silent or is not the master any more. */
+void endpoint_drop_stale(struct client *client, struct endpoint *endpoint);
+/* Makes one try to find the server and open `commands`. */
+bool endpoint_connect(struct client *client, struct endpoint *endpoint);
+/* Opens `subscription` if it is wanted and closed. A server that refuses it is polled instead, which is no failure. */
+bool endpoint_subscribe(struct client *client, struct endpoint *endpoint);
+void endpoint_disconnect(struct endpoint *endpoint);
+
+/* ---- handshake.c ---- */
+
+/* Connects and logs in. */
+bool handshake_log_in(struct client *client, struct connection *connection, const struct node *node,
+                      struct credentials credentials);
+/* Checks that the server can be trusted with jobs, and selects the database. */
+bool handshake_check_server(struct client *client, struct connection *connection);
+
+/* ---- discovery.c ---- */
+
+/* Takes the nodes from the store's URL. Returns false without memory. */
+bool discovery_open(struct client *client);
+bool discovery_locate(struct client *client, struct endpoint *endpoint, struct node *node);
+/* Whether the sentinels have chosen another master. After a planned failover, the old one takes writes for a while. */
+bool discovery_has_switched(struct client *client, struct endpoint *endpoint);
+
+#endif

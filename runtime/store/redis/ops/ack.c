@@ -1,0 +1,186 @@
+/* Writes acks as lua/redis/ack.lua takes them: in groups that are alike, with every stored value worked out here. */
+#include "store/redis/ops/enqueue.h"
+#include "store/redis/ops/sync.h"
+
+enum { COST_OF_A_GROUP = 20, COST_OF_A_RELEASE = 5 };
+
+struct pending_ack {
+    const struct store_ack *ack;
+    struct next_state next_state;
+};
+
+static bool is_retry(const struct pending_ack *pending) {
+    return pending->next_state.state == MOONQ_STATE_SCHEDULED && pending->ack->decision.is_retry;
+}
+
+static bool is_snooze(const struct pending_ack *pending) {
+    return !state_is_final(pending->next_state.state) && pending->ack->decision.is_snooze;
+}
+
+static bool are_alike(const struct pending_ack *one, const struct pending_ack *other) {
+    const struct store_claim *claims[] = {one->ack->claim, other->ack->claim};
+    bool have_one_list = job_priority(claims[0]->job) == job_priority(claims[1]->job) &&
+                         claims[0]->crash_count == claims[1]->crash_count;
+    return one->next_state.state == other->next_state.state && claims[0]->job->queue == claims[1]->job->queue &&
+           is_retry(one) == is_retry(other) && is_snooze(one) == is_snooze(other) &&
+           (one->next_state.state != MOONQ_STATE_READY || have_one_list);
+}
+
+static bool holds_outcome(const struct job_result *result) {
+    return result && (result->kind != MOONQ_KIND_NONE || result->value.size > 0);
+}
+
+static size_t size_of_report(const struct job_result *result) {
+    return result ? result->message.size + result->traceback.size + result->value.size : 0;
+}
+
+/* The payload is copied if another process watches the job. */
+static size_t ack_cost(const struct store_ack *ack) {
+    const moonq_job *job = ack->claim->job;
+    size_t bytes = job->payload_size + size_of_report(ack->result);
+    bytes += ack->failure_job ? ack->failure_job->payload_size : 0;
+    return 1 + bytes / BYTES_PER_COST + (job_constraints(job) ? COST_OF_A_RELEASE : 0) +
+           (ack->failure_job ? COST_OF_A_COMPLEX_JOB : 0);
+}
+
+/* How much the job counts against the bytes of `keep`. */
+static int64_t count_kept_bytes(const struct pending_ack *pending) {
+    const moonq_job *job = pending->ack->claim->job;
+    return (int64_t)(job->payload_size +
+                     size_of_report(pending->next_state.takes_result ? pending->ack->result : job->result));
+}
+
+/* The job's member of a sorted set, as in lua/redis/retention.lua and scheduled.lua. */
+static void write_member(struct wire *wire, const struct pending_ack *pending) {
+    const struct store_claim *claim = pending->ack->claim;
+    const moonq_job *job = claim->job;
+    struct buffer *text = &wire->bytes;
+    wire_begin_text(wire);
+    append_digits(text, pending->next_state.time_ns, TIME_DIGITS);
+    append_digits(text, redis_claim_of(claim)->place, PLACE_DIGITS);
+    if (pending->next_state.state == MOONQ_STATE_SCHEDULED) {
+        buffer_format(text, "%d%c%s", job_priority(job), '\0', job->queue->name);
+    } else {
+        record_append_id(text, job->entry.id);
+        buffer_append(text, job->queue->name, strlen(job->queue->name) + 1);
+        buffer_append_text(text, job_tag(job) ? job_tag(job) : "");
+        if (count_kept_bytes(pending) > 0) {
+            buffer_append_byte(text, '\0');
+            append_digits(text, count_kept_bytes(pending), 1);
+        }
+    }
+    wire_end(wire);
+}
+
+static void write_states(struct wire *wire, const struct pending_ack *first, const struct pending_ack *end) {
+    wire_begin_list(wire_key(wire, "places"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        wire_place(wire, redis_claim_of(each->ack->claim)->place);
+    }
+    wire_end(wire);
+    wire_begin_list(wire_key(wire, "statuses"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        record_write_status(wire, each->ack->claim, each->next_state);
+    }
+    wire_end(wire);
+    int64_t bytes = 0;
+    wire_begin_list(wire_key(wire, "members"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        if (each->next_state.state != MOONQ_STATE_READY) {
+            write_member(wire, each);
+            bytes += count_kept_bytes(each);
+        }
+    }
+    wire_end(wire);
+    wire_integer(wire_key(wire, "bytes"), bytes);
+}
+
+static void write_outcomes(struct redis_store *store, struct wire *wire, const struct pending_ack *first,
+                           const struct pending_ack *end) {
+    wire_begin_list(wire_key(wire, "reports"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        if (each->next_state.takes_result && holds_outcome(each->ack->result)) {
+            wire_place(wire, redis_claim_of(each->ack->claim)->place);
+            record_write_report(wire, each->ack->result);
+        }
+    }
+    wire_end(wire);
+    wire_begin_list(wire_key(wire, "cleared"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        const struct store_claim *claim = each->ack->claim;
+        if (each->next_state.takes_result && !holds_outcome(each->ack->result) && holds_outcome(claim->job->result)) {
+            wire_place(wire, redis_claim_of(claim)->place);
+        }
+    }
+    wire_end(wire);
+    wire_begin_list(wire_key(wire, "failure_jobs"));
+    for (const struct pending_ack *each = first; each != end; each++) {
+        if (each->ack->failure_job && each->next_state.state == MOONQ_STATE_FAILED) {
+            entries_pack_failure_job(store, wire, each->ack->failure_job);
+        }
+    }
+    wire_end(wire);
+}
+
+static void write_group(struct redis_store *store, struct wire *wire, const struct pending_ack *first,
+                        const struct pending_ack *end) {
+    const struct store_claim *claim = first->ack->claim;
+    wire_begin_map(wire);
+    wire_text(wire_key(wire, "queue"), claim->job->queue->name);
+    wire_text(wire_key(wire, "state"), STATE_NAMES[first->next_state.state]);
+    wire_flag(wire, "is_retry", is_retry(first));
+    wire_flag(wire, "is_snooze", is_snooze(first));
+    wire_decimal(wire_key(wire, "priority"), job_priority(claim->job), 1);
+    wire_integer(wire_key(wire, "crash_count"), claim->crash_count);
+    write_states(wire, first, end);
+    write_outcomes(store, wire, first, end);
+    wire_end(wire);
+}
+
+static bool is_unsent(struct redis_store *store, const struct store_ack *ack, const struct shard *shard) {
+    return redis_claim_of(ack->claim)->stage == ACK_UNSENT && is_held_in(store, ack->claim, shard);
+}
+
+/* Writes this ack and the later ones that are like it, and adds to the call's cost. */
+static void pack_group(struct redis_store *store, struct call *call, const struct store_sync *sync,
+                       const struct store_ack *ack, size_t *cost) {
+    const struct pending_ack first = {ack, next_state_of(ack, sync->request.now.wall_ns)};
+    struct buffer group = {0};
+    for (; ack < sync->acks + sync->ack_count && *cost < MAX_COST; ack++) {
+        if (!is_unsent(store, ack, call->shard)) {
+            continue;
+        }
+        struct pending_ack next = {ack, next_state_of(ack, sync->request.now.wall_ns)};
+        if (are_alike(&first, &next)) {
+            buffer_append(&group, &next, sizeof next);
+            redis_claim_of(ack->claim)->stage = ACK_SENDING;
+            *cost += ack_cost(ack);
+        }
+    }
+    const struct pending_ack *members = (const struct pending_ack *)group.data;
+    if (group.size > 0) {
+        write_group(store, &call->argument, members, members + group.size / sizeof *members);
+    }
+    call->argument.bytes.failed |= group.failed;
+    buffer_free(&group);
+    *cost += COST_OF_A_GROUP;
+}
+
+bool ack_pack(struct redis_store *store, struct call *call, const struct store_sync *sync) {
+    size_t cost = 0;
+    bool has_more = false;
+    for (size_t i = 0; i < sync->ack_count; i++) {
+        sync->acks[i].is_superseded = redis_claim_of(sync->acks[i].claim)->has_successor;
+    }
+    wire_begin_list(wire_key(&call->argument, "acks"));
+    for (size_t i = 0; i < sync->ack_count && !has_more; i++) {
+        if (is_unsent(store, &sync->acks[i], call->shard)) {
+            has_more = cost >= MAX_COST;
+            if (!has_more) {
+                pack_group(store, call, sync, &sync->acks[i], &cost);
+            }
+        }
+    }
+    wire_end(&call->argument);
+    return has_more;
+}

@@ -1,0 +1,212 @@
+/* Claiming jobs. A single shard shares the claims out among its queues itself. On Cluster that is done here. */
+#include "store/redis/ops/sync.h"
+
+static bool is_served_from(const struct queue_state *state, const struct shard *shard) {
+    return state->settings->served && state->shard == shard;
+}
+
+/* ---- The request ---- */
+
+static void write_served(struct wire *wire, const struct queue_state *state) {
+    const struct queue_settings *settings = state->settings;
+    wire_begin_map(wire);
+    wire_text(wire_key(wire, "name"), state->queue->name);
+    wire_integer(wire_key(wire, "weight"), state->share.weight);
+    wire_integer(wire_key(wire, "credit"), state->share.credit);
+    if (settings->concurrency > 0) {
+        wire_integer(wire_key(wire, "concurrency"), settings->concurrency);
+    }
+    if (settings->rate.count > 0) {
+        wire_integer(wire_key(wire, "rate"), settings->rate.count);
+        wire_time(wire_key(wire, "period"), settings->rate.period_ns);
+    }
+    wire_end(wire);
+}
+
+static bool holds_jobs(const struct redis_store *store) {
+    const struct store_claim *claim = store->io.claims.first;
+    while (claim && (redis_claim_of(claim)->stage != ACK_UNSENT || atomic_load(&claim->lost))) {
+        claim = claim->next;
+    }
+    return claim != NULL;
+}
+
+void claim_write_request(struct redis_store *store, struct call *call, const struct claim_request *wanted,
+                         bool is_urgent) {
+    struct wire *wire = &call->argument;
+    wire_begin_map(wire_key(wire, "claim"));
+    wire_integer(wire_key(wire, "starts"), (int64_t)wanted->starts);
+    wire_integer(wire_key(wire, "prefetch"), (int64_t)wanted->prefetch);
+    wire_integer(wire_key(wire, "idle"), (int64_t)wanted->idle);
+    wire_flag(wire, "accepts_candidate", wanted->accepts_candidate);
+    wire_flag(wire, "is_urgent", is_urgent);
+    wire_flag(wire, "holds_jobs", holds_jobs(store));
+    wire_begin_list(wire_key(wire, "queues"));
+    for (size_t i = 0; i < count_queues(store); i++) {
+        if (is_served_from(&store->queues[i], call->shard)) {
+            write_served(wire, &store->queues[i]);
+        }
+    }
+    wire_end(wire);
+    wire_end(wire);
+}
+
+/* ---- The reply ---- */
+
+static bool take_group(struct redis_store *store, struct sync_run *run, const struct call *call,
+                       const msgpack_object *group) {
+    const struct queue *queue = queue_named(store, text_of(member(group, "queue")));
+    const msgpack_object *places = member(group, "places");
+    const msgpack_object *records = member(group, "records");
+    bool has_started = has(group, "has_started");
+    if (!queue || queue->index == UNLISTED_QUEUE || run->claimed_count + count_of(places) > run->sync->claims_wanted) {
+        return connection_fail_reply(&store->rpc.client, &call->shard->endpoint.commands, call->reply);
+    }
+    for (size_t i = 0; i < count_of(places); i++) {
+        struct store_claim *claim = &run->claimed[run->claimed_count];
+        *claim = (struct store_claim){.token = ++store->last_token, .is_prefetched = !has_started};
+        redis_claim_of(claim)->place = digits_of(text_of(element(places, i)));
+        if (!record_read(store, element(records, i), claim)) {
+            return false;
+        }
+        claim->corrupt_field = claim->job->queue == queue ? claim->corrupt_field : "queue or state";
+        claim->job->queue = queue;
+        claim->job->state = MOONQ_STATE_RUNNING;
+        if (has_started) {
+            claim_begin_attempt(claim, call->now.wall_ns);
+        }
+        claims_add(&store->io.claims, claim);
+        run->claimed_count++;
+        run->started_count += has_started;
+    }
+    return true;
+}
+
+static void note_next_due(struct redis_store *store, struct store_sync *sync, struct slice time, int64_t now_ns) {
+    int64_t time_ns = time.data ? digits_of(time) : NEVER;
+    int64_t wait_ns = time_ns == NEVER ? NEVER : max_i64(time_ns, now_ns) - now_ns;
+    sync->next_due_ns = min_i64(sync->next_due_ns, time_after(clock_now(store->io.setup.clock).monotonic_ns, wait_ns));
+}
+
+/* Returns how many more jobs could start. */
+static size_t take_quotas(struct redis_store *store, const struct call *call) {
+    enum { QUOTA, CREDIT };
+    size_t total = 0;
+    size_t index = 0;
+    for (struct queue_state *state = store->queues; state < store->queues + count_queues(store); state++) {
+        if (is_served_from(state, call->shard)) {
+            const msgpack_object *queue = element(member(call->data, "queues"), index++);
+            state->quota = size_of(element(queue, QUOTA));
+            state->share.credit = (int32_t)integer_of(element(queue, CREDIT));
+            total += state->quota;
+        }
+    }
+    return total;
+}
+
+static void note_candidates(struct redis_store *store, struct sync_run *run, const struct call *call,
+                            uint64_t first_token) {
+    const msgpack_object *data = call->data;
+    if (has(data, "has_candidate")) {
+        store->candidate = (struct candidate){first_token, has(data, "candidate_runs_alone")};
+    }
+    run->is_held_back = has(data, "candidate_waits") || has(data, "candidate_runs_alone");
+    run->candidate_shard = has(data, "candidate_waits") && !run->candidate_shard ? call->shard : run->candidate_shard;
+}
+
+bool claim_take_reply(struct redis_store *store, struct sync_run *run, const struct call *call,
+                      const struct claim_request *wanted) {
+    const msgpack_object *groups = member(call->data, "groups");
+    run->has_claim_reply = is_present(call->data);
+    if (!run->has_claim_reply) {
+        return true;
+    }
+    size_t earlier_count = run->claimed_count;
+    note_candidates(store, run, call, store->last_token + 1);
+    bool succeeded = true;
+    lock_acquire(&store->io.claims_lock);
+    for (size_t i = 0; succeeded && i < count_of(groups); i++) {
+        succeeded = take_group(store, run, call, element(groups, i));
+    }
+    lock_release(&store->io.claims_lock);
+    note_next_due(store, run->sync, text_of(member(call->data, "next_due")), call->now.wall_ns);
+    note_next_due(store, run->sync, text_of(member(call->data, "next_start")), call->now.monotonic_ns);
+    bool is_listed_idle = take_quotas(store, call) == 0 && run->claimed_count - earlier_count < wanted->idle;
+    run->is_not_listed_idle |= !is_listed_idle;
+    state_of(call->shard)->pass_on_ns = NEVER;
+    return succeeded;
+}
+
+/* ---- Cluster ---- */
+
+static struct queue_state *pick_queue(struct redis_store *store) {
+    struct wrr_round round = {0};
+    for (struct queue_state *state = store->queues; state < store->queues + count_queues(store); state++) {
+        if (state->starts + state->prefetch < state->quota) {
+            wrr_add(&round, &state->share);
+        }
+    }
+    return (struct queue_state *)wrr_pick(&round);
+}
+
+/* As in lua/redis/claim.lua. */
+static bool may_prefetch(const struct redis_store *store) {
+    for (const struct queue_state *state = store->queues; state < store->queues + count_queues(store); state++) {
+        if (state->starts < state->quota && (state->settings->concurrency > 0 || state->settings->rate.count > 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void claim_assign(struct redis_store *store, size_t starts, size_t prefetch) {
+    struct queue_state *state;
+    for (size_t i = 0; i < starts && (state = pick_queue(store)); i++) {
+        state->starts++;
+    }
+    for (size_t left = may_prefetch(store) ? prefetch : 0; left > 0 && (state = pick_queue(store)); left--) {
+        state->prefetch++;
+    }
+}
+
+/* ---- Handing over ---- */
+
+static void hand_over(struct redis_store *store, struct sync_run *run, bool is_prefetched) {
+    struct store_sync *sync = run->sync;
+    for (const struct store_claim *claimed = run->claimed; claimed < run->claimed + run->claimed_count; claimed++) {
+        if (claimed->job && claimed->is_prefetched == is_prefetched) {
+            struct store_claim *claim = sync->claims[sync->claim_count++];
+            *claim = *claimed;
+            claims_remove(&store->io.claims, (struct store_claim *)claimed);
+            claims_add(&store->io.claims, claim);
+        }
+    }
+}
+
+static void drop(struct redis_store *store, struct sync_run *run) {
+    for (size_t i = 0; run->claimed && i < run->claimed_count; i++) {
+        struct store_claim *claimed = &run->claimed[i];
+        state_of(shard_of(store, claimed->job->queue))->wants_resync = true;
+        store->candidate = claimed->token == store->candidate.token ? (struct candidate){0} : store->candidate;
+        job_release(claims_remove(&store->io.claims, claimed));
+    }
+}
+
+/* A shard wakes only the processes that it lists as idle. Any other must ask again when it has an idle worker. */
+void claim_hand_over(struct redis_store *store, struct sync_run *run, bool succeeded) {
+    struct store_sync *sync = run->sync;
+    if (!run->claimed || !succeeded) {
+        drop(store, run);
+        sync->no_job_left = true;
+        return;
+    }
+    hand_over(store, run, false);
+    hand_over(store, run, true);
+    for (const struct queue_state *state = store->queues; state < store->queues + count_queues(store); state++) {
+        sync->more_ready |= state->quota > 0 && (!run->is_held_back || sync->prefetch == sync->claims_wanted);
+    }
+    sync->no_job_left = !sync->more_ready;
+    if (run->is_not_listed_idle && !sync->more_ready && !run->is_held_back) {
+        io_thread_signal(&store->io, STORE_WORK_ARRIVED);
+    }
+}

@@ -1,0 +1,28 @@
+/* Reads and commands. Each function that takes a request serves one chunk of it, and the caller completes it. */
+#ifndef MOONQ_STORE_REDIS_OPS_READS_H
+#define MOONQ_STORE_REDIS_OPS_READS_H
+
+#include "store/redis/ops/records.h"
+
+/* ---- stats.c, commands.c, steps.c and list_page.c ---- */
+
+bool redis_read_stats(struct redis_store *store, struct store_read *read);
+bool redis_register_schedule(struct redis_store *store, struct store_command *command);
+bool redis_set_paused(struct redis_store *store, struct store_command *command);
+/* For a request of a running job: its inputs, a step or its child records. */
+enum chunk_status redis_serve_attempt(struct redis_store *store, struct store_request *request);
+enum chunk_status redis_list_page(struct redis_store *store, struct store_read *read);
+
+/* ---- search.c ---- */
+
+/* For a list, a count, a cancel, a retry or a purge. */
+enum chunk_status redis_search(struct redis_store *store, struct store_request *request);
+/* It does without the directory if that is down and the filter may not need it. */
+bool search_consult_directory(struct redis_store *store, const moonq_filter *filter);
+void search_write_filter(struct wire *wire, const moonq_filter *filter);
+/* Appends the jobs to the list, up to its limit. */
+bool search_take_jobs(struct redis_store *store, struct job_list *found, const msgpack_object *records);
+/* Whether the shard has a job with this id. A failure counts as no. */
+bool search_finds_id(struct redis_store *store, struct shard *shard, struct job_id id);
+
+#endif

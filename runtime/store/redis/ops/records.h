@@ -1,0 +1,24 @@
+/* Jobs to and from their records, whose parts lua/redis/jobs.lua describes. */
+#ifndef MOONQ_STORE_REDIS_OPS_RECORDS_H
+#define MOONQ_STORE_REDIS_OPS_RECORDS_H
+
+#include "store/redis/ops/state.h"
+
+/* Whether the job's options and payload are stored apart from its body. */
+bool record_is_external(const moonq_job *job);
+void record_append_id(struct buffer *buffer, struct job_id id);
+void record_write_id(struct wire *wire, struct job_id id);
+void record_write_body(struct redis_store *store, struct wire *wire, const moonq_job *job);
+void record_write_external(struct wire *wire, const moonq_job *job);
+void record_write_status(struct wire *wire, const struct store_claim *claim, struct next_state next_state);
+/* Accepts NULL. */
+void record_write_report(struct wire *wire, const struct job_result *report);
+void record_write_progress(struct wire *wire, const struct progress *progress);
+
+/* Finds the result in a stored report. Fails only without memory. */
+bool record_read_result(struct redis_store *store, struct slice report, struct slice *result);
+/* Sets the claim's `job`, `crash_count` and `corrupt_field` from a record, or from a body alone. */
+bool record_read(struct redis_store *store, const msgpack_object *record, struct store_claim *claim);
+moonq_job *record_read_job(struct redis_store *store, const msgpack_object *record);
+
+#endif

@@ -1,0 +1,111 @@
+/* Which shard holds each queue. */
+#include "store/redis/ops/state.h"
+
+#include <stdlib.h>
+
+/* Escapes the name: a brace would end the hash tag, and a colon would blur where the name ends. */
+static void append_tag(struct buffer *keys, const struct queue *queue) {
+    buffer_append_text(keys, queue ? "queue." : "all");
+    for (const char *next = queue ? queue->name : ""; *next; next++) {
+        buffer_format(keys, strchr("%{}:", *next) ? "%%%02X" : "%c", *next);
+    }
+}
+
+static struct shard *add_shard(struct redis_store *store, const struct queue *queue) {
+    struct buffer keys = {0};
+    buffer_format(&keys, "%s:{", store->rpc.client.settings->prefix);
+    append_tag(&keys, queue);
+    buffer_append_text(&keys, "}:");
+    struct shard_state *added = buffer_text(&keys) ? malloc(sizeof *added) : NULL;
+    if (!added || !ring_push(&store->rpc.shards, added)) {
+        free(added);
+        buffer_free(&keys);
+        no_memory(store);
+        return NULL;
+    }
+    *added = (struct shard_state){{queue, {keys.data, .next_poll_ns = NEVER}}, .pass_on_ns = NEVER};
+    store->rpc.client.has_several_shards = store->rpc.shards.count > 1;
+    return &added->shard;
+}
+
+bool shards_open(struct redis_store *store) {
+    const struct catalog *catalog = store->io.setup.catalog;
+    store->queues = calloc(catalog->queue_count, sizeof *store->queues);
+    struct shard *shard = NULL;
+    for (size_t i = 0; store->queues && i < catalog->queue_count; i++) {
+        const struct queue *queue = &catalog->queues[i];
+        const struct queue_settings *settings = ring_at(&store->io.setup.settings->queues, i);
+        if ((i == 0 || is_cluster(store)) && !(shard = add_shard(store, is_cluster(store) ? queue : NULL))) {
+            return false;
+        }
+        store->queues[i] = (struct queue_state){{settings->weight}, queue, settings, shard};
+    }
+    return store->queues != NULL;
+}
+
+void shards_close(struct redis_store *store) {
+    while (store->rpc.shards.count > 0) {
+        struct shard *shard = ring_pop(&store->rpc.shards);
+        free(shard->endpoint.prefix);
+        free(shard);
+    }
+    ring_free(&store->rpc.shards);
+    free(store->queues);
+}
+
+struct shard *shard_of(struct redis_store *store, const struct queue *queue) {
+    if (queue->index != UNLISTED_QUEUE) {
+        return store->queues[queue->index].shard;
+    }
+    for (size_t i = 0; i < store->rpc.shards.count; i++) {
+        struct shard *shard = shard_at(store, i);
+        if (!shard->queue || shard->queue == queue) {
+            return shard;
+        }
+    }
+    return add_shard(store, queue);
+}
+
+void shard_write_served(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
+    for (size_t i = 0; i < count_queues(store); i++) {
+        if (store->queues[i].shard == shard && store->queues[i].settings->served) {
+            wire_text(wire, store->queues[i].queue->name);
+        }
+    }
+}
+
+const struct queue *queue_named(struct redis_store *store, struct slice name) {
+    char text[LONGEST_NAME + 1] = "?";
+    if (name.data && !invalid_name_reason(name)) {
+        memcpy(text, name.data, name.size);
+        text[name.size] = '\0';
+    }
+    const struct queue *queue = catalog_intern_queue(store->io.setup.catalog, text);
+    if (!queue) {
+        no_memory(store);
+    }
+    return queue;
+}
+
+bool shards_consult_directory(struct redis_store *store) {
+    if (!is_cluster(store)) {
+        return true;
+    }
+    struct call call = {home_shard(store), "list_queues", .only_reads = true};
+    wire_begin_list(&call.argument);
+    for (size_t i = 0; !store->is_in_directory && i < count_queues(store); i++) {
+        wire_text(&call.argument, store->queues[i].queue->name);
+    }
+    bool succeeded = call_make(&store->rpc, &call);
+    for (size_t i = 0; succeeded && i < count_of(member(call.result, "queues")); i++) {
+        const struct queue *queue = queue_named(store, text_of(element(member(call.result, "queues"), i)));
+        succeeded = queue && shard_of(store, queue);
+    }
+    store->is_in_directory |= succeeded;
+    call_close(&call);
+    return succeeded;
+}
+
+bool shards_try_directory(struct redis_store *store) {
+    return shards_consult_directory(store) || home_shard(store)->is_down;
+}

@@ -1,0 +1,179 @@
+/* The state of the Redis store's top layer, the operations. Each writes the argument of a call and reads its reply,
+ * whose fields are described by the file of the same subject in lua/redis. */
+#ifndef MOONQ_STORE_REDIS_OPS_STATE_H
+#define MOONQ_STORE_REDIS_OPS_STATE_H
+
+#include "core/wrr.h"
+#include "store/id_remap.h"
+#include "store/next_state.h"
+#include "store/redis/rpc/call.h"
+
+/* A call's cost is counted in simple jobs, and is kept to what Redis gets through in a few milliseconds. */
+enum { MAX_COST = 1100, MAX_GROUP_SIZE = 250, BYTES_PER_COST = 1024, COST_OF_A_COMPLEX_JOB = 20 };
+
+/* How long a request stays with work that could also go on after the request is complete. */
+#define MAX_EXTRA_WORK_NS (50 * MOONQ_MILLISECOND)
+
+/* A request that takes many calls is served in chunks, and others go between them. A chunk that has failed only for now
+ * (see struct rpc) is repeated from its beginning. */
+enum chunk_status { CHUNK_FAILED, CHUNK_MORE, CHUNK_LAST };
+
+static inline enum chunk_status chunk_status_of(bool succeeded, bool is_last) {
+    if (!succeeded) {
+        return CHUNK_FAILED;
+    }
+    return is_last ? CHUNK_LAST : CHUNK_MORE;
+}
+
+/* How far the items of a batch have been written as entries. */
+struct packing {
+    size_t item;
+    size_t part; /* 0 for the item's job, and then one for each of its dependencies */
+    size_t cost;
+    bool names_jobs; /* some item refers to a job by its id */
+    bool records_children;
+};
+
+/* See staging.c. */
+struct staged_batch {
+    struct store_enqueue *enqueue; /* NULL if there is none */
+    enum { BATCH_IS_STAGING, BATCH_IS_COMMITTED, BATCH_IS_WRITTEN } phase;
+    struct packing packing;
+    int64_t chunks;
+    int64_t continuation; /* once it is committed */
+    size_t recorded;      /* how many items a parent in another shard has recorded */
+};
+
+/* What the operations keep for a shard. */
+struct shard_state {
+    struct shard shard;
+    struct request_queue postponed; /* the requests that wait while it is down */
+    int64_t next_sweep_ns;          /* when to check those for timeouts */
+    struct staged_batch staged;
+    size_t rewatched; /* how many ids of the struct rewatch it has answered for */
+
+    bool wants_resync;   /* a sync has failed, so the shard may list claims that this process does not have */
+    int64_t unanswered;  /* the number of the call that carried the acks in ACK_UNANSWERED */
+    bool is_synced;      /* it has had the renewals and progress of the current sync */
+    size_t workers_told; /* the number of workers that it has for this process */
+
+    bool has_just_made_failure_jobs; /* so its other background work is next */
+    int64_t next_ping_ns;
+    int64_t pass_on_ns; /* when a wakeup that no claim has followed goes to another process, or NEVER */
+};
+
+static inline struct shard_state *state_of(const struct shard *shard) {
+    return (struct shard_state *)shard;
+}
+
+/* A queue of the catalog. */
+struct queue_state {
+    struct wrr_entry share; /* first, for wrr_pick */
+    const struct queue *queue;
+    const struct queue_settings *settings;
+    struct shard *shard;
+    /* For the current sync: how many more of its jobs may be claimed, and how many are to be. */
+    size_t quota;
+    size_t starts;
+    size_t prefetch;
+};
+
+/* See watchers.c. */
+struct rewatch {
+    bool is_due;
+    struct id_entry *entries;
+    size_t count;
+    struct id_table unaccounted; /* the entries whose jobs have not been found */
+};
+
+/* The poison candidate that this process runs. */
+struct candidate {
+    uint64_t token; /* 0 if there is none */
+    bool runs_alone;
+};
+
+struct redis_store {
+    struct io_thread io;
+    struct rpc rpc;
+    struct request_queue waiting[CLASS_COUNT];
+    int64_t next_sweep_ns; /* when to check the requests for timeouts */
+
+    struct queue_state *queues;
+    bool is_in_directory; /* on Cluster: the home shard knows the catalog's queues */
+    uint64_t last_token;
+    struct candidate candidate;
+    int64_t last_enqueue_serial;
+    int64_t last_read_serial; /* of reads and commands */
+    struct id_remap id_remap;
+
+    struct ring finished; /* jobs whose end is yet to be announced */
+    bool is_enqueuing;
+    struct rewatch rewatch;
+
+    struct buffer scratch;
+    msgpack_zone arena;
+};
+
+static inline struct redis_store *store_of(const struct client *client) {
+    return (struct redis_store *)client->io;
+}
+
+struct STORE_DATA redis_request {
+    int64_t serial;              /* among the enqueues, or among the reads and commands */
+    int64_t scanned;             /* how many jobs, records or shards it has been through */
+    struct list_cursor position; /* see search.c */
+};
+STORE_DATA_FITS(struct redis_request, struct store_request);
+
+static inline struct redis_request *redis_request_of(const struct store_request *request) {
+    return (struct redis_request *)request->store_data;
+}
+
+struct STORE_DATA redis_claim {
+    int64_t place; /* the job's number in its shard */
+    enum ack_stage { ACK_UNSENT, ACK_SENDING, ACK_UNANSWERED, ACK_WRITTEN } stage;
+    bool has_successor; /* the shard has said that another job has taken the unique key by `replace` */
+};
+STORE_DATA_FITS(struct redis_claim, struct store_claim);
+
+static inline struct redis_claim *redis_claim_of(const struct store_claim *claim) {
+    return (struct redis_claim *)claim->store_data;
+}
+
+static inline bool is_cluster(const struct redis_store *store) {
+    return store->rpc.client.settings->url.is_cluster;
+}
+
+static inline size_t count_queues(const struct redis_store *store) {
+    return store->io.setup.catalog->queue_count;
+}
+
+static inline bool no_memory(struct redis_store *store) {
+    return client_no_memory(&store->rpc.client);
+}
+
+/* ---- shards.c ---- */
+
+static inline struct shard *shard_at(const struct redis_store *store, size_t index) {
+    return ring_at(&store->rpc.shards, index);
+}
+
+/* The default queue's shard. On Cluster it keeps the directory, which lists the queues of all processes. */
+static inline struct shard *home_shard(const struct redis_store *store) {
+    return shard_at(store, 0);
+}
+
+bool shards_open(struct redis_store *store);
+void shards_close(struct redis_store *store);
+/* The queue may be an unlisted one. */
+const struct queue *queue_named(struct redis_store *store, struct slice name);
+/* Can fail only for an unlisted queue. */
+struct shard *shard_of(struct redis_store *store, const struct queue *queue);
+/* Writes the names of the shard's queues that this process serves, into an open list. */
+void shard_write_served(const struct redis_store *store, const struct shard *shard, struct wire *wire);
+/* On Cluster, adds the catalog's queues to the directory, and adds a shard for each other queue there. */
+bool shards_consult_directory(struct redis_store *store);
+/* Like shards_consult_directory, but it also succeeds if the home shard is down. */
+bool shards_try_directory(struct redis_store *store);
+
+#endif

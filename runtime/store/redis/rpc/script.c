@@ -1,0 +1,48 @@
+/* Joins the files of lua/redis into one script. Each is wrapped in a function, so a call loads only those it needs. */
+#include "store/redis/rpc/call.h"
+
+#include <openssl/sha.h>
+#include <stdio.h>
+
+/* clang-format off */
+#define MODULES(EACH) \
+    EACH(ack) EACH(claim) EACH(commands) EACH(continuations) EACH(counters) EACH(dedupe) EACH(dependencies) \
+    EACH(dispatch) EACH(enqueue) EACH(events) EACH(failure_jobs) EACH(finish) EACH(idempotency) EACH(insert) \
+    EACH(jobs) EACH(key_order) EACH(keys) EACH(kinds) EACH(leases) EACH(list) EACH(list_page) EACH(maintenance) \
+    EACH(migration) EACH(notify) EACH(pauses) EACH(precheck) EACH(processes) EACH(rate_limits) EACH(ready) \
+    EACH(recovery) EACH(retention) EACH(rules) EACH(scheduled) EACH(schedules) EACH(shard) EACH(staging) EACH(stats) \
+    EACH(steps) EACH(sync) EACH(times) EACH(unblock) EACH(unique) EACH(watchers)
+/* clang-format on */
+
+#define DECLARE(name) extern const char embedded_lua_redis_##name##_lua[];
+#define LIST(name) {#name, embedded_lua_redis_##name##_lua},
+
+MODULES(DECLARE)
+DECLARE(main)
+
+static const char PRELUDE[] = "local sources, loaded = {}, {}\n"
+                              "local function require(name)\n"
+                              "  loaded[name] = loaded[name] or sources[name]()\n"
+                              "  return loaded[name]\n"
+                              "end\n";
+
+bool script_assemble(struct rpc *rpc) {
+    static const struct {
+        const char *name;
+        const char *source;
+    } SOURCES[] = {MODULES(LIST)};
+    struct buffer *script = &rpc->script;
+    buffer_append_text(script, PRELUDE);
+    for (size_t i = 0; i < sizeof SOURCES / sizeof *SOURCES; i++) {
+        buffer_format(script, "sources[\"redis.%s\"] = function()\n%send\n", SOURCES[i].name, SOURCES[i].source);
+    }
+    buffer_append_text(script, embedded_lua_redis_main_lua);
+    unsigned char digest[SHA_DIGEST_LENGTH];
+    if (script->failed || !SHA1((const unsigned char *)script->data, script->size, digest)) {
+        return client_no_memory(&rpc->client);
+    }
+    for (size_t i = 0; i < sizeof digest; i++) {
+        snprintf(rpc->digest + 2 * i, 3, "%02x", digest[i]);
+    }
+    return true;
+}

@@ -1,0 +1,179 @@
+#include "store/redis/rpc/wire.h"
+
+#include "os/clock.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+
+/* The forms whose size takes four bytes, which can be filled in afterwards. */
+enum marker { MARKER_TEXT = 0xdb, MARKER_LIST = 0xdd, MARKER_MAP = 0xdf };
+enum { HEAD_SIZE = 1 + sizeof(uint32_t) };
+
+static msgpack_packer next_item(struct wire *wire) {
+    if (wire->depth > 0) {
+        wire->open[wire->depth - 1].items++;
+    }
+    return value_packer(&wire->bytes);
+}
+
+static void begin(struct wire *wire, enum marker marker) {
+    const unsigned char head[HEAD_SIZE] = {(unsigned char)marker};
+    next_item(wire);
+    wire->open[wire->depth].at = wire->bytes.size;
+    wire->open[wire->depth].items = 0;
+    wire->depth++;
+    buffer_append(&wire->bytes, head, sizeof head);
+}
+
+void wire_begin_map(struct wire *wire) {
+    begin(wire, MARKER_MAP);
+}
+
+void wire_begin_list(struct wire *wire) {
+    begin(wire, MARKER_LIST);
+}
+
+void wire_begin_text(struct wire *wire) {
+    begin(wire, MARKER_TEXT);
+}
+
+void wire_end(struct wire *wire) {
+    wire->depth--;
+    if (wire->bytes.failed) {
+        return;
+    }
+    size_t at = wire->open[wire->depth].at;
+    unsigned char marker = (unsigned char)wire->bytes.data[at];
+    uint32_t items = wire->open[wire->depth].items / (marker == MARKER_MAP ? 2 : 1);
+    uint32_t size = htonl(marker == MARKER_TEXT ? (uint32_t)(wire->bytes.size - at - HEAD_SIZE) : items);
+    memcpy(wire->bytes.data + at + 1, &size, sizeof size);
+}
+
+void wire_bytes(struct wire *wire, struct slice bytes) {
+    msgpack_packer packer = next_item(wire);
+    msgpack_pack_str(&packer, bytes.size);
+    buffer_append(&wire->bytes, bytes.data, bytes.size);
+}
+
+void wire_text(struct wire *wire, const char *text) {
+    wire_bytes(wire, slice_of(text));
+}
+
+void wire_integer(struct wire *wire, int64_t number) {
+    msgpack_packer packer = next_item(wire);
+    msgpack_pack_int64(&packer, number);
+}
+
+void wire_number(struct wire *wire, double number) {
+    msgpack_packer packer = next_item(wire);
+    msgpack_pack_double(&packer, number);
+}
+
+void wire_boolean(struct wire *wire, bool truth) {
+    msgpack_packer packer = next_item(wire);
+    (truth ? msgpack_pack_true : msgpack_pack_false)(&packer);
+}
+
+void append_digits(struct buffer *buffer, int64_t number, size_t width) {
+    char digits[TIME_DIGITS];
+    size_t count = 0;
+    for (int64_t rest = max_i64(number, 0); rest > 0 || count < width; rest /= 10) {
+        count++;
+        digits[sizeof digits - count] = (char)('0' + rest % 10);
+    }
+    buffer_append(buffer, digits + sizeof digits - count, count);
+}
+
+static void write_digits(struct wire *wire, int64_t number, size_t width) {
+    wire_begin_text(wire);
+    append_digits(&wire->bytes, number, width);
+    wire_end(wire);
+}
+
+void wire_decimal(struct wire *wire, int64_t number, int width) {
+    wire_begin_text(wire);
+    buffer_format(&wire->bytes, "%0*" PRId64, width, number);
+    wire_end(wire);
+}
+
+void wire_time(struct wire *wire, int64_t time_ns) {
+    write_digits(wire, time_ns, TIME_DIGITS);
+}
+
+void wire_place(struct wire *wire, int64_t place) {
+    write_digits(wire, place, PLACE_DIGITS);
+}
+
+struct wire *wire_key(struct wire *wire, const char *key) {
+    wire_text(wire, key);
+    return wire;
+}
+
+void wire_flag(struct wire *wire, const char *key, bool truth) {
+    if (truth) {
+        wire_boolean(wire_key(wire, key), true);
+    }
+}
+
+/* ---- Reading ---- */
+
+static const msgpack_object NOTHING = {.type = MSGPACK_OBJECT_NIL};
+
+const msgpack_object *member(const msgpack_object *map, const char *key) {
+    const msgpack_object *found = value_get(map, slice_of(key));
+    return found ? found : &NOTHING;
+}
+
+size_t count_of(const msgpack_object *list) {
+    return list->type == MSGPACK_OBJECT_ARRAY ? list->via.array.size : 0;
+}
+
+const msgpack_object *element(const msgpack_object *list, size_t index) {
+    return index < count_of(list) ? &list->via.array.ptr[index] : &NOTHING;
+}
+
+struct slice text_of(const msgpack_object *object) {
+    if (!value_is_string(object)) {
+        return slice_of(NULL);
+    }
+    return object->via.str.size > 0 ? value_string_of(object) : slice_of("");
+}
+
+int64_t integer_of(const msgpack_object *object) {
+    bool is_integer =
+        object->type == MSGPACK_OBJECT_POSITIVE_INTEGER || object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER;
+    return is_integer ? object->via.i64 : 0;
+}
+
+size_t size_of(const msgpack_object *object) {
+    return (size_t)max_i64(integer_of(object), 0);
+}
+
+double number_of(const msgpack_object *object) {
+    bool is_float = object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64;
+    return is_float ? object->via.f64 : (double)integer_of(object);
+}
+
+bool is_present(const msgpack_object *object) {
+    return object->type == MSGPACK_OBJECT_BOOLEAN ? object->via.boolean : object->type != MSGPACK_OBJECT_NIL;
+}
+
+bool has(const msgpack_object *map, const char *key) {
+    return is_present(member(map, key));
+}
+
+int64_t digits_of(struct slice text) {
+    bool is_negative = text.size > 0 && text.data[0] == '-';
+    int64_t number = 0;
+    for (size_t i = is_negative; i < text.size; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9' || __builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, text.data[i] - '0', &number)) {
+            return 0;
+        }
+    }
+    return is_negative ? -number : number;
+}
+
+int64_t digits_in(const msgpack_object *map, const char *key) {
+    return digits_of(text_of(member(map, key)));
+}
