@@ -1,4 +1,4 @@
-/* Joins the files of lua/redis into one script. Each is wrapped in a function, so a call loads only those it needs. */
+/* Joins the files of lua/redis into one script, in which a call runs only the modules that it requires. */
 #include "store/redis/rpc/call.h"
 
 #include <openssl/sha.h>
@@ -20,11 +20,14 @@
 MODULES(DECLARE)
 DECLARE(main)
 
-static const char PRELUDE[] = "local sources, loaded = {}, {}\n"
+/* Each module is a branch of one function. A function for each would cost every call as many closures. */
+static const char PRELUDE[] = "local loaded, run_module = {}, nil\n"
                               "local function require(name)\n"
-                              "  loaded[name] = loaded[name] or sources[name]()\n"
-                              "  return loaded[name]\n"
-                              "end\n";
+                              "  local module = loaded[name] or run_module(name)\n"
+                              "  loaded[name] = module\n"
+                              "  return module\n"
+                              "end\n"
+                              "function run_module(name)\n";
 
 bool script_assemble(struct rpc *rpc) {
     static const struct {
@@ -34,8 +37,9 @@ bool script_assemble(struct rpc *rpc) {
     struct buffer *script = &rpc->script;
     buffer_append_text(script, PRELUDE);
     for (size_t i = 0; i < sizeof SOURCES / sizeof *SOURCES; i++) {
-        buffer_format(script, "sources[\"redis.%s\"] = function()\n%send\n", SOURCES[i].name, SOURCES[i].source);
+        buffer_format(script, "if name == \"redis.%s\" then\n%send\n", SOURCES[i].name, SOURCES[i].source);
     }
+    buffer_append_text(script, "end\n");
     buffer_append_text(script, embedded_lua_redis_main_lua);
     unsigned char digest[SHA_DIGEST_LENGTH];
     if (script->failed || !SHA1((const unsigned char *)script->data, script->size, digest)) {
