@@ -1,5 +1,6 @@
 /* The state of the Redis store's top layer, the operations. Each writes the argument of a call and reads its reply,
- * whose fields are described by the file of the same subject in lua/redis. */
+ * whose fields are described by the file of the same subject in lua/redis. Many of those fields are stored, so
+ * their names are part of the format and cannot change. */
 #ifndef MOONQ_STORE_REDIS_OPS_STATE_H
 #define MOONQ_STORE_REDIS_OPS_STATE_H
 
