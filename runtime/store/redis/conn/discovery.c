@@ -39,8 +39,9 @@ static bool is_port(int64_t number) {
 static bool read_master(struct client *client, const struct connection *sentinel, const redisReply *reply,
                         struct node *master) {
     struct slice host = reply_text(reply_item(reply, 0));
-    const char *digits = reply_text(reply_item(reply, 1)).data;
-    int port = digits ? text_take_number(&digits, PORT_DIGITS) : -1;
+    struct slice port_text = reply_text(reply_item(reply, 1));
+    const char *digits = port_text.data ? port_text.data : "";
+    int port = text_take_number(&digits, PORT_DIGITS);
     if (reply->type == REDIS_REPLY_NIL) {
         return connection_fail(client, sentinel, MOONQ_INVALID, "knows no master named %s",
                                quote(client->settings->url.master).text);
