@@ -14,17 +14,17 @@ static moonq_code write_info(const struct engine *engine, msgpack_object tasks, 
     msgpack_object_kv feature_members[FEATURE_COUNT];
     msgpack_object features = value_map(feature_members);
     for (int feature = 0; feature < FEATURE_COUNT; feature++) {
-        bool is_lacking = feature_is_in((enum feature)feature, engine->store->missing_features);
+        bool is_lacking = feature_is_in((enum feature)feature, engine->env.store->missing_features);
         value_put(&features, FEATURE_NAMES[feature], value_boolean(!is_lacking));
     }
     msgpack_object_kv members[6];
     msgpack_object tree = value_map(members);
     value_put(&tree, "version", value_text(MOONQ_VERSION));
-    value_put(&tree, "store", value_text(engine->settings->store.kind.name));
+    value_put(&tree, "store", value_text(engine->env.settings->store.kind.name));
     value_put(&tree, "features", features);
     value_put(&tree, "tasks", tasks);
     value_put(&tree, "queues", queues);
-    value_put(&tree, "payload_limit", value_integer(engine->settings->limits.payload));
+    value_put(&tree, "payload_limit", value_integer(engine->env.settings->limits.payload));
     return json_to_text(&tree, text, error);
 }
 
@@ -39,7 +39,7 @@ moonq_code moonq_info_json(moonq_runtime *runtime, char **text, moonq_error *err
     while (names[count]) {
         count++;
     }
-    const struct catalog *catalog = &runtime->engine->catalog;
+    const struct catalog *catalog = &runtime->engine->env.catalog;
     msgpack_object *items = calloc(count + catalog->queue_count, sizeof *items);
     for (size_t i = 0; items && i < count + catalog->queue_count; i++) {
         items[i] = value_text(i < count ? names[i] : catalog->queues[i - count].name);
@@ -66,27 +66,27 @@ struct histogram_description {
     msgpack_object counts[BUCKET_COUNT];
 };
 
-static msgpack_object describe_job(const struct sighting *sighting, struct worker_description *description) {
-    const struct shown_progress *shown = &sighting->progress;
+static msgpack_object describe_job(const struct job_snapshot *snapshot, struct worker_description *description) {
+    const struct published_progress *copy = &snapshot->progress;
     msgpack_object progress = value_map(description->progress);
-    value_put(&progress, "fraction", value_number(shown->fraction));
-    value_put(&progress, "note", value_text(shown->has_note ? shown->note : NULL));
-    id_format(sighting->id, description->id);
-    description->time = timestamp_format(sighting->started_ns);
+    value_put(&progress, "fraction", value_number(copy->fraction));
+    value_put(&progress, "note", value_text(copy->has_note ? copy->note : NULL));
+    id_format(snapshot->id, description->id);
+    description->time = timestamp_format(snapshot->started_ns);
     msgpack_object job = value_map(description->job);
     value_put(&job, "id", value_text(description->id));
-    value_put(&job, "task", value_text(sighting->task->name));
-    value_put(&job, "queue", value_text(sighting->queue->name));
-    value_put(&job, "attempt", value_integer(sighting->number));
+    value_put(&job, "task", value_text(snapshot->task->name));
+    value_put(&job, "queue", value_text(snapshot->queue->name));
+    value_put(&job, "attempt", value_integer(snapshot->number));
     value_put(&job, "started_at", value_text(description->time.text));
-    value_put(&job, "progress", shown->serial ? progress : value_null());
+    value_put(&job, "progress", copy->serial ? progress : value_null());
     return job;
 }
 
-static msgpack_object describe_worker(const struct sighting *sighting, struct worker_description *description) {
+static msgpack_object describe_worker(const struct job_snapshot *snapshot, struct worker_description *description) {
     msgpack_object worker = value_map(description->members);
-    value_put(&worker, "state", value_text(sighting->is_stuck ? "stuck" : sighting->task ? "busy" : "idle"));
-    value_put(&worker, "job", sighting->task ? describe_job(sighting, description) : value_null());
+    value_put(&worker, "state", value_text(snapshot->is_stuck ? "stuck" : snapshot->task ? "busy" : "idle"));
+    value_put(&worker, "job", snapshot->task ? describe_job(snapshot, description) : value_null());
     return worker;
 }
 
@@ -100,7 +100,7 @@ static msgpack_object describe_histogram(const struct histogram *histogram, stru
     return map;
 }
 
-static moonq_code write_activity(struct engine *engine, msgpack_object workers, const struct reading *total,
+static moonq_code write_activity(struct engine *engine, msgpack_object workers, const struct task_metrics *total,
                                  char **text, moonq_error *error) {
     msgpack_object_kv outcome_members[OUTCOME_COUNT];
     msgpack_object outcomes = value_map(outcome_members);
@@ -111,7 +111,7 @@ static moonq_code write_activity(struct engine *engine, msgpack_object workers, 
     for (size_t i = 0; i < BUCKET_COUNT - 1; i++) {
         bounds[i] = value_number(seconds_from_ns(BUCKET_BOUNDS_NS[i]));
     }
-    struct unit_text now = timestamp_format(clock_now(&engine->clock).wall_ns);
+    struct unit_text now = timestamp_format(clock_now(&engine->env.clock).wall_ns);
     struct histogram_description histograms[2];
     msgpack_object_kv members[8];
     msgpack_object tree = value_map(members);
@@ -121,19 +121,19 @@ static moonq_code write_activity(struct engine *engine, msgpack_object workers, 
     value_put(&tree, "bounds", array_of(bounds, BUCKET_COUNT - 1));
     value_put(&tree, "wait", describe_histogram(&total->wait, &histograms[0]));
     value_put(&tree, "run", describe_histogram(&total->run, &histograms[1]));
-    value_put(&tree, "forced_stops", value_integer((int64_t)engine->meters.forced_stops));
-    value_put(&tree, "store_errors", value_integer((int64_t)engine->meters.store_errors));
+    value_put(&tree, "forced_stops", value_integer((int64_t)engine->env.metrics.forced_stops));
+    value_put(&tree, "store_errors", value_integer((int64_t)engine->env.metrics.store_errors));
     return json_to_text(&tree, text, error);
 }
 
-static bool add_up(struct meters *meters, struct reading *total) {
+static bool add_up(struct metrics *metrics, struct task_metrics *total) {
     size_t count;
-    struct reading *readings = meters_read(meters, &count);
-    bool is_read = readings != NULL;
+    struct task_metrics *samples = metrics_read(metrics, &count);
+    bool is_read = samples != NULL;
     for (size_t i = 0; is_read && i < count; i++) {
-        reading_add(total, &readings[i]);
+        task_metrics_add(total, &samples[i]);
     }
-    free(readings);
+    free(samples);
     return is_read;
 }
 
@@ -141,19 +141,19 @@ moonq_code moonq_activity_json(moonq_runtime *runtime, char **text, moonq_error 
     REQUIRE_OPEN(runtime);
     REQUIRE(text);
     struct engine *engine = runtime->engine;
-    struct reading total = {0};
+    struct task_metrics total = {0};
     size_t count;
-    struct sighting *sightings = crew_look(&engine->crew, &count);
+    struct job_snapshot *snapshots = worker_pool_snapshots(&engine->pool, &count);
     struct worker_description *descriptions = calloc(count + 1, sizeof *descriptions);
     msgpack_object *workers = calloc(count + 1, sizeof *workers);
-    bool has_memory = sightings && descriptions && workers && add_up(&engine->meters, &total);
+    bool has_memory = snapshots && descriptions && workers && add_up(&engine->env.metrics, &total);
     for (size_t i = 0; has_memory && i < count; i++) {
-        workers[i] = describe_worker(&sightings[i], &descriptions[i]);
+        workers[i] = describe_worker(&snapshots[i], &descriptions[i]);
     }
     moonq_code code =
         has_memory ? write_activity(engine, array_of(workers, count), &total, text, error) : error_no_memory(error);
     free(workers);
     free(descriptions);
-    free(sightings);
+    free(snapshots);
     return code;
 }

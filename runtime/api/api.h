@@ -53,12 +53,12 @@ struct moonq_runtime {
 bool stats_show_trouble(const moonq_stats *stats);
 
 static inline bool engine_is_usable(const struct engine *engine) {
-    return !engine_is_inherited(engine) && !atomic_load(&engine->closed);
+    return !env_is_inherited(&engine->env) && !atomic_load(&engine->env.closed);
 }
 
 static inline moonq_code refuse_closed(const struct engine *engine, moonq_error *error) {
     const char *inherited = "the runtime belongs to the parent process; open another after a fork";
-    return error_set(error, MOONQ_CLOSED, "%s", engine_is_inherited(engine) ? inherited : "the runtime is closed");
+    return error_set(error, MOONQ_CLOSED, "%s", env_is_inherited(&engine->env) ? inherited : "the runtime is closed");
 }
 
 #endif

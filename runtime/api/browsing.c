@@ -1,7 +1,7 @@
 /* Pages of jobs, and the cursors between them. */
 #include "api/api.h"
 #include "base/text.h"
-#include "engine/inspect.h"
+#include "engine/env/admin.h"
 #include "store/requests.h"
 
 #include <inttypes.h>
@@ -47,7 +47,7 @@ static moonq_code read_cursor(const char *text, const moonq_filter *filter, bool
     return MOONQ_OK;
 }
 
-/* Moves the list's jobs to the page, which has room for them. */
+/* Moves the list's jobs to the page, which has capacity for them. */
 static void take_jobs(const struct job_list *found, struct ring *page) {
     for (size_t i = 0; found->jobs && found->jobs[i]; i++) {
         ring_push(page, found->jobs[i]);
@@ -60,7 +60,7 @@ static moonq_code list_by_age(struct engine *engine, const moonq_filter *filter,
     int64_t *parts = cursor->position.parts;
     struct store_read read = {.kind = STORE_LIST,
                               .list = {filter, {limit, MAX_PAGE_BYTES}, {(uint64_t)parts[0], (uint64_t)parts[1]}}};
-    moonq_code code = inspect_read(engine, &read, error);
+    moonq_code code = admin_read(&engine->env, &read, error);
     if (!code) {
         take_jobs(&read.list.found, page);
     }
@@ -78,7 +78,7 @@ static moonq_code list_by_state(struct engine *engine, const moonq_filter *filte
         of_state.state = (moonq_state)cursor->stage;
         struct store_read read = {.kind = STORE_LIST_PAGE,
                                   .page = {&of_state, {limit - page->count, MAX_PAGE_BYTES - bytes}, cursor->position}};
-        moonq_code code = inspect_read(engine, &read, error);
+        moonq_code code = admin_read(&engine->env, &read, error);
         if (code) {
             return code;
         }

@@ -1,3 +1,4 @@
+/* The public moonq_config_* functions, which collect the sources of a configuration. */
 #include "api/api.h"
 #include "base/text.h"
 

@@ -1,7 +1,7 @@
-/* Finding jobs, and giving orders about them. */
+/* Reading jobs, and the commands that cancel, retry, purge, pause and drain. */
 #include "api/api.h"
 #include "base/text.h"
-#include "engine/inspect.h"
+#include "engine/env/admin.h"
 
 #include <stdlib.h>
 
@@ -33,13 +33,13 @@ moonq_code moonq_read_job(moonq_runtime *runtime, const char *id, const moonq_jo
     REQUIRE(job);
     *job = NULL;
     struct job_id parsed;
-    moonq_code code =
-        id_parse(slice_of(id), &parsed) ? inspect_find(runtime->engine, parsed, job, error) : MOONQ_NOT_FOUND;
+    moonq_code code = id_parse(slice_of(id), &parsed) ? admin_find_job(&runtime->engine->env, parsed, job, NULL, error)
+                                                      : MOONQ_NOT_FOUND;
     return code == MOONQ_NOT_FOUND ? refuse_id(id, error) : code;
 }
 
 static moonq_code list(moonq_runtime *runtime, struct store_read *read, const moonq_job ***jobs, moonq_error *error) {
-    moonq_code code = inspect_read(runtime->engine, read, error);
+    moonq_code code = admin_read(&runtime->engine->env, read, error);
     if (code == MOONQ_NOT_FOUND) {
         read->list.found.jobs = calloc(1, sizeof(moonq_job *));
         code = read->list.found.jobs ? MOONQ_OK : error_no_memory(error);
@@ -85,15 +85,15 @@ static moonq_code act_on_one(moonq_runtime *runtime, enum store_command_kind kin
     moonq_filter filter = {.has_id = true};
     struct store_command command = {.kind = kind, .bulk.filter = &filter};
     moonq_code code =
-        id_parse(slice_of(id), &filter.id) ? inspect_command(runtime->engine, &command, error) : MOONQ_NOT_FOUND;
+        id_parse(slice_of(id), &filter.id) ? admin_command(&runtime->engine->env, &command, error) : MOONQ_NOT_FOUND;
     if (code == MOONQ_NOT_FOUND) {
         return refuse_id(id, error);
     }
     if (!code && command.bulk.key_conflicts > 0) {
-        char holder[MOONQ_ID_SIZE];
-        id_format(command.bulk.unique_owner, holder);
+        char owner[MOONQ_ID_SIZE];
+        id_format(command.bulk.unique_owner, owner);
         return error_set(error, MOONQ_CONFLICT, "job %s cannot be retried while job %s holds its unique key", id,
-                         holder);
+                         owner);
     }
     if (!code && command.bulk.count == 0) {
         return error_set(error, MOONQ_CONFLICT, "job %s %s", id, CONFLICTS[kind]);
@@ -102,22 +102,22 @@ static moonq_code act_on_one(moonq_runtime *runtime, enum store_command_kind kin
 }
 
 static void warn_of_key_conflicts(struct engine *engine, const struct store_command *command) {
-    char holder[MOONQ_ID_SIZE];
-    id_format(command->bulk.unique_owner, holder);
+    char owner[MOONQ_ID_SIZE];
+    id_format(command->bulk.unique_owner, owner);
     if (command->bulk.key_conflicts == 1) {
-        log_format(&engine->log, MOONQ_LOG_WARN, "a failed job was not retried, because job %s holds its unique key",
-                   holder);
+        log_format(&engine->env.log, MOONQ_LOG_WARN,
+                   "a failed job was not retried, because job %s holds its unique key", owner);
     } else if (command->bulk.key_conflicts > 1) {
-        log_format(&engine->log, MOONQ_LOG_WARN,
+        log_format(&engine->env.log, MOONQ_LOG_WARN,
                    "%zu failed jobs were not retried, because unfinished jobs such as %s hold their unique keys",
-                   command->bulk.key_conflicts, holder);
+                   command->bulk.key_conflicts, owner);
     }
 }
 
 static moonq_code act_on_matching(moonq_runtime *runtime, enum store_command_kind kind, const moonq_filter *filter,
                                   size_t *count, moonq_error *error) {
     struct store_command command = {.kind = kind, .bulk.filter = filter ? filter : &EVERY_JOB};
-    moonq_code code = inspect_command(runtime->engine, &command, error);
+    moonq_code code = admin_command(&runtime->engine->env, &command, error);
     warn_of_key_conflicts(runtime->engine, &command);
     if (count) {
         *count = command.bulk.count;
@@ -162,8 +162,8 @@ moonq_code moonq_purge_matching(moonq_runtime *runtime, const moonq_filter *filt
 static moonq_code act_on_queue(moonq_runtime *runtime, enum store_command_kind kind, const char *queue,
                                moonq_error *error) {
     struct store_command command = {.kind = kind};
-    moonq_code code = catalog_queue(&runtime->engine->catalog, slice_of(queue), &command.queue, error);
-    return code ? code : inspect_command(runtime->engine, &command, error);
+    moonq_code code = catalog_queue(&runtime->engine->env.catalog, slice_of(queue), &command.queue, error);
+    return code ? code : admin_command(&runtime->engine->env, &command, error);
 }
 
 moonq_code moonq_pause(moonq_runtime *runtime, const char *queue, moonq_error *error) {
@@ -181,5 +181,5 @@ moonq_code moonq_resume(moonq_runtime *runtime, const char *queue, moonq_error *
 moonq_code moonq_drain(moonq_runtime *runtime, const moonq_filter *filter, int64_t timeout_ns, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE_DURATION(timeout_ns);
-    return inspect_drain(runtime->engine, filter ? filter : &EVERY_JOB, timeout_ns, error);
+    return engine_drain(runtime->engine, filter ? filter : &EVERY_JOB, timeout_ns, error);
 }

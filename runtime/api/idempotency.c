@@ -2,7 +2,7 @@
  * remembers it (store/store.h). A digest of the task and payload tells a repeat from other work under the same key. */
 #include "api/api.h"
 #include "core/hash.h"
-#include "engine/inspect.h"
+#include "engine/env/admin.h"
 #include "store/requests.h"
 
 /* The Redis script holds a digest in a double, so a digest has only this many bits of hash. The bit above them is set,
@@ -51,7 +51,7 @@ static moonq_code check_repeat(struct engine *engine, const moonq_request *reque
                                moonq_error *error) {
     const moonq_job *job = NULL;
     int64_t existing = 0;
-    moonq_code code = inspect_recall(engine, id, &job, &existing, error);
+    moonq_code code = admin_find_job(&engine->env, id, &job, &existing, error);
     code = code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
     if (job && existing == 0) {
         code = make_digest_of_job(job, request, &existing, error);

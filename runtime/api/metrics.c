@@ -98,7 +98,7 @@ static void write_store(struct buffer *output, moonq_runtime *runtime) {
     bool is_read = moonq_read_stats_with_ages(runtime, &stats, NULL) == MOONQ_OK;
     write_lone(output, "store_up", "gauge", "Whether the store is working.", is_read && !stats_show_trouble(stats));
     write_lone(output, "store_errors_total", "counter", "Requests of this process that the store has let down.",
-               runtime->engine->meters.store_errors);
+               runtime->engine->env.metrics.store_errors);
     if (is_read) {
         write_totals(output, stats);
     }
@@ -114,36 +114,36 @@ static void write_workers(struct buffer *output, struct engine *engine) {
     size_t count;
     size_t busy = 0;
     size_t stuck = 0;
-    struct sighting *sightings = crew_look(&engine->crew, &count);
-    output->failed |= !sightings;
-    for (size_t i = 0; sightings && i < count; i++) {
-        stuck += sightings[i].is_stuck;
-        busy += sightings[i].task && !sightings[i].is_stuck;
+    struct job_snapshot *snapshots = worker_pool_snapshots(&engine->pool, &count);
+    output->failed |= !snapshots;
+    for (size_t i = 0; snapshots && i < count; i++) {
+        stuck += snapshots[i].is_stuck;
+        busy += snapshots[i].task && !snapshots[i].is_stuck;
     }
-    free(sightings);
+    free(snapshots);
     write_lone(output, "workers", "gauge", "Workers of this process that take jobs.", count - stuck);
     write_lone(output, "busy_workers", "gauge", "Those of them that are running a job.", busy);
     write_lone(output, "stuck_workers", "gauge", "Workers of this process that are stuck in C code.", stuck);
     write_lone(output, "forced_stops_total", "counter", "Times that this process has stopped a script by force.",
-               engine->meters.forced_stops);
+               engine->env.metrics.forced_stops);
 }
 
-static void write_outcomes(struct buffer *output, const struct reading *reading) {
+static void write_outcomes(struct buffer *output, const struct task_metrics *sample) {
     for (size_t outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
         /* Only a store fails a job for that. */
         if (outcome != MOONQ_KIND_DEPENDENCY) {
-            begin_sample(output, "outcomes_total", "", reading->queue->name, reading->task);
-            buffer_format(output, ",kind=\"%s\"} %" PRIu64 "\n", outcome_name(outcome), reading->outcomes[outcome]);
+            begin_sample(output, "outcomes_total", "", sample->queue->name, sample->task);
+            buffer_format(output, ",kind=\"%s\"} %" PRIu64 "\n", outcome_name(outcome), sample->outcomes[outcome]);
         }
     }
 }
 
-static void write_histogram(struct buffer *output, const char *name, const struct reading *reading,
+static void write_histogram(struct buffer *output, const char *name, const struct task_metrics *sample,
                             const struct histogram *histogram) {
     uint64_t count = 0;
     for (size_t i = 0; i < BUCKET_COUNT; i++) {
         count += histogram->counts[i];
-        begin_sample(output, name, "_bucket", reading->queue->name, reading->task);
+        begin_sample(output, name, "_bucket", sample->queue->name, sample->task);
         buffer_append_text(output, ",le=\"");
         if (BUCKET_BOUNDS_NS[i] == NEVER) {
             buffer_append_text(output, "+Inf");
@@ -152,31 +152,31 @@ static void write_histogram(struct buffer *output, const char *name, const struc
         }
         buffer_format(output, "\"} %" PRIu64 "\n", count);
     }
-    begin_sample(output, name, "_sum", reading->queue->name, reading->task);
+    begin_sample(output, name, "_sum", sample->queue->name, sample->task);
     buffer_append_text(output, "} ");
     write_seconds(output, histogram->sum_ns);
     buffer_append_byte(output, '\n');
-    begin_sample(output, name, "_count", reading->queue->name, reading->task);
+    begin_sample(output, name, "_count", sample->queue->name, sample->task);
     buffer_format(output, "} %" PRIu64 "\n", count);
 }
 
-static void write_attempts(struct buffer *output, struct meters *meters) {
+static void write_attempts(struct buffer *output, struct metrics *metrics) {
     size_t count;
-    struct reading *readings = meters_read(meters, &count);
-    output->failed |= !readings;
+    struct task_metrics *samples = metrics_read(metrics, &count);
+    output->failed |= !samples;
     declare(output, "outcomes_total", "counter", "How this process's attempts have ended.");
-    for (size_t i = 0; readings && i < count; i++) {
-        write_outcomes(output, &readings[i]);
+    for (size_t i = 0; samples && i < count; i++) {
+        write_outcomes(output, &samples[i]);
     }
     declare(output, "wait_seconds", "histogram", "From when a job was due until this process began an attempt.");
-    for (size_t i = 0; readings && i < count; i++) {
-        write_histogram(output, "wait_seconds", &readings[i], &readings[i].wait);
+    for (size_t i = 0; samples && i < count; i++) {
+        write_histogram(output, "wait_seconds", &samples[i], &samples[i].wait);
     }
     declare(output, "run_seconds", "histogram", "How long this process's attempts have taken.");
-    for (size_t i = 0; readings && i < count; i++) {
-        write_histogram(output, "run_seconds", &readings[i], &readings[i].run);
+    for (size_t i = 0; samples && i < count; i++) {
+        write_histogram(output, "run_seconds", &samples[i], &samples[i].run);
     }
-    free(readings);
+    free(samples);
 }
 
 moonq_code moonq_metrics_text(moonq_runtime *runtime, char **text, moonq_error *error) {
@@ -185,6 +185,6 @@ moonq_code moonq_metrics_text(moonq_runtime *runtime, char **text, moonq_error *
     struct buffer output = {0};
     write_store(&output, runtime);
     write_workers(&output, runtime->engine);
-    write_attempts(&output, &runtime->engine->meters);
+    write_attempts(&output, &runtime->engine->env.metrics);
     return buffer_take(&output, text, error);
 }

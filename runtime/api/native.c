@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "base/units.h"
 #include "core/inputs.h"
+#include "engine/steps/steps.h"
 
 static const moonq_job *job_of(const moonq_context *context) {
     return context ? context->attempt->job : NULL;
@@ -155,16 +156,16 @@ static void fail_as(moonq_context *context, moonq_kind kind, const char *message
     replace_outcome(context, outcome_failure(kind, job_result_failure(kind, text, slice_of(NULL), slice_of(NULL))));
 }
 
-static moonq_code report_of_result(const moonq_context *context, moonq_value result, struct job_result **report,
-                                   moonq_error *error) {
-    int64_t limit = context->attempt->engine->settings->limits.payload;
+static moonq_code import_result(const moonq_context *context, moonq_value result, struct job_result **imported,
+                                moonq_error *error) {
+    int64_t limit = context->attempt->env->settings->limits.payload;
     struct buffer packed = {0};
     moonq_code code = value_import(result, &packed, error);
     if (!code && packed.size > (uint64_t)limit) {
         code = error_set(error, MOONQ_INVALID, "it takes %zu bytes, more than limits.payload (%s)", packed.size,
                          size_format((uint64_t)limit).text);
     }
-    if (!code && !(*report = job_result_success(buffer_slice(&packed)))) {
+    if (!code && !(*imported = job_result_success(buffer_slice(&packed)))) {
         code = error_no_memory(error);
     }
     buffer_free(&packed);
@@ -175,7 +176,7 @@ moonq_code moonq_context_succeed(moonq_context *context, moonq_value result, moo
     REQUIRE(context);
     struct outcome outcome = outcome_of(ATTEMPT_SUCCEEDED);
     moonq_error problem;
-    moonq_code code = report_of_result(context, result, &outcome.result, &problem);
+    moonq_code code = import_result(context, result, &outcome.result, &problem);
     if (code) {
         error_prefix(&problem, "result: ");
         fail_as(context, MOONQ_KIND_FATAL, problem.message);

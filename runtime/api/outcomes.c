@@ -1,6 +1,19 @@
-/* Polling and futures. */
+/* Futures, and the polling that runs their callbacks. */
 #include "api/api.h"
-#include "engine/inspect.h"
+#include "engine/env/admin.h"
+
+/* Fails if the future is NULL, or its runtime is closed or inherited through a fork. */
+#define REQUIRE_OPEN_FUTURE(future)                                                                                    \
+    do {                                                                                                               \
+        REQUIRE(future);                                                                                               \
+        if (!engine_is_usable(engine_of_future(future))) {                                                             \
+            return refuse_closed(engine_of_future(future), error);                                                     \
+        }                                                                                                              \
+    } while (0)
+
+static struct engine *engine_of_future(const moonq_future *future) {
+    return engine_of(future->completions->env);
+}
 
 moonq_code moonq_poll(moonq_runtime *runtime, int64_t budget_ns, size_t *count, moonq_error *error) {
     if (count) {
@@ -8,11 +21,11 @@ moonq_code moonq_poll(moonq_runtime *runtime, int64_t budget_ns, size_t *count, 
     }
     REQUIRE_OPEN(runtime);
     REQUIRE_DURATION(budget_ns);
-    size_t ran = tracker_poll(&runtime->engine->tracker, budget_ns);
+    size_t ran = completions_poll(&runtime->engine->completions, budget_ns);
     if (count) {
         *count = ran;
     }
-    _Atomic size_t *unobserved = &runtime->engine->tracker.unobserved;
+    _Atomic size_t *unobserved = &runtime->engine->completions.unobserved;
     if (*unobserved > 0) {
         return error_set(error, MOONQ_NO_MEMORY, "out of memory, so on_finish has missed %zu of the jobs",
                          atomic_exchange(unobserved, 0));
@@ -23,12 +36,12 @@ moonq_code moonq_poll(moonq_runtime *runtime, int64_t budget_ns, size_t *count, 
 moonq_code moonq_fd(moonq_runtime *runtime, int *descriptor, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(descriptor);
-    return tracker_descriptor(&runtime->engine->tracker, descriptor, error);
+    return completions_descriptor(&runtime->engine->completions, descriptor, error);
 }
 
 moonq_code moonq_on_finish(moonq_runtime *runtime, moonq_callback callback, void *user, moonq_error *error) {
     REQUIRE_OPEN(runtime);
-    tracker_observe(&runtime->engine->tracker, (struct listener){callback, user});
+    completions_observe(&runtime->engine->completions, (struct job_callback){callback, user});
     return MOONQ_OK;
 }
 
@@ -45,36 +58,38 @@ moonq_code moonq_future_wait(moonq_future *future, int64_t timeout_ns, const moo
     REQUIRE(job);
     REQUIRE_DURATION(timeout_ns);
     *job = NULL;
-    return engine_is_inherited(future->engine) ? refuse_closed(future->engine, error)
-                                               : future_wait(future, timeout_ns, job, error);
+    return env_is_inherited(future->completions->env)
+               ? refuse_closed(engine_of_future(future), error)
+               : engine_wait_for_future(engine_of_future(future), future, timeout_ns, job, error);
 }
 
 moonq_code moonq_future_on_finish(moonq_future *future, moonq_callback callback, void *user, moonq_error *error) {
-    REQUIRE_OPEN(future);
+    REQUIRE_OPEN_FUTURE(future);
     REQUIRE(callback);
-    return future_on_finish(future, (struct listener){callback, user}, error);
+    return future_on_finish(future, (struct job_callback){callback, user}, error);
 }
 
 moonq_code moonq_future_on_stored(moonq_future *future, moonq_status_callback callback, void *user,
                                   moonq_error *error) {
-    REQUIRE_OPEN(future);
+    REQUIRE_OPEN_FUTURE(future);
     REQUIRE(callback);
-    struct notice *notice = notice_new(callback, user);
-    if (!notice) {
+    struct status_callback *pending = status_callback_new(callback, user);
+    if (!pending) {
         return error_no_memory(error);
     }
-    outbox_confirm(future, notice);
+    send_buffer_on_stored(&engine_of_future(future)->enqueuer.send_buffer, future, pending);
     return MOONQ_OK;
 }
 
 moonq_code moonq_future_wait_stored(moonq_future *future, moonq_error *error) {
     REQUIRE(future);
-    return engine_is_inherited(future->engine) ? refuse_closed(future->engine, error)
-                                               : outbox_await_storing(future, error);
+    return env_is_inherited(future->completions->env)
+               ? refuse_closed(engine_of_future(future), error)
+               : send_buffer_wait_stored(&engine_of_future(future)->enqueuer.send_buffer, future, error);
 }
 
 moonq_code moonq_future_signal(moonq_future *future, int descriptor, moonq_error *error) {
-    REQUIRE_OPEN(future);
+    REQUIRE_OPEN_FUTURE(future);
     if (descriptor < 0) {
         return error_set(error, MOONQ_INVALID, "%s: descriptor is negative", __func__);
     }
@@ -83,14 +98,14 @@ moonq_code moonq_future_signal(moonq_future *future, int descriptor, moonq_error
 }
 
 moonq_code moonq_future_cancel(moonq_future *future, moonq_error *error) {
-    REQUIRE_OPEN(future);
-    struct engine *engine = future->engine;
-    if (engine->depot && !future_is_finished(future)) {
-        return outbox_send_cancel(engine, future_id(future), error);
+    REQUIRE_OPEN_FUTURE(future);
+    struct engine *engine = engine_of_future(future);
+    if (engine->prefetcher && !future_is_finished(future)) {
+        return send_buffer_cancel(&engine->enqueuer.send_buffer, future_id(future), error);
     }
     moonq_filter filter = {.has_id = true, .id = future_id(future)};
     struct store_command command = {.kind = STORE_CANCEL, .bulk.filter = &filter};
-    moonq_code code = future_is_finished(future) ? MOONQ_NOT_FOUND : inspect_command(engine, &command, error);
+    moonq_code code = future_is_finished(future) ? MOONQ_NOT_FOUND : admin_command(&engine->env, &command, error);
     if (code == MOONQ_NOT_FOUND || (!code && command.bulk.count == 0)) {
         return error_set(error, MOONQ_CONFLICT, "the job has finished already");
     }
@@ -98,7 +113,7 @@ moonq_code moonq_future_cancel(moonq_future *future, moonq_error *error) {
 }
 
 void moonq_future_release(moonq_future *future) {
-    if (future && !engine_is_inherited(future->engine)) {
+    if (future && !env_is_inherited(future->completions->env)) {
         future_release(future);
     }
 }

@@ -1,7 +1,6 @@
 /* Building requests and enqueueing them. */
 #include "api/api.h"
 #include "config/options.h"
-#include "engine/admit.h"
 
 #include <stdlib.h>
 
@@ -109,7 +108,7 @@ moonq_code moonq_enqueue(moonq_runtime *runtime, const moonq_request *request, c
     REQUIRE_OPEN(runtime);
     REQUIRE(request);
     struct job_id given;
-    moonq_code code = admit_one(runtime->engine, request, &given, error);
+    moonq_code code = enqueuer_add(&runtime->engine->enqueuer, request, NULL, &given, error);
     if ((!code || code == MOONQ_UNKNOWN) && id) {
         id_format(given, id);
     }
@@ -123,21 +122,21 @@ moonq_code moonq_enqueue_many(moonq_runtime *runtime, const moonq_request *const
         REQUIRE(requests);
         REQUIRE(requests[i]);
     }
-    return admit_many(runtime->engine, requests, count, ids, error);
+    return enqueuer_add_many(&runtime->engine->enqueuer, requests, count, ids, error);
 }
 
 moonq_code moonq_enqueue_async(moonq_runtime *runtime, const moonq_request *request, moonq_enqueue_callback callback,
                                void *user, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(request);
-    struct notice *notice = callback ? notice_new(NULL, user) : NULL;
-    if (notice) {
-        notice->receipt = callback;
+    struct status_callback *pending = callback ? status_callback_new(NULL, user) : NULL;
+    if (pending) {
+        pending->function_with_id = callback;
     }
-    moonq_code code =
-        callback && !notice ? error_no_memory(error) : admit_later(runtime->engine, request, notice, error);
+    moonq_code code = callback && !pending ? error_no_memory(error)
+                                           : enqueuer_add_async(&runtime->engine->enqueuer, request, pending, error);
     if (code) {
-        free(notice);
+        free(pending);
     }
     return code;
 }
@@ -149,7 +148,7 @@ moonq_code moonq_submit(moonq_runtime *runtime, const moonq_request *request, mo
     }
     REQUIRE_OPEN(runtime);
     REQUIRE(request);
-    return callback || future
-               ? admit_and_follow(runtime->engine, request, (struct listener){callback, user}, future, error)
-               : admit_later(runtime->engine, request, NULL, error);
+    return callback || future ? enqueuer_submit(&runtime->engine->enqueuer, request,
+                                                (struct job_callback){callback, user}, future, error)
+                              : enqueuer_add_async(&runtime->engine->enqueuer, request, NULL, error);
 }

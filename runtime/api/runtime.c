@@ -1,9 +1,11 @@
-/* The health, the log and a few properties of an open runtime. open/open.c opens and closes it. */
+/* An open runtime: its health, its log and its properties, and changing its code, its workers, what it shares and a
+ * test's clock. open/open.c opens and closes it. */
 #include "api/api.h"
+#include "engine/test_driver.h"
 
 moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error) {
     REQUIRE_OPEN(runtime);
-    return crew_status(runtime->engine, error);
+    return worker_pool_status(&runtime->engine->pool, error);
 }
 
 moonq_code moonq_health(moonq_runtime *runtime, moonq_error *error) {
@@ -11,8 +13,8 @@ moonq_code moonq_health(moonq_runtime *runtime, moonq_error *error) {
     if (code) {
         return code;
     }
-    if (atomic_load(&runtime->engine->shutdown.begun)) {
-        return crew_refuse_change(error);
+    if (atomic_load(&runtime->engine->env.shutdown.begun)) {
+        return refuse_change_in_shutdown(error);
     }
     if (moonq_local_workers(runtime) == 0) {
         return error_set(error, MOONQ_UNAVAILABLE, "the runtime has no workers");
@@ -26,15 +28,92 @@ moonq_code moonq_health(moonq_runtime *runtime, moonq_error *error) {
 }
 
 void moonq_log(moonq_runtime *runtime, moonq_level level, const char *message) {
-    if (runtime && message && (unsigned)level < LEVEL_COUNT && !engine_is_inherited(runtime->engine)) {
-        log_write(&runtime->engine->log, &(struct log_entry){.level = level, .message = slice_of(message)});
+    if (runtime && message && (unsigned)level < LEVEL_COUNT && !env_is_inherited(&runtime->engine->env)) {
+        log_write(&runtime->engine->env.log, &(struct log_entry){.level = level, .message = slice_of(message)});
     }
 }
 
 size_t moonq_payload_limit(const moonq_runtime *runtime) {
-    return runtime ? (size_t)runtime->engine->settings->limits.payload : 0;
+    return runtime ? (size_t)runtime->engine->env.settings->limits.payload : 0;
 }
 
 const char *moonq_server_url(const moonq_runtime *runtime) {
     return runtime && runtime->url[0] ? runtime->url : NULL;
+}
+
+/* ---- Changes ---- */
+
+moonq_code moonq_reload(moonq_runtime *runtime, const moonq_config *config, moonq_status_callback callback, void *user,
+                        moonq_error *error) {
+    REQUIRE_OPEN(runtime);
+    struct engine *engine = runtime->engine;
+    moonq_code code = test_driver_check_caller(engine, error);
+    if (!code) {
+        code = reloader_request(&engine->reloader, config, callback, user, error);
+    }
+    if (!code && engine->test_driver) {
+        test_driver_reload(engine);
+    }
+    return code;
+}
+
+moonq_code moonq_sources_changed(moonq_runtime *runtime, bool *changed, moonq_error *error) {
+    REQUIRE_OPEN(runtime);
+    REQUIRE(changed);
+    *changed = watch_list_has_changed(&runtime->engine->env.watch_list);
+    return MOONQ_OK;
+}
+
+moonq_code moonq_resize(moonq_runtime *runtime, size_t workers, moonq_error *error) {
+    REQUIRE_OPEN(runtime);
+    if (workers > MOST_WORKERS) {
+        return error_set(error, MOONQ_INVALID, "%zu workers are more than the limit of %d", workers, MOST_WORKERS);
+    }
+    if (runtime->engine->test_driver) {
+        return error_set(error, MOONQ_UNSUPPORTED, "a runtime without threads cannot be resized");
+    }
+    struct generation *generation = env_retain_generation(&runtime->engine->env);
+    const char *unset = workers > 0 ? generation->settings->unset_variable : NULL;
+    moonq_code code = unset ? error_set(error, MOONQ_INVALID,
+                                        "workers need ${%s}, which the environment lacks; set it and reload", unset)
+                            : MOONQ_OK;
+    generation_release(generation);
+    return code ? code : worker_pool_resize(&runtime->engine->pool, workers, error);
+}
+
+size_t moonq_local_workers(moonq_runtime *runtime) {
+    return runtime && engine_is_usable(runtime->engine) ? worker_pool_counts(&runtime->engine->pool).serving : 0;
+}
+
+moonq_code moonq_share(moonq_runtime *runtime, const char *name, const void *data, size_t size, moonq_error *error) {
+    REQUIRE_OPEN(runtime);
+    REQUIRE(name);
+    const char *problem = invalid_name_reason(slice_of(name));
+    if (problem) {
+        return error_set(error, MOONQ_INVALID, "the name to share under %s", problem);
+    }
+    struct blob_map *shared = &runtime->engine->env.shared;
+    if (!data && size == 0) {
+        blob_map_remove(shared, name);
+        return MOONQ_OK;
+    }
+    REQUIRE(data);
+    return blob_map_put(shared, name, (struct slice){data, size}, BLOB_REPLACE) ? MOONQ_OK : error_no_memory(error);
+}
+
+int64_t moonq_now(moonq_runtime *runtime) {
+    return runtime ? clock_now(&runtime->engine->env.clock).wall_ns : 0;
+}
+
+moonq_code moonq_advance(moonq_runtime *runtime, int64_t duration_ns, moonq_error *error) {
+    REQUIRE_OPEN(runtime);
+    REQUIRE_DURATION(duration_ns);
+    struct engine *engine = runtime->engine;
+    if (!engine->env.clock.manual) {
+        return error_set(error, MOONQ_INVALID, "only a runtime with a test clock can be advanced");
+    }
+    if (time_after(clock_now(&engine->env.clock).monotonic_ns, duration_ns) == NEVER) {
+        return error_set(error, MOONQ_INVALID, "the clock cannot be advanced that far");
+    }
+    return engine_advance_clock(engine, duration_ns, error);
 }

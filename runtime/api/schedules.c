@@ -19,7 +19,7 @@ static const struct schedule *schedule_at(const moonq_schedules *schedules, size
 moonq_code moonq_read_schedules(moonq_runtime *runtime, moonq_schedules **schedules, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(schedules);
-    struct generation *generation = engine_take_generation(runtime->engine);
+    struct generation *generation = env_retain_generation(&runtime->engine->env);
     moonq_schedules *read = malloc(sizeof *read + generation->settings->schedules.count * sizeof *read->periods);
     *schedules = read;
     if (!read) {

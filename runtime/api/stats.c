@@ -1,6 +1,7 @@
+/* The stats: the counters of the store and of this process, for moonq_stats_* and as JSON. */
 #include "api/api.h"
 #include "base/units.h"
-#include "engine/inspect.h"
+#include "engine/env/admin.h"
 #include "value/json.h"
 
 #include <stdlib.h>
@@ -16,12 +17,12 @@ struct moonq_stats {
     uint64_t counters[COUNTER_COUNT];
     const struct engine *engine;
     bool has_ages;
-    struct store_stats tally;
+    struct store_stats store;
     struct queue_stats queues[];
 };
 
 static size_t queue_count_of(const moonq_stats *stats) {
-    return stats->engine->catalog.queue_count + stats->tally.unlisted_count;
+    return stats->engine->env.catalog.queue_count + stats->store.unlisted_count;
 }
 
 /* NULL past the last. */
@@ -29,22 +30,22 @@ static const struct queue_stats *queue_at(const moonq_stats *stats, size_t index
     if (!stats || index >= queue_count_of(stats)) {
         return NULL;
     }
-    size_t known_count = stats->engine->catalog.queue_count;
-    return index < known_count ? &stats->queues[index] : &stats->tally.unlisted[index - known_count];
+    size_t known_count = stats->engine->env.catalog.queue_count;
+    return index < known_count ? &stats->queues[index] : &stats->store.unlisted[index - known_count];
 }
 
-static void count(moonq_stats *stats, struct census census) {
-    const struct store_stats *tally = &stats->tally;
+static void count(moonq_stats *stats, struct worker_counts counts) {
+    const struct store_stats *store = &stats->store;
     uint64_t *counters = stats->counters;
-    counters[MOONQ_COUNT_WORKERS] = census.serving + tally->other_workers;
-    counters[MOONQ_COUNT_LOCAL_WORKERS] = census.serving;
-    counters[MOONQ_COUNT_STUCK] = census.stuck;
-    counters[MOONQ_COUNT_SUBMITTED] = tally->submitted;
-    counters[MOONQ_COUNT_SUCCEEDED] = tally->succeeded;
-    counters[MOONQ_COUNT_FAILED] = tally->failed;
-    counters[MOONQ_COUNT_CANCELLED] = tally->cancelled;
-    counters[MOONQ_COUNT_RETRIED] = tally->retried;
-    counters[MOONQ_COUNT_DROPPED] = tally->dropped;
+    counters[MOONQ_COUNT_WORKERS] = counts.serving + store->other_workers;
+    counters[MOONQ_COUNT_LOCAL_WORKERS] = counts.serving;
+    counters[MOONQ_COUNT_STUCK] = counts.stuck;
+    counters[MOONQ_COUNT_SUBMITTED] = store->submitted;
+    counters[MOONQ_COUNT_SUCCEEDED] = store->succeeded;
+    counters[MOONQ_COUNT_FAILED] = store->failed;
+    counters[MOONQ_COUNT_CANCELLED] = store->cancelled;
+    counters[MOONQ_COUNT_RETRIED] = store->retried;
+    counters[MOONQ_COUNT_DROPPED] = store->dropped;
     for (size_t i = 0; i < queue_count_of(stats); i++) {
         counters[MOONQ_COUNT_BUSY] += queue_at(stats, i)->jobs[MOONQ_STATE_RUNNING];
         for (int state = 0; !state_is_final((moonq_state)state); state++) {
@@ -55,24 +56,24 @@ static void count(moonq_stats *stats, struct census census) {
 
 static moonq_code read_stats(struct engine *engine, bool wants_ages, moonq_stats **stats, moonq_error *error) {
     *stats = NULL;
-    moonq_stats *read = calloc(1, sizeof *read + engine->catalog.queue_count * sizeof(struct queue_stats));
+    moonq_stats *read = calloc(1, sizeof *read + engine->env.catalog.queue_count * sizeof(struct queue_stats));
     if (!read) {
         return error_no_memory(error);
     }
     read->engine = engine;
-    read->tally.queues = read->queues;
+    read->store.queues = read->queues;
     read->has_ages = wants_ages;
-    struct store_read request = {.kind = STORE_READ_STATS, .stats = {&read->tally, wants_ages}};
-    moonq_code code = inspect_read(engine, &request, error);
+    struct store_read request = {.kind = STORE_READ_STATS, .stats = {&read->store, wants_ages}};
+    moonq_code code = admin_read(&engine->env, &request, error);
     if (code) {
         free(read);
         return code;
     }
-    for (size_t i = 0; i < engine->catalog.queue_count; i++) {
-        read->queues[i].queue = &engine->catalog.queues[i];
+    for (size_t i = 0; i < engine->env.catalog.queue_count; i++) {
+        read->queues[i].queue = &engine->env.catalog.queues[i];
     }
-    count(read, crew_census(&engine->crew));
-    read->tally.is_degraded |= engine->depot && depot_is_failing(engine->depot);
+    count(read, worker_pool_counts(&engine->pool));
+    read->store.is_degraded |= engine->prefetcher && prefetcher_is_failing(engine->prefetcher);
     *stats = read;
     return MOONQ_OK;
 }
@@ -90,12 +91,12 @@ moonq_code moonq_read_stats_with_ages(moonq_runtime *runtime, moonq_stats **stat
 }
 
 bool stats_show_trouble(const moonq_stats *stats) {
-    return stats->tally.is_degraded;
+    return stats->store.is_degraded;
 }
 
 void moonq_stats_free(moonq_stats *stats) {
     if (stats) {
-        free(stats->tally.unlisted);
+        free(stats->store.unlisted);
         free(stats);
     }
 }
@@ -113,7 +114,7 @@ uint64_t moonq_stats_queue_count(const moonq_stats *stats, size_t index, moonq_s
 }
 
 bool moonq_stats_queue_served(const moonq_stats *stats, size_t index) {
-    const struct ring *queues = stats ? &stats->engine->settings->queues : NULL;
+    const struct ring *queues = stats ? &stats->engine->env.settings->queues : NULL;
     return queues && index < queues->count && ((const struct queue_settings *)ring_at(queues, index))->served;
 }
 

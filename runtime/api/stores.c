@@ -44,7 +44,7 @@ moonq_code moonq_config_add_store(moonq_config *config, const char *scheme, cons
 }
 
 bool moonq_store_is_shared(const moonq_runtime *runtime) {
-    return runtime && runtime->engine->depot;
+    return runtime && runtime->engine->prefetcher;
 }
 
 moonq_code moonq_store_supports(const moonq_runtime *runtime, const char *feature, moonq_error *error) {
@@ -55,7 +55,7 @@ moonq_code moonq_store_supports(const moonq_runtime *runtime, const char *featur
         return MOONQ_INVALID;
     }
     const struct engine *engine = runtime->engine;
-    return feature_is_in((enum feature)found, engine->store->missing_features)
-               ? feature_refuse((enum feature)found, engine->settings, error)
+    return feature_is_in((enum feature)found, engine->env.store->missing_features)
+               ? feature_refuse((enum feature)found, engine->env.settings, error)
                : MOONQ_OK;
 }

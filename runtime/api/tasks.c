@@ -13,14 +13,14 @@ static int compare_names(const void *one, const void *other) {
 moonq_code moonq_task_names(moonq_runtime *runtime, const char ***names, moonq_error *error) {
     REQUIRE_OPEN(runtime);
     REQUIRE(names);
-    const struct catalog *catalog = &runtime->engine->catalog;
-    size_t room = catalog->task_count;
+    const struct catalog *catalog = &runtime->engine->env.catalog;
+    size_t capacity = catalog->task_count;
     size_t count = 0;
-    *names = calloc(room + 1, sizeof(const char *));
+    *names = calloc(capacity + 1, sizeof(const char *));
     if (!*names) {
         return error_no_memory(error);
     }
-    for (const struct task *task = NULL; count < room && (task = catalog_next(catalog, task));) {
+    for (const struct task *task = NULL; count < capacity && (task = catalog_next(catalog, task));) {
         if (task->known) {
             (*names)[count++] = task->name;
         }
@@ -33,7 +33,7 @@ moonq_code moonq_check_task(moonq_runtime *runtime, const char *task, moonq_erro
     REQUIRE_OPEN(runtime);
     REQUIRE(task);
     const struct task *found;
-    return catalog_task(&runtime->engine->catalog, slice_of(task), &found, error);
+    return catalog_task(&runtime->engine->env.catalog, slice_of(task), &found, error);
 }
 
 /* `tree` points into the rest. */
@@ -95,13 +95,13 @@ moonq_code moonq_describe_task(moonq_runtime *runtime, const char *task, const c
     REQUIRE(text);
     struct engine *engine = runtime->engine;
     const struct task *found;
-    moonq_code code = catalog_task(&engine->catalog, slice_of(task), &found, error);
+    moonq_code code = catalog_task(&engine->env.catalog, slice_of(task), &found, error);
     if (code) {
         return code;
     }
     struct policy scratch;
     struct description description = {0};
-    struct generation *generation = engine_take_generation(engine);
+    struct generation *generation = env_retain_generation(&engine->env);
     describe(&description, found, policy_table_policy(&generation->policy_table, found, found->queue, NULL, &scratch));
     code = key ? write_member(&description.tree, key, text, error) : json_to_text(&description.tree, text, error);
     generation_release(generation);

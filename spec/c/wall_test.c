@@ -5,7 +5,7 @@
 static const int64_t HOUR_NS = SECONDS(3600);
 
 static void step_wall(moonq_runtime *runtime, int64_t step_ns) {
-    atomic_fetch_add(&runtime->engine->clock.wall_offset_ns, step_ns);
+    atomic_fetch_add(&runtime->engine->env.clock.wall_offset_ns, step_ns);
 }
 
 static moonq_runtime *open_inline(const char *yaml) {

@@ -3,7 +3,7 @@
 
 #include "config/options.h"
 #include "config/resolve.h"
-#include "engine/runner.h"
+#include "engine/test_driver.h"
 #include "exec/lua/executor.h"
 #include "exec/process/child_main.h"
 #include "exec/process/executor.h"
@@ -31,15 +31,15 @@ moonq_code moonq_open(const moonq_config *config, moonq_runtime **runtime, moonq
         moonq_free(opened);
         return code;
     }
-    if (opened->engine->log.queue) {
-        log_queue_flush(opened->engine->log.queue);
+    if (opened->engine->env.log.queue) {
+        log_queue_flush(opened->engine->env.log.queue);
     }
     *runtime = opened;
     return MOONQ_OK;
 }
 
 static int64_t resolve_grace(const moonq_runtime *runtime, int64_t grace_ns) {
-    return grace_ns == MOONQ_CONFIGURED ? runtime->engine->settings->limits.shutdown_grace_ns : grace_ns;
+    return grace_ns == MOONQ_CONFIGURED ? runtime->engine->env.settings->limits.shutdown_grace_ns : grace_ns;
 }
 
 moonq_code moonq_shutdown(moonq_runtime *runtime, int64_t grace_ns, moonq_error *error) {
@@ -51,7 +51,7 @@ moonq_code moonq_shutdown(moonq_runtime *runtime, int64_t grace_ns, moonq_error 
 }
 
 static void deliver_last_callbacks(struct engine *engine) {
-    while (tracker_poll(&engine->tracker, NEVER) > 0) {
+    while (completions_poll(&engine->completions, NEVER) > 0) {
     }
 }
 
@@ -59,7 +59,7 @@ moonq_code moonq_close(moonq_runtime *runtime, int64_t grace_ns, moonq_error *er
     REQUIRE_OPEN(runtime);
     grace_ns = resolve_grace(runtime, grace_ns);
     REQUIRE_DURATION(grace_ns);
-    moonq_code code = runner_check_caller(runtime->engine, error);
+    moonq_code code = test_driver_check_caller(runtime->engine, error);
     if (code) {
         return code;
     }
@@ -70,11 +70,11 @@ moonq_code moonq_close(moonq_runtime *runtime, int64_t grace_ns, moonq_error *er
 }
 
 void moonq_free(moonq_runtime *runtime) {
-    if (runtime && !engine_is_inherited(runtime->engine)) {
+    if (runtime && !env_is_inherited(&runtime->engine->env)) {
         moonq_close(runtime, 0, NULL);
         deliver_last_callbacks(runtime->engine);
-        tracker_close_descriptor(&runtime->engine->tracker);
-        engine_release(runtime->engine);
+        completions_close_descriptor(&runtime->engine->completions);
+        env_release(&runtime->engine->env);
     }
     free(runtime);
 }

@@ -66,13 +66,13 @@ static void set_url(moonq_runtime *runtime) {
     char address[sizeof runtime->url - sizeof "http://"];
     getsockname(runtime->engine->listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
     /* IPv4 and IPv6 addresses have their port at the same offset. */
-    format_address(runtime->engine->settings->http.address.host, ntohs(bound.sin6_port), address, sizeof address);
+    format_address(runtime->engine->env.settings->http.address.host, ntohs(bound.sin6_port), address, sizeof address);
     snprintf(runtime->url, sizeof runtime->url, "http://%s", address);
 }
 
 moonq_code start_server(moonq_runtime *runtime, moonq_error *error) {
     struct engine *engine = runtime->engine;
-    const struct http_settings *http = &engine->settings->http;
+    const struct http_settings *http = &engine->env.settings->http;
     if (engine->listener < 0) {
         return MOONQ_OK;
     }
@@ -87,7 +87,7 @@ moonq_code start_server(moonq_runtime *runtime, moonq_error *error) {
         return error_system(error, "start the HTTP server", failure);
     }
     runtime->server = server;
-    log_format(&engine->log, MOONQ_LOG_INFO, "listening on %s", runtime->url);
+    log_format(&engine->env.log, MOONQ_LOG_INFO, "listening on %s", runtime->url);
     return MOONQ_OK;
 }
 

@@ -31,7 +31,7 @@ static struct slice optional_string(lua_State *state, int argument) {
 }
 
 static int ctx_cancelled(lua_State *state) {
-    lua_pushstring(state, STOP_REASON_NAMES[ops_of(state)->notice(ctx_check(state))]);
+    lua_pushstring(state, STOP_REASON_NAMES[ops_of(state)->stop_warning(ctx_check(state))]);
     return 1;
 }
 

@@ -89,8 +89,8 @@ static void push_list(lua_State *state, const struct ring *texts) {
     }
 }
 
-static bool try_recalled_modules(struct vm *vm, lua_State *state) {
-    const struct buffer *paths = &vm->setup.generation->recalled_modules;
+static bool try_inherited_modules(struct vm *vm, lua_State *state) {
+    const struct buffer *paths = &vm->setup.generation->inherited_modules;
     bool succeeded = true;
     for (size_t offset = 0; offset < paths->size && succeeded; offset += strlen(paths->data + offset) + 1) {
         lua_getfield(state, VM_WORKER, "try_module");
@@ -117,7 +117,7 @@ static bool load_scripts(struct vm *vm, lua_State *state, void *unused) {
         lua_pushlstring(state, script->text.data, script->text.size);
         succeeded = lua_pcall(state, 2, 0, 0) == 0;
     }
-    return succeeded && try_recalled_modules(vm, state);
+    return succeeded && try_inherited_modules(vm, state);
 }
 
 static bool call_worker_function(struct vm *vm, lua_State *state, void *name) {

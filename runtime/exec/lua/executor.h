@@ -2,7 +2,7 @@
 #ifndef MOONQ_EXEC_LUA_EXECUTOR_H
 #define MOONQ_EXEC_LUA_EXECUTOR_H
 
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 
 extern const struct executor LUA_EXECUTOR;
 

@@ -5,7 +5,7 @@
 #ifndef MOONQ_EXEC_LUA_VM_H
 #define MOONQ_EXEC_LUA_VM_H
 
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 #include "exec/lua/memory_limit.h"
 #include "exec/lua/traces.h"
 #include "net/http_client.h"

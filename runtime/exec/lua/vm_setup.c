@@ -1,5 +1,6 @@
 #include "exec/lua/vm_setup.h"
 
+#include "engine/executor/tasks.h"
 #include "exec/lua/ctx.h"
 #include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
@@ -38,7 +39,7 @@ static int set_up_for_host(lua_State *state) {
     const struct vm *vm = vm_of(state);
     const struct host_settings *host = &vm->setup.settings->host;
     if (host->set_up_state) {
-        atomic_store(&vm->setup.attempt->subject, "the host's setup function");
+        atomic_store(&vm->setup.attempt->current_script, "the host's setup function");
         host->set_up_state(host->set_up_user, state);
     }
     return 0;

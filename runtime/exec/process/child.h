@@ -2,7 +2,7 @@
 #ifndef MOONQ_EXEC_PROCESS_CHILD_H
 #define MOONQ_EXEC_PROCESS_CHILD_H
 
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 #include "exec/process/protocol.h"
 #include "os/processes.h"
 #include "os/spawn.h"

@@ -1,6 +1,6 @@
 #include "exec/process/child_main.h"
 
-#include "engine/interrupt.h"
+#include "engine/worker/stop_signal.h"
 #include "exec/process/rpc_client.h"
 #include "os/processes.h"
 
@@ -64,13 +64,13 @@ static moonq_code open_instance(struct child_state *child, struct message *comma
     setup->seed = (uint32_t)message_number(command);
     setup->settings = settings;
     struct slice paths = message_bytes(command);
-    struct buffer recalled_modules = {0};
-    buffer_append(&recalled_modules, paths.data, paths.size);
-    moonq_code code = settings && !recalled_modules.failed && protocol_take_settings(command, settings)
+    struct buffer inherited_modules = {0};
+    buffer_append(&inherited_modules, paths.data, paths.size);
+    moonq_code code = settings && !inherited_modules.failed && protocol_take_settings(command, settings)
                           ? catalog_open(&child->catalog, settings, error)
                           : error_no_memory(error);
     if (code) {
-        buffer_free(&recalled_modules);
+        buffer_free(&inherited_modules);
         settings_free(settings);
         return code;
     }
@@ -79,10 +79,10 @@ static moonq_code open_instance(struct child_state *child, struct message *comma
     struct instance *instance = NULL;
     code = generation_new(settings, &child->catalog, &setup->generation, error);
     if (code) {
-        buffer_free(&recalled_modules);
+        buffer_free(&inherited_modules);
         return code;
     }
-    setup->generation->recalled_modules = recalled_modules;
+    setup->generation->inherited_modules = inherited_modules;
     code = child->executor->open(setup, &instance, error);
     child->instance = instance;
     return code;
@@ -263,7 +263,7 @@ int child_main(const struct executor *executor, options_reader read_options) {
         .owns_process = true,
     };
     pthread_t thread;
-    int failure = interrupt_set_handler(CHILD_STOP_SIGNAL, handle_stop);
+    int failure = stop_signal_set_handler(CHILD_STOP_SIGNAL, handle_stop);
     failure = failure ? failure : platform_start_thread(&thread, executor->stack_size, serve, &child);
     if (failure) {
         fprintf(stderr, "moonq: a child process cannot start its thread: %s\n", strerrordesc_np(failure));

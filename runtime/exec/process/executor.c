@@ -1,6 +1,7 @@
 #include "exec/process/executor.h"
 
 #include "base/text.h"
+#include "engine/executor/tasks.h"
 #include "exec/process/rpc_server.h"
 
 static moonq_code open_instance(const struct instance_setup *setup, struct instance **instance, moonq_error *error) {
@@ -112,9 +113,9 @@ static moonq_code take_tasks(struct child *child, struct message *reply, void *e
 /* Adds the script's name to the error, and a hint: the most common reason why a script loads in a thread but not in a
  * child is that it uses a function of the host's. */
 static moonq_code explain_load_error(const struct child *child, moonq_code code, moonq_error *error) {
-    const char *subject = atomic_load(&child->setup.attempt->subject);
-    if (code && child->process == 0 && subject && attempt_stop_state(child->setup.attempt).reason == STOP_NONE) {
-        error_prefix(error, "%s: ", subject);
+    const char *script = atomic_load(&child->setup.attempt->current_script);
+    if (code && child->process == 0 && script && attempt_stop_state(child->setup.attempt).reason == STOP_NONE) {
+        error_prefix(error, "%s: ", script);
     }
     if (code && child->setup.settings->host.set_up_state) {
         error_suffix(error, " (in a child process, where the functions that the host registers are absent)");
@@ -131,7 +132,7 @@ static moonq_code load(struct instance *instance, moonq_error *error) {
     child_start_metering(child);
     channel_begin(&child->channel, COMMAND_LOAD);
     channel_put_number(&child->channel, child->setup.seed);
-    channel_put_bytes(&child->channel, buffer_slice(&child->setup.generation->recalled_modules));
+    channel_put_bytes(&child->channel, buffer_slice(&child->setup.generation->inherited_modules));
     protocol_put_settings(&child->channel, child->setup.settings);
     return explain_load_error(child, run_hook(child, take_tasks, error, error), error);
 }

@@ -9,7 +9,7 @@
 #ifndef MOONQ_EXEC_PROCESS_EXECUTOR_H
 #define MOONQ_EXEC_PROCESS_EXECUTOR_H
 
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 
 extern const struct executor PROCESS_EXECUTOR;
 

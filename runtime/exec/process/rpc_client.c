@@ -298,7 +298,7 @@ static void forget_module(const struct instance_setup *setup, const char *path) 
 
 const struct engine_ops RPC_CLIENT_OPS = {
     .stop_reason = stop_reason,
-    .notice = stop_warning,
+    .stop_warning = stop_warning,
     .remaining_ns = remaining_ns,
     .sleep = sleep_for,
     .wakeup = wakeup,

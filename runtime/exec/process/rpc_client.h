@@ -2,11 +2,11 @@
 #ifndef MOONQ_EXEC_PROCESS_RPC_CLIENT_H
 #define MOONQ_EXEC_PROCESS_RPC_CLIENT_H
 
-#include "engine/executor.h"
+#include "engine/executor/executor.h"
 #include "exec/process/protocol.h"
 
 struct rpc_client {
-    struct attempt attempt; /* of which only `job`, `number`, `subject` and `shared_releases` are used */
+    struct attempt attempt; /* of which only `job`, `number`, `current_script` and `shared_releases` are used */
     struct channel channel;
     enum stop_reason stop_warning; /* the parent's last answer to ctx:cancelled() */
     int64_t warning_expiry_ns;

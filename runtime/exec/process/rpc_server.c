@@ -1,6 +1,7 @@
 #include "exec/process/rpc_server.h"
 
-#include "engine/engine.h"
+#include "engine/env/env.h"
+#include "engine/steps/steps.h"
 
 #include <stdlib.h>
 
@@ -72,7 +73,7 @@ static void serve_forget_module(struct child *child, struct message *call) {
 
 static void serve_read_status(struct child *child, struct message *call) {
     struct attempt *attempt = child->setup.attempt;
-    struct clock *clock = &attempt->engine->clock;
+    struct clock *clock = &attempt->env->clock;
     bool counts_shutdown = message_number(call) != 0;
     if (is_valid(call)) {
         struct channel *answer = begin_answer(child);

@@ -5,7 +5,7 @@
 #include "../fuzz.h"
 #include "../jobs.h"
 #include "config/options.h"
-#include "engine/engine.h"
+#include "engine/env/env.h"
 #include "exec/process/rpc_server.h"
 
 #include <sys/socket.h>
@@ -109,13 +109,13 @@ static void receive_messages(struct child *child, struct channel *far_end) {
 }
 
 static void play_both_ends(void *input, moonq_context *context) {
-    struct engine *engine = context->attempt->engine;
+    struct engine_env *env = context->attempt->env;
     int sockets[2];
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
     struct channel far_end = {sockets[1], LARGEST_MESSAGE, stop_on_timeout};
     struct child child = {
-        .setup = {engine->settings, engine->generation, &engine->catalog, &engine->watch_list, context->attempt,
-                  &ENGINE_OPS, options_from_lua},
+        .setup = {env->settings, env->generation, &env->catalog, &env->watch_list, context->attempt, &ENGINE_OPS,
+                  options_from_lua},
         .channel = {sockets[0], LARGEST_MESSAGE, stop_on_timeout},
     };
     send_messages(&far_end, *(struct slice *)input);

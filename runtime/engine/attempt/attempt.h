@@ -1,0 +1,139 @@
+/* An attempt: one run of a claimed job, from its claim to its ack. It owns all state of that run, and a worker reuses
+ * its attempt for job after job. This header also has what a running task may ask of the engine.
+ *
+ * Whenever a worker runs a user's code it arms the attempt's stop state, and afterwards it disarms it. The phase, the
+ * reason and a serial number share one atomic word, which the watchdog changes only by compare-and-swap. So an order to
+ * stop reaches the code that it was meant for or nothing, and never a later job. */
+#ifndef MOONQ_ENGINE_ATTEMPT_ATTEMPT_H
+#define MOONQ_ENGINE_ATTEMPT_ATTEMPT_H
+
+#include "engine/attempt/snapshot.h"
+#include "engine/env/generation.h"
+#include "log/log.h"
+#include "store/store.h"
+
+#include <sys/types.h>
+
+/* From PHASE_ASKED on, these are the watchdog's steps; see worker/watchdog.h. */
+enum phase {
+    PHASE_IDLE,
+    PHASE_RUNNING,
+    PHASE_ASKED,    /* ctx:cancelled() gives the reason */
+    PHASE_HOOKED,   /* signals set a hook that raises an error */
+    PHASE_JUMPING,  /* signals may also jump out of compiled code */
+    PHASE_ABANDONED /* the thread is stuck, and another has taken its job */
+};
+
+enum { PHASE_MASK = 7 };
+
+enum stop_reason { STOP_NONE, STOP_TIMEOUT, STOP_CANCELLED, STOP_SHUTDOWN, STOP_MEMORY, STOP_LEASE };
+
+/* As ctx:cancelled() gives them; NULL for none. */
+extern const char *const STOP_REASON_NAMES[];
+
+struct stop_state {
+    uint64_t serial;
+    enum phase phase;
+    enum stop_reason reason;
+    bool is_task; /* rather than loading, retry_if, on_stop and the like, which only a time limit stops */
+};
+
+struct attempt {
+    /* Shared with the watchdog and the signal handler. */
+    _Atomic uint64_t stop_word; /* a packed struct stop_state */
+    _Atomic int64_t deadline_ns;
+    const char *_Atomic current_script; /* what is being loaded, for messages */
+    struct event wake;                  /* ends ctx:sleep */
+    _Atomic int wakeup;                 /* ends waits on descriptors; -1 until such a wait needs it */
+    _Atomic bool runs_program;          /* ctx:exec is waiting for a program, which gets limits.exec_grace to end */
+    struct instance *volatile interruptible; /* the instance that the stop signal acts on, or NULL */
+
+    struct engine_env *env;
+    struct completions *completions;
+    struct enqueuer *enqueuer;
+    struct prefetcher *prefetcher; /* NULL unless the store is shared */
+
+    /* The rest is for the thread that runs the attempt. If that thread is abandoned, the watchdog takes the next three
+     * fields, and the thread never touches them again. */
+    struct store_claim *claim;
+    bool has_outcome;
+    struct outcome outcome;
+
+    struct generation *generation; /* retained; the watchdog may read it while the attempt is armed */
+    bool has_ack;                  /* the next sync must send `ack` */
+    struct store_ack ack;
+
+    const moonq_job *job; /* NULL while no task runs */
+    uint32_t number;
+    uint64_t token; /* of the claim */
+    bool saw_shutdown;
+    bool saw_lease_expire;
+    bool has_children;
+    struct step_state *steps; /* NULL until the task uses a step or enqueues */
+    struct ring shared_blobs; /* references to what the task has asked for of the host's shared data */
+    uint64_t shared_releases; /* how often they were released, so that a view of one can tell that it is stale */
+
+    struct published_job published;
+};
+
+static inline uint64_t stop_state_pack(struct stop_state stop) {
+    return stop.serial << 8 | (stop.is_task ? 1U << 6 : 0) | (uint64_t)stop.reason << 3 | stop.phase;
+}
+
+static inline struct stop_state stop_state_unpack(uint64_t word) {
+    return (struct stop_state){word >> 8, (enum phase)(word & PHASE_MASK), (enum stop_reason)(word >> 3 & 7),
+                               word >> 6 & 1};
+}
+
+static inline struct stop_state attempt_stop_state(const struct attempt *attempt) {
+    return stop_state_unpack(atomic_load(&attempt->stop_word));
+}
+
+/* Returns false, having changed nothing, if the state is not `from`. */
+static inline bool attempt_change(struct attempt *attempt, struct stop_state from, struct stop_state to) {
+    uint64_t expected = stop_state_pack(from);
+    return atomic_compare_exchange_strong(&attempt->stop_word, &expected, stop_state_pack(to));
+}
+
+/* Ends any wait of the running code, which then looks at the stop state and the clock again. */
+static inline void attempt_wake(struct attempt *attempt) {
+    event_set(&attempt->wake);
+    int wakeup = atomic_load(&attempt->wakeup);
+    if (wakeup >= 0) {
+        platform_wakeup_signal(wakeup);
+    }
+}
+
+/* Closes the wakeup descriptor, once nobody can wake the attempt any more. */
+void attempt_close(struct attempt *attempt);
+/* From any thread, while the attempt cannot be freed. */
+struct job_snapshot attempt_snapshot(struct attempt *attempt);
+
+/* ---- For the running code, on its own thread ---- */
+
+/* Why the code must stop now, if it must. */
+enum stop_reason attempt_stop_reason(struct attempt *attempt);
+/* The same, or else STOP_SHUTDOWN as a warning that the task should wrap up. */
+enum stop_reason attempt_stop_warning(struct attempt *attempt);
+/* NEVER without a time limit. */
+int64_t attempt_remaining_ns(struct attempt *attempt);
+/* Returns early, with the reason, if the code must stop. */
+enum stop_reason attempt_sleep(struct attempt *attempt, int64_t duration_ns);
+/* An eventfd that attempt_wake signals from now on, or -1 and errno. */
+int attempt_wakeup(struct attempt *attempt);
+/* Says which program the code is waiting for, or 0 once the program has ended. */
+void attempt_note_program(struct attempt *attempt, pid_t program);
+/* Has the watchdog stop the code by force, with no grace. */
+void attempt_exceed_memory(struct attempt *attempt);
+
+/* Writes the entry, with the running job if there is one. */
+void attempt_log(struct attempt *attempt, struct log_entry entry);
+/* Clamps the fraction to between 0 and 1. */
+void attempt_report_progress(struct attempt *attempt, double fraction, struct slice note);
+/* Both give what the host shares under this name. It stays valid and the same until attempt_release_shared. */
+moonq_code attempt_get_shared(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error);
+moonq_code attempt_get_shared_blob(struct attempt *attempt, const char *name, const struct blob **blob,
+                                   moonq_error *error);
+void attempt_release_shared(struct attempt *attempt);
+
+#endif

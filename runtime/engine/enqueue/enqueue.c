@@ -1,0 +1,241 @@
+#include "engine/enqueue/enqueue.h"
+
+#include "base/units.h"
+#include "engine/enqueue/dependencies.h"
+#include "engine/env/admin.h"
+#include "store/requests.h"
+#include "store/wait.h"
+
+#include <stdlib.h>
+
+/* What the items of one call have in common. The last two may be NULL. */
+struct enqueue_call {
+    struct enqueuer *enqueuer;
+    struct instant now;
+    moonq_future *future;
+    struct workflow *workflow;
+};
+
+static struct enqueue_call begin_call(struct enqueuer *enqueuer) {
+    return (struct enqueue_call){enqueuer, clock_now(&enqueuer->env->clock)};
+}
+
+static __attribute__((cold)) moonq_code build_dependant(const struct enqueue_call *call, const moonq_request *request,
+                                                        struct job_init *init, struct enqueue_item *item,
+                                                        moonq_error *error) {
+    moonq_code code = dependencies_resolve(request, call->workflow, &init->after, item, error);
+    if (!code) {
+        code = request_build(request, &call->enqueuer->env->catalog, init, &item->job, error);
+    }
+    if (code) {
+        item_release_outcomes(item);
+    }
+    free(init->after);
+    return code;
+}
+
+static moonq_code build_item(const struct enqueue_call *call, const moonq_request *request, struct enqueue_item *item,
+                             moonq_error *error) {
+    struct engine_env *env = call->enqueuer->env;
+    const struct request_options *options = &request->options;
+    int64_t limit = env->settings->limits.payload;
+    if (request->payload.size > (uint64_t)limit) {
+        return error_set(error, MOONQ_INVALID, "payload takes %zu bytes, more than limits.payload (%s)",
+                         request->payload.size, size_format((uint64_t)limit).text);
+    }
+    *item = (struct enqueue_item){
+        .parent = options->parent ? options->parent->token : 0,
+        .child_key = options->child_key,
+        .uses_producer_capacity = options->uses_producer_capacity,
+        .may_exist = options->has_id,
+        .id = options->has_id ? options->id : env_next_id(env),
+    };
+    struct job_init init = {item->id, call->now.wall_ns, &env->job_pool, call->future};
+    return request->dependencies.size > 0 ? build_dependant(call, request, &init, item, error)
+                                          : request_build(request, &env->catalog, &init, &item->job, error);
+}
+
+/* Takes the items' jobs and outcomes, even if it fails. `parent` may be NULL. */
+static moonq_code store_items(const struct enqueue_call *call, struct enqueue_item *items, size_t count,
+                              struct attempt *parent, moonq_error *error) {
+    if (call->enqueuer->env->store->is_shared) {
+        return send_buffer_enqueue_and_wait(&call->enqueuer->send_buffer, items, count, parent, error);
+    }
+    struct store_enqueue enqueue = {{call->now, error}, items, count};
+    moonq_code code = store_enqueue_and_wait(call->enqueuer->env->store, &enqueue);
+    release_items(items, count, code != MOONQ_OK);
+    return code;
+}
+
+/* A dependency may finish and be deleted after its future was looked at and before the store looks for it. The future
+ * then has the outcome, which the next try passes on. */
+static bool is_worth_another_try(const moonq_request *request, moonq_code code, size_t *finished) {
+    size_t before = *finished;
+    *finished = code == MOONQ_NOT_FOUND ? dependencies_count_finished(request) : 0;
+    return *finished > before;
+}
+
+moonq_code enqueuer_add(struct enqueuer *enqueuer, const moonq_request *request, const struct store_tick *tick,
+                        struct job_id *id, moonq_error *error) {
+    moonq_code code;
+    size_t finished = 0;
+    do {
+        struct enqueue_call call = begin_call(enqueuer);
+        struct enqueue_item item;
+        code = build_item(&call, request, &item, error);
+        if (!code) {
+            item.tick = tick;
+            code = store_items(&call, &item, 1, request->options.parent, error);
+            *id = item.id;
+        }
+    } while (is_worth_another_try(request, code, &finished));
+    return code;
+}
+
+moonq_code enqueuer_add_async(struct enqueuer *enqueuer, const moonq_request *request, struct status_callback *callback,
+                              moonq_error *error) {
+    static const moonq_error STORED = {MOONQ_OK};
+    if (!enqueuer->env->store->is_shared) {
+        struct job_id id;
+        moonq_code code = enqueuer_add(enqueuer, request, NULL, &id, error);
+        if (!code && callback) {
+            id_format(id, callback->id);
+            completions_post(enqueuer->completions, &(struct callback_list){callback, callback}, &STORED);
+        }
+        return code;
+    }
+    struct enqueue_call call = begin_call(enqueuer);
+    struct enqueue_item item;
+    moonq_code code = build_item(&call, request, &item, error);
+    return code ? code
+                : send_buffer_enqueue(&enqueuer->send_buffer, item,
+                                      (struct recipients){NULL, callback, request->options.fails_fast}, error);
+}
+
+/* An entry that an earlier attempt has stored needs no item, but later entries can still depend on it. */
+static moonq_code build_items(const struct enqueue_call *call, struct enqueue_item *items, size_t *item_count,
+                              moonq_error *error) {
+    struct workflow *workflow = call->workflow;
+    for (size_t i = 0; i < workflow->count; i++) {
+        const moonq_request *request = workflow->requests[i];
+        struct job_id id = request->options.id;
+        moonq_code code = request->options.is_stored ? MOONQ_OK : build_item(call, request, &items[*item_count], error);
+        if (!code && !request->options.is_stored) {
+            id = items[(*item_count)++].id;
+        }
+        if (code || (code = workflow_add(workflow, request, id, error))) {
+            error_prefix(error, "entry %zu: ", i + 1);
+            release_items(items, *item_count, true);
+            return code;
+        }
+    }
+    return MOONQ_OK;
+}
+
+static void format_ids(const struct workflow *workflow, const struct enqueue_item *items, char (*ids)[MOONQ_ID_SIZE]) {
+    for (size_t i = 0; i < workflow->count; i++) {
+        const struct request_options *options = &workflow->requests[i]->options;
+        id_format(options->is_stored ? options->id : items++->id, ids[i]);
+    }
+}
+
+moonq_code enqueuer_add_many(struct enqueuer *enqueuer, const moonq_request *const *requests, size_t count,
+                             char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
+    struct enqueue_item *items = count > 0 ? calloc(count, sizeof *items) : NULL;
+    if (!items) {
+        return count > 0 ? error_no_memory(error) : MOONQ_OK;
+    }
+    struct workflow workflow = {requests, count};
+    struct enqueue_call call = begin_call(enqueuer);
+    call.workflow = &workflow;
+    size_t item_count = 0;
+    moonq_code code = build_items(&call, items, &item_count, error);
+    workflow_close(&workflow);
+    if (!code && item_count > 0) {
+        code = store_items(&call, items, item_count, requests[0]->options.parent, error);
+    }
+    if (ids && (!code || code == MOONQ_UNKNOWN)) {
+        format_ids(&workflow, items, ids);
+    }
+    free(items);
+    return code;
+}
+
+/* For a duplicate. The existing job may finish, and even be deleted, before the future has subscribed to it. */
+static void subscribe_to_existing(struct enqueuer *enqueuer, moonq_future *future, const moonq_job *existing) {
+    const moonq_job *snapshot = NULL;
+    completions_redirect(enqueuer->completions, future, existing->entry.id);
+    moonq_code code = admin_find_job(enqueuer->env, existing->entry.id, &snapshot, NULL, NULL);
+    if (code == MOONQ_NOT_FOUND || (!code && state_is_final(snapshot->state))) {
+        completions_resolve_id(enqueuer->completions, code ? existing : snapshot);
+    }
+    job_release(snapshot);
+    job_release(existing);
+}
+
+static moonq_code store_and_subscribe(const struct enqueue_call *call, struct enqueue_item *item, moonq_future *future,
+                                      moonq_error *error) {
+    struct enqueuer *enqueuer = call->enqueuer;
+    item->has_future = true;
+    completions_subscribe(enqueuer->completions, future);
+    moonq_job *sent = job_retain(item->job);
+    moonq_code code = store_items(call, item, 1, NULL, error);
+    if (code) {
+        completions_unsubscribe(enqueuer->completions, future);
+    } else if (item->is_gone) {
+        future->sent = job_retain(sent);
+        completions_redirect(enqueuer->completions, future, item->id);
+        completions_end_dropped(enqueuer->completions, future);
+    } else if (item->existed) {
+        subscribe_to_existing(enqueuer, future, item->existing);
+    }
+    job_release(sent);
+    return code;
+}
+
+/* Usually the job's record points to the future. That cannot work if the finished record will come from a shared store,
+ * or if the job may exist already, so then the future subscribes to the id. */
+static moonq_code try_submit(struct enqueuer *enqueuer, const moonq_request *request, moonq_future *future,
+                             moonq_error *error) {
+    bool by_id = request->options.has_id || request->unique.size > 0 || enqueuer->env->store->is_shared;
+    struct enqueue_call call = begin_call(enqueuer);
+    call.future = by_id ? NULL : future;
+    struct enqueue_item item;
+    moonq_code code = build_item(&call, request, &item, error);
+    if (code) {
+        return code;
+    }
+    future->entry.id = item.id;
+    if (enqueuer->env->store->is_shared) {
+        return send_buffer_enqueue(&enqueuer->send_buffer, item,
+                                   (struct recipients){future, .fails_fast = request->options.fails_fast}, error);
+    }
+    return by_id ? store_and_subscribe(&call, &item, future, error) : store_items(&call, &item, 1, NULL, error);
+}
+
+moonq_code enqueuer_submit(struct enqueuer *enqueuer, const moonq_request *request, struct job_callback callback,
+                           moonq_future **held, moonq_error *error) {
+    moonq_future *future = future_new(enqueuer->completions);
+    if (!future) {
+        return error_no_memory(error);
+    }
+    moonq_code code;
+    size_t finished = 0;
+    do {
+        code = try_submit(enqueuer, request, future, error);
+    } while (is_worth_another_try(request, code, &finished));
+    if (code) {
+        future_discard(future);
+        return code;
+    }
+    /* The callback is set last, so that a refused job can never fire it. */
+    if (callback.function) {
+        future_on_finish(future, callback, NULL);
+    }
+    if (held) {
+        *held = future;
+    } else {
+        future_release(future);
+    }
+    return MOONQ_OK;
+}

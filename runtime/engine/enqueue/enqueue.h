@@ -1,0 +1,31 @@
+/* Turns requests into stored jobs. The memory store takes a job at once, and a shared store gets it through the send
+ * buffer. */
+#ifndef MOONQ_ENGINE_ENQUEUE_ENQUEUE_H
+#define MOONQ_ENGINE_ENQUEUE_ENQUEUE_H
+
+#include "engine/enqueue/send_buffer.h"
+
+struct enqueuer {
+    struct engine_env *env;
+    struct completions *completions;
+    alignas(CACHE_LINE) struct send_buffer send_buffer;
+};
+
+/* Returns once the store has answered. `tick` is NULL unless the job is a schedule's, and then the call succeeds
+ * whether or not the tick was still due. */
+moonq_code enqueuer_add(struct enqueuer *enqueuer, const moonq_request *request, const struct store_tick *tick,
+                        struct job_id *id, moonq_error *error);
+
+/* Stores all or none, and waits for the store. `ids` may be NULL. */
+moonq_code enqueuer_add_many(struct enqueuer *enqueuer, const moonq_request *const *requests, size_t count,
+                             char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
+
+/* Does not wait for the store. The callback may be NULL, and is taken only if this succeeds. */
+moonq_code enqueuer_add_async(struct enqueuer *enqueuer, const moonq_request *request, struct status_callback *callback,
+                              moonq_error *error);
+
+/* Gives the job a future, and does not wait for the store. The callback's function and `held` may be NULL. */
+moonq_code enqueuer_submit(struct enqueuer *enqueuer, const moonq_request *request, struct job_callback callback,
+                           moonq_future **held, moonq_error *error);
+
+#endif

@@ -1,0 +1,373 @@
+#include "engine/enqueue/send_buffer.h"
+
+#include "store/requests.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* The store keeps to store.timeout by itself, unless it hangs in the middle of a write. */
+static const int64_t LATE_ANSWER_NS = MOONQ_SECOND;
+enum { MOST_BYTES = 64 << 20 };
+
+/* How soon a task that waits for the store notices that it must stop. */
+static const int64_t STOP_CHECK_PERIOD_NS = 10 * MOONQ_MILLISECOND;
+
+/* A caller that waits for the store's answer, and where it wants the answer. */
+struct waiter {
+    bool answered;
+    moonq_code code;
+    moonq_error *error;
+    struct enqueue_item *items;
+    struct buffer *value;
+};
+
+/* ---- Capacity and waiting ---- */
+
+/* Counts one more request, unless the buffer is full or closed. */
+static moonq_code reserve_capacity(struct send_buffer *buffer, size_t bytes, moonq_error *error) {
+    int64_t limit = buffer->env->settings->store.outbox;
+    moonq_code code = MOONQ_OK;
+    lock_acquire(&buffer->lock);
+    if (buffer->is_closed) {
+        code = refuse_during_shutdown(error);
+    } else if (buffer->requests >= (uint64_t)limit || buffer->bytes >= MOST_BYTES) {
+        code = error_set(error, MOONQ_FULL,
+                         "the outbox is full; store.outbox lets %" PRId64 " jobs, or 64MiB, wait for the store", limit);
+    } else {
+        buffer->requests++;
+        buffer->bytes += bytes;
+    }
+    lock_release(&buffer->lock);
+    return code;
+}
+
+/* This and the next need the lock. */
+static void release_capacity(struct send_buffer *buffer, size_t bytes) {
+    buffer->requests--;
+    buffer->bytes -= bytes;
+    if (buffer->requests == 0 && buffer->is_closed) {
+        condition_broadcast(&buffer->changed);
+    }
+}
+
+static void answer_waiter(struct send_buffer *buffer, struct waiter *waiter, moonq_code code) {
+    waiter->answered = true;
+    waiter->code = code ? error_set(waiter->error, code, "%s", buffer->refusal.message) : MOONQ_OK;
+    condition_broadcast(&buffer->changed);
+}
+
+/* A request whose sender waits is never refused. */
+static void count_awaited_request(struct send_buffer *buffer) {
+    lock_acquire(&buffer->lock);
+    buffer->requests++;
+    lock_release(&buffer->lock);
+}
+
+/* A request that is large, or waits behind others, is not late while the store makes progress. */
+static int64_t answer_deadline_ns(struct send_buffer *buffer, int64_t asked_ns) {
+    int64_t since_ns = max_i64(asked_ns, prefetcher_progressed_ns(buffer->prefetcher));
+    return time_after(since_ns + LATE_ANSWER_NS, buffer->env->settings->store.timeout_ns);
+}
+
+/* If no answer comes in time, it clears `*link`, so that the request forgets the waiter. `attempt` may be NULL. */
+static moonq_code wait_for_answer(struct send_buffer *buffer, struct waiter *waiter, struct waiter **link,
+                                  struct attempt *attempt) {
+    int64_t asked_ns = os_monotonic_ns();
+    lock_acquire(&buffer->lock);
+    while (!waiter->answered) {
+        int64_t now_ns = os_monotonic_ns();
+        int64_t until_ns = answer_deadline_ns(buffer, asked_ns);
+        if (now_ns >= until_ns) {
+            break;
+        }
+        int64_t check_ns = attempt ? min_i64(until_ns, now_ns + STOP_CHECK_PERIOD_NS) : until_ns;
+        if (!condition_wait(&buffer->changed, &buffer->lock, check_ns) && attempt &&
+            attempt_stop_state(attempt).phase >= PHASE_HOOKED) {
+            break;
+        }
+    }
+    if (!waiter->answered) {
+        *link = NULL;
+        waiter->code = error_set(waiter->error, MOONQ_UNKNOWN, "the store has not answered in time, and may yet do it");
+    }
+    lock_release(&buffer->lock);
+    return waiter->code;
+}
+
+void send_buffer_close(struct send_buffer *buffer) {
+    lock_acquire(&buffer->lock);
+    buffer->is_closed = true;
+    lock_release(&buffer->lock);
+}
+
+void send_buffer_flush(struct send_buffer *buffer) {
+    lock_acquire(&buffer->lock);
+    while (buffer->requests > 0) {
+        condition_wait(&buffer->changed, &buffer->lock, NEVER);
+    }
+    lock_release(&buffer->lock);
+}
+
+/* ---- New jobs ---- */
+
+struct pending_enqueue {
+    struct store_enqueue enqueue;
+    struct send_buffer *buffer;
+    moonq_future *future;
+    struct callback_list callbacks; /* under the lock */
+    struct waiter *waiter;          /* under the lock */
+    size_t bytes;
+    struct enqueue_item items[];
+};
+
+/* A copy of a tick, which must outlast a scheduler that has stopped waiting. */
+struct tick_copy {
+    struct store_tick tick;
+    char schedule[LONGEST_NAME + 1];
+};
+
+static void resolve_future(struct pending_enqueue *pending, const moonq_error *status) {
+    struct completions *completions = pending->buffer->completions;
+    const struct enqueue_item *item = &pending->items[0];
+    if (status->code) {
+        completions_end(completions, pending->future, MOONQ_STATE_REJECTED, status);
+    } else if (feature_is_in(FEATURE_RESULTS, pending->buffer->env->store->missing_features)) {
+        moonq_error reason;
+        feature_refuse(FEATURE_RESULTS, pending->buffer->env->settings, &reason);
+        completions_end(completions, pending->future, MOONQ_STATE_CLOSED, &reason);
+    } else if (item->existing) {
+        completions_resolve_id(completions, item->existing);
+        job_release(item->existing);
+    } else if (item->is_gone) {
+        completions_end_dropped(completions, pending->future);
+    }
+    pending->future->pending = NULL;
+    future_end_sending(pending->future);
+}
+
+/* A future gets its final id before its on_stored callback is due, and its outcome only after that. */
+static void on_enqueued(struct store_request *request) {
+    static const moonq_error STORED = {MOONQ_OK};
+    struct pending_enqueue *pending = (struct pending_enqueue *)request;
+    struct send_buffer *buffer = pending->buffer;
+    const struct enqueue_item *first = &pending->items[0];
+    release_items(pending->items, pending->enqueue.item_count, request->code != MOONQ_OK);
+    moonq_code code = request->code;
+    if (metrics_count_store_error(&buffer->env->metrics, code)) {
+        /* Idle workers send no sync, so the outage would go unnoticed. This makes them ask for work, and the prefetcher
+         * then logs the outage and its end. */
+        prefetcher_signal(buffer->prefetcher, STORE_WORK_ARRIVED);
+    }
+    const moonq_error *status = code ? &buffer->refusal : &STORED;
+    lock_acquire(&buffer->lock);
+    for (size_t i = 0; pending->waiter && !code && i < pending->enqueue.item_count; i++) {
+        pending->waiter->items[i].id = pending->items[i].id;
+    }
+    if (pending->waiter) {
+        answer_waiter(buffer, pending->waiter, code);
+    }
+    if (pending->future && !code && first->existed) {
+        completions_redirect(buffer->completions, pending->future, first->id);
+    }
+    if (pending->callbacks.first) {
+        id_format(first->id, pending->callbacks.first->id);
+        completions_post(buffer->completions, &pending->callbacks, status);
+    }
+    if (pending->future) {
+        resolve_future(pending, status);
+    }
+    release_capacity(buffer, pending->bytes);
+    lock_release(&buffer->lock);
+    free((void *)first->tick);
+    free(pending);
+}
+
+/* For a job without a callback. If nobody holds its future either, only the log can report a rejection. */
+static void on_enqueued_unwatched(struct store_request *request) {
+    struct pending_enqueue *pending = (struct pending_enqueue *)request;
+    if (request->code && !(pending->future && future_is_wanted(pending->future))) {
+        log_format(&pending->buffer->env->log, MOONQ_LOG_ERROR, "a submitted job of task %s was rejected: %s",
+                   pending->items[0].job->task->name, request->error->message);
+    }
+    on_enqueued(request);
+}
+
+/* Child keys must outlast a task that has stopped waiting, so they are copied to the memory after the items. */
+static void copy_child_keys(struct enqueue_item *items, size_t count) {
+    struct child_key *keys = (struct child_key *)(items + count);
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = *items[i].child_key;
+        items[i].child_key = &keys[i];
+    }
+}
+
+static struct pending_enqueue *pending_new(struct send_buffer *buffer, const struct enqueue_item *items, size_t count) {
+    size_t key_size = items[0].child_key ? sizeof(struct child_key) : 0;
+    struct pending_enqueue *pending = malloc(sizeof *pending + count * (sizeof *items + key_size));
+    if (!pending) {
+        return NULL;
+    }
+    *pending = (struct pending_enqueue){.buffer = buffer};
+    pending->enqueue = (struct store_enqueue){{clock_now(&buffer->env->clock), &buffer->refusal, on_enqueued},
+                                              memcpy(pending->items, items, count * sizeof *items),
+                                              count};
+    if (key_size > 0) {
+        copy_child_keys(pending->items, count);
+    }
+    return pending;
+}
+
+moonq_code send_buffer_enqueue(struct send_buffer *buffer, struct enqueue_item item, struct recipients recipients,
+                               moonq_error *error) {
+    item.has_future = recipients.future != NULL;
+    struct pending_enqueue *pending = pending_new(buffer, &item, 1);
+    moonq_code code = pending ? reserve_capacity(buffer, item.job->payload_size, error) : error_no_memory(error);
+    if (code) {
+        release_items(&item, 1, true);
+        free(pending);
+        return code;
+    }
+    pending->bytes = item.job->payload_size;
+    pending->callbacks = (struct callback_list){recipients.callback, recipients.callback};
+    pending->future = recipients.future;
+    pending->enqueue.request.waits_for_store = !recipients.fails_fast;
+    pending->enqueue.request.done = recipients.callback ? on_enqueued : on_enqueued_unwatched;
+    if (pending->future) {
+        future_begin_sending(pending->future, pending, item.job);
+    }
+    buffer->env->store->enqueue(buffer->env->store, &pending->enqueue);
+    return MOONQ_OK;
+}
+
+static const struct store_tick *copy_tick(const struct store_tick *tick) {
+    struct tick_copy *own = malloc(sizeof *own);
+    if (own) {
+        own->tick = *tick;
+        own->tick.schedule = memcpy(own->schedule, tick->schedule, strlen(tick->schedule) + 1);
+    }
+    return (const struct store_tick *)own;
+}
+
+moonq_code send_buffer_enqueue_and_wait(struct send_buffer *buffer, struct enqueue_item *items, size_t count,
+                                        struct attempt *attempt, moonq_error *error) {
+    struct waiter waiter = {.error = error, .items = items};
+    struct pending_enqueue *pending = pending_new(buffer, items, count);
+    if (!pending || (items[0].tick && !(pending->items[0].tick = copy_tick(items[0].tick)))) {
+        free(pending);
+        release_items(items, count, true);
+        return error_no_memory(error);
+    }
+    pending->waiter = &waiter;
+    count_awaited_request(buffer);
+    buffer->env->store->enqueue(buffer->env->store, &pending->enqueue);
+    return wait_for_answer(buffer, &waiter, &pending->waiter, attempt);
+}
+
+void send_buffer_on_stored(struct send_buffer *buffer, moonq_future *future, struct status_callback *callback) {
+    struct callback_list callbacks = {callback, callback};
+    lock_acquire(&buffer->lock);
+    if (future->pending) {
+        callback_list_move(&callbacks, &future->pending->callbacks);
+    } else {
+        moonq_error status = {MOONQ_OK};
+        future_rejection(future, &status);
+        completions_post(buffer->completions, &callbacks, &status);
+    }
+    lock_release(&buffer->lock);
+}
+
+moonq_code send_buffer_wait_stored(struct send_buffer *buffer, moonq_future *future, moonq_error *error) {
+    struct waiter waiter = {.error = error, .items = &(struct enqueue_item){0}};
+    lock_acquire(&buffer->lock);
+    struct pending_enqueue *pending = future->pending;
+    bool is_awaited = pending && pending->waiter;
+    if (pending && !is_awaited) {
+        pending->waiter = &waiter;
+    }
+    lock_release(&buffer->lock);
+    if (is_awaited) {
+        return error_set(error, MOONQ_CONFLICT, "another thread is waiting for this job to be stored");
+    }
+    return pending ? wait_for_answer(buffer, &waiter, &pending->waiter, NULL) : future_rejection(future, error);
+}
+
+/* ---- A running job's requests, and cancels ---- */
+
+struct pending_attempt_request {
+    union attempt_request request;
+    struct send_buffer *buffer;
+    struct waiter *waiter; /* under the lock */
+    struct buffer value;
+    char name[LONGEST_NAME + 1];
+};
+
+struct pending_cancel {
+    struct store_command command;
+    struct send_buffer *buffer;
+    moonq_filter filter;
+};
+
+static void on_answered(struct store_request *request) {
+    struct pending_attempt_request *pending = (struct pending_attempt_request *)request;
+    struct send_buffer *buffer = pending->buffer;
+    lock_acquire(&buffer->lock);
+    if (pending->waiter) {
+        struct buffer unwanted = *pending->waiter->value;
+        *pending->waiter->value = pending->value;
+        pending->value = unwanted;
+        answer_waiter(buffer, pending->waiter, request->code);
+    }
+    release_capacity(buffer, 0);
+    lock_release(&buffer->lock);
+    buffer_free(&pending->value);
+    free(pending);
+}
+
+moonq_code send_buffer_ask(struct send_buffer *buffer, struct attempt *attempt, const union attempt_request *request,
+                           moonq_error *error) {
+    struct buffer *value = attempt_data_of(&request->head)->value;
+    struct waiter waiter = {.error = error, .value = value};
+    struct pending_attempt_request *pending = malloc(sizeof *pending);
+    if (!pending) {
+        return error_no_memory(error);
+    }
+    *pending = (struct pending_attempt_request){*request, buffer, &waiter, *value};
+    *value = (struct buffer){0};
+    struct store_request *copy = &pending->request.head;
+    struct attempt_data *data = attempt_data_of(copy);
+    data->name = data->name ? memcpy(pending->name, data->name, strlen(data->name) + 1) : NULL;
+    data->value = &pending->value;
+    copy->error = &buffer->refusal;
+    copy->done = on_answered;
+    count_awaited_request(buffer);
+    store_submit(buffer->env->store, copy);
+    return wait_for_answer(buffer, &waiter, &pending->waiter, attempt);
+}
+
+static void on_cancelled(struct store_request *request) {
+    struct send_buffer *buffer = ((struct pending_cancel *)request)->buffer;
+    if (request->code && request->code != MOONQ_NOT_FOUND) {
+        log_format(&buffer->env->log, MOONQ_LOG_ERROR, "a job could not be cancelled: %s", request->error->message);
+    }
+    free(request);
+    lock_acquire(&buffer->lock);
+    release_capacity(buffer, 0);
+    lock_release(&buffer->lock);
+}
+
+moonq_code send_buffer_cancel(struct send_buffer *buffer, struct job_id id, moonq_error *error) {
+    struct pending_cancel *cancel = malloc(sizeof *cancel);
+    moonq_code code = cancel ? reserve_capacity(buffer, 0, error) : error_no_memory(error);
+    if (code) {
+        free(cancel);
+        return code;
+    }
+    *cancel = (struct pending_cancel){.buffer = buffer, .filter = {.has_id = true, .id = id}};
+    cancel->command = (struct store_command){
+        {clock_now(&buffer->env->clock), &buffer->refusal, on_cancelled, .waits_for_store = true},
+        STORE_CANCEL,
+        .bulk.filter = &cancel->filter,
+    };
+    buffer->env->store->command(buffer->env->store, &cancel->command);
+    return MOONQ_OK;
+}

@@ -1,0 +1,30 @@
+/* The engine_ops of an instance that runs in this process. */
+#include "engine/executor/modules.h"
+#include "engine/steps/steps.h"
+
+static void set_current_script(const struct instance_setup *setup, const char *name) {
+    const struct script_source *script = settings_find(&setup->settings->scripts, name);
+    atomic_store(&setup->attempt->current_script, script ? script->name : NULL);
+}
+
+const struct engine_ops ENGINE_OPS = {
+    .stop_reason = attempt_stop_reason,
+    .stop_warning = attempt_stop_warning,
+    .remaining_ns = attempt_remaining_ns,
+    .sleep = attempt_sleep,
+    .wakeup = attempt_wakeup,
+    .note_program = attempt_note_program,
+    .exceed_memory = attempt_exceed_memory,
+    .log = attempt_log,
+    .report_progress = attempt_report_progress,
+    .get_shared = attempt_get_shared,
+    .enqueue = attempt_enqueue,
+    .enqueue_many = attempt_enqueue_many,
+    .read_inputs = attempt_read_inputs,
+    .read_step = attempt_read_step,
+    .write_step = attempt_write_step,
+    .leave_step = attempt_leave_step,
+    .set_current_script = set_current_script,
+    .read_module = modules_read,
+    .forget_module = modules_forget,
+};

@@ -1,0 +1,105 @@
+/* The interface between the engine and what runs tasks, in both directions: an executor has methods that the engine
+ * calls, and gets the engine_ops that it may call.
+ *
+ * An instance is an executor's state for one worker thread, such as a Lua state or a child process. The engine arms
+ * that worker's attempt around every method that can run a user's code, and replaces an instance that is poisoned. */
+#ifndef MOONQ_ENGINE_EXECUTOR_EXECUTOR_H
+#define MOONQ_ENGINE_EXECUTOR_EXECUTOR_H
+
+#include "core/decision.h"
+#include "engine/attempt/attempt.h"
+
+#include <signal.h>
+
+enum task_support { TASK_ABSENT, TASK_PRESENT, TASK_PRESENT_WITH_RETRY_IF };
+
+struct instance {
+    uint8_t *support; /* an enum task_support for each task index below `support_count` */
+    size_t support_count;
+    volatile sig_atomic_t poisoned; /* code was stopped in the middle, so nothing in the instance can be trusted */
+    size_t size;                    /* roughly, the bytes that closing it must free */
+    bool needs_gc;                  /* the last job left garbage that the next job should not pay for */
+
+    /* The engine's own. */
+    const struct executor *executor;
+    bool started; /* on_start has run */
+};
+
+/* What the pointers lead to outlives the instance. */
+struct instance_setup {
+    const struct settings *settings; /* the generation's */
+    struct generation *generation;
+    struct catalog *catalog;
+    struct watch_list *watch_list;
+    struct attempt *attempt;
+    const struct engine_ops *ops;
+    options_reader read_options; /* for ctx:enqueue */
+    uint32_t seed;               /* for the scripts' random numbers */
+    bool owns_process;           /* the instance has a process to itself */
+};
+
+/* What an instance asks of the engine. In a child process, each call is a message to the parent. */
+struct engine_ops {
+    /* See attempt/attempt.h, steps/children.h and steps/steps.h. */
+    enum stop_reason (*stop_reason)(struct attempt *attempt);
+    enum stop_reason (*stop_warning)(struct attempt *attempt);
+    int64_t (*remaining_ns)(struct attempt *attempt);
+    enum stop_reason (*sleep)(struct attempt *attempt, int64_t duration_ns);
+    int (*wakeup)(struct attempt *attempt);
+    void (*note_program)(struct attempt *attempt, pid_t program);
+    void (*exceed_memory)(struct attempt *attempt);
+    void (*log)(struct attempt *attempt, struct log_entry entry);
+    void (*report_progress)(struct attempt *attempt, double fraction, struct slice note);
+    moonq_code (*get_shared)(struct attempt *attempt, const char *name, struct slice *bytes, moonq_error *error);
+    moonq_code (*enqueue)(struct attempt *attempt, const moonq_request *request, struct job_id *id, moonq_error *error);
+    moonq_code (*enqueue_many)(struct attempt *attempt, const moonq_request *const *requests, size_t count,
+                               char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
+    moonq_code (*read_inputs)(struct attempt *attempt, struct buffer *inputs, moonq_error *error);
+    moonq_code (*read_step)(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
+    moonq_code (*write_step)(struct attempt *attempt, const char *name, struct buffer *value, moonq_error *error);
+    void (*leave_step)(struct attempt *attempt, const char *name);
+
+    /* Says which script is being loaded. A name that is not a script's means none. */
+    void (*set_current_script)(const struct instance_setup *setup, const char *script);
+    /* See modules.h. */
+    moonq_code (*read_module)(const struct instance_setup *setup, const char *path, struct buffer *text,
+                              moonq_error *error);
+    void (*forget_module)(const struct instance_setup *setup, const char *path);
+};
+
+extern const struct engine_ops ENGINE_OPS;
+
+/* What a task written in C is given. */
+struct moonq_context {
+    struct attempt *attempt;
+    struct outcome *outcome;
+};
+
+struct executor {
+    size_t stack_size; /* for a worker's thread */
+
+    moonq_code (*open)(const struct instance_setup *setup, struct instance **instance, moonq_error *error);
+    /* Loads the scripts, and enters the names of their tasks in the catalog. */
+    moonq_code (*load)(struct instance *instance, moonq_error *error);
+    /* Runs the on_start functions. */
+    moonq_code (*start)(struct instance *instance, moonq_error *error);
+    /* Runs the attempt's job. If it was stopped, the outcome is a failure that may tell where. */
+    void (*run)(struct instance *instance, struct outcome *outcome);
+    moonq_code (*collect_garbage)(struct instance *instance, moonq_error *error);
+    /* Asks the task's retry_if. */
+    moonq_code (*wants_retry)(struct instance *instance, const struct task *task, const struct job_result *failure,
+                              uint32_t attempt, bool *wanted, moonq_error *error);
+    /* Runs the on_stop functions, even in a poisoned instance. */
+    moonq_code (*stop)(struct instance *instance, moonq_error *error);
+    void (*close)(struct instance *instance);
+
+    /* Called in a signal handler on the worker's thread, again and again until the code has stopped. It may leave
+     * the handler by a jump if `may_jump`. NULL if it is enough that the signal ends a system call. */
+    void (*interrupt)(struct instance *instance, uintptr_t program_counter, bool may_jump);
+};
+
+static inline enum task_support instance_support(const struct instance *instance, const struct task *task) {
+    return task->index < instance->support_count ? (enum task_support)instance->support[task->index] : TASK_ABSENT;
+}
+
+#endif

@@ -1,0 +1,345 @@
+/* The prefetcher's thread: when a sync is sent to the shared store, what it carries, and what its reply changes. */
+#include "engine/prefetch/leases.h"
+
+#include <stdlib.h>
+
+/* As many jobs are prefetched as the workers would get through in this time. */
+static const int64_t HORIZON_NS = 10 * MOONQ_MILLISECOND;
+/* While the workers have jobs at hand, an ack waits this long for others to share its sync. */
+static const int64_t ACK_DELAY_NS = 2 * MOONQ_MILLISECOND;
+static const int64_t RETRY_WAIT_NS = 100 * MOONQ_MILLISECOND;
+enum { MOST_WAITING_BYTES = 8 << 20 };
+
+/* No lease is renewed during this wait, so it must be short beside a lease. */
+static int64_t resend_wait_ns(const struct prefetcher *prefetcher) {
+    return min_i64(RETRY_WAIT_NS, trusted_lease_ns(prefetcher) / 4);
+}
+
+/* The window grows when syncs are slow, or else no job could start over a slow connection. One slow sync alone does not
+ * widen it, because a pause has to wait until the window has closed. */
+static int64_t start_window_ns(const struct prefetcher *prefetcher) {
+    unsigned missing_features = prefetcher->store->missing_features;
+    if (feature_is_in(FEATURE_PAUSE, missing_features) && feature_is_in(FEATURE_CANCEL, missing_features)) {
+        return 0;
+    }
+    return 2 * (PREFETCH_TTL_NS + min_i64(prefetcher->sync_times_ns[0], prefetcher->sync_times_ns[1]));
+}
+
+/* ---- Sending ---- */
+
+static size_t excess(size_t count, size_t over) {
+    return count > over ? count - over : 0;
+}
+
+/* With limits.crashes at 1, a crash would fail prefetched jobs that had never started. */
+static size_t prefetch_target(const struct prefetcher *prefetcher, size_t workers) {
+    if (prefetcher->waiting_bytes >= MOST_WAITING_BYTES || prefetcher->env->settings->limits.crashes == 1) {
+        return 0;
+    }
+    int64_t target = (int64_t)workers * (HORIZON_NS / (prefetcher->average_job_ns + 1));
+    return (size_t)min_i64(target, (int64_t)prefetcher->store->max_prefetch);
+}
+
+static void count_wanted(const struct prefetcher *prefetcher, struct store_sync *sync) {
+    if (!prefetcher->worker_asked || prefetcher->is_shutting_down) {
+        return;
+    }
+    size_t workers = atomic_load(&prefetcher->workers);
+    size_t idle = excess(workers, prefetcher->running.count);
+    idle += idle == 0 && prefetcher->worker_is_idle;
+    size_t at_hand = prefetcher->waiting.count + prefetcher->unconfirmed.count;
+    sync->claims_wanted = excess(idle + prefetch_target(prefetcher, workers), at_hand);
+    sync->prefetch = sync->claims_wanted - excess(idle, at_hand);
+}
+
+static int64_t next_sync_ns(const struct prefetcher *prefetcher, int64_t now_ns) {
+    struct store_sync wants = {0};
+    count_wanted(prefetcher, &wants);
+    bool needs_jobs = wants.claims_wanted > 0 && !prefetcher->store_is_empty && prefetcher->waiting.count == 0;
+    bool workers_changed =
+        prefetcher->workers_reported != atomic_load(&prefetcher->workers) && !prefetcher->is_shutting_down;
+    int64_t due_ns =
+        (needs_jobs || workers_changed) && !prefetcher->fatal_error.code ? now_ns : prefetcher->updates_due_ns;
+    if (prefetcher->ended.count > 0) {
+        due_ns = min_i64(due_ns,
+                         held_first(&prefetcher->ended)->since_ns + (prefetcher->waiting.count > 0 ? ACK_DELAY_NS : 0));
+    }
+    if (prefetcher->unconfirmed.count > 0) {
+        due_ns = now_ns;
+    }
+    if (prefetcher->postponed.count > 0) {
+        due_ns = min_i64(due_ns, prefetcher->next_resend_ns);
+    }
+    return max_i64(min_i64(due_ns, leases_next_renewal_ns(prefetcher)), prefetcher->next_try_ns);
+}
+
+static bool grow(void *array, size_t count, size_t item_size) {
+    void *grown = reallocarray(*(void **)array, count, item_size);
+    *(void **)array = grown ? grown : *(void **)array;
+    return grown != NULL;
+}
+
+static bool reserve_capacity(struct prefetcher *prefetcher, size_t claims_wanted) {
+    struct sync_batch *batch = &prefetcher->batch;
+    size_t count = claims_wanted + held_count(prefetcher);
+    if (count > batch->capacity) {
+        if (!grow(&batch->claims, count, sizeof(struct store_claim *)) ||
+            !grow(&batch->running, count, sizeof(struct store_claim *)) ||
+            !grow(&batch->acks, count, sizeof *batch->acks) ||
+            !grow(&batch->progress, count, sizeof *batch->progress)) {
+            return false;
+        }
+        batch->capacity = count;
+    }
+    for (struct held_claim *held; prefetcher->spare.count < claims_wanted && (held = calloc(1, sizeof *held));) {
+        held_add(&prefetcher->spare, held);
+    }
+    return prefetcher->spare.count >= claims_wanted;
+}
+
+static void add_progress(struct sync_batch *batch, struct held_claim *held) {
+    if (held->progress) {
+        batch->progress[batch->sync.progress_count++] = (struct store_progress){held->claim.token, held->progress};
+        held->progress = NULL;
+    }
+}
+
+static void add_renewal(struct sync_batch *batch, struct held_claim *held, bool needs_confirmation) {
+    held->claim.needs_confirmation = needs_confirmation;
+    held->claim.is_paused = false;
+    held->claim.was_not_renewed = false;
+    batch->running[batch->renewals.running_count++] = &held->claim;
+    add_progress(batch, held);
+}
+
+static void add_acks(struct sync_batch *batch, struct held_list *ended) {
+    while (ended->count > 0) {
+        struct held_claim *held = held_take_first(ended);
+        held_add(&batch->ended, held);
+        batch->acks[batch->sync.ack_count++] = held->ack;
+        add_progress(batch, held);
+    }
+}
+
+static void build_sync(struct prefetcher *prefetcher) {
+    struct sync_batch *batch = &prefetcher->batch;
+    batch->renewals = (struct store_renewals){atomic_load(&prefetcher->workers), batch->running};
+    struct held_claim *held;
+    TAILQ_FOREACH(held, &prefetcher->running.list, link) {
+        add_renewal(batch, held, false);
+    }
+    while (prefetcher->unconfirmed.count > 0) {
+        held = held_take_first(&prefetcher->unconfirmed);
+        held_add(&batch->unconfirmed, held);
+        add_renewal(batch, held, true);
+    }
+    add_acks(batch, &prefetcher->postponed);
+    add_acks(batch, &prefetcher->ended);
+    held = held_first(&prefetcher->spare);
+    for (size_t i = 0; i < batch->sync.claims_wanted; i++, held = TAILQ_NEXT(held, link)) {
+        batch->claims[i] = &held->claim;
+    }
+}
+
+/* The prefetcher may close as soon as its thread has seen the time, so the thread is woken under the lock. */
+static void on_sync_done(struct store_request *request) {
+    struct prefetcher *prefetcher = request->context;
+    lock_acquire(&prefetcher->lock);
+    prefetcher->batch.replied_ns = os_monotonic_ns();
+    event_set(&prefetcher->wakeup);
+    lock_release(&prefetcher->lock);
+}
+
+static void send_sync(struct prefetcher *prefetcher, int64_t now_ns) {
+    struct sync_batch *batch = &prefetcher->batch;
+    struct store_sync *sync = &batch->sync;
+    *sync = (struct store_sync){{clock_now(&prefetcher->env->clock), &batch->error, on_sync_done, prefetcher}};
+    count_wanted(prefetcher, sync);
+    if (!reserve_capacity(prefetcher, sync->claims_wanted)) {
+        prefetcher->next_try_ns = now_ns + RETRY_WAIT_NS;
+        return;
+    }
+    build_sync(prefetcher);
+    sync->start_window_ns = start_window_ns(prefetcher);
+    sync->renewals = &batch->renewals;
+    sync->progress = batch->progress;
+    sync->acks = batch->acks;
+    sync->claims = batch->claims;
+    if (sync->claims_wanted > 0) {
+        prefetcher->worker_asked = false;
+        prefetcher->worker_is_idle = false;
+        prefetcher->store_is_empty = true;
+    }
+    batch->sent_ns = now_ns;
+    batch->replied_ns = 0;
+    prefetcher->updates_due_ns = NEVER;
+    prefetcher->in_flight = true;
+    lock_release(&prefetcher->lock);
+    prefetcher->store->sync(prefetcher->store, sync);
+    lock_acquire(&prefetcher->lock);
+}
+
+/* ---- Applying the reply ---- */
+
+static void offer_to_workers(struct prefetcher *prefetcher, struct held_claim *held) {
+    const struct sync_batch *batch = &prefetcher->batch;
+    held->since_ns = batch->replied_ns;
+    lease_extend(prefetcher, held);
+    held->start_by_ns = batch->sync.start_window_ns > 0 ? batch->sent_ns + batch->sync.start_window_ns : NEVER;
+    held_add_waiting(prefetcher, held);
+}
+
+static void apply_claims(struct prefetcher *prefetcher) {
+    struct sync_batch *batch = &prefetcher->batch;
+    for (size_t i = 0; i < batch->sync.claim_count; i++) {
+        offer_to_workers(prefetcher, held_remove(&prefetcher->spare, (struct held_claim *)batch->claims[i]));
+    }
+    prefetcher->worker_is_idle &= batch->sync.claim_count == 0;
+    prefetcher->store_is_empty &= !batch->sync.more_ready;
+    prefetcher->next_due_ns = batch->sync.next_due_ns;
+    env_wake_worker_at(prefetcher->env, prefetcher->next_due_ns);
+    if (prefetcher->waiting.count > 0 || !prefetcher->store_is_empty) {
+        env_wake_worker(prefetcher->env);
+    }
+}
+
+static void apply_confirmations(struct prefetcher *prefetcher, int64_t now_ns) {
+    struct sync_batch *batch = &prefetcher->batch;
+    while (batch->unconfirmed.count > 0) {
+        struct held_claim *held = held_take_first(&batch->unconfirmed);
+        if (batch->sync.request.code || held->claim.was_not_renewed || held->claim.is_paused) {
+            held_give_back(prefetcher, held, now_ns);
+            prefetcher->worker_asked = true;
+        } else {
+            offer_to_workers(prefetcher, held);
+            env_wake_worker(prefetcher->env);
+        }
+    }
+}
+
+/* An ack is sent again until the store has failed for good or a shutdown's grace has ended. Returns how many acks were
+ * dropped for those reasons. */
+static size_t apply_acks(struct prefetcher *prefetcher, int64_t now_ns) {
+    struct sync_batch *batch = &prefetcher->batch;
+    bool drops_acks = batch->sync.request.is_fatal || atomic_load(&prefetcher->env->shutdown.grace_is_over);
+    size_t dropped = 0;
+    for (size_t i = 0; i < batch->sync.ack_count; i++) {
+        struct held_claim *held = held_take_first(&batch->ended);
+        if (!batch->sync.request.code && !batch->acks[i].is_postponed) {
+            held_add(&prefetcher->spare, held);
+        } else if (drops_acks) {
+            job_result_free(held->ack.result);
+            job_release(held->ack.failure_job);
+            held_add(&prefetcher->unacked, held);
+            dropped++;
+        } else {
+            held_add(&prefetcher->postponed, held);
+            prefetcher->next_resend_ns = now_ns + resend_wait_ns(prefetcher);
+        }
+    }
+    return dropped;
+}
+
+static void apply_success(struct prefetcher *prefetcher, int64_t now_ns) {
+    struct sync_batch *batch = &prefetcher->batch;
+    bool has_confirmed = false;
+    for (size_t i = 0; i < batch->renewals.running_count; i++) {
+        has_confirmed |= batch->running[i]->needs_confirmation;
+    }
+    if (!leases_apply_renewals(prefetcher)) {
+        prefetcher->next_resend_ns = now_ns + resend_wait_ns(prefetcher);
+    }
+    if (batch->sync.claims_wanted > 0) {
+        apply_claims(prefetcher);
+    }
+    prefetcher->workers_reported = batch->renewals.workers;
+    if (batch->sync.claim_count > 0 || has_confirmed) {
+        prefetcher->sync_times_ns[0] = prefetcher->sync_times_ns[1];
+        prefetcher->sync_times_ns[1] = batch->replied_ns - batch->sent_ns;
+    }
+}
+
+static void apply_failure(struct prefetcher *prefetcher, int64_t now_ns) {
+    struct sync_batch *batch = &prefetcher->batch;
+    if (batch->sync.claims_wanted > 0) {
+        prefetcher->worker_asked = true;
+        prefetcher->store_is_empty = false;
+    }
+    if (batch->sync.request.is_fatal) {
+        prefetcher->fatal_error = batch->error;
+    }
+    prefetcher->next_try_ns = now_ns + RETRY_WAIT_NS;
+}
+
+/* The host's logger runs without the lock, and before a shutdown can end. */
+static void report_failure(struct prefetcher *prefetcher, size_t dropped) {
+    struct engine_env *env = prefetcher->env;
+    const struct sync_batch *batch = &prefetcher->batch;
+    bool was_failing = prefetcher->failing;
+    prefetcher->failing = batch->sync.request.code != MOONQ_OK;
+    lock_release(&prefetcher->lock);
+    if (batch->sync.request.is_fatal) {
+        completions_end_all(prefetcher->completions, &batch->error);
+        completions_wake_host(prefetcher->completions);
+    }
+    if (batch->sync.request.code && !was_failing) {
+        log_format(&env->log, MOONQ_LOG_ERROR, "%s%s", batch->error.message,
+                   batch->sync.request.is_fatal ? "" : "; the workers will go on when it is back");
+    } else if (!batch->sync.request.code && was_failing) {
+        log_format(&env->log, MOONQ_LOG_INFO, "the store is back");
+    }
+    if (dropped > 0) {
+        log_format(&env->log, MOONQ_LOG_ERROR, "the store was never told of %zu job%s, which will run again", dropped,
+                   dropped == 1 ? "" : "s");
+    }
+    lock_acquire(&prefetcher->lock);
+}
+
+static void apply_reply(struct prefetcher *prefetcher, int64_t now_ns) {
+    bool failed = prefetcher->batch.sync.request.code != MOONQ_OK;
+    metrics_count_store_error(&prefetcher->env->metrics, prefetcher->batch.sync.request.code);
+    size_t dropped = apply_acks(prefetcher, now_ns);
+    apply_confirmations(prefetcher, now_ns);
+    (failed ? apply_failure : apply_success)(prefetcher, now_ns);
+    if (failed || prefetcher->failing || dropped > 0) {
+        report_failure(prefetcher, dropped);
+    }
+    prefetcher->in_flight = false;
+}
+
+/* ---- The thread ---- */
+
+/* Does what is due, and returns when more will be. */
+static int64_t do_due_work(struct prefetcher *prefetcher) {
+    int64_t now_ns = os_monotonic_ns();
+    if (prefetcher->in_flight && prefetcher->batch.replied_ns != 0) {
+        apply_reply(prefetcher, now_ns);
+    }
+    held_prune_waiting(prefetcher, now_ns);
+    int64_t wake_ns = leases_expire(prefetcher, now_ns);
+    if (prefetcher->waiting.count > 0) {
+        wake_ns = min_i64(wake_ns, held_first(&prefetcher->waiting)->since_ns + PREFETCH_TTL_NS);
+    }
+    held_check_shutdown(prefetcher);
+    bool is_idle = prefetcher->is_shutting_down && held_count(prefetcher) == 0;
+    int64_t send_ns =
+        prefetcher->in_flight || prefetcher->closing || is_idle ? NEVER : next_sync_ns(prefetcher, now_ns);
+    if (send_ns <= now_ns) {
+        send_sync(prefetcher, now_ns);
+    }
+    return min_i64(wake_ns, send_ns);
+}
+
+void *sync_thread_main(void *argument) {
+    struct prefetcher *prefetcher = argument;
+    platform_name_thread("moonq-prefetch");
+    lock_acquire(&prefetcher->lock);
+    for (int64_t wake_ns = do_due_work(prefetcher); !prefetcher->closing || prefetcher->in_flight;
+         wake_ns = do_due_work(prefetcher)) {
+        lock_release(&prefetcher->lock);
+        event_wait(&prefetcher->wakeup, wake_ns);
+        lock_acquire(&prefetcher->lock);
+    }
+    lock_release(&prefetcher->lock);
+    return NULL;
+}

@@ -1,0 +1,188 @@
+#include "engine/reload/reloader.h"
+
+#include "engine/executor/modules.h"
+#include "engine/executor/tasks.h"
+#include "engine/worker/instances.h"
+
+#include <stdlib.h>
+
+static moonq_code enter_request(struct reloader *reloader, moonq_config *config, struct callback_list *callbacks,
+                                moonq_error *error) {
+    if (reloader->pool->frozen) {
+        return refuse_change_in_shutdown(error);
+    }
+    moonq_code code = config ? config_inherit(config, &reloader->config, error) : MOONQ_OK;
+    if (!code && !reloader->has_worker && !reloader->env->is_threadless) {
+        code = worker_pool_spawn_reloader(reloader->pool, error);
+    }
+    if (code) {
+        return code;
+    }
+    reloader->has_worker = true;
+    reloader->requested = true;
+    callback_list_move(callbacks, &reloader->next_callbacks);
+    if (config) {
+        moonq_config replaced = reloader->config;
+        reloader->config = *config;
+        *config = replaced;
+    }
+    return MOONQ_OK;
+}
+
+moonq_code reloader_request(struct reloader *reloader, const moonq_config *config, moonq_status_callback callback,
+                            void *user, moonq_error *error) {
+    struct status_callback *pending = callback ? status_callback_new(callback, user) : NULL;
+    if (callback && !pending) {
+        return error_no_memory(error);
+    }
+    struct callback_list callbacks = {pending, pending};
+    moonq_config copy = {0};
+    moonq_code code = config ? config_copy(config, &copy, error) : MOONQ_OK;
+    if (!code) {
+        lock_acquire(&reloader->pool->lock);
+        code = enter_request(reloader, config ? &copy : NULL, &callbacks, error);
+        lock_release(&reloader->pool->lock);
+    }
+    config_close(&copy);
+    free(callbacks.first);
+    return code;
+}
+
+/* Returns false if there is no request, and then the worker has nothing more to do. */
+static bool take_request(struct reloader *reloader) {
+    lock_acquire(&reloader->pool->lock);
+    bool requested = reloader->requested;
+    reloader->requested = false;
+    reloader->has_worker = requested;
+    reloader->pool->is_reloading = requested;
+    callback_list_move(&reloader->next_callbacks, &reloader->current_callbacks);
+    lock_release(&reloader->pool->lock);
+    return requested;
+}
+
+static void finish(struct reloader *reloader, const moonq_error *status) {
+    struct callback_list callbacks = {0};
+    lock_acquire(&reloader->pool->lock);
+    bool underway = reloader->pool->is_reloading;
+    reloader->pool->is_reloading = false;
+    callback_list_move(&reloader->current_callbacks, &callbacks);
+    lock_release(&reloader->pool->lock);
+    if (!underway) {
+        return;
+    }
+    if (!status->code) {
+        log_format(&reloader->env->log, MOONQ_LOG_INFO, "reloaded");
+    } else if (status->code != MOONQ_CLOSED) {
+        log_format(&reloader->env->log, MOONQ_LOG_ERROR, "the reload failed, and nothing has changed: %s",
+                   status->message);
+    }
+    completions_post(reloader->completions, &callbacks, status);
+}
+
+/* Even reading is timed, because a file system can hang. */
+static moonq_code read_settings(struct reloader *reloader, struct worker *worker, struct settings **settings,
+                                moonq_error *error) {
+    moonq_config config = {0};
+    lock_acquire(&reloader->pool->lock);
+    moonq_code code =
+        reloader->pool->frozen ? refuse_change_in_shutdown(error) : config_copy(&reloader->config, &config, error);
+    lock_release(&reloader->pool->lock);
+    if (code) {
+        return code;
+    }
+    timed_call_begin(worker);
+    atomic_store(&worker->attempt.current_script, "the configuration");
+    watch_list_refresh(&reloader->env->watch_list);
+    code = reloader->env->parts->resolve(&config, &reloader->env->watch_list, settings, error);
+    config_close(&config);
+    return timed_call_end(worker, "reading", code, error);
+}
+
+static moonq_code read_generation(struct reloader *reloader, struct worker *worker, moonq_error *error) {
+    struct settings *settings = NULL;
+    moonq_code code = read_settings(reloader, worker, &settings, error);
+    const char *fixed = code ? NULL : settings_unreloadable_change(reloader->env->settings, settings);
+    if (fixed) {
+        code = error_set(error, MOONQ_INVALID, "a change to %s takes a restart", fixed);
+    }
+    code = code ? code : features_check_settings(reloader->env->store->missing_features, settings, error);
+    if (code) {
+        settings_free(settings);
+        return code;
+    }
+    code = generation_new(settings, &reloader->env->catalog, &worker->attempt.generation, error);
+    if (!code) {
+        struct generation *current = env_retain_generation(reloader->env);
+        code = modules_inherit(worker->attempt.generation, current, error);
+        generation_release(current);
+    }
+    return code;
+}
+
+/* Makes the generation the current one. Workers take it up under the generation lock, so its code never runs before its
+ * tasks are known. */
+static moonq_code publish(struct reloader *reloader, struct worker *worker, moonq_error *error) {
+    struct engine_env *env = reloader->env;
+    struct worker_pool *pool = reloader->pool;
+    struct generation *next = worker->attempt.generation;
+    lock_acquire(&pool->lock);
+    lock_acquire(&env->generation_lock);
+    moonq_code code =
+        pool->frozen ? refuse_change_in_shutdown(error) : scheduler_expect(reloader->scheduler, next, error);
+    if (code) {
+        lock_release(&env->generation_lock);
+        lock_release(&pool->lock);
+        return code;
+    }
+    struct generation *previous = atomic_exchange(&env->generation, generation_retain(next));
+    atomic_store(&previous->is_replaced, true);
+    tasks_publish(next, worker_any_instance(worker), &env->catalog);
+    log_configure(&env->log, &next->settings->log);
+    lock_release(&env->generation_lock);
+    bool resizes = next->settings->workers != previous->settings->workers && !env->is_threadless;
+    worker_pool_set_wanted(pool, resizes ? (size_t)next->settings->workers : pool->wanted);
+    lock_release(&pool->lock);
+    generation_release(previous);
+    tasks_warn_of_undefined(next, &env->catalog, &env->log);
+    return MOONQ_OK;
+}
+
+static moonq_code try_generation(struct reloader *reloader, struct worker *worker, moonq_error *error) {
+    moonq_code code = read_generation(reloader, worker, error);
+    if (!code) {
+        worker->loads_only =
+            worker->attempt.generation->settings->workers == 0 && worker_pool_counts(reloader->pool).serving == 0;
+        code = instances_open(worker, error);
+    }
+    if (code && atomic_load(&reloader->env->shutdown.begun)) {
+        return refuse_change_in_shutdown(error);
+    }
+    return code ? code : publish(reloader, worker, error);
+}
+
+void reloader_run(void *context, struct worker *worker) {
+    struct reloader *reloader = context;
+    while (!worker->abandoned && take_request(reloader)) {
+        moonq_error status;
+        status.code = try_generation(reloader, worker, &status);
+        if (!worker->abandoned) {
+            finish(reloader, &status);
+        }
+        instances_close(worker);
+        generation_release(worker->attempt.generation);
+        worker->attempt.generation = NULL;
+    }
+}
+
+void reloader_abandoned(void *context, const moonq_error *reason) {
+    struct reloader *reloader = context;
+    finish(reloader, reason);
+    moonq_error refusal;
+    lock_acquire(&reloader->pool->lock);
+    bool refused = reloader->requested && worker_pool_spawn_reloader(reloader->pool, &refusal);
+    reloader->has_worker = reloader->requested;
+    lock_release(&reloader->pool->lock);
+    while (refused && take_request(reloader)) {
+        finish(reloader, &refusal);
+    }
+}

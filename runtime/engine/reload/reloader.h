@@ -1,0 +1,34 @@
+/* Reloading. A worker that takes no jobs reads the next generation and loads it in instances of its own, under the
+ * watchdog. Only a generation that has loaded becomes the current one. */
+#ifndef MOONQ_ENGINE_RELOAD_RELOADER_H
+#define MOONQ_ENGINE_RELOAD_RELOADER_H
+
+#include "engine/future/completions.h"
+#include "engine/schedule/scheduler.h"
+
+struct reloader {
+    struct engine_env *env;
+    struct completions *completions;
+    struct worker_pool *pool;
+    struct scheduler *scheduler;
+
+    /* Under the worker pool's lock. */
+    moonq_config config; /* the last that the host has given */
+    bool requested;
+    bool has_worker;
+    struct callback_list next_callbacks; /* of the reload that has yet to begin */
+    struct callback_list current_callbacks;
+};
+
+/* See moonq_reload. */
+moonq_code reloader_request(struct reloader *reloader, const moonq_config *config, moonq_status_callback callback,
+                            void *user, moonq_error *error);
+
+/* These two are the pool's reload_listener, with the reloader as their context. */
+
+/* Serves requests until none is left. */
+void reloader_run(void *reloader, struct worker *worker);
+/* Goes on without the abandoned worker, and fails its reload if that had not ended. */
+void reloader_abandoned(void *reloader, const moonq_error *reason);
+
+#endif

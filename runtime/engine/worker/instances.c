@@ -1,0 +1,227 @@
+#include "engine/worker/instances.h"
+
+#include "base/random.h"
+#include "base/units.h"
+#include "engine/executor/modules.h"
+#include "engine/executor/tasks.h"
+#include "engine/worker/watchdog.h"
+
+/* The time for on_stop after a forced stop. A job's ack waits until its poisoned instance is closed, so that must not
+ * take all of limits.load. */
+static const int64_t CLEANUP_GRACE_NS = 500 * MOONQ_MILLISECOND;
+static const int64_t CLOSING_NS_PER_BYTE = 20;
+
+static void begin_call_within(struct worker *worker, int64_t longest_ns) {
+    struct engine_env *env = worker->env;
+    int64_t allowed_ns = min_i64(env->settings->limits.load_ns, longest_ns);
+    watchdog_arm(worker, time_after(clock_now(&env->clock).monotonic_ns, allowed_ns), false);
+}
+
+void timed_call_begin(struct worker *worker) {
+    begin_call_within(worker, NEVER);
+}
+
+moonq_code timed_call_end(struct worker *worker, const char *name, moonq_code code, moonq_error *error) {
+    const struct limits *limits = &worker->env->settings->limits;
+    const char *script = atomic_load(&worker->attempt.current_script);
+    struct stop_state stop = watchdog_disarm(worker);
+    atomic_store(&worker->attempt.current_script, NULL);
+    if (stop.reason == STOP_NONE) {
+        return code;
+    }
+    if (stop.reason == STOP_MEMORY) {
+        error_describe(error, MOONQ_INVALID, "%s needs more than limits.memory (%s)", name,
+                       size_format((uint64_t)limits->memory).text);
+    } else if (worker->is_cleaning_up) {
+        error_describe(error, MOONQ_INVALID, "%s did not end within %s of a forced stop", name,
+                       duration_format(min_i64(limits->load_ns, CLEANUP_GRACE_NS)).text);
+    } else {
+        error_describe(error, MOONQ_INVALID, "%s did not end within limits.load (%s)", name,
+                       duration_format(limits->load_ns).text);
+    }
+    if (script) {
+        error_prefix(error, "%s: ", script);
+    }
+    return MOONQ_INVALID;
+}
+
+/* While a runtime with workers opens, the error code tells its supervisor whether starting it again can help. */
+static moonq_code mark_as_transient(const struct worker *worker, moonq_code code, moonq_error *error) {
+    bool is_opening = worker->role == ROLE_SERVING && !worker->env->is_threadless;
+    if (code == MOONQ_INVALID && is_opening) {
+        error->code = MOONQ_UNAVAILABLE;
+        return MOONQ_UNAVAILABLE;
+    }
+    return code;
+}
+
+/* A load that times out may only have had a busy machine. */
+static moonq_code load_scripts(struct worker *worker, struct instance *instance, moonq_error *error) {
+    timed_call_begin(worker);
+    moonq_code code = instance->executor->load(instance, error);
+    bool has_timed_out = attempt_remaining_ns(&worker->attempt) == 0;
+    code = timed_call_end(worker, "loading", code, error);
+    if (has_timed_out || atomic_load(&worker->attempt.generation->has_met_shortage)) {
+        code = mark_as_transient(worker, code, error);
+    }
+    return code ? code : tasks_check(worker->attempt.generation, instance, &worker->env->catalog, error);
+}
+
+/* This comes after on_start, which may write a module. It is timed because a file system can hang, but it cannot fail:
+ * a module that it leaves out is read when it is required. */
+static void copy_modules(struct worker *worker) {
+    if (!worker->env->is_threadless && !atomic_exchange(&worker->attempt.generation->has_begun_copying, true)) {
+        timed_call_begin(worker);
+        atomic_store(&worker->attempt.current_script, "the modules");
+        modules_copy(worker->attempt.generation, &worker->env->watch_list, &worker->attempt);
+        watchdog_disarm_uncounted(worker);
+        atomic_store(&worker->attempt.current_script, NULL);
+    }
+}
+
+static moonq_code prepare_instance(struct worker *worker, struct instance *instance, moonq_error *error) {
+    moonq_code code = load_scripts(worker, instance, error);
+    if (code || worker->loads_only) {
+        return code;
+    }
+    timed_call_begin(worker);
+    code = timed_call_end(worker, "on_start", instance->executor->start(instance, error), error);
+    instance->started = !code;
+    if (code) {
+        return mark_as_transient(worker, code, error);
+    }
+    copy_modules(worker);
+    return worker->abandoned ? error_set(error, MOONQ_UNAVAILABLE, "the modules could not be read in time") : MOONQ_OK;
+}
+
+static void run_or_warn(struct worker *worker, struct instance *instance, const char *name,
+                        moonq_code (*method)(struct instance *, moonq_error *)) {
+    moonq_error error;
+    begin_call_within(worker, worker->is_cleaning_up ? CLEANUP_GRACE_NS : NEVER);
+    if (timed_call_end(worker, name, method(instance, &error), &error)) {
+        log_format(&worker->env->log, MOONQ_LOG_WARN, "%s", error.message);
+    }
+}
+
+static void run_on_stop(struct worker *worker, struct instance *instance) {
+    worker->is_cleaning_up = instance->poisoned;
+    run_or_warn(worker, instance, "on_stop", instance->executor->stop);
+    worker->is_cleaning_up = false;
+}
+
+static void close_instance(struct worker *worker, enum isolation isolation) {
+    struct instance *instance = worker->instances[isolation];
+    if (!instance) {
+        return;
+    }
+    /* An abandoned thread may get here long after the host has freed what on_stop would use. */
+    if (instance->started && !worker->abandoned) {
+        run_on_stop(worker, instance);
+    }
+    bool poisoned = instance->poisoned;
+    if (worker->attempt.interruptible == instance) {
+        worker->attempt.interruptible = NULL;
+    }
+    worker->instances[isolation] = NULL;
+    worker->is_loaded = false;
+    /* Hooks do not run in finalizers, so only abandoning the thread can end a finalizer that loops. */
+    begin_call_within(worker, poisoned ? (int64_t)instance->size * CLOSING_NS_PER_BYTE : NEVER);
+    instance->executor->close(instance);
+    /* A close that was merely slow has been signalled, but nothing was stopped. */
+    watchdog_disarm_uncounted(worker);
+    if (poisoned && !worker->env->is_threadless) {
+        platform_trim_stack();
+    }
+}
+
+static moonq_code open_instance(struct worker *worker, enum isolation isolation, moonq_error *error) {
+    struct engine_env *env = worker->env;
+    const struct executor *executor = env->parts->executors[isolation];
+    struct instance_setup setup = {
+        .settings = worker->attempt.generation->settings,
+        .generation = worker->attempt.generation,
+        .catalog = &env->catalog,
+        .watch_list = &env->watch_list,
+        .attempt = &worker->attempt,
+        .ops = &ENGINE_OPS,
+        .read_options = env->parts->read_options,
+        .seed = (uint32_t)random_next(&worker->random),
+    };
+    struct instance *instance;
+    moonq_code code = executor->open(&setup, &instance, error);
+    if (code) {
+        return code;
+    }
+    instance->executor = executor;
+    worker->instances[isolation] = instance;
+    if (executor->interrupt) {
+        worker->attempt.interruptible = instance;
+    }
+    code = prepare_instance(worker, instance, error);
+    if (code) {
+        close_instance(worker, isolation);
+    }
+    return code;
+}
+
+/* To learn the names of the tasks, one instance is enough. No script runs in this process unless a queue asks for that.
+ */
+static bool needs_instance(const struct worker *worker, enum isolation isolation) {
+    const struct settings *settings = worker->attempt.generation->settings;
+    if (!worker->loads_only) {
+        return settings_serves_isolation(settings, isolation);
+    }
+    bool loads_here = settings->scripts.count == 0 || settings_serves_isolation(settings, ISOLATION_THREAD);
+    return isolation == (loads_here ? ISOLATION_THREAD : ISOLATION_PROCESS);
+}
+
+moonq_code instances_open(struct worker *worker, moonq_error *error) {
+    moonq_code code = MOONQ_OK;
+    for (enum isolation isolation = 0; isolation < ISOLATION_COUNT && !code; isolation++) {
+        if (!worker->instances[isolation] && needs_instance(worker, isolation)) {
+            code = open_instance(worker, isolation, error);
+        }
+    }
+    worker->is_loaded = !code;
+    return code;
+}
+
+void instances_close(struct worker *worker) {
+    for (enum isolation isolation = 0; isolation < ISOLATION_COUNT; isolation++) {
+        close_instance(worker, isolation);
+    }
+}
+
+void instance_clean_up(struct worker *worker, enum isolation isolation) {
+    struct instance *instance = worker->instances[isolation];
+    if (!instance->poisoned) {
+        run_or_warn(worker, instance, "collecting garbage", instance->executor->collect_garbage);
+    }
+    if (instance->poisoned) {
+        close_instance(worker, isolation);
+    }
+}
+
+bool instance_wants_retry(struct worker *worker, struct instance *instance) {
+    struct engine_env *env = worker->env;
+    const moonq_job *job = worker->attempt.claim->job;
+    const struct task *task = job->task;
+    /* A copy, because the watchdog takes the outcome if it abandons this thread. */
+    struct job_result *failure =
+        worker->attempt.outcome.result ? job_result_copy(worker->attempt.outcome.result) : NULL;
+    if (!failure) {
+        return true;
+    }
+    uint32_t attempt = job->attempts;
+    bool wanted = true;
+    moonq_error error;
+    timed_call_begin(worker);
+    moonq_code code = instance->executor->wants_retry(instance, task, failure, attempt, &wanted, &error);
+    code = timed_call_end(worker, "retry_if", code, &error);
+    job_result_free(failure);
+    if (code) {
+        log_format(&env->log, MOONQ_LOG_WARN, "task %s is retried, because its retry_if gave no answer: %s", task->name,
+                   error.message);
+    }
+    return code || wanted;
+}

@@ -1,0 +1,246 @@
+#include "engine/worker/watchdog.h"
+
+#include "engine/worker/orphan.h"
+#include "engine/worker/stop_signal.h"
+
+/* Steps 3 and 4 come this long after the first signal. */
+static const int64_t JUMP_AFTER_NS = MOONQ_MILLISECOND;
+static const int64_t ABANDON_AFTER_NS = MOONQ_SECOND;
+/* A loop that spends its time in the VM's helper functions is seldom caught in its own code, so it takes many signals.
+ */
+static const int64_t SIGNAL_PERIOD_NS = 40000;
+static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
+/* An abandoned thread may come back from C into a loop. */
+static const int64_t STUCK_SIGNAL_PERIOD_NS = 20 * MOONQ_MILLISECOND;
+
+/* One pass over all workers. */
+struct scan {
+    struct engine_env *env;
+    struct worker_pool *pool;
+    int64_t now_ns; /* on the engine's clock, which deadlines follow */
+    int64_t os_ns;  /* the steps of a stop follow OS time, even under a test clock */
+    int64_t next_os_ns;
+    struct worker *abandoned; /* at most one in a scan */
+    enum stop_reason abandon_reason;
+};
+
+static void scan_again_in(struct scan *scan, int64_t wait_ns) {
+    scan->next_os_ns = min_i64(scan->next_os_ns, scan->os_ns + wait_ns);
+}
+
+static enum stop_reason reason_to_stop(const struct scan *scan, struct worker *worker, struct stop_state stop) {
+    if (stop.is_task && atomic_load(&worker->attempt.claim->cancelled)) {
+        return STOP_CANCELLED;
+    }
+    if (stop.is_task && atomic_load(&worker->attempt.claim->lost)) {
+        return STOP_LEASE;
+    }
+    int64_t deadline_ns = atomic_load(&worker->attempt.deadline_ns);
+    if (deadline_ns <= scan->now_ns) {
+        return STOP_TIMEOUT;
+    }
+    atomic_min_i64(&scan->env->watchdog.deadline_ns, deadline_ns);
+    bool shutdown_stops_it = stop.is_task || (worker->role == ROLE_RELOADING && scan->pool->is_reloading);
+    return shutdown_stops_it && atomic_load(&scan->env->shutdown.grace_is_over) ? STOP_SHUTDOWN : STOP_NONE;
+}
+
+/* Step 1, if there is a reason to stop the code. Returns whether the code has been asked. */
+static bool ask_to_stop(struct scan *scan, struct worker *worker, struct stop_state *stop) {
+    struct stop_state asked = *stop;
+    asked.phase = PHASE_ASKED;
+    asked.reason = reason_to_stop(scan, worker, *stop);
+    if (asked.reason == STOP_NONE || !attempt_change(&worker->attempt, *stop, asked)) {
+        return false;
+    }
+    attempt_wake(&worker->attempt);
+    *stop = asked;
+    return true;
+}
+
+static enum phase forced_phase(int64_t forced_for_ns, const struct worker *worker) {
+    if (forced_for_ns >= ABANDON_AFTER_NS && !worker->stuck) {
+        return PHASE_ABANDONED;
+    }
+    return forced_for_ns >= JUMP_AFTER_NS ? PHASE_JUMPING : PHASE_HOOKED;
+}
+
+/* The code's own grace begins when the program that it waits for has ended, or has had its grace. */
+static void update_grace_end(const struct scan *scan, struct worker *worker, struct stop_state stop) {
+    const struct limits *limits = &scan->env->settings->limits;
+    bool runs_program = atomic_load(&worker->attempt.runs_program);
+    int64_t own_end_ns = time_after(scan->os_ns, limits->stop_grace_ns);
+    if (worker->stopping_serial != stop.serial) {
+        worker->stopping_serial = stop.serial;
+        worker->force_ns = time_after(own_end_ns, runs_program ? limits->exec_grace_ns : 0);
+    }
+    if (stop.phase >= PHASE_HOOKED) {
+        worker->force_ns = min_i64(worker->force_ns, scan->os_ns);
+    } else if (!runs_program) {
+        worker->force_ns = min_i64(worker->force_ns, own_end_ns);
+    }
+}
+
+/* Steps 2 to 4, once the grace has ended. Each sends a signal, and the next scan sends another until the code has
+ * stopped. */
+static void stop_by_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
+    update_grace_end(scan, worker, stop);
+    if (scan->os_ns < worker->force_ns) {
+        scan_again_in(scan, worker->force_ns - scan->os_ns);
+        return;
+    }
+    struct stop_state next = stop;
+    if (stop.phase != PHASE_ABANDONED && !scan->abandoned) {
+        next.phase = forced_phase(scan->os_ns - worker->force_ns, worker);
+    }
+    scan_again_in(scan, worker->stuck ? STUCK_SIGNAL_PERIOD_NS : SIGNAL_PERIOD_NS);
+    if (next.phase < PHASE_HOOKED || !attempt_change(&worker->attempt, stop, next)) {
+        return;
+    }
+    if (next.phase == PHASE_ABANDONED && stop.phase != PHASE_ABANDONED) {
+        scan->abandon_reason = next.reason;
+        scan->abandoned = worker;
+    }
+    stop_signal_send(worker->thread, env_stop_signal(scan->env));
+}
+
+static void check_worker(struct scan *scan, struct worker *worker) {
+    struct stop_state stop = attempt_stop_state(&worker->attempt);
+    if (stop.phase > PHASE_RUNNING || (stop.phase == PHASE_RUNNING && ask_to_stop(scan, worker, &stop))) {
+        stop_by_force(scan, worker, stop);
+    }
+}
+
+/* Holding the pool's lock keeps each thread alive while it is signalled. By taking the lock, a worker can be sure that
+ * no more signals are coming. */
+static void scan_workers(struct scan *scan) {
+    struct engine_env *env = scan->env;
+    struct worker_pool *pool = scan->pool;
+    struct orphan orphan = {0};
+    if (atomic_load(&env->watchdog.deadline_ns) <= scan->now_ns) {
+        atomic_store(&env->watchdog.deadline_ns, NEVER);
+    }
+    lock_acquire(&pool->lock);
+    for (struct worker *worker = pool->workers; worker; worker = worker->next) {
+        check_worker(scan, worker);
+    }
+    bool reloader_is_stuck = scan->abandoned && scan->abandoned->role == ROLE_RELOADING;
+    moonq_error reason;
+    if (reloader_is_stuck) {
+        worker_describe_stuck_load(scan->abandoned, &reason);
+    }
+    if (scan->abandoned) {
+        orphan = worker_pool_abandon(scan->abandoned, scan->abandon_reason);
+    }
+    worker_pool_spawn_missing(pool);
+    lock_release(&pool->lock);
+    if (orphan.is_pending) {
+        orphan_ack(pool, &orphan);
+    }
+    if (reloader_is_stuck) {
+        pool->reloads.abandoned(pool->reloads.context, &reason);
+    }
+}
+
+static void end_grace_if_due(struct worker_pool *pool, struct instant now) {
+    struct engine_env *env = pool->env;
+    struct shutdown *shutdown = &env->shutdown;
+    if (!atomic_load(&shutdown->begun) || atomic_load(&shutdown->grace_is_over)) {
+        return;
+    }
+    if (now.monotonic_ns >= atomic_load(&shutdown->grace_end_ns) || worker_pool_counts(pool).stalled) {
+        env->store->shutdown(env->store, now, now);
+        atomic_store(&shutdown->grace_is_over, true);
+    }
+}
+
+static void wake_worker_if_due(struct engine_env *env, struct instant now) {
+    if (atomic_load(&env->watchdog.work_due_ns) <= now.monotonic_ns) {
+        atomic_store(&env->watchdog.work_due_ns, NEVER);
+        env_wake_worker(env);
+    }
+}
+
+static int64_t next_wakeup_ns(struct engine_env *env) {
+    struct watchdog_wakeup *watchdog = &env->watchdog;
+    int64_t wake_ns = min_i64(atomic_load(&watchdog->deadline_ns), atomic_load(&watchdog->work_due_ns));
+    if (!atomic_load(&env->shutdown.grace_is_over)) {
+        wake_ns = min_i64(wake_ns, atomic_load(&env->shutdown.grace_end_ns));
+    }
+    return clock_os_deadline(&env->clock, wake_ns);
+}
+
+static void *watchdog_main(void *argument) {
+    struct watchdog *watchdog = argument;
+    struct engine_env *env = watchdog->pool->env;
+    platform_name_thread("moonq-watchdog");
+    platform_sharpen_timers();
+    while (!atomic_load(&watchdog->stopping)) {
+        struct instant now = clock_now(&env->clock);
+        struct scan scan = {env, watchdog->pool, now.monotonic_ns, os_monotonic_ns(), .next_os_ns = NEVER};
+        end_grace_if_due(watchdog->pool, now);
+        wake_worker_if_due(env, now);
+        scan_workers(&scan);
+        event_wait(&env->watchdog.event, min_i64(scan.next_os_ns, next_wakeup_ns(env)));
+    }
+    return NULL;
+}
+
+moonq_code watchdog_start(struct watchdog *watchdog, struct worker_pool *pool, moonq_error *error) {
+    watchdog->pool = pool;
+    pool->env->watchdog.deadline_ns = NEVER;
+    pool->env->watchdog.work_due_ns = NEVER;
+    int failure = platform_start_masked_thread(&watchdog->thread, watchdog_main, watchdog);
+    return failure ? error_system(error, "start the watchdog's thread", failure) : MOONQ_OK;
+}
+
+void watchdog_stop(struct watchdog *watchdog) {
+    atomic_store(&watchdog->stopping, true);
+    env_wake_watchdog(watchdog->pool->env);
+    pthread_join(watchdog->thread, NULL);
+}
+
+/* ---- The worker's side ---- */
+
+/* A loop takes no time on the test clock, so OS time must stop it. A slow machine must not fail a test whose timeout is
+ * short, so the code gets at least a second. */
+static void set_test_timer(const struct worker *worker, int64_t deadline_ns) {
+    int64_t allowed_ns = deadline_ns == NEVER ? NEVER : deadline_ns - clock_now(&worker->env->clock).monotonic_ns;
+    platform_timer_set(*worker->test_timer, max_i64(allowed_ns, MOONQ_SECOND), TEST_SIGNAL_PERIOD_NS);
+}
+
+void watchdog_arm(struct worker *worker, int64_t deadline_ns, bool is_task) {
+    struct attempt *attempt = &worker->attempt;
+    uint64_t serial = stop_state_unpack(atomic_load_explicit(&attempt->stop_word, memory_order_relaxed)).serial + 1;
+    atomic_store_explicit(&attempt->deadline_ns, deadline_ns, memory_order_relaxed);
+    atomic_store(&attempt->stop_word, stop_state_pack((struct stop_state){serial, PHASE_RUNNING, STOP_NONE, is_task}));
+    if (worker->test_timer) {
+        set_test_timer(worker, deadline_ns);
+    } else if (atomic_min_i64(&worker->env->watchdog.deadline_ns, deadline_ns)) {
+        env_wake_watchdog(worker->env);
+    }
+}
+
+struct stop_state watchdog_disarm_uncounted(struct worker *worker) {
+    struct attempt *attempt = &worker->attempt;
+    uint64_t serial = stop_state_unpack(atomic_load_explicit(&attempt->stop_word, memory_order_relaxed)).serial;
+    struct stop_state stop =
+        stop_state_unpack(atomic_exchange(&attempt->stop_word, stop_state_pack((struct stop_state){.serial = serial})));
+    if (worker->test_timer) {
+        set_test_timer(worker, NEVER);
+    } else if (stop.phase >= PHASE_HOOKED) {
+        /* Waits for the end of any scan that may still signal this thread. */
+        lock_acquire(&worker->pool->lock);
+        lock_release(&worker->pool->lock);
+        stop_signal_unblock(env_stop_signal(worker->env));
+        worker->abandoned |= stop.phase == PHASE_ABANDONED;
+    }
+    return stop;
+}
+
+struct stop_state watchdog_disarm(struct worker *worker) {
+    struct stop_state stop = watchdog_disarm_uncounted(worker);
+    if (stop.phase >= PHASE_HOOKED && stop.phase != PHASE_ABANDONED) {
+        atomic_fetch_add(&worker->env->metrics.forced_stops, 1);
+    }
+    return stop;
+}

@@ -1,0 +1,34 @@
+/* The watchdog is the thread that stops a user's code, such as an endless loop, when it times out, is cancelled or
+ * loses its lease. It also wakes a worker when a scheduled job comes due, and ends a shutdown's grace.
+ *
+ * A Lua hook alone cannot stop a loop, because compiled code never looks at hooks. So there are four steps, and each is
+ * taken only when the one before has failed:
+ *   1. PHASE_ASKED: ask the code to stop, and wait for limits.stop_grace;
+ *   2. PHASE_HOOKED: signal the thread, whose handler (stop_signal.c) has the executor set a hook that raises an error;
+ *   3. PHASE_JUMPING: also let the executor jump out of compiled code;
+ *   4. PHASE_ABANDONED: abandon the thread as stuck, and start another.
+ *
+ * The watchdog sleeps until the earliest deadline that it has been told of, even if that job has ended. Later jobs then
+ * find it due to wake early enough, so they make no system call. After the last job it wakes once more. */
+#ifndef MOONQ_ENGINE_WORKER_WATCHDOG_H
+#define MOONQ_ENGINE_WORKER_WATCHDOG_H
+
+#include "engine/worker/worker_pool.h"
+
+struct watchdog {
+    struct worker_pool *pool;
+    _Atomic bool stopping;
+    pthread_t thread;
+};
+
+moonq_code watchdog_start(struct watchdog *watchdog, struct worker_pool *pool, moonq_error *error);
+void watchdog_stop(struct watchdog *watchdog);
+
+/* A worker calls these around every piece of a user's code. */
+void watchdog_arm(struct worker *worker, int64_t deadline_ns, bool is_task);
+/* Returns the stop state as it was. Afterwards no signal is on its way, and the worker's `abandoned` is up to date. */
+struct stop_state watchdog_disarm(struct worker *worker);
+/* The same, but a signal does not count as a forced stop in the metrics. */
+struct stop_state watchdog_disarm_uncounted(struct worker *worker);
+
+#endif

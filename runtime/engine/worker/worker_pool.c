@@ -1,0 +1,413 @@
+#include "engine/worker/worker_pool.h"
+
+#include "base/units.h"
+#include "engine/executor/tasks.h"
+#include "engine/prefetch/prefetcher.h"
+#include "engine/worker/stop_signal.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+void worker_pool_init_worker(struct worker_pool *pool, struct worker *worker) {
+    worker->env = pool->env;
+    worker->pool = pool;
+    worker->attempt.env = pool->env;
+    worker->attempt.completions = pool->completions;
+    worker->attempt.enqueuer = pool->enqueuer;
+    worker->attempt.prefetcher = pool->prefetcher;
+    worker->attempt.wakeup = -1;
+}
+
+/* The caller holds the lock. Returns an errno, or 0, and then the new worker owns the orphan. */
+static int spawn(struct worker_pool *pool, enum role role, struct orphan orphan) {
+    struct worker *worker = platform_allocate_aligned(sizeof *worker);
+    struct store_claim *fresh_claim = orphan.claim ? NULL : platform_allocate_aligned(sizeof *fresh_claim);
+    struct generation *fresh_generation =
+        orphan.claim || role == ROLE_RELOADING ? NULL : generation_retain(pool->env->generation);
+    int failure = worker && (orphan.claim || fresh_claim) ? 0 : ENOMEM;
+    if (!failure) {
+        worker_pool_init_worker(pool, worker);
+        worker->attempt.claim = orphan.claim ? orphan.claim : fresh_claim;
+        worker->attempt.generation = orphan.claim ? orphan.generation : fresh_generation;
+        worker->orphan = orphan;
+        worker->role = role;
+        worker->loads_only = role == ROLE_LEAVING;
+        worker->opening = !pool->is_open;
+        worker->random = (uint64_t)os_monotonic_ns() ^ (uintptr_t)worker;
+        size_t stack_size = pool->env->parts->executors[ISOLATION_THREAD]->stack_size;
+        failure = platform_start_thread(&worker->thread, stack_size, pool->thread_main, worker);
+    }
+    if (failure) {
+        generation_release(fresh_generation);
+        free(fresh_claim);
+        free(worker);
+        return failure;
+    }
+    worker->next = pool->workers;
+    pool->workers = worker;
+    pool->active++;
+    pool->serving += role == ROLE_SERVING;
+    pool->opening += worker->opening;
+    return 0;
+}
+
+void worker_pool_announce(struct worker_pool *pool) {
+    pool->stalled =
+        pool->wanted > 0 && pool->is_open && !pool->stopping && !pool->has_orphan && pool->failing == pool->serving;
+    atomic_store(&pool->has_excess, pool->serving > pool->wanted);
+    if (pool->prefetcher && pool->is_open) {
+        prefetcher_set_workers(pool->prefetcher, pool->serving - pool->failing);
+    }
+    condition_broadcast(&pool->changed);
+    completions_workers_changed(pool->completions, pool->stalled);
+    if (pool->stalled) {
+        env_wake_watchdog(pool->env);
+    }
+}
+
+static void open_workers(struct worker_pool *pool, int64_t count) {
+    for (int64_t i = 0; i < count && !pool->opening_error.code; i++) {
+        int failure = spawn(pool, pool->wanted > 0 ? ROLE_SERVING : ROLE_LEAVING, (struct orphan){0});
+        if (failure) {
+            error_system(&pool->opening_error, "start a worker's thread", failure);
+        }
+    }
+    while (pool->opening > 0) {
+        condition_wait(&pool->changed, &pool->lock, NEVER);
+    }
+}
+
+/* One worker loads first, so that a broken script is run only once and no other worker starts. */
+moonq_code worker_pool_start(struct worker_pool *pool, moonq_error *error) {
+    pthread_sigmask(SIG_SETMASK, NULL, &pool->signal_mask);
+    lock_acquire(&pool->lock);
+    pool->wanted = (size_t)pool->env->settings->workers;
+    open_workers(pool, 1);
+    open_workers(pool, pool->env->settings->workers - 1);
+    moonq_code code = pool->opening_error.code;
+    if (code && error) {
+        *error = pool->opening_error;
+    }
+    pool->is_open = !code;
+    worker_pool_announce(pool);
+    lock_release(&pool->lock);
+    return code;
+}
+
+void worker_pool_stop(struct worker_pool *pool) {
+    if (atomic_load(&pool->stopping)) {
+        return;
+    }
+    lock_acquire(&pool->lock);
+    atomic_store(&pool->stopping, true);
+    worker_pool_announce(pool);
+    lock_release(&pool->lock);
+    env_wake_worker(pool->env);
+}
+
+/* Accepts NULL. */
+static void join_and_free(struct worker *worker) {
+    if (worker) {
+        pthread_join(worker->thread, NULL);
+        free(worker->attempt.claim);
+        free(worker);
+    }
+}
+
+void worker_pool_join(struct worker_pool *pool) {
+    lock_acquire(&pool->lock);
+    while (!pool->stopping || pool->active > 0) {
+        condition_wait(&pool->changed, &pool->lock, NEVER);
+    }
+    struct worker *exited = pool->exited;
+    pool->exited = NULL;
+    lock_release(&pool->lock);
+    join_and_free(exited);
+}
+
+size_t worker_pool_freeze(struct worker_pool *pool) {
+    lock_acquire(&pool->lock);
+    pool->frozen = true;
+    size_t wanted = pool->wanted;
+    lock_release(&pool->lock);
+    return wanted;
+}
+
+moonq_code worker_pool_resize(struct worker_pool *pool, size_t wanted, moonq_error *error) {
+    lock_acquire(&pool->lock);
+    bool frozen = pool->frozen;
+    if (!frozen) {
+        worker_pool_set_wanted(pool, wanted);
+    }
+    size_t serving = pool->serving;
+    lock_release(&pool->lock);
+    if (frozen) {
+        return refuse_change_in_shutdown(error);
+    }
+    if (serving < wanted) {
+        return error_set(error, MOONQ_UNAVAILABLE, "only %zu of %zu workers could be started", serving, wanted);
+    }
+    return MOONQ_OK;
+}
+
+void worker_pool_set_wanted(struct worker_pool *pool, size_t wanted) {
+    pool->wanted = wanted;
+    worker_pool_spawn_missing(pool);
+    worker_pool_announce(pool);
+    event_end_round(&pool->env->work);
+}
+
+moonq_code worker_pool_spawn_reloader(struct worker_pool *pool, moonq_error *error) {
+    if (pool->frozen) {
+        return refuse_change_in_shutdown(error);
+    }
+    if (pool->stuck > 0 && pool->stuck >= (uint64_t)pool->env->settings->limits.stuck) {
+        return error_set(error, MOONQ_UNAVAILABLE, "the stuck workers number %zu, and limits.stuck allows no more",
+                         pool->stuck);
+    }
+    int failure = spawn(pool, ROLE_RELOADING, (struct orphan){0});
+    return failure ? error_system(error, "start a thread to reload", failure) : MOONQ_OK;
+}
+
+void worker_pool_wake_sleepers(struct worker_pool *pool) {
+    lock_acquire(&pool->lock);
+    for (struct worker *worker = pool->workers; worker; worker = worker->next) {
+        attempt_wake(&worker->attempt);
+    }
+    lock_release(&pool->lock);
+}
+
+static void finish_opening(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    pool->opening -= worker->opening;
+    worker->opening = false;
+    condition_broadcast(&pool->changed);
+}
+
+void worker_describe_stuck_load(const struct worker *worker, moonq_error *error) {
+    const char *script = atomic_load(&worker->attempt.current_script);
+    moonq_code code = worker->role == ROLE_SERVING ? MOONQ_UNAVAILABLE : MOONQ_INVALID;
+    error_describe(error, code, "%s: loading did not end within limits.load (%s)", script ? script : "a finalizer",
+                   duration_format(worker->env->settings->limits.load_ns).text);
+}
+
+static void fail_opening_as_stuck(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    if (!pool->opening_error.code) {
+        worker_describe_stuck_load(worker, &pool->opening_error);
+    }
+    finish_opening(worker);
+}
+
+static void stop_serving(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    pool->serving -= worker->role == ROLE_SERVING;
+    pool->failing -= worker->failing;
+    worker->failing = false;
+}
+
+static bool wants_another(const struct worker_pool *pool) {
+    bool within_bound = pool->serving + pool->stuck < pool->wanted + (uint64_t)pool->env->settings->limits.stuck;
+    return pool->is_open && !pool->stopping && !pool->env->shutdown.grace_is_over && within_bound &&
+           pool->serving < pool->wanted;
+}
+
+static struct orphan take_orphan(struct worker *worker, enum stop_reason reason) {
+    struct orphan orphan = {.is_pending = !worker->opening, .reason = reason};
+    if (worker->attempt.claim->job) {
+        worker->stuck_job = job_retain(worker->attempt.claim->job);
+        orphan.claim = worker->attempt.claim;
+        orphan.generation = generation_retain(worker->attempt.generation);
+        orphan.has_outcome = worker->attempt.has_outcome;
+        orphan.outcome = worker->attempt.outcome;
+    }
+    return orphan;
+}
+
+struct orphan worker_pool_abandon(struct worker *worker, enum stop_reason reason) {
+    struct worker_pool *pool = worker->pool;
+    struct orphan orphan = take_orphan(worker, reason);
+    worker->stuck = true;
+    atomic_fetch_add(&pool->env->metrics.forced_stops, 1);
+    pool->stuck++;
+    pool->active--;
+    stop_serving(worker);
+    atomic_fetch_add(&pool->env->references, 1);
+    pthread_detach(worker->thread);
+    platform_demote_thread(worker->thread_id);
+    if (worker->opening) {
+        fail_opening_as_stuck(worker);
+    }
+    if (wants_another(pool) && spawn(pool, ROLE_SERVING, orphan) == 0) {
+        orphan.is_pending = false;
+    }
+    pool->has_orphan = orphan.is_pending;
+    worker_pool_announce(pool);
+    return orphan;
+}
+
+void worker_pool_spawn_missing(struct worker_pool *pool) {
+    while (wants_another(pool) && spawn(pool, ROLE_SERVING, (struct orphan){0}) == 0) {
+        worker_pool_announce(pool);
+    }
+}
+
+/* ---- What other threads may ask ---- */
+
+struct worker_counts worker_pool_counts(struct worker_pool *pool) {
+    lock_acquire(&pool->lock);
+    struct worker_counts counts = {pool->active, pool->serving, pool->stuck, pool->stalled};
+    lock_release(&pool->lock);
+    return counts;
+}
+
+struct job_snapshot *worker_pool_snapshots(struct worker_pool *pool, size_t *count) {
+    lock_acquire(&pool->lock);
+    size_t left = pool->serving + pool->stuck;
+    struct job_snapshot *snapshots = calloc(left + 1, sizeof *snapshots);
+    *count = snapshots ? left : 0;
+    /* The list has the newest first. */
+    for (struct worker *worker = pool->workers; snapshots && worker && left > 0; worker = worker->next) {
+        if (worker->stuck || worker->role == ROLE_SERVING) {
+            snapshots[--left] = attempt_snapshot(&worker->attempt);
+            snapshots[left].is_stuck = worker->stuck;
+        }
+    }
+    lock_release(&pool->lock);
+    return snapshots;
+}
+
+moonq_code worker_pool_status(struct worker_pool *pool, moonq_error *error) {
+    bool stopping = atomic_load(&pool->stopping);
+    struct worker_counts counts = worker_pool_counts(pool);
+    if (stopping && counts.active == 0) {
+        return error_set(error, MOONQ_CLOSED, "the runtime has shut down");
+    }
+    if (!counts.stalled) {
+        return pool->prefetcher && !atomic_load(&pool->env->shutdown.begun) ? prefetcher_health(pool->prefetcher, error)
+                                                                            : MOONQ_OK;
+    }
+    if (counts.serving > 0) {
+        return error_set(error, MOONQ_UNAVAILABLE, "no worker can load the scripts; the log says why");
+    }
+    return error_set(error, MOONQ_UNAVAILABLE, "no worker is left: %zu stuck, with limits.stuck at %" PRId64,
+                     counts.stuck, pool->env->settings->limits.stuck);
+}
+
+bool worker_pool_has_stuck_job(struct worker_pool *pool, const moonq_filter *filter) {
+    bool found = false;
+    lock_acquire(&pool->lock);
+    for (const struct worker *worker = pool->workers; worker && !found; worker = worker->next) {
+        found = worker->stuck_job && filter_matches_in_any_state(filter, worker->stuck_job);
+    }
+    lock_release(&pool->lock);
+    return found;
+}
+
+/* ---- A worker's own thread ---- */
+
+bool worker_pool_enter(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    platform_name_thread("moonq-worker");
+    /* Programs that a task starts inherit the mask, so it is the host's rather than a full one. */
+    pthread_sigmask(SIG_SETMASK, &pool->signal_mask, NULL);
+    stop_signal_unblock(env_stop_signal(worker->env));
+    lock_acquire(&pool->lock);
+    worker->thread_id = platform_thread_id();
+    bool opening = worker->opening;
+    lock_release(&pool->lock);
+    return opening;
+}
+
+bool worker_pool_report_loaded(struct worker *worker, moonq_code code, const moonq_error *error) {
+    struct worker_pool *pool = worker->pool;
+    lock_acquire(&pool->lock);
+    if (code && !pool->opening_error.code) {
+        pool->opening_error = *error;
+    }
+    if (!code && !pool->is_open) {
+        tasks_publish(worker->attempt.generation, worker_any_instance(worker), &worker->env->catalog);
+    }
+    finish_opening(worker);
+    while (!pool->is_open && !pool->stopping) {
+        condition_wait(&pool->changed, &pool->lock, NEVER);
+    }
+    bool serves = pool->is_open && worker->role == ROLE_SERVING;
+    lock_release(&pool->lock);
+    return serves;
+}
+
+void worker_pool_set_failing(struct worker *worker, bool failing) {
+    struct worker_pool *pool = worker->pool;
+    lock_acquire(&pool->lock);
+    if (worker->failing != failing && !worker->stuck) {
+        worker->failing = failing;
+        pool->failing = failing ? pool->failing + 1 : pool->failing - 1;
+        worker_pool_announce(pool);
+    }
+    lock_release(&pool->lock);
+}
+
+void worker_pool_back_off(struct worker *worker, int64_t duration_ns) {
+    struct worker_pool *pool = worker->pool;
+    int64_t until_ns = time_after(os_monotonic_ns(), duration_ns);
+    lock_acquire(&pool->lock);
+    while (!pool->stopping && !pool->has_excess && worker->attempt.generation == pool->env->generation &&
+           condition_wait(&pool->changed, &pool->lock, until_ns)) {
+    }
+    lock_release(&pool->lock);
+}
+
+bool worker_pool_retire_if_excess(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    lock_acquire(&pool->lock);
+    bool retires = pool->serving > pool->wanted;
+    if (retires) {
+        stop_serving(worker);
+        worker->role = ROLE_LEAVING;
+        worker_pool_announce(pool);
+        /* The worker may have been woken for a job, so the wakeup is passed on. */
+        env_wake_worker(pool->env);
+    }
+    lock_release(&pool->lock);
+    return retires;
+}
+
+static void unlink_worker(struct worker_pool *pool, const struct worker *worker) {
+    struct worker **link = &pool->workers;
+    while (*link != worker) {
+        link = &(*link)->next;
+    }
+    *link = worker->next;
+}
+
+void worker_pool_exit(struct worker *worker) {
+    struct worker_pool *pool = worker->pool;
+    lock_acquire(&pool->lock);
+    unlink_worker(pool, worker);
+    attempt_close(&worker->attempt);
+    bool stuck = worker->stuck;
+    struct worker *previous = NULL;
+    if (stuck) {
+        pool->stuck--;
+        /* The watchdog starts any replacement, because a thread started from here would inherit this thread's low
+         * priority. */
+        env_wake_watchdog(pool->env);
+    } else {
+        pool->active--;
+        stop_serving(worker);
+        previous = pool->exited;
+        pool->exited = worker;
+        env_wake_worker(pool->env);
+    }
+    worker_pool_announce(pool);
+    lock_release(&pool->lock);
+    join_and_free(previous);
+    if (stuck) {
+        free(worker->stuck_job ? NULL : worker->attempt.claim);
+        job_release(worker->stuck_job);
+        free(worker);
+        env_release(pool->env);
+    }
+}
