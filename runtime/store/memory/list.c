@@ -121,8 +121,8 @@ static moonq_code take_snapshots(struct memory_store *store, const struct ring *
     if (!found->jobs) {
         return error_no_memory(read->request.error);
     }
-    while (found->count < matches->count && !job_list_has_max_bytes(found)) {
-        moonq_job *snapshot = job_snapshot(ring_at(matches, found->count));
+    for (size_t i = 0; i < matches->count && !job_list_has_max_bytes(found); i++) {
+        moonq_job *snapshot = job_snapshot(ring_at(matches, i));
         if (!snapshot) {
             read_discard_result(read);
             return error_no_memory(read->request.error);

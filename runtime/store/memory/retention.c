@@ -1,5 +1,4 @@
-/* Finished jobs, kept for as long as `keep` says. Old jobs are deleted when the store is next used, never on a timer.
- */
+/* Finished jobs, kept for as long as `keep` says. Old jobs go when the store is next used, never on a timer. */
 #include "store/memory/records.h"
 
 enum { MOST_RESERVED = 16384 };

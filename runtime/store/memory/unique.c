@@ -16,15 +16,20 @@ static struct unique_key *find(const struct memory_store *store, const struct qu
     return name_table_get(&store->unique_keys, queue, name);
 }
 
-static void remove_key(struct memory_store *store, struct unique_key *key) {
+static void remove_finished_owner(struct memory_store *store, struct unique_key *key) {
     name_table_remove(&store->unique_keys, key->queue, key->name);
-    if (!key->has_ttl) {
-        free(key);
-        return;
-    }
     key->is_listed = false;
     id_table_remove(&store->finished_owners, &key->owner);
     job_release(key->record);
+}
+
+static void remove_key(struct memory_store *store, struct unique_key *key) {
+    if (key->has_ttl) {
+        remove_finished_owner(store, key);
+    } else {
+        name_table_remove(&store->unique_keys, key->queue, key->name);
+        free(key);
+    }
 }
 
 bool unique_find_owner(void *store, const struct queue *queue, const char *unique, struct unique_owner *owner) {
@@ -120,7 +125,7 @@ void unique_expire(struct memory_store *store, int64_t monotonic_ns) {
     while (store->key_expiries.count > 0 && store->key_expiries.entries[0].key <= monotonic_ns) {
         struct unique_key *key = heap_pop(&store->key_expiries);
         if (key->is_listed) {
-            remove_key(store, key);
+            remove_finished_owner(store, key);
         }
         free(key);
     }
