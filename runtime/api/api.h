@@ -15,39 +15,35 @@ struct moonq_runtime {
  * parameter. The messages name the C function, so use the macros only for mistakes that cannot be made in Lua, on the
  * command line or over HTTP. */
 
-/* Fails if a pointer is NULL. */
-#define REQUIRE(argument)                                                                                              \
+#define REQUIRE_THAT(condition, failure)                                                                               \
     do {                                                                                                               \
-        if (!(argument)) {                                                                                             \
-            return error_set(error, MOONQ_INVALID, "%s: %s is NULL", __func__, #argument);                             \
+        if (!(condition)) {                                                                                            \
+            return failure;                                                                                            \
         }                                                                                                              \
     } while (0)
 
-/* Fails if a duration is negative. */
-#define REQUIRE_DURATION(argument)                                                                                     \
-    do {                                                                                                               \
-        if ((argument) < 0) {                                                                                          \
-            return error_set(error, MOONQ_INVALID, "%s: %s is negative", __func__, #argument);                         \
-        }                                                                                                              \
-    } while (0)
+#define BAD_ARGUMENT(name, problem) error_set(error, MOONQ_INVALID, "%s: %s %s", __func__, name, problem)
 
-/* Fails if a name is NULL, empty or too long. */
-#define REQUIRE_NAME(argument)                                                                                         \
-    do {                                                                                                               \
-        const char *problem = (argument) ? invalid_name_reason(slice_of(argument)) : "is NULL";                        \
-        if (problem) {                                                                                                 \
-            return error_set(error, MOONQ_INVALID, "%s: %s %s", __func__, #argument, problem);                         \
-        }                                                                                                              \
-    } while (0)
+/* A pointer that is not NULL. */
+#define REQUIRE(argument) REQUIRE_THAT(argument, BAD_ARGUMENT(#argument, "is NULL"))
+/* A duration that is not negative. */
+#define REQUIRE_DURATION(argument) REQUIRE_THAT((argument) >= 0, BAD_ARGUMENT(#argument, "is negative"))
+/* A name that is not NULL, empty or too long. */
+#define REQUIRE_NAME(argument) REQUIRE_THAT(!name_fault(argument), BAD_ARGUMENT(#argument, name_fault(argument)))
+/* An engine that is not closed, and not inherited through a fork. */
+#define REQUIRE_USABLE(engine) REQUIRE_THAT(engine_is_usable(engine), refuse_closed(engine, error))
 
-/* Fails if the runtime is NULL, closed, or inherited through a fork. */
 #define REQUIRE_OPEN(runtime)                                                                                          \
     do {                                                                                                               \
         REQUIRE(runtime);                                                                                              \
-        if (!engine_is_usable((runtime)->engine)) {                                                                    \
-            return refuse_closed((runtime)->engine, error);                                                            \
-        }                                                                                                              \
+        REQUIRE_USABLE((runtime)->engine);                                                                             \
     } while (0)
+
+static const moonq_filter EVERY_JOB = {0};
+
+static inline const char *name_fault(const char *name) {
+    return name ? invalid_name_reason(slice_of(name)) : "is NULL";
+}
 
 /* Whether the store was failing when these stats were read, although the read succeeded. */
 bool stats_show_trouble(const moonq_stats *stats);

@@ -96,7 +96,6 @@ static moonq_code list_by_state(struct engine *engine, const moonq_filter *filte
 moonq_code moonq_browse_jobs(moonq_runtime *runtime, const moonq_filter *filter, moonq_order order,
                              char cursor[MOONQ_CURSOR_SIZE], size_t limit, const moonq_job ***jobs,
                              moonq_error *error) {
-    static const moonq_filter EVERY_JOB = {0};
     enum { LARGEST_PAGE = 100000 };
     REQUIRE_OPEN(runtime);
     REQUIRE(cursor);

@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-static const moonq_filter EVERY_JOB = {0};
-
 moonq_filter *moonq_filter_new(void) {
     return calloc(1, sizeof(moonq_filter));
 }

@@ -2,15 +2,6 @@
 #include "api/api.h"
 #include "engine/env/admin.h"
 
-/* Fails if the future is NULL, or its runtime is closed or inherited through a fork. */
-#define REQUIRE_OPEN_FUTURE(future)                                                                                    \
-    do {                                                                                                               \
-        REQUIRE(future);                                                                                               \
-        if (!engine_is_usable(engine_of_future(future))) {                                                             \
-            return refuse_closed(engine_of_future(future), error);                                                     \
-        }                                                                                                              \
-    } while (0)
-
 static struct engine *engine_of_future(const moonq_future *future) {
     return engine_of(future->completions->env);
 }
@@ -64,14 +55,16 @@ moonq_code moonq_future_wait(moonq_future *future, int64_t timeout_ns, const moo
 }
 
 moonq_code moonq_future_on_finish(moonq_future *future, moonq_callback callback, void *user, moonq_error *error) {
-    REQUIRE_OPEN_FUTURE(future);
+    REQUIRE(future);
+    REQUIRE_USABLE(engine_of_future(future));
     REQUIRE(callback);
     return future_on_finish(future, (struct job_callback){callback, user}, error);
 }
 
 moonq_code moonq_future_on_stored(moonq_future *future, moonq_status_callback callback, void *user,
                                   moonq_error *error) {
-    REQUIRE_OPEN_FUTURE(future);
+    REQUIRE(future);
+    REQUIRE_USABLE(engine_of_future(future));
     REQUIRE(callback);
     struct status_callback *pending = status_callback_new(callback, user);
     if (!pending) {
@@ -89,7 +82,8 @@ moonq_code moonq_future_wait_stored(moonq_future *future, moonq_error *error) {
 }
 
 moonq_code moonq_future_signal(moonq_future *future, int descriptor, moonq_error *error) {
-    REQUIRE_OPEN_FUTURE(future);
+    REQUIRE(future);
+    REQUIRE_USABLE(engine_of_future(future));
     if (descriptor < 0) {
         return error_set(error, MOONQ_INVALID, "%s: descriptor is negative", __func__);
     }
@@ -98,7 +92,8 @@ moonq_code moonq_future_signal(moonq_future *future, int descriptor, moonq_error
 }
 
 moonq_code moonq_future_cancel(moonq_future *future, moonq_error *error) {
-    REQUIRE_OPEN_FUTURE(future);
+    REQUIRE(future);
+    REQUIRE_USABLE(engine_of_future(future));
     struct engine *engine = engine_of_future(future);
     if (engine->prefetcher && !future_is_finished(future)) {
         return send_buffer_cancel(&engine->enqueuer.send_buffer, future_id(future), error);

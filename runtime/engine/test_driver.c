@@ -12,7 +12,6 @@ struct test_driver {
     struct worker worker;
     struct store_claim claim;
     timer_t timer;
-    bool has_timer;
     bool busy;
 };
 
@@ -35,7 +34,6 @@ moonq_code test_driver_open(struct engine *engine, moonq_error *error) {
     struct worker *worker = &driver->worker;
     worker_pool_init_worker(&engine->pool, worker);
     worker->thread = pthread_self();
-    worker->test_timer = &driver->timer;
     /* The seed is fixed, so that a test with jitter always sees the same waits. */
     worker->random = 1;
     worker->attempt.claim = &driver->claim;
@@ -45,7 +43,7 @@ moonq_code test_driver_open(struct engine *engine, moonq_error *error) {
     if (failure) {
         return error_system(error, "make a timer", failure);
     }
-    driver->has_timer = true;
+    worker->test_timer = &driver->timer;
     enter(driver, worker);
     moonq_code code = instances_open(worker, error);
     leave(driver);
@@ -65,7 +63,7 @@ void test_driver_close(struct engine *engine) {
     worker_close(&driver->worker);
     leave(driver);
     attempt_close(&driver->worker.attempt);
-    if (driver->has_timer) {
+    if (driver->worker.test_timer) {
         platform_timer_close(driver->timer);
     }
     engine->test_driver = NULL;

@@ -23,7 +23,6 @@ moonq_code engine_wait_for_future(struct engine *engine, moonq_future *future, i
             return code;
         }
     } else if (timeout_ns > 0 && !is_finished(future)) {
-
         code = completions_wait_for_future(&engine->completions, future, time_after(os_monotonic_ns(), timeout_ns));
     }
     if (is_finished(future) && future->job->state == MOONQ_STATE_CLOSED) {

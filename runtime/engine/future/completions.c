@@ -5,8 +5,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-/* A callback that is due, taken out from under the lock: a status callback, a future's, or the observer's with its job.
- */
+/* A callback that is due: a status callback, a future's, or the observer's with its job. It runs without the lock. */
 struct due_callback {
     struct status_callback *status;
     moonq_future *future;

@@ -18,15 +18,11 @@ enum { CHAINS = 64 };
 
 struct row {
     struct task_metrics sample;
-    /* Where the last times fell. The next job's are most likely close. */
-    size_t wait_bucket;
-    size_t run_bucket;
     struct row *next;
 };
 
 struct metrics_shard {
     struct row *_Atomic chains[CHAINS]; /* by task. Rows are added at the front and never removed. */
-    struct row *latest;                 /* the row that was used last */
     struct metrics_shard *next;         /* this and `is_taken` are under the lock */
     bool is_taken;
 };
@@ -66,14 +62,14 @@ void metrics_release_shard(struct metrics *metrics, struct metrics_shard *shard)
 
 /* ---- Counting ---- */
 
-static bool is_row_of(const struct row *row, const moonq_job *job) {
-    return row->sample.task == job->task && row->sample.queue == job->queue;
-}
-
-static __attribute__((noinline)) struct row *find_or_add_row(struct metrics_shard *shard, const moonq_job *job) {
+/* NULL without a shard, or without memory. */
+static struct row *row_for(struct metrics_shard *shard, const moonq_job *job) {
+    if (!shard) {
+        return NULL;
+    }
     struct row *_Atomic *chain = &shard->chains[job->task->index % CHAINS];
     struct row *row = *chain;
-    while (row && !is_row_of(row, job)) {
+    while (row && (row->sample.task != job->task || row->sample.queue != job->queue)) {
         row = row->next;
     }
     if (!row && (row = platform_allocate_aligned(sizeof *row))) {
@@ -85,13 +81,6 @@ static __attribute__((noinline)) struct row *find_or_add_row(struct metrics_shar
     return row;
 }
 
-static struct row *row_for(struct metrics_shard *shard, const moonq_job *job) {
-    if (!shard->latest || !is_row_of(shard->latest, job)) {
-        shard->latest = find_or_add_row(shard, job);
-    }
-    return shard->latest;
-}
-
 /* A shard has one writer, so these two need no atomic addition. */
 static void add_count(_Atomic uint64_t *count, uint64_t more) {
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + more, memory_order_relaxed);
@@ -101,24 +90,20 @@ static void add_time(_Atomic double *sum_ns, double more_ns) {
     atomic_store_explicit(sum_ns, atomic_load_explicit(sum_ns, memory_order_relaxed) + more_ns, memory_order_relaxed);
 }
 
-/* Counts the time and returns its bucket. The search starts at `bucket`. */
-static inline size_t observe(struct histogram *histogram, size_t bucket, int64_t time_ns) {
+static void observe(struct histogram *histogram, int64_t time_ns) {
+    size_t bucket = 0;
     while (time_ns > BUCKET_BOUNDS_NS[bucket]) {
         bucket++;
     }
-    while (bucket > 0 && time_ns <= BUCKET_BOUNDS_NS[bucket - 1]) {
-        bucket--;
-    }
     add_count(&histogram->counts[bucket], 1);
     add_time(&histogram->sum_ns, (double)max_i64(time_ns, 0));
-    return bucket;
 }
 
 void metrics_time_attempt(struct metrics_shard *shard, const moonq_job *job, int64_t wait_ns, int64_t run_ns) {
-    struct row *row = shard ? row_for(shard, job) : NULL;
+    struct row *row = row_for(shard, job);
     if (row) {
-        row->wait_bucket = observe(&row->sample.wait, row->wait_bucket, wait_ns);
-        row->run_bucket = observe(&row->sample.run, row->run_bucket, run_ns);
+        observe(&row->sample.wait, wait_ns);
+        observe(&row->sample.run, run_ns);
     }
 }
 
@@ -128,7 +113,7 @@ void metrics_count_outcome(struct metrics_shard *shard, const moonq_job *job, co
                                        [ATTEMPT_RETURNED] = OUTCOME_RETURNED,
                                        [ATTEMPT_EXPIRED] = MOONQ_KIND_DEADLINE,
                                        [ATTEMPT_CANCELLED] = OUTCOME_CANCELLED};
-    struct row *row = shard ? row_for(shard, job) : NULL;
+    struct row *row = row_for(shard, job);
     if (row) {
         size_t index = outcome->status == ATTEMPT_FAILED ? outcome->kind : OUTCOMES[outcome->status];
         add_count(&row->sample.outcomes[index], 1);

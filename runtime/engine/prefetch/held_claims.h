@@ -55,6 +55,7 @@ struct prefetcher {
     pthread_t thread;
     struct event wakeup;
     _Atomic size_t workers;
+    _Atomic bool failing;
     _Atomic int64_t first_expiry_ns; /* no running job's lease expires sooner */
 
     struct lock lock;             /* guards all below, apart from `batch` while that is in flight */
@@ -78,7 +79,6 @@ struct prefetcher {
     int64_t sync_times_ns[2]; /* how long the last two syncs took that claimed or confirmed jobs */
     size_t workers_reported;
     bool in_flight;
-    bool failing;
     bool is_shutting_down;
     bool closing;
     moonq_error fatal_error; /* its code is set once the store has failed for good */

@@ -176,10 +176,7 @@ int64_t prefetcher_progressed_ns(struct prefetcher *prefetcher) {
 }
 
 bool prefetcher_is_failing(struct prefetcher *prefetcher) {
-    lock_acquire(&prefetcher->lock);
-    bool is_failing = prefetcher->failing;
-    lock_release(&prefetcher->lock);
-    return is_failing;
+    return atomic_load(&prefetcher->failing);
 }
 
 moonq_code prefetcher_health(struct prefetcher *prefetcher, moonq_error *error) {

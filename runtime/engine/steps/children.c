@@ -214,21 +214,15 @@ static void note_stored(struct step_state *state, const struct child *children, 
 
 /* ---- Enqueueing ---- */
 
-typedef moonq_code (*sender)(struct enqueuer *enqueuer, const struct child *children, size_t count,
-                             char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
-
-static moonq_code send_one(struct enqueuer *enqueuer, const struct child *child, size_t count,
-                           char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
-    (void)count;
-    struct job_id id = child->request.options.id;
-    moonq_code code =
-        child->request.options.is_stored ? MOONQ_OK : enqueuer_add(enqueuer, &child->request, NULL, &id, error);
-    id_format(id, ids[0]);
-    return code;
-}
-
-static moonq_code send_many(struct enqueuer *enqueuer, const struct child *children, size_t count,
-                            char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
+static moonq_code store_children(struct enqueuer *enqueuer, const struct child *children, size_t count, bool is_batch,
+                                 char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
+    if (!is_batch) {
+        const moonq_request *request = &children->request;
+        struct job_id id = request->options.id;
+        moonq_code code = request->options.is_stored ? MOONQ_OK : enqueuer_add(enqueuer, request, NULL, &id, error);
+        id_format(id, ids[0]);
+        return code;
+    }
     const moonq_request **requests = calloc(count, sizeof(moonq_request *));
     if (!requests) {
         return error_no_memory(error);
@@ -242,17 +236,17 @@ static moonq_code send_many(struct enqueuer *enqueuer, const struct child *child
 }
 
 /* A store without steps has nowhere to keep the records, so its children are made at least once. */
-static moonq_code enqueue(struct attempt *attempt, struct child *children, size_t count, sender send,
+static moonq_code enqueue(struct attempt *attempt, struct child *children, size_t count, bool is_batch,
                           char (*ids)[MOONQ_ID_SIZE], moonq_error *error) {
     if (attempt_stop_state(attempt).phase == PHASE_ABANDONED) {
         return refuse_stopped_parent(error);
     }
     if (feature_is_in(FEATURE_STEPS, attempt->env->store->missing_features)) {
-        return send(attempt->enqueuer, children, count, ids, error);
+        return store_children(attempt->enqueuer, children, count, is_batch, ids, error);
     }
     moonq_code code = match_all(attempt, children, count, error);
     if (!code) {
-        code = send(attempt->enqueuer, children, count, ids, error);
+        code = store_children(attempt->enqueuer, children, count, is_batch, ids, error);
     }
     if (!code) {
         note_stored(attempt->steps, children, count, ids);
@@ -273,7 +267,7 @@ moonq_code attempt_enqueue(struct attempt *attempt, const moonq_request *request
                            moonq_error *error) {
     struct child child = child_of(attempt, request);
     char text[1][MOONQ_ID_SIZE] = {""};
-    moonq_code code = enqueue(attempt, &child, 1, send_one, text, error);
+    moonq_code code = enqueue(attempt, &child, 1, false, text, error);
     id_parse(slice_of(text[0]), id);
     return code;
 }
@@ -290,7 +284,7 @@ moonq_code attempt_enqueue_many(struct attempt *attempt, const moonq_request *co
         children[i] = child_of(attempt, requests[i]);
     }
     if (!code) {
-        code = enqueue(attempt, children, count, send_many, ids ? ids : own_ids, error);
+        code = enqueue(attempt, children, count, true, ids ? ids : own_ids, error);
     }
     free(own_ids);
     free(children);

@@ -228,7 +228,6 @@ static void prepare_ack(struct worker *worker, const struct policy *policy, bool
         worker->now = clock_now(&worker->env->clock);
     }
     if (!worker->abandoned) {
-
         metrics_count_outcome(worker->shard, attempt->claim->job, &attempt->outcome);
         finish_attempt(attempt, policy, worker->now.wall_ns, &worker->random);
     }
