@@ -161,7 +161,7 @@ static void set_paused(struct sqlite_store *store, struct store_command *command
     queue->paused = command->kind == STORE_PAUSE;
     queue->changed = true;
     command->start_wait_ns = queue->paused ? process_longest_start_wait_ns(store, queue) : 0;
-    store->transaction.has_new_work = !queue->paused;
+    store->transaction.has_new_work |= !queue->paused;
 }
 
 enum request_status sqlite_command(struct sqlite_store *store, struct store_command *command) {
