@@ -108,9 +108,10 @@ static void resolve_future(struct completions *completions, moonq_future *future
     int wakeup = future->wakeup;
     future->job = job_retain(job);
     unsigned flags = atomic_fetch_add(&future->flags, FUTURE_FINISHED) + FUTURE_FINISHED;
-    future_free_if_spent(future, flags);
     if (flags & FUTURE_CALLBACK_SET) {
         make_due(completions, future);
+    } else {
+        future_free_if_spent(future, flags);
     }
     if (wakeup >= 0) {
         platform_wakeup_signal(wakeup);
