@@ -1,8 +1,6 @@
-/* The engine runs jobs from one store on a pool of workers. This folder assembles it from its parts, each of which uses
- * only those that are listed before it:
+/* The engine runs jobs from one store on a pool of workers. Each folder uses only those that are listed before it:
  *
- *   metrics/   counts and times of attempts
- *   env/       what all parts share: settings, clock, log, store, catalog, shutdown state
+ *   env/       what all parts share: settings, clock, log, store, catalog, metrics, shutdown state
  *   future/    futures, and the delivery of outcomes to the host
  *   prefetch/  for a shared store: claims jobs ahead, sends acks in bulk, renews leases
  *   attempt/   one run of a job, from its claim to its ack
@@ -10,8 +8,8 @@
  *   steps/     what a running job keeps in the store: steps and children
  *   executor/  the interface to what runs tasks
  *   worker/    the worker threads, and the watchdog that stops their code
- *   schedule/  fires schedules
- *   reload/    loads the next generation of the configuration and the scripts
+ *
+ * This folder has the scheduler, the reloader and the test driver, and engine.c, which assembles all the parts.
  *
  * Locks are taken in this order: the store's, the prefetcher's, the worker pool's or the send buffer's, the generation
  * lock or that of the completions. */
@@ -19,7 +17,7 @@
 #define MOONQ_ENGINE_ENGINE_H
 
 #include "engine/enqueue/enqueue.h"
-#include "engine/reload/reloader.h"
+#include "engine/reloader.h"
 #include "engine/worker/watchdog.h"
 
 struct engine {

@@ -5,7 +5,7 @@
 #define MOONQ_ENGINE_ENV_ENV_H
 
 #include "engine/env/generation.h"
-#include "engine/metrics/metrics.h"
+#include "engine/env/metrics.h"
 #include "log/log.h"
 #include "store/store.h"
 

@@ -1,7 +1,7 @@
 /* Fires the schedules. Every process with workers offers each tick to the store, which takes a tick only if it is later
  * than the schedule's last, so there is no leader. The thread is started only when there is a schedule. */
-#ifndef MOONQ_ENGINE_SCHEDULE_SCHEDULER_H
-#define MOONQ_ENGINE_SCHEDULE_SCHEDULER_H
+#ifndef MOONQ_ENGINE_SCHEDULER_H
+#define MOONQ_ENGINE_SCHEDULER_H
 
 #include "engine/worker/worker_pool.h"
 

@@ -1,10 +1,10 @@
 /* Reloading. A worker that takes no jobs reads the next generation and loads it in instances of its own, under the
  * watchdog. Only a generation that has loaded becomes the current one. */
-#ifndef MOONQ_ENGINE_RELOAD_RELOADER_H
-#define MOONQ_ENGINE_RELOAD_RELOADER_H
+#ifndef MOONQ_ENGINE_RELOADER_H
+#define MOONQ_ENGINE_RELOADER_H
 
 #include "engine/future/completions.h"
-#include "engine/schedule/scheduler.h"
+#include "engine/scheduler.h"
 
 struct reloader {
     struct engine_env *env;

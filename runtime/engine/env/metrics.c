@@ -1,4 +1,4 @@
-#include "engine/metrics/metrics.h"
+#include "engine/env/metrics.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "engine/reload/reloader.h"
+#include "engine/reloader.h"
 
 #include "engine/executor/modules.h"
 #include "engine/executor/tasks.h"

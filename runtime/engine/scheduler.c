@@ -1,4 +1,4 @@
-#include "engine/schedule/scheduler.h"
+#include "engine/scheduler.h"
 
 #include "base/text.h"
 #include "engine/enqueue/enqueue.h"

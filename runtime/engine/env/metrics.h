@@ -1,8 +1,8 @@
 /* Counts and times this process's attempts. Each worker writes to a shard of its own, so that a job costs no lock and
  * no atomic addition, and a scrape adds the shards up. A shard outlives its worker and passes to a later worker, so no
  * count ever falls. */
-#ifndef MOONQ_ENGINE_METRICS_METRICS_H
-#define MOONQ_ENGINE_METRICS_METRICS_H
+#ifndef MOONQ_ENGINE_ENV_METRICS_H
+#define MOONQ_ENGINE_ENV_METRICS_H
 
 #include "core/decision.h"
 #include "os/sync.h"
