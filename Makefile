@@ -33,7 +33,7 @@ ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl
 SERVER_FILES := runtime/http/% docs/openapi.yaml
 SERVER_LIBRARIES := libmicrohttpd
 ZONES_FILES := runtime/base/tzif.c runtime/base/tz_rule.c
-CURL_FILES := runtime/net/http_client.c runtime/net/http_redirect.c runtime/cli/client/connection.c
+CURL_FILES := runtime/net/http_client.c runtime/cli/client/connection.c
 CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 
 PARTS_HEADER := $(BUILD)/include/parts.h
@@ -48,7 +48,7 @@ $(foreach part,$(PARTS),$(eval export WITH_$(part) ?= 1))
 CHOICES := $(foreach part,$(PARTS),WITH_$(part)=$(WITH_$(part)))
 $(foreach choice,$(filter-out %=0 %=1,$(CHOICES)),$(error $(choice): use 0 to drop the part, or 1 to keep it))
 DROPPED_FILES := $(foreach part,$(PARTS),$(if $(filter 0,$(WITH_$(part))),$($(part)_FILES)))
-DROPPED_FILES += $(if $(filter 00,$(WITH_REDIS)$(WITH_ROCKETMQ)),$(patsubst %,runtime/net/%.c,conn loop resolver tls))
+DROPPED_FILES += $(if $(filter 00,$(WITH_REDIS)$(WITH_ROCKETMQ)),$(patsubst %,runtime/net/%.c,conn loop tls))
 DROPPED_FILES += $(if $(filter 00,$(WITH_CURL)$(WITH_ROCKETMQ)),runtime/net/decompress.c)
 PART_LIBRARIES := $(foreach part,$(PARTS),$(if $(filter 1,$(WITH_$(part))),$($(part)_LIBRARIES)))
 

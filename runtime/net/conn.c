@@ -1,7 +1,7 @@
 #include "net/conn.h"
 
+#include "base/c_locale.h"
 #include "base/units.h"
-#include "net/resolver.h"
 #include "os/platform.h"
 
 #include <errno.h>
@@ -9,9 +9,113 @@
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
 #include <event2/event.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/un.h>
 #include <unistd.h>
+
+/* ---- Name lookups. getaddrinfo runs on a detached thread, so that a slow lookup can be abandoned. ---- */
+
+struct lookup {
+    _Atomic int references;
+    _Atomic int status; /* of getaddrinfo, and stored after `found` */
+    int descriptor;     /* becomes readable when the lookup has finished; -1 if it finished at once */
+    struct addrinfo *found;
+    struct addrinfo local; /* for a Unix socket */
+    struct sockaddr_un path;
+    char port[12];
+    char host[];
+};
+
+/* May be called before the lookup has finished. Accepts NULL. */
+static void lookup_release(struct lookup *lookup) {
+    if (!lookup || atomic_fetch_sub(&lookup->references, 1) > 1) {
+        return;
+    }
+    if (lookup->found) {
+        freeaddrinfo(lookup->found);
+    }
+    if (lookup->descriptor >= 0) {
+        close(lookup->descriptor);
+    }
+    free(lookup);
+}
+
+static void resolve(struct lookup *lookup, int flags) {
+    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV | flags, .ai_socktype = SOCK_STREAM};
+    atomic_store(&lookup->status, getaddrinfo(lookup->host, lookup->port, &hints, &lookup->found));
+}
+
+static void *resolve_name(void *argument) {
+    struct lookup *lookup = argument;
+    platform_name_thread("moonq-resolver");
+    resolve(lookup, 0);
+    platform_wakeup_signal(lookup->descriptor);
+    lookup_release(lookup);
+    return NULL;
+}
+
+/* Returns 0 or an errno. */
+static int start_thread(struct lookup *lookup) {
+    lookup->descriptor = platform_wakeup_open();
+    if (lookup->descriptor < 0) {
+        return errno;
+    }
+    pthread_t thread;
+    lookup->references++;
+    int failure = platform_start_masked_thread(&thread, resolve_name, lookup);
+    if (failure) {
+        lookup->references--;
+        return failure;
+    }
+    return pthread_detach(thread);
+}
+
+static void name_socket(struct lookup *lookup) {
+    lookup->path.sun_family = AF_UNIX;
+    memcpy(lookup->path.sun_path, lookup->host, strnlen(lookup->host, sizeof lookup->path.sun_path - 1));
+    lookup->local = (struct addrinfo){
+        .ai_family = AF_UNIX, .ai_addr = (struct sockaddr *)&lookup->path, .ai_addrlen = sizeof lookup->path};
+}
+
+/* Returns NULL with errno set on failure. */
+static struct lookup *lookup_start(const struct address *address) {
+    struct lookup *lookup = calloc(1, sizeof *lookup + strlen(address->host) + 1);
+    if (!lookup) {
+        return NULL;
+    }
+    lookup->references = 1;
+    lookup->descriptor = -1;
+    memcpy(lookup->host, address->host, strlen(address->host) + 1);
+    snprintf(lookup->port, sizeof lookup->port, "%d", address->port);
+    if (address->port == 0) {
+        name_socket(lookup);
+        return lookup;
+    }
+    resolve(lookup, AI_NUMERICHOST);
+    int failure = lookup->status == 0 ? 0 : start_thread(lookup);
+    if (failure) {
+        lookup_release(lookup);
+        errno = failure;
+        return NULL;
+    }
+    return lookup;
+}
+
+/* Returns the addresses to try, which last as long as the lookup, or NULL with `*reason` set. */
+static const struct addrinfo *lookup_result(const struct lookup *lookup, const char **reason) {
+    int status = atomic_load(&lookup->status);
+    if (status != 0) {
+        locale_t original = uselocale(c_locale());
+        *reason = gai_strerror(status);
+        uselocale(original);
+        return NULL;
+    }
+    return lookup->found ? lookup->found : &lookup->local;
+}
+
+/* ---- The connection ---- */
 
 enum { LARGEST_TRANSFER = 256 * 1024 };
 
@@ -222,10 +326,10 @@ struct conn *conn_connect(struct loop *loop, const struct address *address, cons
     conn->lookup = lookup_start(address);
     if (!conn->lookup) {
         conn_break(conn, strerrordesc_np(errno));
-    } else if (lookup_descriptor(conn->lookup) < 0) {
+    } else if (conn->lookup->descriptor < 0) {
         on_lookup(-1, EV_READ, conn);
     } else {
-        await_step(conn, lookup_descriptor(conn->lookup), EV_READ, on_lookup);
+        await_step(conn, conn->lookup->descriptor, EV_READ, on_lookup);
     }
     return conn;
 }

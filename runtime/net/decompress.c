@@ -1,10 +1,10 @@
 #include "net/decompress.h"
 
+#include "base/text.h"
 #include "parts.h"
 
 #define ZLIB_CONST
 #include <limits.h>
-#include <strings.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -165,10 +165,6 @@ struct formats {
     size_t count;
 };
 
-static bool is_named(struct slice encoding, const char *name) {
-    return strlen(name) == encoding.size && strncasecmp(name, encoding.data, encoding.size) == 0;
-}
-
 /* Returns false if the encoding is unknown, or there are too many. */
 static bool add_encoding(struct formats *formats, struct slice encoding) {
     static const struct {
@@ -180,12 +176,13 @@ static bool add_encoding(struct formats *formats, struct slice encoding) {
                  {"br", COMPRESSION_BROTLI},
                  {"zstd", COMPRESSION_ZSTD}};
     for (size_t i = 0; i < sizeof KNOWN / sizeof *KNOWN; i++) {
-        if (is_named(encoding, KNOWN[i].name) && formats->count < MOST_ENCODINGS) {
+        if (text_equals_ignoring_case(encoding, KNOWN[i].name) && formats->count < MOST_ENCODINGS) {
             formats->items[formats->count++] = KNOWN[i].format;
             return true;
         }
     }
-    return is_named(encoding, "identity") || is_named(encoding, "none") || is_named(encoding, "chunked");
+    return text_equals_ignoring_case(encoding, "identity") || text_equals_ignoring_case(encoding, "none") ||
+           text_equals_ignoring_case(encoding, "chunked");
 }
 
 static bool parse_encodings(const char *encodings, struct formats *formats) {

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "net/decompress.h"
-#include "net/http_redirect.h"
 #include "os/file_stamp.h"
 
 #include <curl/curl.h>
@@ -370,12 +369,59 @@ static const char *find_location(const struct http_client *client, const struct 
     return location && location[strspn(location, " \t\r\n")] != '\0' ? location : NULL;
 }
 
-static moonq_code apply_redirect(struct outgoing_request *request, const char *location, moonq_error *error) {
-    struct redirect redirect;
-    moonq_code code = redirect_resolve(request->url, location, &redirect, error);
-    if (code) {
-        return code;
+/* The parts of a URL that a redirect depends on. One that is absent is NULL. */
+enum { SCHEME, HOST, PORT, USER, PASSWORD, PART_COUNT };
+
+static CURLUcode read_parts(CURLU *url, char *parts[PART_COUNT]) {
+    static const CURLUPart NAMES[PART_COUNT] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT, CURLUPART_USER,
+                                                CURLUPART_PASSWORD};
+    for (int i = 0; i < PART_COUNT; i++) {
+        if (curl_url_get(url, NAMES[i], &parts[i], CURLU_DEFAULT_PORT) == CURLUE_OUT_OF_MEMORY) {
+            return CURLUE_OUT_OF_MEMORY;
+        }
     }
+    return CURLUE_OK;
+}
+
+static bool are_equal(const char *one, const char *other) {
+    return one && other && strcasecmp(one, other) == 0;
+}
+
+/* Checks the request's new URL against the previous one. The user and password carry over within an origin. */
+static moonq_code check_target(struct outgoing_request *request, char *const *from, char *const *to,
+                               moonq_error *error) {
+    request->is_secure = are_equal(to[SCHEME], "https");
+    if (!request->is_secure && are_equal(from[SCHEME], "https")) {
+        return error_set(error, MOONQ_INVALID, "a redirect from https must begin with https://");
+    }
+    if (!request->is_secure && !are_equal(to[SCHEME], "http")) {
+        return error_set(error, MOONQ_INVALID, "the URL of a redirect must begin with http:// or https://");
+    }
+    bool is_same_origin =
+        are_equal(from[SCHEME], to[SCHEME]) && are_equal(from[HOST], to[HOST]) && are_equal(from[PORT], to[PORT]);
+    request->has_left_origin |= !is_same_origin;
+    bool carries_credentials = is_same_origin && !to[USER] && !to[PASSWORD];
+    if (carries_credentials && (curl_url_set(request->url, CURLUPART_USER, from[USER], 0) ||
+                                curl_url_set(request->url, CURLUPART_PASSWORD, from[PASSWORD], 0))) {
+        return error_no_memory(error);
+    }
+    return MOONQ_OK;
+}
+
+static moonq_code check_redirect(struct outgoing_request *request, CURLU *previous, moonq_error *error) {
+    char *from[PART_COUNT] = {0};
+    char *to[PART_COUNT] = {0};
+    bool was_read = !read_parts(previous, from) && !read_parts(request->url, to);
+    moonq_code code = was_read ? check_target(request, from, to, error) : error_no_memory(error);
+    for (int i = 0; i < PART_COUNT; i++) {
+        curl_free(from[i]);
+        curl_free(to[i]);
+    }
+    return code;
+}
+
+/* Resolves a Location header as `curl -L` does: spaces and bytes outside ASCII are escaped. */
+static moonq_code apply_redirect(struct outgoing_request *request, const char *location, moonq_error *error) {
     long status = request->exchange->status;
     bool is_moved_post = (status == 301 || status == 302) && strcmp(request->method, "POST") == 0;
     if (is_moved_post || (status == 303 && strcmp(request->method, "HEAD") != 0)) {
@@ -383,11 +429,15 @@ static moonq_code apply_redirect(struct outgoing_request *request, const char *l
         request->body = slice_of(NULL);
         request->has_dropped_body = true;
     }
-    curl_url_cleanup(request->url);
-    request->url = redirect.url;
-    request->is_secure = redirect.is_secure;
-    request->has_left_origin |= !redirect.is_same_origin;
-    return MOONQ_OK;
+    const unsigned flags = CURLU_URLENCODE | CURLU_ALLOW_SPACE | CURLU_NON_SUPPORT_SCHEME;
+    CURLU *previous = request->url;
+    request->url = curl_url_dup(previous);
+    CURLUcode result = request->url ? curl_url_set(request->url, CURLUPART_URL, location, flags) : CURLUE_OUT_OF_MEMORY;
+    moonq_code code =
+        result ? error_set(error, MOONQ_INVALID, "the URL of a redirect is malformed: %s", curl_url_strerror(result))
+               : check_redirect(request, previous, error);
+    curl_url_cleanup(previous);
+    return code;
 }
 
 static moonq_code send_and_follow_redirects(struct http_client **client, struct outgoing_request *request,
