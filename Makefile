@@ -32,7 +32,7 @@ ROCKETMQ_FILES := runtime/store/rocketmq/% runtime/net/grpc.c
 ROCKETMQ_LIBRARIES := libnghttp2 libprotobuf-c libevent_openssl libevent openssl zlib libzstd liblz4
 SERVER_FILES := runtime/http/% docs/openapi.yaml
 SERVER_LIBRARIES := libmicrohttpd
-ZONES_FILES := runtime/base/tzif.c runtime/base/tz_rule.c
+ZONES_FILES := runtime/base/tzif.c
 CURL_FILES := runtime/net/http_client.c runtime/cli/client/connection.c
 CURL_LIBRARIES := libcurl zlib libbrotlidec libzstd
 

@@ -3,7 +3,30 @@
 #define MOONQ_BASE_TZIF_H
 
 #include "base/buffer.h"
-#include "base/tz_rule.h"
+
+enum change_form {
+    CHANGE_ON_WEEKDAY,    /* "M3.5.0" */
+    CHANGE_ON_JULIAN_DAY, /* "J60": from 1, and 29 February is not counted */
+    CHANGE_ON_DAY_OF_YEAR /* "59": from 0 */
+};
+
+struct yearly_change {
+    enum change_form form;
+    int month;
+    int week;    /* 5 is the last */
+    int day;     /* of the week, or of the year */
+    int seconds; /* from that day's midnight, on the clock as it was before the change */
+};
+
+/* The yearly rule at the end of a file, such as "CET-1CEST,M3.5.0,M10.5.0/3". It is written like the TZ variable of
+ * POSIX, with the extensions of RFC 8536. Offsets are seconds ahead of UTC. Daylight time may be the one that is
+ * behind, as in Ireland. */
+struct tz_rule {
+    int standard_offset;
+    int daylight_offset;
+    struct yearly_change start; /* of daylight time; both are unset if the offsets are equal */
+    struct yearly_change end;
+};
 
 /* A parsed file. The pointers lead into the file's bytes, where numbers are big-endian. */
 struct tzif {

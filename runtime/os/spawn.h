@@ -2,7 +2,8 @@
 #ifndef MOONQ_OS_SPAWN_H
 #define MOONQ_OS_SPAWN_H
 
-#include "os/kill_pipe.h"
+#include <stdbool.h>
+#include <sys/types.h>
 
 enum { MOST_SPAWN_DESCRIPTORS = 8 };
 
@@ -19,13 +20,22 @@ struct spawn_options {
 
 struct process {
     pid_t id; /* also the id of its process group */
-    struct kill_pipe *kill_pipe;
+    struct kill_pipe
+        *kill_pipe; /* makes the kernel kill the group when this process ends, even by a crash or SIGKILL */
 };
 
 /* Starts a process as the leader of a new session and process group, with every signal unblocked and at its default
  * action. Returns 0 or an errno. After success, the caller must reap the process, and close or release its kill pipe.
  */
 int spawn_process(const struct spawn_options *options, struct process *process);
+
+/* Kills the remaining processes of the group, and frees the kill pipe. */
+void kill_pipe_close(struct kill_pipe *kill_pipe);
+
+/* Lets the remaining processes of the group run until this process ends. The kill pipe is freed once the group is found
+ * empty. Released pipes hold descriptors, so their number is limited: a group past that limit is detached, and can
+ * outlive this process. */
+void kill_pipe_release(struct kill_pipe *kill_pipe, pid_t group);
 
 /* Returns false for a NAME=VALUE that a service manager such as systemd has set for this process alone. */
 bool spawn_is_inheritable(const char *variable);
