@@ -1,7 +1,6 @@
 #include "core/id.h"
 
 #include <endian.h>
-#include <stdlib.h>
 
 enum { HALF_LENGTH = 13, ID_LENGTH = 2 * HALF_LENGTH };
 

@@ -41,7 +41,7 @@ struct job_result *job_result_fallback_refusal(moonq_code refusal);
 /* Frees `previous`, and returns `next` with the progress of `previous` moved into it. Either may be NULL. */
 struct job_result *job_result_supersede(struct job_result *previous, struct job_result *next);
 
-/* Takes ownership of `progress` and stores it in `*report`, which is allocated if it is NULL. */
+/* Takes ownership of `progress` and stores it in `*result`, which is allocated if it is NULL. */
 void job_result_set_progress(struct job_result **result, struct progress *progress);
 
 void job_result_free(struct job_result *result);

@@ -15,8 +15,8 @@ static void append_parts(struct buffer *result, struct slice path) {
     while (path.size > 0) {
         const char *slash = memchr(path.data, '/', path.size);
         struct slice part = {path.data, slash ? (size_t)(slash - path.data) + 1 : path.size};
-        bool says_nothing = slice_equals(part, "/") || slice_equals(part, "./") || slice_equals(part, ".");
-        if (!says_nothing || result->size == 0) {
+        bool is_redundant = slice_equals(part, "/") || slice_equals(part, "./") || slice_equals(part, ".");
+        if (!is_redundant || result->size == 0) {
             buffer_append(result, part.data, part.size);
         }
         path = (struct slice){path.data + part.size, path.size - part.size};

@@ -2,7 +2,7 @@
 
 #include "value/json.h"
 
-enum { ZONE_SIZE = 1000 };
+enum { ARENA_SIZE = 1000 };
 
 static void put_absent(const struct record *record, msgpack_object *map, const char *key) {
     if (record->style == RECORD_FOR_JSON) {
@@ -159,7 +159,7 @@ moonq_code record_build(struct record *record, const moonq_job *job, enum record
 moonq_code record_write(const moonq_job *job, enum record_style style, uint64_t line, struct buffer *output,
                         moonq_error *error) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
     struct record record;

@@ -1,7 +1,7 @@
 #include "core/schedule.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
-#include "os/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>

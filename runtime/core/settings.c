@@ -112,10 +112,10 @@ bool settings_serves_isolation(const struct settings *settings, enum isolation i
 static bool queues_differ(const struct ring *current, const struct ring *next) {
     for (size_t i = 0; i < current->count; i++) {
         const struct queue_settings *queue = ring_at(current, i);
-        const struct queue_settings *twin = settings_find(next, queue->name);
-        if (!twin || twin->weight != queue->weight || twin->capacity != queue->capacity ||
-            twin->concurrency != queue->concurrency || twin->isolation != queue->isolation ||
-            memcmp(&twin->rate, &queue->rate, sizeof queue->rate) != 0) {
+        const struct queue_settings *same_name = settings_find(next, queue->name);
+        if (!same_name || same_name->weight != queue->weight || same_name->capacity != queue->capacity ||
+            same_name->concurrency != queue->concurrency || same_name->isolation != queue->isolation ||
+            memcmp(&same_name->rate, &queue->rate, sizeof queue->rate) != 0) {
             return true;
         }
     }

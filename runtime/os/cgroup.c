@@ -1,7 +1,7 @@
 #include "os/cgroup.h"
 
 #include "base/buffer.h"
-#include "os/clock.h"
+#include "base/numbers.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,15 +1,14 @@
 #include "os/platform.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "os/cgroup.h"
-#include "os/clock.h"
 
 #include <errno.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

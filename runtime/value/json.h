@@ -1,5 +1,5 @@
 /* Converts between JSON and MessagePack. A value that JSON cannot express, such as NaN or a binary string, is written
- * in a marked form that reads back unchanged: see json_marks.h. */
+ * in a marked form that reads back unchanged: see json_scalars.h. */
 #ifndef MOONQ_VALUE_JSON_H
 #define MOONQ_VALUE_JSON_H
 
@@ -25,7 +25,8 @@ void json_append(struct buffer *output, msgpack_object tree);
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error);
 
 /* Like json_from_msgpack, for other programs, which do not know the marked forms. It refuses a number or a key that
- * would need a mark, and the message gives the path to it, starting from `name`. */
+ * would need a mark, and the message gives the path to it, starting from `name`. If `name` is NULL, it is
+ * json_from_msgpack. */
 moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error);
 
 /* Like json_write, into a new string that the caller must free(). */

@@ -2,13 +2,12 @@
  * a NUL, integers from 2^63 up, and numbers that read the same in every locale. */
 #include "base/text.h"
 #include "value/json.h"
-#include "value/json_marks.h"
 #include "value/json_scalars.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 
-enum { ZONE_SIZE = 1000, LONGEST_EXCERPT = 20 };
+enum { ARENA_SIZE = 1000, LONGEST_EXCERPT = 20 };
 
 /* The tree that the parser builds points into the text and the arena. */
 struct parser {
@@ -375,7 +374,7 @@ moonq_code json_split(struct slice text, const char *key, struct buffer *member,
                       moonq_error *error) {
     const char *start = text.data ? text.data : "";
     struct parser parser = {start, start, start + text.size, key, .error = error};
-    if (!msgpack_zone_init(&parser.arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&parser.arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = convert(&parser, member, others);

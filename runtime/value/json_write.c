@@ -1,14 +1,13 @@
-/* The JSON writer. It sorts keys, and uses the marked forms of json_marks.h for what JSON cannot express. */
+/* The JSON writer. It sorts keys, and uses the marked forms of json_scalars.h for what JSON cannot express. */
 #include "base/text.h"
 #include "value/json.h"
-#include "value/json_marks.h"
 #include "value/json_scalars.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 /* Deep enough for a record that holds a record that holds a payload. It also bounds the depth of nested extensions. */
-enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ZONE_SIZE = 2000 };
+enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ARENA_SIZE = 2000 };
 
 struct writer {
     struct buffer *output;
@@ -244,9 +243,9 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
         return write_array(writer, &tree->via.array, depth);
     }
     if (tree->type == MSGPACK_OBJECT_EXT) {
-        msgpack_object unfolded;
-        moonq_code code = value_unpack_nested(tree, &writer->arena, &unfolded, writer->error);
-        return code ? code : write_tree(writer, &unfolded, depth + 1);
+        msgpack_object nested;
+        moonq_code code = value_unpack_nested(tree, &writer->arena, &nested, writer->error);
+        return code ? code : write_tree(writer, &nested, depth + 1);
     }
     return write_scalar(writer, tree);
 }
@@ -256,7 +255,7 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
 /* `name` is NULL unless the writer is to be strict. */
 static moonq_code write_whole(struct buffer *output, const msgpack_object *tree, const char *name, moonq_error *error) {
     struct writer writer = {.output = output, .is_strict = name != NULL, .error = error};
-    if (!msgpack_zone_init(&writer.arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&writer.arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
     moonq_code code = write_tree(&writer, tree, 0);
@@ -271,9 +270,9 @@ static moonq_code write_whole(struct buffer *output, const msgpack_object *tree,
     return code;
 }
 
-static moonq_code write_packed(struct buffer *output, struct slice bytes, const char *name, moonq_error *error) {
+moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
     msgpack_object tree;
@@ -294,11 +293,7 @@ void json_append(struct buffer *output, msgpack_object tree) {
 }
 
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error) {
-    return write_packed(output, bytes, NULL, error);
-}
-
-moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error) {
-    return write_packed(output, bytes, name, error);
+    return json_from_msgpack_strictly(bytes, NULL, output, error);
 }
 
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error) {

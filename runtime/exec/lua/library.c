@@ -109,9 +109,8 @@ static int encode_as_json(lua_State *state, bool is_strict) {
     moonq_error error;
     moonq_code code = codec_encode(state, 1, "value", LARGEST_JSON, &scratch->bytes, &error);
     if (!code) {
-        struct slice bytes = buffer_slice(&scratch->bytes);
-        code = is_strict ? json_from_msgpack_strictly(bytes, "value", &scratch->text, &error)
-                         : json_from_msgpack(bytes, &scratch->text, &error);
+        code = json_from_msgpack_strictly(buffer_slice(&scratch->bytes), is_strict ? "value" : NULL, &scratch->text,
+                                          &error);
     }
     if (code) {
         scratch_release(state, 2);
