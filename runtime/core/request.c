@@ -33,6 +33,15 @@ void request_close(moonq_request *request) {
     buffer_free(&request->dependency_texts);
 }
 
+moonq_request *requests_add(struct ring *requests) {
+    moonq_request *request = calloc(1, sizeof *request);
+    if (request && !ring_push(requests, request)) {
+        free(request);
+        return NULL;
+    }
+    return request;
+}
+
 void requests_free(struct ring *requests) {
     while (requests->count > 0) {
         moonq_request *request = ring_pop(requests);

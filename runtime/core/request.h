@@ -57,6 +57,8 @@ typedef moonq_code (*options_reader)(moonq_request *request, struct slice option
 /* Clears a request for reuse. A zeroed request must be reset before its first use. */
 void request_reset(moonq_request *request);
 void request_close(moonq_request *request);
+/* Appends a zeroed request to the ring, and returns it. NULL without memory. */
+moonq_request *requests_add(struct ring *requests);
 /* Closes and frees each request in the ring, and then the ring. */
 void requests_free(struct ring *requests);
 

@@ -88,12 +88,11 @@ static void push_native(lua_State *state) {
     set_functions(state, FUNCTIONS);
     set_functions(state, CALLBACK_FUNCTIONS);
     set_functions(state, FUTURE_FUNCTIONS);
-    set_functions(state, CHANGE_FUNCTIONS);
+    set_functions(state, CONTROL_FUNCTIONS);
     set_functions(state, TESTING_FUNCTIONS);
     lua_newtable(state);
     set_functions(state, ENQUEUE_METHODS);
     set_functions(state, CONTROL_METHODS);
-    set_functions(state, CHANGE_METHODS);
     lua_setfield(state, NATIVE, "runtime_methods");
     lua_newtable(state);
     set_functions(state, FUTURE_METHODS);

@@ -104,10 +104,9 @@ void testing_install_fakes(lua_State *state, int fakes_index, int anchor_index, 
 
 extern const luaL_Reg ENQUEUE_METHODS[];
 extern const luaL_Reg CONTROL_METHODS[];
-extern const luaL_Reg CHANGE_METHODS[];
 extern const luaL_Reg FUTURE_METHODS[];
 extern const luaL_Reg FUTURE_FUNCTIONS[];
-extern const luaL_Reg CHANGE_FUNCTIONS[];
+extern const luaL_Reg CONTROL_FUNCTIONS[];
 extern const luaL_Reg TESTING_FUNCTIONS[];
 extern const luaL_Reg CALLBACK_FUNCTIONS[];
 

@@ -58,10 +58,10 @@ moonq_code subprocess_start(struct subprocess *subprocess, moonq_error *error) {
         child_ends[1 + i] = ends[1];
     }
     moonq_code code = opened ? MOONQ_OK : error_system(error, "open a descriptor for the program", errno);
-    struct spawn_options launch = {
+    struct spawn_options options = {
         subprocess->arguments[0], subprocess->arguments, subprocess->environment, subprocess->folder, child_ends,
         1 + OUTPUT_COUNT};
-    int failure = code ? 0 : spawn_process(&launch, &subprocess->process);
+    int failure = code ? 0 : spawn_process(&options, &subprocess->process);
     close_all(child_ends, 1 + OUTPUT_COUNT);
     if (failure) {
         code = explain_failed_start(subprocess, failure, error);

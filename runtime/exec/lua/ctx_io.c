@@ -6,11 +6,12 @@
 #include "exec/lua/ctx.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/sources.h"
 #include "os/subprocess.h"
 
 #include <errno.h>
 #include <unistd.h>
+
+extern const char embedded_lua_moonq_ctx_io_lua[];
 
 /* Pushes a NULL-terminated array of the strings in the list at `index`, with space for `extra` more. */
 static char **push_array(lua_State *state, int index, size_t extra) {

@@ -12,8 +12,8 @@ static size_t payload_limit(lua_State *state) {
 
 static moonq_code check_sandbox(lua_State *state, const moonq_request *request, moonq_error *error) {
     const struct policy *policy = &request->options.policy;
-    bool evades_host = request->tag.size > 0 || policy->timeout_ns != UNSET || policy->deadline_ns != UNSET;
-    if (evades_host && vm_of(state)->setup.settings->lua.sandbox) {
+    bool overrides_host = request->tag.size > 0 || policy->timeout_ns != UNSET || policy->deadline_ns != UNSET;
+    if (overrides_host && vm_of(state)->setup.settings->lua.sandbox) {
         return error_set(error, MOONQ_INVALID,
                          "a child cannot have its own tag, timeout or deadline, because lua.sandbox is on");
     }
@@ -69,7 +69,7 @@ static int enqueue(lua_State *state) {
 
 static moonq_code fill_requests(lua_State *state, struct scratch *scratch, int count, moonq_error *error) {
     for (int number = 1; number <= count; number++) {
-        moonq_request *request = scratch_add_request(scratch);
+        moonq_request *request = requests_add(&scratch->requests);
         lua_rawgeti(state, 2, number);
         entry_check(state, -1, number);
         moonq_code code =

@@ -4,10 +4,11 @@
 #include "core/record.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/sources.h"
 #include "value/json.h"
 
 #include <math.h>
+
+extern const char embedded_lua_moonq_library_lua[];
 
 #define MODULE "moonq.module"
 #define INTERNALS "moonq.internals"
@@ -15,6 +16,12 @@
 
 /* moonq.json works in C memory, which limits.memory does not see. */
 enum { LARGEST_JSON = 64 << 20 };
+
+void push_embedded_chunk(lua_State *state, const char *name, const char *source) {
+    if (luaL_loadbuffer(state, source, strlen(source), name) != 0) {
+        lua_error(state);
+    }
+}
 
 int64_t library_check_duration(lua_State *state, int argument) {
     int64_t duration_ns = NEVER;

@@ -4,7 +4,10 @@
 
 #include "core/job.h"
 
-#include <lua.h>
+#include <lauxlib.h>
+
+/* Pushes a file of lua/moonq as a function. The build embeds each as a symbol that is made of its path. May raise. */
+void push_embedded_chunk(lua_State *state, const char *name, const char *source);
 
 /* Pushes the module, and above it the table of its internals. A state has one of each. May raise. */
 void library_push(lua_State *state);

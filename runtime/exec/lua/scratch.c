@@ -1,7 +1,6 @@
 #include "exec/lua/scratch.h"
 
 #include <lauxlib.h>
-#include <stdlib.h>
 
 #define CACHED "moonq.scratch"
 #define METATABLE "moonq.scratch_metatable"
@@ -51,15 +50,6 @@ struct scratch *scratch_acquire(lua_State *state) {
         luaL_error(state, "out of memory");
     }
     return scratch;
-}
-
-moonq_request *scratch_add_request(struct scratch *scratch) {
-    moonq_request *request = calloc(1, sizeof *request);
-    if (request && !ring_push(&scratch->requests, request)) {
-        free(request);
-        return NULL;
-    }
-    return request;
 }
 
 void scratch_release(lua_State *state, int index) {

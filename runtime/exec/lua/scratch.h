@@ -21,9 +21,6 @@ struct scratch {
 /* Pushes an empty scratch. May raise. */
 struct scratch *scratch_acquire(lua_State *state);
 
-/* Appends an empty request to `requests`. Returns NULL if out of memory. */
-moonq_request *scratch_add_request(struct scratch *scratch);
-
 /* Removes the scratch at `index` from the stack, and keeps it for the next use. */
 void scratch_release(lua_State *state, int index);
 

@@ -1,7 +1,6 @@
 #include "exec/lua/shell.h"
 
-#include "exec/lua/sources.h"
-#include "os/processes.h"
+#include "exec/lua/library.h"
 #include "os/spawn.h"
 
 #include <errno.h>
@@ -10,12 +9,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+extern const char embedded_lua_moonq_shell_lua[];
+
 /* Returns 0 or an errno. `descriptors` become the shell's standard input and output. */
 static int start_shell(const char *command, const int descriptors[2], struct process *process) {
     char *arguments[] = {"sh", "-c", "--", (char *)command, NULL};
-    struct spawn_options launch = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
-                                   .inherits_descriptors = true};
-    return spawn_process(&launch, process);
+    struct spawn_options options = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
+                                    .inherits_descriptors = true};
+    return spawn_process(&options, process);
 }
 
 /* Returns the status as system() does, or -1 with errno set. */

@@ -6,12 +6,15 @@
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/shell.h"
-#include "exec/lua/sources.h"
 
 #include <luajit.h>
 #include <lualib.h>
 #include <stdio.h>
 #include <unistd.h>
+
+extern const char embedded_lua_moonq_sandbox_lua[];
+extern const char embedded_lua_moonq_stdlib_lua[];
+extern const char embedded_lua_moonq_worker_lua[];
 
 /* ---- The C functions that lua/moonq/worker.lua and stdlib.lua call ---- */
 

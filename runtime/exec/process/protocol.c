@@ -120,10 +120,10 @@ struct outcome protocol_take_outcome(struct message *message) {
         outcome_of((enum attempt_status)message_number_within(message, ATTEMPT_SUCCEEDED, ATTEMPT_SNOOZED));
     outcome.kind = (moonq_kind)message_number_within(message, MOONQ_KIND_NONE, KIND_COUNT - 1);
     outcome.wait_ns = message_number_within(message, outcome.status == ATTEMPT_SNOOZED ? 0 : UNSET, NEVER);
-    struct message before_report = *message;
+    struct message before_result = *message;
     outcome.result = protocol_take_result(message);
     message->malformed |= (outcome.status == ATTEMPT_FAILED) == (outcome.kind == MOONQ_KIND_NONE) ||
                           (outcome.result && outcome.result->kind != outcome.kind);
-    bool was_lost = message_number(&before_report) && !outcome.result;
+    bool was_lost = message_number(&before_result) && !outcome.result;
     return was_lost ? outcome_failure(MOONQ_KIND_MEMORY, NULL) : outcome;
 }

@@ -153,12 +153,8 @@ static void serve_enqueue(struct child *child, struct message *call) {
 static moonq_code take_requests(struct child *child, struct message *call, struct ring *requests, moonq_error *error) {
     moonq_code code = MOONQ_OK;
     while (!code && message_has_more(call)) {
-        moonq_request *request = calloc(1, sizeof *request);
-        if (!request || !ring_push(requests, request)) {
-            free(request);
-            return error_no_memory(error);
-        }
-        code = take_request(child, call, request, error);
+        moonq_request *request = requests_add(requests);
+        code = request ? take_request(child, call, request, error) : error_no_memory(error);
     }
     return code;
 }
