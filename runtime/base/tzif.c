@@ -61,7 +61,7 @@ static bool read_change(const char **text, struct yearly_change *change) {
            (!text_take(text, "/") || read_time(text, MOST_CHANGE_HOURS, &change->seconds));
 }
 
-static bool tz_rule_parse(const char *text, struct tz_rule *rule) {
+bool tz_rule_parse(const char *text, struct tz_rule *rule) {
     *rule = (struct tz_rule){0};
     if (!skip_abbreviation(&text) || !read_offset(&text, &rule->standard_offset)) {
         return false;
@@ -103,7 +103,7 @@ static int64_t latest_change(const struct yearly_change *change, int offset_befo
 }
 
 /* Daylight time that lasts all year is written as ending at the moment when it starts again. */
-static int tz_rule_offset(const struct tz_rule *rule, int64_t seconds) {
+int tz_rule_offset(const struct tz_rule *rule, int64_t seconds) {
     if (rule->daylight_offset == rule->standard_offset) {
         return rule->standard_offset;
     }

@@ -28,6 +28,10 @@ struct tz_rule {
     struct yearly_change end;
 };
 
+bool tz_rule_parse(const char *text, struct tz_rule *rule);
+/* The offset at a Unix time. */
+int tz_rule_offset(const struct tz_rule *rule, int64_t seconds);
+
 /* A parsed file. The pointers lead into the file's bytes, where numbers are big-endian. */
 struct tzif {
     size_t transition_count;

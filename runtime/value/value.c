@@ -120,9 +120,7 @@ static uint64_t skip_header(struct slice bytes, uint64_t *position) {
     return count * form.items_per_count;
 }
 
-/* Whether the arrays and maps in `bytes` declare more items than the bytes could hold. msgpack-c allocates whatever a
- * header declares, and five bytes can declare 256GiB. Only 32-bit counts are sure to be checked. */
-static bool is_truncated(struct slice bytes) {
+bool value_is_truncated(struct slice bytes) {
     /* Few values have either byte anywhere, and searching is much quicker than walking. */
     if (!memchr(bytes.data, ARRAY_32, bytes.size) && !memchr(bytes.data, MAP_32, bytes.size)) {
         return false;
@@ -167,7 +165,7 @@ moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object 
     }
     int earlier_errno = errno;
     msgpack_unpack_return status =
-        is_truncated(bytes) ? MSGPACK_UNPACK_CONTINUE : msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
+        value_is_truncated(bytes) ? MSGPACK_UNPACK_CONTINUE : msgpack_unpack(bytes.data, bytes.size, NULL, arena, tree);
     if (status == MSGPACK_UNPACK_NOMEM_ERROR) {
         status = unpack_preallocated(bytes, arena, tree);
     }

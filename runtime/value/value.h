@@ -28,6 +28,10 @@ void value_pack_number(msgpack_packer *packer, double number);
 /* Packs a tree of any depth. See value_unpack_nested. */
 void value_pack_tree(struct buffer *buffer, const msgpack_object *tree);
 
+/* Whether the arrays and maps in `bytes` declare more items than the bytes could hold. msgpack-c allocates whatever a
+ * header declares, and five bytes can declare 256GiB. Only 32-bit counts are sure to be checked. */
+bool value_is_truncated(struct slice bytes);
+
 /* Unpacks exactly one value. It does not check that Lua can represent the value. */
 moonq_code value_unpack(struct slice bytes, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
