@@ -76,7 +76,8 @@ struct job_result *job_result_copy(const struct job_result *result) {
     if (!copy || !result->progress) {
         return copy;
     }
-    copy->progress = progress_copy(result->progress);
+    const struct progress *progress = result->progress;
+    copy->progress = progress_new(progress->fraction, slice_of(progress->has_note ? progress->note : NULL));
     if (!copy->progress) {
         free(copy);
         return NULL;
@@ -94,10 +95,6 @@ struct progress *progress_new(double fraction, struct slice note) {
     progress->fraction = fraction;
     progress->has_note = copy_part(&cursor, note).data != NULL;
     return progress;
-}
-
-struct progress *progress_copy(const struct progress *progress) {
-    return progress_new(progress->fraction, slice_of(progress->has_note ? progress->note : NULL));
 }
 
 struct job_result *job_result_supersede(struct job_result *previous, struct job_result *next) {

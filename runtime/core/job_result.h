@@ -30,7 +30,6 @@ struct job_result *job_result_format(moonq_kind kind, const char *traceback, con
 struct job_result *job_result_copy(const struct job_result *result);
 /* `note.data` is NULL for no note. */
 struct progress *progress_new(double fraction, struct slice note);
-struct progress *progress_copy(const struct progress *progress);
 
 /* Fallbacks for when memory has run out. They are static results that hold only a kind or a refusal's code. They must
  * not be changed, but may be passed to job_result_free. The first function returns `result` itself unless that is NULL.

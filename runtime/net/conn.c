@@ -121,7 +121,7 @@ enum { LARGEST_TRANSFER = 256 * 1024 };
 
 struct conn {
     struct event_base *base;
-    const struct tls *tls;
+    struct tls *tls;
     int64_t timeout_ns;
 
     struct lookup *lookup;
@@ -312,7 +312,7 @@ static void on_lookup(evutil_socket_t descriptor, short what, void *context) {
     }
 }
 
-struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls, int64_t timeout_ns) {
+struct conn *conn_connect(struct loop *loop, const struct address *address, struct tls *tls, int64_t timeout_ns) {
     struct conn *conn = calloc(1, sizeof *conn + strlen(address->host) + 1);
     if (!conn || !(conn->timer = evtimer_new(loop_base(loop), on_timer, conn))) {
         free(conn);

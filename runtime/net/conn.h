@@ -10,7 +10,7 @@ struct conn;
 
 /* Starts to connect, trying each of the host's addresses. `tls` may be NULL. `timeout_ns` applies to each step: the
  * lookup, each address, the handshake and later replies. Returns NULL if out of memory. */
-struct conn *conn_connect(struct loop *loop, const struct address *address, const struct tls *tls, int64_t timeout_ns);
+struct conn *conn_connect(struct loop *loop, const struct address *address, struct tls *tls, int64_t timeout_ns);
 /* Accepts NULL. */
 void conn_free(struct conn *conn);
 

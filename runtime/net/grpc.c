@@ -159,7 +159,7 @@ static bool open_session(struct grpc_channel *channel) {
            nghttp2_session_set_local_window_size(channel->session, NGHTTP2_FLAG_NONE, 0, WINDOW_SIZE) == 0;
 }
 
-struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
+struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, struct tls *tls,
                                           int64_t timeout_ns) {
     struct grpc_channel *channel = calloc(1, sizeof *channel);
     if (!channel || !open_session(channel) || !(channel->conn = conn_connect(loop, address, tls, timeout_ns))) {

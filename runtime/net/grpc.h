@@ -49,7 +49,7 @@ struct grpc_call {
 
 /* Returns NULL if out of memory. The channel fails if an answer is due and the server sends nothing for `timeout_ns`.
  */
-struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, const struct tls *tls,
+struct grpc_channel *grpc_channel_connect(struct loop *loop, const struct address *address, struct tls *tls,
                                           int64_t timeout_ns);
 /* Ends the calls that are in flight. Accepts NULL. */
 void grpc_channel_free(struct grpc_channel *channel);

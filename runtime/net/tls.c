@@ -8,17 +8,12 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 
-/* What the files held when they were last read. */
-struct loaded {
-    SSL_CTX *context;
-    uint64_t stamp;
-    moonq_error failure; /* why the files cannot be used now, if that is so; `context` is then out of date */
-};
-
 struct tls {
     const struct tls_settings *settings;
     bool offers_http2;
-    struct loaded *loaded;
+    SSL_CTX *context;    /* what the files held when they were last read */
+    uint64_t stamp;      /* of the files at that time */
+    moonq_error failure; /* why the files cannot be used now, if that is so; `context` is then out of date */
 };
 
 static const char *reason_of(unsigned long failure) {
@@ -77,9 +72,9 @@ static bool offer_http2(SSL_CTX *context) {
 }
 
 /* Changes nothing after a failure. Sessions that have begun keep the earlier context alive. */
-static moonq_code load(const struct tls *tls, moonq_error *error) {
+static moonq_code load(struct tls *tls, moonq_error *error) {
     uint64_t stamp = stamp_of_files(tls->settings);
-    if (tls->loaded->context && tls->loaded->stamp == stamp) {
+    if (tls->context && tls->stamp == stamp) {
         return MOONQ_OK;
     }
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
@@ -96,16 +91,15 @@ static moonq_code load(const struct tls *tls, moonq_error *error) {
         SSL_CTX_free(context);
         return code;
     }
-    SSL_CTX_free(tls->loaded->context);
-    tls->loaded->context = context;
-    tls->loaded->stamp = stamp;
+    SSL_CTX_free(tls->context);
+    tls->context = context;
+    tls->stamp = stamp;
     return MOONQ_OK;
 }
 
 moonq_code tls_open(const struct tls_settings *settings, struct tls **opened, moonq_error *error) {
     struct tls *tls = calloc(1, sizeof *tls);
-    if (!tls || !(tls->loaded = calloc(1, sizeof *tls->loaded))) {
-        free(tls);
+    if (!tls) {
         return error_no_memory(error);
     }
     tls->settings = settings;
@@ -120,13 +114,12 @@ moonq_code tls_open(const struct tls_settings *settings, struct tls **opened, mo
 
 bool tls_offer_http2(struct tls *tls) {
     tls->offers_http2 = true;
-    return offer_http2(tls->loaded->context);
+    return offer_http2(tls->context);
 }
 
 void tls_close(struct tls *tls) {
     if (tls) {
-        SSL_CTX_free(tls->loaded->context);
-        free(tls->loaded);
+        SSL_CTX_free(tls->context);
         free(tls);
     }
 }
@@ -148,12 +141,11 @@ static bool refuse_peer(SSL *session, moonq_error *reason) {
     return SSL_set_app_data(session, reason);
 }
 
-SSL *tls_begin_session(const struct tls *tls, const char *host) {
+SSL *tls_begin_session(struct tls *tls, const char *host) {
     const char *name = tls->settings->server_name ? tls->settings->server_name : host;
-    moonq_error *failure = &tls->loaded->failure;
-    bool is_current = load(tls, failure) == MOONQ_OK;
-    SSL *session = SSL_new(tls->loaded->context);
-    if (session && !(expect_name(session, name) && (is_current || refuse_peer(session, failure)))) {
+    bool is_current = load(tls, &tls->failure) == MOONQ_OK;
+    SSL *session = SSL_new(tls->context);
+    if (session && !(expect_name(session, name) && (is_current || refuse_peer(session, &tls->failure)))) {
         SSL_free(session);
         return NULL;
     }

@@ -17,7 +17,7 @@ void tls_close(struct tls *tls);
 /* Starts a session that accepts only the settings' server name, or else `host`. Returns NULL if out of memory. Files
  * that have changed are read again first, and if they cannot be used, the handshake fails. Only one thread may call
  * this at a time. */
-struct ssl_st *tls_begin_session(const struct tls *tls, const char *host);
+struct ssl_st *tls_begin_session(struct tls *tls, const char *host);
 
 /* Describes an OpenSSL error of a failed session. Returns MOONQ_INVALID for a bad certificate, MOONQ_UNAVAILABLE for
  * another TLS error, and MOONQ_OK if the error is not in TLS. */

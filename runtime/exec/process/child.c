@@ -24,7 +24,7 @@ static uint64_t allowed_memory(const struct settings *settings) {
 
 /* Returns false if the child is over its memory limit. */
 static bool measure(struct child *child, int64_t now_ns, struct process_memory *growth) {
-    struct process_memory memory = process_measure_memory(child->process);
+    struct process_memory memory = process_measure_memory(child->process.id);
     int64_t allowed = (int64_t)allowed_memory(child->setup.settings);
     *growth = (struct process_memory){memory.resident - child->baseline_memory.resident,
                                       memory.mapped - child->baseline_memory.mapped};
@@ -50,7 +50,7 @@ static bool forward_forced_stop(struct child *child, uint64_t serial, int64_t no
         child->kill_ns = now_ns + KILL_AFTER_NS;
     }
     child->instance.poisoned = true;
-    process_signal_thread(child->process, child->thread_id, CHILD_STOP_SIGNAL);
+    process_signal_thread(child->process.id, child->thread_id, CHILD_STOP_SIGNAL);
     return now_ns < child->kill_ns;
 }
 
@@ -67,11 +67,11 @@ bool child_supervise(struct child *child) {
 /* A process that the child has forked could keep the socket open after the child's own end. */
 static bool keep_waiting(struct channel *channel, bool timed_out) {
     struct child *child = (struct child *)((char *)channel - offsetof(struct child, channel));
-    return !(timed_out && process_has_ended(child->process)) && child_supervise(child);
+    return !(timed_out && process_has_ended(child->process.id)) && child_supervise(child);
 }
 
 void child_start_metering(struct child *child) {
-    child->baseline_memory = process_measure_memory(child->process);
+    child->baseline_memory = process_measure_memory(child->process.id);
     child->next_measurement_ns = 0;
 }
 
@@ -96,16 +96,13 @@ static moonq_code launch(struct child *child, int socket, moonq_error *error) {
     const char *executable = choose_executable(child->setup.settings, &beside);
     char *arguments[] = {"moonq", MOONQ_CHILD_ARGUMENT, NULL};
     int descriptors[] = {input, -1, -1, [CHILD_CHANNEL] = socket, [CHILD_WAKEUP] = wakeup};
-    struct process process;
-    int failure = spawn_process(
-        &(struct spawn_options){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT}, &process);
+    int failure =
+        spawn_process(&(struct spawn_options){executable, arguments, NULL, NULL, descriptors, CHILD_DESCRIPTOR_COUNT},
+                      &child->process);
     moonq_code code = failure == ENOENT || failure == EACCES || failure == ENOEXEC ? MOONQ_INVALID : MOONQ_UNAVAILABLE;
     if (failure) {
         error_describe(error, code, "isolation: process cannot start %s: %s%s", quote(executable).text,
                        strerrordesc_np(failure), code == MOONQ_INVALID ? "; set executable to the moonq command" : "");
-    } else {
-        child->process = process.id;
-        child->kill_pipe = process.kill_pipe;
     }
     buffer_free(&beside);
     close(input);
@@ -136,16 +133,16 @@ moonq_code child_start(struct child *child, moonq_error *error) {
 
 void child_kill(struct child *child, enum channel_status cause) {
     child->instance.poisoned = true;
-    if (child->process == 0) {
+    if (child->process.id == 0) {
         return;
     }
     /* A process that is already exiting keeps its own status. Its subprocesses die when its kill pipes close. */
-    kill(-child->process, SIGKILL);
-    kill_pipe_close(child->kill_pipe);
+    kill(-child->process.id, SIGKILL);
+    kill_pipe_close(child->process.kill_pipe);
     attempt_note_program(child->setup.attempt, 0);
-    child->end = process_reap(child->process);
+    child->end = process_reap(child->process.id);
     child->end_cause = cause;
-    child->process = 0;
+    child->process.id = 0;
 }
 
 void child_free(struct child *child) {

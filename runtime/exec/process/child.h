@@ -11,10 +11,9 @@ struct child {
     struct instance instance;
     struct instance_setup setup;
     struct channel channel;
-    pid_t process; /* 0 once it has been reaped */
-    struct kill_pipe *kill_pipe;
-    pid_t thread_id; /* of the thread that runs tasks; 0 until HELLO has arrived */
-    bool has_called; /* it has made a call since the last command */
+    struct process process; /* its id is 0 once it has been reaped */
+    pid_t thread_id;        /* of the thread that runs tasks; 0 until HELLO has arrived */
+    bool has_called;        /* it has made a call since the last command */
     struct process_exit end;
     enum channel_status end_cause; /* why it was killed */
 

@@ -30,7 +30,7 @@ static bool kill_on_failure(struct child *child, enum channel_status status) {
 
 static bool send_command(struct child *child) {
     child->has_called = false;
-    return child->process != 0 && kill_on_failure(child, channel_send(&child->channel));
+    return child->process.id != 0 && kill_on_failure(child, channel_send(&child->channel));
 }
 
 /* Serves the child's calls until it sends DONE, and reads the fields that every DONE begins with. */
@@ -114,7 +114,7 @@ static moonq_code take_tasks(struct child *child, struct message *reply, void *e
  * child is that it uses a function of the host's. */
 static moonq_code explain_load_error(const struct child *child, moonq_code code, moonq_error *error) {
     const char *script = atomic_load(&child->setup.attempt->current_script);
-    if (code && child->process == 0 && script && attempt_stop_state(child->setup.attempt).reason == STOP_NONE) {
+    if (code && child->process.id == 0 && script && attempt_stop_state(child->setup.attempt).reason == STOP_NONE) {
         error_prefix(error, "%s: ", script);
     }
     if (code && child->setup.settings->host.set_up_state) {
@@ -169,8 +169,8 @@ static moonq_code wants_retry(struct instance *instance, const struct task *task
 static moonq_code stop(struct instance *instance, moonq_error *error) {
     struct child *child = (struct child *)instance;
     channel_begin(&child->channel, COMMAND_STOP);
-    moonq_code code = child->process == 0 ? MOONQ_OK : run_hook(child, NULL, NULL, error);
-    if (code && child->process == 0) {
+    moonq_code code = child->process.id == 0 ? MOONQ_OK : run_hook(child, NULL, NULL, error);
+    if (code && child->process.id == 0) {
         error_prefix(error, "on_stop has not finished: ");
     }
     return code;
