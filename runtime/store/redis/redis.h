@@ -1,7 +1,7 @@
 /* The store that keeps jobs in Redis or Valkey, which the processes of many machines can share. A script, lua/redis,
  * makes every change inside the server. The C side has these layers, and each uses only those below it:
  *
- *   serving.c  chooses the next request, and fails those that have timed out
+ *   redis.c    chooses the next request, and fails those that have timed out
  *   ops/       turns requests into calls of the script, and does the background work
  *   rpc/       makes one call, through any number of failures
  *   conn/      finds the servers and talks to them */

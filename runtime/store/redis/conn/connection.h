@@ -44,7 +44,7 @@ struct client {
     struct buffer probes; /* one for each silent node; see connection.c */
     int64_t last_probe_took_ns;
 
-    struct buffer nodes; /* of struct node: the sentinels, or the known nodes of a Cluster; see discovery.c */
+    struct buffer nodes; /* of struct node: the sentinels, or the known nodes of a Cluster; see endpoint.c */
     size_t next_node;
     struct connection sentinel; /* subscribed to failovers */
     int64_t next_sentinel_ns;   /* when to ask for the master again, while `sentinel` is closed */

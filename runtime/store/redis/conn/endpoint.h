@@ -17,6 +17,9 @@ struct endpoint {
     bool may_have_missed_work;
 };
 
+/* Takes the known nodes from the store's URL. Returns false without memory. */
+bool client_take_nodes(struct client *client);
+
 /* Disconnects if a connection has broken, or the server is silent or is not the master any more. */
 void endpoint_drop_stale(struct client *client, struct endpoint *endpoint);
 /* Makes one try to find the server and open `commands`. */
@@ -24,21 +27,5 @@ bool endpoint_connect(struct client *client, struct endpoint *endpoint);
 /* Opens `subscription` if it is wanted and closed. A server that refuses it is polled instead, which is no failure. */
 bool endpoint_subscribe(struct client *client, struct endpoint *endpoint);
 void endpoint_disconnect(struct endpoint *endpoint);
-
-/* ---- handshake.c ---- */
-
-/* Connects and logs in. */
-bool handshake_log_in(struct client *client, struct connection *connection, const struct node *node,
-                      struct credentials credentials);
-/* Checks that the server can be trusted with jobs, and selects the database. */
-bool handshake_check_server(struct client *client, struct connection *connection);
-
-/* ---- discovery.c ---- */
-
-/* Takes the nodes from the store's URL. Returns false without memory. */
-bool discovery_open(struct client *client);
-bool discovery_locate(struct client *client, struct endpoint *endpoint, struct node *node);
-/* Whether the sentinels have chosen another master. After a planned failover, the old one takes writes for a while. */
-bool discovery_has_switched(struct client *client, struct endpoint *endpoint);
 
 #endif
