@@ -125,14 +125,6 @@ static bool sweep(struct redis_store *store, struct request_queue *queue, struct
     return has_failed_any;
 }
 
-static bool is_awaited(struct redis_store *store, int64_t now_ns) {
-    struct store_request *request = store->rpc.serving.first;
-    while (request && has_timed_out(store, request, delay_of(store), now_ns)) {
-        request = request->next;
-    }
-    return request != NULL;
-}
-
 static void note_what_may_be_done(struct redis_store *store) {
     for (struct store_request *request = store->rpc.serving.first; request; request = request->next) {
         request->may_be_done = store->rpc.may_have_written;
@@ -167,7 +159,11 @@ static bool wait_and_sweep(struct client *client, int64_t until_ns) {
     for (size_t i = 0; i < CLASS_COUNT; i++) {
         sweep(store, &store->waiting[i], delay_of(store), now_ns);
     }
-    if (!is_awaited(store, now_ns)) {
+    struct store_request *awaited = store->rpc.serving.first;
+    while (awaited && has_timed_out(store, awaited, delay_of(store), now_ns)) {
+        awaited = awaited->next;
+    }
+    if (!awaited) {
         return !store->rpc.serving.first;
     }
     note_what_may_be_done(store);
@@ -184,22 +180,31 @@ static void fail_serving(struct redis_store *store) {
 
 /* ---- Serving ---- */
 
-/* After a chunk that was not the last: has the requests wait for their next chunk, or else fails them. */
-static void set_aside(struct redis_store *store, enum chunk_status status) {
-    bool takes_turns = store->rpc.request_class == CLASS_ATTEMPT && is_read_or_command(store->rpc.serving.first);
+/* Completes the request being served, has it wait for its next chunk, or fails it. A request that has an error must be
+ * completed at once, because several requests may point to the same `error`. */
+static void end_chunk(struct redis_store *store, enum chunk_status status) {
+    struct rpc *rpc = &store->rpc;
+    if (status == CHUNK_LAST) {
+        io_thread_complete(&store->io, request_queue_pop(&rpc->serving));
+        return;
+    }
     note_what_may_be_done(store);
-    if (status == CHUNK_FAILED && store->rpc.awaited_shard) {
-        request_queue_append(&state_of(store->rpc.awaited_shard)->postponed, &store->rpc.serving);
-    } else if (status == CHUNK_FAILED && !store->rpc.is_deferred) {
+    if (status == CHUNK_FAILED && rpc->awaited_shard) {
+        request_queue_append(&state_of(rpc->awaited_shard)->postponed, &rpc->serving);
+    } else if (status == CHUNK_FAILED && !rpc->is_deferred) {
         fail_serving(store);
-    } else if (takes_turns) {
-        request_queue_append(&store->waiting[store->rpc.request_class], &store->rpc.serving);
+    } else if (rpc->request_class == CLASS_ATTEMPT && is_read_or_command(rpc->serving.first)) {
+        request_queue_append(&store->waiting[rpc->request_class], &rpc->serving);
     } else {
-        request_queue_prepend(&store->waiting[store->rpc.request_class], &store->rpc.serving);
+        request_queue_prepend(&store->waiting[rpc->request_class], &rpc->serving);
     }
 }
 
-static enum chunk_status advance(struct redis_store *store, struct store_request *request) {
+static enum chunk_status read_or_command(struct redis_store *store, struct store_request *request) {
+    if (redis_request_of(request)->serial == 0) {
+        redis_request_of(request)->serial = ++store->last_read_serial;
+    }
+    store->rpc.serial = redis_request_of(request)->serial;
     if (is_read(request, STORE_READ_STATS)) {
         return chunk_status_of(redis_read_stats(store, read_of(request)), true);
     }
@@ -215,31 +220,6 @@ static enum chunk_status advance(struct redis_store *store, struct store_request
     return (attempt_data_of(request) ? redis_serve_attempt : redis_search)(store, request);
 }
 
-/* A request that has an error is completed at once, because several requests may point to the same `error`. */
-static void serve_read_or_command(struct redis_store *store) {
-    struct store_request *request = store->rpc.serving.first;
-    if (redis_request_of(request)->serial == 0) {
-        redis_request_of(request)->serial = ++store->last_read_serial;
-    }
-    store->rpc.serial = redis_request_of(request)->serial;
-    enum chunk_status status = advance(store, request);
-    if (status != CHUNK_LAST) {
-        set_aside(store, status);
-        return;
-    }
-    io_thread_complete(&store->io, request_queue_pop(&store->rpc.serving));
-}
-
-static void serve_enqueue(struct redis_store *store) {
-    store->is_enqueuing = true;
-    enum chunk_status status = redis_enqueue(store);
-    if (status != CHUNK_LAST) {
-        set_aside(store, status);
-    }
-    store->is_enqueuing = false;
-    watchers_announce(store);
-}
-
 static void serve_first(struct redis_store *store, enum request_class kind) {
     struct store_request *first = request_queue_pop(&store->waiting[kind]);
     request_queue_push(&store->rpc.serving, first);
@@ -248,11 +228,19 @@ static void serve_first(struct redis_store *store, enum request_class kind) {
     store->rpc.is_repeat = first->may_be_done;
     store->rpc.is_deferred = false;
     store->rpc.awaited_shard = NULL;
-    if (is_read_or_command(first)) {
-        serve_read_or_command(store);
-    } else if (first->type == STORE_ENQUEUE) {
-        serve_enqueue(store);
-    } else if (!redis_sync(store)) {
+    if (first->type == STORE_ENQUEUE) {
+        store->is_enqueuing = true;
+        enum chunk_status status = redis_enqueue(store);
+        if (status != CHUNK_LAST) {
+            end_chunk(store, status);
+        }
+        store->is_enqueuing = false;
+        watchers_announce(store);
+    } else if (first->type != STORE_SYNC) {
+        end_chunk(store, read_or_command(store, first));
+    } else if (redis_sync(store)) {
+        end_chunk(store, CHUNK_LAST);
+    } else {
         fail_serving(store);
     }
 }
@@ -283,9 +271,9 @@ static int64_t serve(struct io_thread *io) {
 static void close_process(struct redis_store *store, struct shard *shard) {
     struct call call = {shard, "close_process"};
     struct wire *wire = &call.argument;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_flag(wire, "holds_jobs", store->io.claims.count > 0 || state_of(shard)->wants_resync);
-    wire_begin_list(wire_key(wire, "queues"));
+    wire_begin(wire_key(wire, "queues"), WIRE_LIST);
     if (store->rpc.has_workers) {
         shard_write_served(store, shard, wire);
     }

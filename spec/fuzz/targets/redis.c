@@ -9,7 +9,7 @@ enum { PART_COUNT = 5 };
 /* As lua/redis/jobs.lua gives it. */
 static void write_record(struct redis_store *store, struct wire *wire, const struct store_claim *claim) {
     const moonq_job *job = claim->job;
-    wire_begin_list(wire);
+    wire_begin(wire, WIRE_LIST);
     record_write_body(store, wire, job);
     record_write_status(wire, claim, (struct next_state){job->state, job->attempts, job->started_ns, job->due_ns});
     record_write_report(wire, job->result);
@@ -62,7 +62,7 @@ static void try_claim(struct redis_store *store, struct store_claim claim) {
 
 static void try_parts(struct redis_store *store, struct slice rest) {
     struct wire wire = {0};
-    wire_begin_list(&wire);
+    wire_begin(&wire, WIRE_LIST);
     for (int part = 0; part < PART_COUNT && rest.size > 0; part++) {
         wire_bytes(&wire, fuzz_take_until(&rest, '\xfe'));
     }

@@ -52,12 +52,6 @@ bool probes_is_silent(const struct client *client, const struct node *node) {
     return false;
 }
 
-static void note_silence(struct client *client, const struct node *node) {
-    if (client->has_several_shards && !probes_is_silent(client, node)) {
-        buffer_append(&client->probes, &(struct probe){.connection.node = *node}, sizeof(struct probe));
-    }
-}
-
 /* ---- Errors ---- */
 
 bool connection_fail(struct client *client, const struct connection *connection, moonq_code code, const char *format,
@@ -113,11 +107,12 @@ bool connection_fail_reply(struct client *client, const struct connection *conne
 
 /* ---- Connections ---- */
 
-/* Returns false once the connection has broken, or the requests cannot wait any longer. */
+/* Returns false once the connection has broken, or the requests cannot wait any longer. A silent node gets a probe. */
 static bool await_progress(struct client *client, const struct connection *connection) {
     const moonq_error *failure = conn_failure(connection->conn);
-    if (conn_timed_out(connection->conn)) {
-        note_silence(client, &connection->node);
+    if (conn_timed_out(connection->conn) && client->has_several_shards &&
+        !probes_is_silent(client, &connection->node)) {
+        buffer_append(&client->probes, &(struct probe){.connection.node = connection->node}, sizeof(struct probe));
     }
     if (failure) {
         return connection_fail(client, connection, failure->code, "cannot be reached: %s", failure->message);

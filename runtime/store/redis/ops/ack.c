@@ -55,7 +55,7 @@ static void write_member(struct wire *wire, const struct pending_ack *pending) {
     const struct store_claim *claim = pending->ack->claim;
     const moonq_job *job = claim->job;
     struct buffer *text = &wire->bytes;
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     append_digits(text, pending->next_state.time_ns, TIME_DIGITS);
     append_digits(text, redis_claim_of(claim)->place, PLACE_DIGITS);
     if (pending->next_state.state == MOONQ_STATE_SCHEDULED) {
@@ -63,7 +63,7 @@ static void write_member(struct wire *wire, const struct pending_ack *pending) {
     } else {
         record_append_id(text, job->entry.id);
         buffer_append(text, job->queue->name, strlen(job->queue->name) + 1);
-        buffer_append_text(text, job_tag(job) ? job_tag(job) : "");
+        buffer_append_text(text, tag_or_empty(job));
         if (count_kept_bytes(pending) > 0) {
             buffer_append_byte(text, '\0');
             append_digits(text, count_kept_bytes(pending), 1);
@@ -73,18 +73,18 @@ static void write_member(struct wire *wire, const struct pending_ack *pending) {
 }
 
 static void write_states(struct wire *wire, const struct pending_ack *first, const struct pending_ack *end) {
-    wire_begin_list(wire_key(wire, "places"));
+    wire_begin(wire_key(wire, "places"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         wire_place(wire, redis_claim_of(each->ack->claim)->place);
     }
     wire_end(wire);
-    wire_begin_list(wire_key(wire, "statuses"));
+    wire_begin(wire_key(wire, "statuses"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         record_write_status(wire, each->ack->claim, each->next_state);
     }
     wire_end(wire);
     int64_t bytes = 0;
-    wire_begin_list(wire_key(wire, "members"));
+    wire_begin(wire_key(wire, "members"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         if (each->next_state.state != MOONQ_STATE_READY) {
             write_member(wire, each);
@@ -97,7 +97,7 @@ static void write_states(struct wire *wire, const struct pending_ack *first, con
 
 static void write_outcomes(struct redis_store *store, struct wire *wire, const struct pending_ack *first,
                            const struct pending_ack *end) {
-    wire_begin_list(wire_key(wire, "reports"));
+    wire_begin(wire_key(wire, "reports"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         if (each->next_state.takes_result && holds_outcome(each->ack->result)) {
             wire_place(wire, redis_claim_of(each->ack->claim)->place);
@@ -105,7 +105,7 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
         }
     }
     wire_end(wire);
-    wire_begin_list(wire_key(wire, "cleared"));
+    wire_begin(wire_key(wire, "cleared"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         const struct store_claim *claim = each->ack->claim;
         if (each->next_state.takes_result && !holds_outcome(each->ack->result) && holds_outcome(claim->job->result)) {
@@ -113,7 +113,7 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
         }
     }
     wire_end(wire);
-    wire_begin_list(wire_key(wire, "failure_jobs"));
+    wire_begin(wire_key(wire, "failure_jobs"), WIRE_LIST);
     for (const struct pending_ack *each = first; each != end; each++) {
         if (each->ack->failure_job && each->next_state.state == MOONQ_STATE_FAILED) {
             entries_pack_failure_job(store, wire, each->ack->failure_job);
@@ -125,7 +125,7 @@ static void write_outcomes(struct redis_store *store, struct wire *wire, const s
 static void write_group(struct redis_store *store, struct wire *wire, const struct pending_ack *first,
                         const struct pending_ack *end) {
     const struct store_claim *claim = first->ack->claim;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_text(wire_key(wire, "queue"), claim->job->queue->name);
     wire_text(wire_key(wire, "state"), STATE_NAMES[first->next_state.state]);
     wire_flag(wire, "is_retry", is_retry(first));
@@ -138,7 +138,7 @@ static void write_group(struct redis_store *store, struct wire *wire, const stru
 }
 
 static bool is_unsent(struct redis_store *store, const struct store_ack *ack, const struct shard *shard) {
-    return redis_claim_of(ack->claim)->stage == ACK_UNSENT && is_held_in(store, ack->claim, shard);
+    return redis_claim_of(ack->claim)->ack_state == ACK_UNSENT && is_held_in(store, ack->claim, shard);
 }
 
 /* Writes this ack and the later ones that are like it, and adds to the call's cost. */
@@ -153,7 +153,7 @@ static void pack_group(struct redis_store *store, struct call *call, const struc
         struct pending_ack next = {ack, next_state_of(ack, sync->request.now.wall_ns)};
         if (are_alike(&first, &next)) {
             buffer_append(&group, &next, sizeof next);
-            redis_claim_of(ack->claim)->stage = ACK_SENDING;
+            redis_claim_of(ack->claim)->ack_state = ACK_SENDING;
             *cost += ack_cost(ack);
         }
     }
@@ -172,7 +172,7 @@ bool ack_pack(struct redis_store *store, struct call *call, const struct store_s
     for (size_t i = 0; i < sync->ack_count; i++) {
         sync->acks[i].is_superseded = redis_claim_of(sync->acks[i].claim)->has_successor;
     }
-    wire_begin_list(wire_key(&call->argument, "acks"));
+    wire_begin(wire_key(&call->argument, "acks"), WIRE_LIST);
     for (size_t i = 0; i < sync->ack_count && !has_more; i++) {
         if (is_unsent(store, &sync->acks[i], call->shard)) {
             has_more = cost >= MAX_COST;

@@ -1,15 +1,11 @@
 /* Claiming jobs. A single shard shares the claims out among its queues itself. On Cluster that is done here. */
 #include "store/redis/ops/sync.h"
 
-static bool is_served_from(const struct queue_state *state, const struct shard *shard) {
-    return state->settings->served && state->shard == shard;
-}
-
 /* ---- The request ---- */
 
 static void write_served(struct wire *wire, const struct queue_state *state) {
     const struct queue_settings *settings = state->settings;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_text(wire_key(wire, "name"), state->queue->name);
     wire_integer(wire_key(wire, "weight"), state->share.weight);
     wire_integer(wire_key(wire, "credit"), state->share.credit);
@@ -25,7 +21,7 @@ static void write_served(struct wire *wire, const struct queue_state *state) {
 
 static bool holds_jobs(const struct redis_store *store) {
     const struct store_claim *claim = store->io.claims.first;
-    while (claim && (redis_claim_of(claim)->stage != ACK_UNSENT || atomic_load(&claim->lost))) {
+    while (claim && (redis_claim_of(claim)->ack_state != ACK_UNSENT || atomic_load(&claim->lost))) {
         claim = claim->next;
     }
     return claim != NULL;
@@ -34,14 +30,14 @@ static bool holds_jobs(const struct redis_store *store) {
 void claim_write_request(struct redis_store *store, struct call *call, const struct claim_request *wanted,
                          bool is_urgent) {
     struct wire *wire = &call->argument;
-    wire_begin_map(wire_key(wire, "claim"));
+    wire_begin(wire_key(wire, "claim"), WIRE_MAP);
     wire_integer(wire_key(wire, "starts"), (int64_t)wanted->starts);
     wire_integer(wire_key(wire, "prefetch"), (int64_t)wanted->prefetch);
     wire_integer(wire_key(wire, "idle"), (int64_t)wanted->idle);
     wire_flag(wire, "accepts_candidate", wanted->accepts_candidate);
     wire_flag(wire, "is_urgent", is_urgent);
     wire_flag(wire, "holds_jobs", holds_jobs(store));
-    wire_begin_list(wire_key(wire, "queues"));
+    wire_begin(wire_key(wire, "queues"), WIRE_LIST);
     for (size_t i = 0; i < count_queues(store); i++) {
         if (is_served_from(&store->queues[i], call->shard)) {
             write_served(wire, &store->queues[i]);
@@ -104,16 +100,6 @@ static size_t take_quotas(struct redis_store *store, const struct call *call) {
     return total;
 }
 
-static void note_candidates(struct redis_store *store, struct sync_run *run, const struct call *call,
-                            uint64_t first_token) {
-    const msgpack_object *data = call->data;
-    if (has(data, "has_candidate")) {
-        store->candidate = (struct candidate){first_token, has(data, "candidate_runs_alone")};
-    }
-    run->is_held_back = has(data, "candidate_waits") || has(data, "candidate_runs_alone");
-    run->candidate_shard = has(data, "candidate_waits") && !run->candidate_shard ? call->shard : run->candidate_shard;
-}
-
 bool claim_take_reply(struct redis_store *store, struct sync_run *run, const struct call *call,
                       const struct claim_request *wanted) {
     const msgpack_object *groups = member(call->data, "groups");
@@ -122,7 +108,12 @@ bool claim_take_reply(struct redis_store *store, struct sync_run *run, const str
         return true;
     }
     size_t earlier_count = run->claimed_count;
-    note_candidates(store, run, call, store->last_token + 1);
+    if (has(call->data, "has_candidate")) {
+        store->candidate = (struct candidate){store->last_token + 1, has(call->data, "candidate_runs_alone")};
+    }
+    bool candidate_waits = has(call->data, "candidate_waits");
+    run->is_held_back = candidate_waits || has(call->data, "candidate_runs_alone");
+    run->candidate_shard = candidate_waits && !run->candidate_shard ? call->shard : run->candidate_shard;
     bool succeeded = true;
     lock_acquire(&store->io.claims_lock);
     for (size_t i = 0; succeeded && i < count_of(groups); i++) {

@@ -9,7 +9,7 @@ bool redis_register_schedule(struct redis_store *store, struct store_command *co
     for (size_t i = 0; succeeded && i < (is_cluster(store) ? count_queues(store) : 1); i++) {
         struct call call = {shard_at(store, i), "register_schedule", .is_harmless = true};
         struct wire *wire = &call.argument;
-        wire_begin_map(wire);
+        wire_begin(wire, WIRE_MAP);
         wire_text(wire_key(wire, "name"), command->schedule.name);
         wire_decimal(wire_key(wire, "fingerprint"), command->schedule.fingerprint, 1);
         succeeded = call_make(&store->rpc, &call);
@@ -25,7 +25,7 @@ bool redis_register_schedule(struct redis_store *store, struct store_command *co
 
 bool redis_set_paused(struct redis_store *store, struct store_command *command) {
     struct call call = {shard_of(store, command->queue), "set_paused"};
-    wire_begin_map(&call.argument);
+    wire_begin(&call.argument, WIRE_MAP);
     wire_text(wire_key(&call.argument, "queue"), command->queue->name);
     wire_flag(&call.argument, "is_paused", command->kind == STORE_PAUSE);
     bool succeeded = call.shard && call_make(&store->rpc, &call);

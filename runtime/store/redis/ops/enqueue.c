@@ -6,12 +6,10 @@
 
 /* ---- Refusing ---- */
 
+static const char DEPENDENCIES[] = "a job and those that it is to follow";
+
 static moonq_code refuse_across_queues(const char *what, moonq_error *error) {
     return error_set(error, MOONQ_UNSUPPORTED, "on a Redis Cluster, %s must be in one queue", what);
-}
-
-static moonq_code refuse_remote_dependency(moonq_error *error) {
-    return refuse_across_queues("a job and those that it is to follow", error);
 }
 
 static moonq_code check_queues(const struct store_enqueue *enqueue, moonq_error *error) {
@@ -21,7 +19,7 @@ static moonq_code check_queues(const struct store_enqueue *enqueue, moonq_error 
         }
         for (size_t i = 0; i < item->outcome_count; i++) {
             if (item->outcomes[i] && item->outcomes[i]->queue != item->job->queue) {
-                return refuse_remote_dependency(error);
+                return refuse_across_queues(DEPENDENCIES, error);
             }
         }
     }
@@ -76,8 +74,8 @@ bool enqueue_take_result(struct redis_store *store, struct store_enqueue *enqueu
     int64_t first = integer_of(member(result, "batch"));
     int64_t last = has(result, "last_batch") ? integer_of(member(result, "last_batch")) : first;
     size_t index = size_of(member(result, "index"));
-    if (redis_request_of(&enqueue->request)->serial < first || redis_request_of(&enqueue->request)->serial > last ||
-        index >= enqueue->item_count) {
+    int64_t serial = redis_request_of(&enqueue->request)->serial;
+    if (serial < first || serial > last || index >= enqueue->item_count) {
         return true;
     }
     if (has(result, "refusal")) {
@@ -90,21 +88,6 @@ bool enqueue_take_result(struct redis_store *store, struct store_enqueue *enqueu
     return true;
 }
 
-/* Any of the batches that were sent may have timed out since. */
-static bool take_results(struct redis_store *store, const msgpack_object *result) {
-    const msgpack_object *results = member(result, "verdicts");
-    bool succeeded = true;
-    for (struct store_request *request = store->rpc.serving.first; request; request = request->next) {
-        for (size_t i = 0; succeeded && i < count_of(results); i++) {
-            succeeded = enqueue_take_result(store, enqueue_of(request), element(results, i));
-        }
-        if (has(result, "is_full") && !enqueue_of(request)->items[0].parent) {
-            batch_refuse_at_maxmemory(enqueue_of(request));
-        }
-    }
-    return succeeded;
-}
-
 /* ---- Beginning and ending ---- */
 
 static void prepare(struct redis_store *store, struct store_enqueue *enqueue) {
@@ -113,7 +96,6 @@ static void prepare(struct redis_store *store, struct store_enqueue *enqueue) {
     }
     enqueue->request.has_begun = true;
     redis_request_of(&enqueue->request)->serial = ++store->last_enqueue_serial;
-    enqueue->request.code = MOONQ_OK;
     for (struct enqueue_item *item = enqueue->items; item < enqueue->items + enqueue->item_count; item++) {
         item->id = item->job->entry.id;
         item->existed = false;
@@ -131,7 +113,7 @@ static void explain_missing(struct redis_store *store, struct store_enqueue *enq
     for (size_t i = 0; is_cluster(store) && enqueue->request.code == MOONQ_NOT_FOUND && i < store->rpc.shards.count;
          i++) {
         if (search_finds_id(store, shard_at(store, i), enqueue->items[0].id)) {
-            refuse_remote_dependency(&refusal);
+            refuse_across_queues(DEPENDENCIES, &refusal);
             io_thread_defer_refusal(enqueue, &refusal);
         }
     }
@@ -169,7 +151,7 @@ static struct store_request *write_bundle(struct redis_store *store, struct wire
     const struct store_enqueue *first = enqueue_of(request);
     batch_begin(store, wire, first);
     wire_flag(wire, "is_bundle", true);
-    wire_begin_list(wire_key(wire, "puts"));
+    wire_begin(wire_key(wire, "puts"), WIRE_LIST);
     entries_begin_group(store, wire, first->items, 0, false);
     for (int64_t position = 0; continues_bundle(request, first, position); position++) {
         record_write_body(store, wire, enqueue_of(request)->items->job);
@@ -184,7 +166,7 @@ static struct store_request *write_bundle(struct redis_store *store, struct wire
 
 static void write_batches(struct rpc *rpc, struct wire *wire) {
     struct redis_store *store = store_of(&rpc->client);
-    wire_begin_list(wire);
+    wire_begin(wire, WIRE_LIST);
     for (struct store_request *request = store->rpc.serving.first; request;) {
         const struct store_enqueue *enqueue = enqueue_of(request);
         if (is_simple(enqueue)) {
@@ -246,11 +228,21 @@ static void add_repeated_batches(struct redis_store *store) {
     }
 }
 
+/* Any of the batches that were sent may have timed out before the reply. */
 static bool send_together(struct redis_store *store, struct shard *shard) {
     struct call call = {shard, "enqueue", .is_once = true, .awaits_replicas = true, .write_again = write_batches};
     (store->rpc.is_repeat ? add_repeated_batches : add_waiting_batches)(store);
     write_batches(&store->rpc, &call.argument);
-    bool succeeded = call_make(&store->rpc, &call) && take_results(store, call.result);
+    bool succeeded = call_make(&store->rpc, &call);
+    for (struct store_request *request = store->rpc.serving.first; succeeded && request; request = request->next) {
+        const msgpack_object *results = member(call.result, "verdicts");
+        for (size_t i = 0; succeeded && i < count_of(results); i++) {
+            succeeded = enqueue_take_result(store, enqueue_of(request), element(results, i));
+        }
+        if (has(call.result, "is_full") && !enqueue_of(request)->items[0].parent) {
+            batch_refuse_at_maxmemory(enqueue_of(request));
+        }
+    }
     call_close(&call);
     return succeeded;
 }

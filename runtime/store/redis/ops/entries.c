@@ -9,10 +9,6 @@ bool item_is_simple(const struct enqueue_item *item) {
     return item->job->state == MOONQ_STATE_READY && !item_needs_dedupe(item) && !record_is_external(item->job);
 }
 
-static const char *tag_or_empty(const moonq_job *job) {
-    return job_tag(job) ? job_tag(job) : "";
-}
-
 bool items_are_alike(const struct enqueue_item *one, const struct enqueue_item *other) {
     return one->job->queue == other->job->queue && one->has_future == other->has_future &&
            one->uses_producer_capacity == other->uses_producer_capacity &&
@@ -61,21 +57,17 @@ bool batch_needs_staging(const struct store_enqueue *enqueue) {
 
 /* ---- Packing ---- */
 
-static void write_capacity(const struct redis_store *store, struct wire *wire, const struct enqueue_item *item) {
+static void begin_entry(const struct redis_store *store, struct wire *wire, const struct enqueue_item *item,
+                        size_t index) {
+    wire_begin(wire, WIRE_MAP);
+    wire_integer(wire_key(wire, "index"), (int64_t)index);
+    wire_text(wire_key(wire, "queue"), item->job->queue->name);
+    wire_flag(wire, "is_watched", item->has_future);
     int64_t capacity = store->queues[item->job->queue->index].settings->capacity;
     if (capacity != UNSET) {
         uint64_t for_producer = producer_capacity((uint64_t)capacity, (uint64_t)store->io.setup.settings->workers);
         wire_integer(wire_key(wire, "room"), item->uses_producer_capacity ? (int64_t)for_producer : capacity);
     }
-}
-
-static void begin_entry(const struct redis_store *store, struct wire *wire, const struct enqueue_item *item,
-                        size_t index) {
-    wire_begin_map(wire);
-    wire_integer(wire_key(wire, "index"), (int64_t)index);
-    wire_text(wire_key(wire, "queue"), item->job->queue->name);
-    wire_flag(wire, "is_watched", item->has_future);
-    write_capacity(store, wire, item);
 }
 
 void entries_begin_group(struct redis_store *store, struct wire *wire, const struct enqueue_item *first, size_t index,
@@ -84,12 +76,20 @@ void entries_begin_group(struct redis_store *store, struct wire *wire, const str
     wire_decimal(wire_key(wire, "priority"), job_priority(first->job), 1);
     wire_text(wire_key(wire, "tag"), tag_or_empty(first->job));
     wire_flag(wire, "are_named", is_named);
-    wire_begin_list(wire_key(wire, "bodies"));
+    wire_begin(wire_key(wire, "bodies"), WIRE_LIST);
 }
 
-static void write_constraints(struct wire *wire, const moonq_job *job) {
+static void write_job(struct redis_store *store, struct wire *wire, const moonq_job *job) {
+    record_write_body(store, wire_key(wire, "body"), job);
+    wire_time(wire_key(wire, "due"), job->due_ns);
+    if (record_is_external(job)) {
+        record_write_external(wire_key(wire, "bulk"), job);
+    }
     const struct job_constraints *constraints = job_constraints(job);
-    wire_begin_map(wire_key(wire, "bond"));
+    if (!constraints) {
+        return;
+    }
+    wire_begin(wire_key(wire, "bond"), WIRE_MAP);
     wire_time(wire_key(wire, "due"), job_scheduled_ns(job));
     wire_integer(wire_key(wire, "after"), (int64_t)constraints->after_count);
     if (constraints->key) {
@@ -101,17 +101,6 @@ static void write_constraints(struct wire *wire, const moonq_job *job) {
         wire_flag(wire, "replaces", constraints->replaces);
     }
     wire_end(wire);
-}
-
-static void write_job(struct redis_store *store, struct wire *wire, const moonq_job *job) {
-    record_write_body(store, wire_key(wire, "body"), job);
-    wire_time(wire_key(wire, "due"), job->due_ns);
-    if (record_is_external(job)) {
-        record_write_external(wire_key(wire, "bulk"), job);
-    }
-    if (job_constraints(job)) {
-        write_constraints(wire, job);
-    }
 }
 
 static void write_complex(struct redis_store *store, struct wire *wire, const struct enqueue_item *item,
@@ -127,7 +116,7 @@ static void write_complex(struct redis_store *store, struct wire *wire, const st
         wire_time(wire_key(wire, "remember"), job_options(item->job)->remember_ns);
     }
     if (item->tick) {
-        wire_begin_map(wire_key(wire, "tick"));
+        wire_begin(wire_key(wire, "tick"), WIRE_MAP);
         wire_text(wire_key(wire, "schedule"), item->tick->schedule);
         wire_time(wire_key(wire, "time"), item->tick->wall_ns);
         wire_flag(wire, "overlaps", item->tick->overlaps);
@@ -138,7 +127,7 @@ static void write_complex(struct redis_store *store, struct wire *wire, const st
 
 static void write_dependency(struct wire *wire, const struct enqueue_item *item, size_t position) {
     const moonq_job *outcome = outcome_at(item, position);
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     record_write_id(wire_key(wire, "after"), job_constraints(item->job)->after[position]);
     if (outcome && outcome->state == MOONQ_STATE_DONE) {
         record_write_report(wire_key(wire, "outcome"), outcome->result);
@@ -199,7 +188,7 @@ void entries_pack(struct redis_store *store, struct wire *wire, const struct sto
                   struct packing *packing) {
     packing->cost = 0;
     packing->records_children = enqueue->items[0].child_key && !children_are_remote(store, enqueue);
-    wire_begin_list(wire);
+    wire_begin(wire, WIRE_LIST);
     while (packing->item < enqueue->item_count && packing->cost <= MAX_COST) {
         const struct enqueue_item *item = &enqueue->items[packing->item];
         if (item_is_simple(item)) {
@@ -214,10 +203,10 @@ void entries_pack(struct redis_store *store, struct wire *wire, const struct sto
 }
 
 void entries_pack_failure_job(struct redis_store *store, struct wire *wire, const moonq_job *job) {
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_text(wire_key(wire, "queue"), job->queue->name);
-    wire_begin_text(wire_key(wire, "put"));
-    wire_begin_map(wire);
+    wire_begin(wire_key(wire, "put"), WIRE_TEXT);
+    wire_begin(wire, WIRE_MAP);
     write_job(store, wire, job);
     wire_end(wire);
     wire_end(wire);
@@ -228,7 +217,7 @@ void entries_pack_failure_job(struct redis_store *store, struct wire *wire, cons
 void batch_begin(struct redis_store *store, struct wire *wire, const struct store_enqueue *enqueue) {
     const struct enqueue_item *first = enqueue->items;
     const struct store_claim *parent = children_find_parent(store, enqueue);
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_integer(wire_key(wire, "serial"), redis_request_of(&enqueue->request)->serial);
     wire_flag(wire, "is_child", first->parent);
     if (first->parent && !children_are_remote(store, enqueue)) {

@@ -1,4 +1,4 @@
-/* Acts on what any reply may bring besides its result: events (see lua/redis/events.lua), and word of new work. */
+/* Acts on what any reply may bring besides its result: events (see lua/redis/events.lua), and notice of new work. */
 #include "store/redis/ops/events.h"
 
 #include "store/redis/ops/enqueue.h"

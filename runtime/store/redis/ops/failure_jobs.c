@@ -41,7 +41,7 @@ static bool write_completion(struct redis_store *store, struct wire *wire, const
         list->shard->next_failure_jobs_ns = os_monotonic_ns() + FORWARDING_AGAIN_NS;
         return store->rpc.awaited_shard != NULL;
     }
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_bytes(wire_key(wire, "key"), text_of(element(list->data, index)));
     bool succeeded = !is_made_here || write_failure_job(store, wire, member(&pending, "failed"));
     wire_end(wire);
@@ -49,22 +49,17 @@ static bool write_completion(struct redis_store *store, struct wire *wire, const
 }
 
 /* Each job that is forwarded takes a call, so the time is limited. */
-static bool write_completions(struct redis_store *store, struct wire *wire, const struct call *list) {
-    int64_t until_ns = os_monotonic_ns() + MAX_EXTRA_WORK_NS;
-    bool succeeded = true;
-    wire_begin_list(wire);
-    for (size_t i = 0; succeeded && i < count_of(list->data) && (i == 0 || os_monotonic_ns() < until_ns); i += 2) {
-        succeeded = write_completion(store, wire, list, i);
-    }
-    return succeeded;
-}
-
 bool failure_jobs_make(struct redis_store *store, struct shard *shard) {
     struct call list = {shard, "list_failure_jobs", .only_reads = true};
     struct call completion = {shard, "complete_failure_jobs", .is_harmless = true};
     wire_boolean(&list.argument, true);
-    bool succeeded = call_make(&store->rpc, &list) && write_completions(store, &completion.argument, &list) &&
-                     call_make(&store->rpc, &completion);
+    bool succeeded = call_make(&store->rpc, &list);
+    int64_t until_ns = os_monotonic_ns() + MAX_EXTRA_WORK_NS;
+    wire_begin(&completion.argument, WIRE_LIST);
+    for (size_t i = 0; succeeded && i < count_of(list.data) && (i == 0 || os_monotonic_ns() < until_ns); i += 2) {
+        succeeded = write_completion(store, &completion.argument, &list, i);
+    }
+    succeeded = succeeded && call_make(&store->rpc, &completion);
     call_close(&list);
     call_close(&completion);
     return succeeded;

@@ -9,9 +9,10 @@ bool is_held_in(struct redis_store *store, const struct store_claim *claim, cons
 void leases_write(struct redis_store *store, struct call *call) {
     struct wire *wire = &call->argument;
     wire_flag(wire, "wants_resync", state_of(call->shard)->wants_resync);
-    wire_begin_text(wire_key(wire, "leased"));
+    wire_begin(wire_key(wire, "leased"), WIRE_TEXT);
     for (const struct store_claim *claim = store->io.claims.first; claim; claim = claim->next) {
-        bool is_kept = redis_claim_of(claim)->stage == ACK_UNSENT || redis_claim_of(claim)->stage == ACK_UNANSWERED;
+        bool is_kept =
+            redis_claim_of(claim)->ack_state == ACK_UNSENT || redis_claim_of(claim)->ack_state == ACK_UNANSWERED;
         if (is_kept && is_held_in(store, claim, call->shard)) {
             append_digits(&wire->bytes, redis_claim_of(claim)->place, PLACE_DIGITS);
         }
@@ -31,11 +32,11 @@ static bool is_listed(const struct call *call, const char *list, const struct st
 
 /* Returns whether the claim has just been revoked. */
 static bool reconcile(const struct call *call, struct store_claim *claim) {
-    if (redis_claim_of(claim)->stage == ACK_UNANSWERED) {
+    if (redis_claim_of(claim)->ack_state == ACK_UNANSWERED) {
         bool was_written = integer_of(member(call->result, "last_settled")) == state_of(call->shard)->unanswered;
-        redis_claim_of(claim)->stage = was_written ? ACK_WRITTEN : ACK_UNSENT;
+        redis_claim_of(claim)->ack_state = was_written ? ACK_WRITTEN : ACK_UNSENT;
     }
-    if (redis_claim_of(claim)->stage == ACK_WRITTEN) {
+    if (redis_claim_of(claim)->ack_state == ACK_WRITTEN) {
         return false;
     }
     redis_claim_of(claim)->has_successor = is_listed(call, "superseded", claim);

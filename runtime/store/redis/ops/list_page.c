@@ -33,7 +33,7 @@ static struct shard *enter_shard(const struct redis_store *store, struct store_r
 }
 
 static void write_cursor(struct wire *wire, const struct shard *shard, const int64_t *parts) {
-    wire_begin_map(wire_key(wire, "cursor"));
+    wire_begin(wire_key(wire, "cursor"), WIRE_MAP);
     wire_integer(wire_key(wire, "queue"), shard->queue ? 0 : within(parts[QUEUE], LARGEST_QUEUE));
     wire_integer(wire_key(wire, "stage"), within(parts[STAGE], INT32_MAX));
     wire_decimal(wire_key(wire, "major"), parts[MAJOR], TIME_DIGITS);
@@ -41,23 +41,16 @@ static void write_cursor(struct wire *wire, const struct shard *shard, const int
     wire_end(wire);
 }
 
-static void read_cursor(const msgpack_object *cursor, const struct shard *shard, int64_t *parts) {
-    parts[QUEUE] = shard->queue ? parts[QUEUE] : integer_of(member(cursor, "queue"));
-    parts[STAGE] = integer_of(member(cursor, "stage"));
-    parts[MAJOR] = digits_in(cursor, "major");
-    parts[MINOR] = integer_of(member(cursor, "minor"));
-}
-
 static void write_request(const struct redis_store *store, struct call *call, const struct store_read *read) {
     struct wire *wire = &call->argument;
     size_t limit = read->page.found.limit > 0 && read->page.found.limit < PAGE_SCAN_LIMIT ? read->page.found.limit
                                                                                           : PAGE_SCAN_LIMIT;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     search_write_filter(wire, read->page.filter);
     write_cursor(wire, call->shard, read->page.cursor.parts);
     wire_integer(wire_key(wire, "limit"), (int64_t)(limit - read->page.found.count));
     wire_integer(wire_key(wire, "scan_limit"), PAGE_SCAN_LIMIT - redis_request_of(&read->request)->scanned);
-    wire_begin_list(wire_key(wire, "queues"));
+    wire_begin(wire_key(wire, "queues"), WIRE_LIST);
     if (call->shard->queue) {
         wire_text(wire, call->shard->queue->name);
     }
@@ -68,25 +61,26 @@ static void write_request(const struct redis_store *store, struct call *call, co
 
 static enum chunk_status move_on(const struct redis_store *store, struct store_read *read, const struct call *call) {
     redis_request_of(&read->request)->scanned += integer_of(member(call->result, "scanned"));
-    read_cursor(member(call->result, "cursor"), call->shard, read->page.cursor.parts);
+    const msgpack_object *cursor = member(call->result, "cursor");
+    int64_t *parts = read->page.cursor.parts;
+    parts[QUEUE] = call->shard->queue ? parts[QUEUE] : integer_of(member(cursor, "queue"));
+    parts[STAGE] = integer_of(member(cursor, "stage"));
+    parts[MAJOR] = digits_in(cursor, "major");
+    parts[MINOR] = integer_of(member(cursor, "minor"));
     if (!has(call->result, "is_over")) {
         bool is_full = has(call->result, "is_full") || job_list_has_max_bytes(&read->page.found);
         return is_full || redis_request_of(&read->request)->scanned >= PAGE_SCAN_LIMIT ? CHUNK_LAST : CHUNK_MORE;
     }
     if (is_cluster(store)) {
-        read->page.cursor = (struct page_cursor){{read->page.cursor.parts[QUEUE] + 1}};
+        read->page.cursor = (struct page_cursor){{parts[QUEUE] + 1}};
     }
     read->page.is_last = !is_cluster(store) || !enter_shard(store, read);
     return read->page.is_last || job_list_has_max_bytes(&read->page.found) ? CHUNK_LAST : CHUNK_MORE;
 }
 
 enum chunk_status redis_list_page(struct redis_store *store, struct store_read *read) {
-    const msgpack_object none = value_null();
-    if (!read->request.has_begun) {
-        if (!search_consult_directory(store, read->page.filter) || !search_take_jobs(store, &read->page.found, &none)) {
-            return CHUNK_FAILED;
-        }
-        read->request.has_begun = true;
+    if (!search_begin(store, &read->request, &read->page.found)) {
+        return CHUNK_FAILED;
     }
     struct call call = {enter_shard(store, read), "list_page",         .only_reads = true, .may_defer = true,
                         .runs_maintenance = true, .awaits = AWAITS_OWN};

@@ -19,12 +19,11 @@ static bool send_empty_sync(struct redis_store *store, struct call call) {
     call.operation = "sync";
     call.is_harmless = true;
     call.may_defer = true;
-    wire_begin_map(&call.argument);
+    wire_begin(&call.argument, WIRE_MAP);
     leases_write(store, &call);
     if (os_monotonic_ns() >= state_of(call.shard)->pass_on_ns) {
-        wire_begin_list(wire_key(&call.argument, "unused_wakeups"));
+        wire_begin(wire_key(&call.argument, "unused_wakeups"), WIRE_LIST);
         shard_write_served(store, call.shard, &call.argument);
-        wire_end(&call.argument);
         state_of(call.shard)->pass_on_ns = NEVER;
     }
     bool succeeded = call_make(&store->rpc, &call);
@@ -84,12 +83,12 @@ static int64_t work_due_ns(const struct shard *shard) {
 
 /* Does one short piece, so that requests go in between. */
 static void work_on(struct redis_store *store, struct shard *shard) {
-    if (shard_has_failure_jobs_due(shard) && !state_of(shard)->has_just_made_failure_jobs && !shard->needs_resync) {
+    bool *makes_failure_jobs = &state_of(shard)->has_just_made_failure_jobs;
+    *makes_failure_jobs = shard_has_failure_jobs_due(shard) && !*makes_failure_jobs && !shard->needs_resync;
+    if (*makes_failure_jobs) {
         failure_jobs_make(store, shard);
-        state_of(shard)->has_just_made_failure_jobs = true;
     } else {
         send_empty_sync(store, (struct call){shard, .resumes_continuation = true});
-        state_of(shard)->has_just_made_failure_jobs = false;
     }
 }
 

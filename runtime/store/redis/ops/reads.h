@@ -17,8 +17,9 @@ enum chunk_status redis_list_page(struct redis_store *store, struct store_read *
 
 /* For a list, a count, a cancel, a retry or a purge. */
 enum chunk_status redis_search(struct redis_store *store, struct store_request *request);
-/* It does without the directory if that is down and the filter may not need it. */
-bool search_consult_directory(struct redis_store *store, const moonq_filter *filter);
+/* Unless the request has begun, makes `found` (which may be NULL) an empty list, and consults the directory. It does
+ * without a directory that is down if the filter may not need it. */
+bool search_begin(struct redis_store *store, struct store_request *request, struct job_list *found);
 void search_write_filter(struct wire *wire, const moonq_filter *filter);
 /* Appends the jobs to the list, up to its limit. */
 bool search_take_jobs(struct redis_store *store, struct job_list *found, const msgpack_object *records);

@@ -17,13 +17,6 @@ bool record_is_external(const moonq_job *job) {
            (constraints && (constraints->unique || constraints->after_count > 0));
 }
 
-static char form_of(const moonq_job *job) {
-    if (!record_is_external(job)) {
-        return 'i';
-    }
-    return job_constraints(job) && job_constraints(job)->replaces ? 'r' : 'x';
-}
-
 static void append_name(struct buffer *buffer, const char *name) {
     buffer_append(buffer, name, strlen(name) + 1);
 }
@@ -40,7 +33,7 @@ void record_append_id(struct buffer *buffer, struct job_id id) {
 }
 
 void record_write_id(struct wire *wire, struct job_id id) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     record_append_id(&wire->bytes, id);
     wire_end(wire);
 }
@@ -51,12 +44,14 @@ void record_write_body(struct redis_store *store, struct wire *wire, const moonq
     buffer_clear(options);
     options_encode(job, options);
     body->failed |= options->failed;
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     record_append_id(body, job->entry.id);
-    buffer_append(body, (char[]){' ', form_of(job), ' '}, 3);
+    bool replaces = job_constraints(job) && job_constraints(job)->replaces;
+    const char *external_form = replaces ? " r " : " x ";
+    buffer_append_text(body, record_is_external(job) ? external_form : " i ");
     append_name(body, job->queue->name);
     append_name(body, job->task->name);
-    append_name(body, job_tag(job) ? job_tag(job) : "");
+    append_name(body, tag_or_empty(job));
     buffer_append(body, "-", job_priority(job) < 0);
     append_number(body, job_priority(job) < 0 ? -(int64_t)job_priority(job) : job_priority(job));
     append_digits(body, job->enqueued_ns, TIME_DIGITS);
@@ -70,7 +65,7 @@ void record_write_body(struct redis_store *store, struct wire *wire, const moonq
 }
 
 void record_write_external(struct wire *wire, const moonq_job *job) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     options_encode(job, &wire->bytes);
     buffer_append(&wire->bytes, job_payload(job).data, job->payload_size);
     wire_end(wire);
@@ -78,7 +73,7 @@ void record_write_external(struct wire *wire, const moonq_job *job) {
 
 void record_write_status(struct wire *wire, const struct store_claim *claim, struct next_state next_state) {
     struct buffer *status = &wire->bytes;
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     buffer_append_text(status, STATE_NAMES[next_state.state]);
     buffer_append_byte(status, ' ');
     append_number(status, next_state.attempts);
@@ -98,9 +93,9 @@ static void write_if_any(struct wire *wire, struct slice text) {
 }
 
 void record_write_report(struct wire *wire, const struct job_result *report) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     if (report) {
-        wire_begin_list(wire);
+        wire_begin(wire, WIRE_LIST);
         wire_text(wire, report->kind ? KIND_NAMES[report->kind] : "");
         write_if_any(wire, report->message);
         write_if_any(wire, report->traceback);
@@ -111,8 +106,8 @@ void record_write_report(struct wire *wire, const struct job_result *report) {
 }
 
 void record_write_progress(struct wire *wire, const struct progress *progress) {
-    wire_begin_text(wire);
-    wire_begin_list(wire);
+    wire_begin(wire, WIRE_TEXT);
+    wire_begin(wire, WIRE_LIST);
     wire_number(wire, progress->fraction);
     write_if_any(wire, slice_of(progress->has_note ? progress->note : NULL));
     wire_end(wire);

@@ -4,6 +4,10 @@
 
 #include "store/redis/ops/state.h"
 
+static inline const char *tag_or_empty(const moonq_job *job) {
+    return job_tag(job) ? job_tag(job) : "";
+}
+
 /* Whether the job's options and payload are stored apart from its body. */
 bool record_is_external(const moonq_job *job);
 void record_append_id(struct buffer *buffer, struct job_id id);

@@ -11,7 +11,7 @@ static void write_name(struct wire *wire, const char *key, const char *name) {
 }
 
 void search_write_filter(struct wire *wire, const moonq_filter *filter) {
-    wire_begin_map(wire_key(wire, "filter"));
+    wire_begin(wire_key(wire, "filter"), WIRE_MAP);
     if (filter->has_id) {
         record_write_id(wire_key(wire, "id"), filter->id);
     }
@@ -42,7 +42,7 @@ static struct call begin_call(struct shard *shard, const struct store_request *r
     static const char *const ACTIONS[] = {[STORE_CANCEL] = "cancel", [STORE_RETRY] = "retry", [STORE_PURGE] = "purge"};
     struct call call = {shard, "command", .runs_maintenance = position_of(request)->major == 0};
     struct wire *wire = &call.argument;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     search_write_filter(wire, filter_of(request));
     wire_integer(wire_key(wire, "cursor"), (int64_t)position_of(request)->major);
     if (request->type == STORE_COMMAND) {
@@ -105,9 +105,15 @@ static size_t find_shard(const struct redis_store *store, const moonq_filter *fi
     return index;
 }
 
-bool search_consult_directory(struct redis_store *store, const moonq_filter *filter) {
-    bool knows_shard = filter->queue[0] && find_shard(store, filter, 0) < store->rpc.shards.count;
-    return (filter->has_id || knows_shard ? shards_try_directory : shards_consult_directory)(store);
+bool search_begin(struct redis_store *store, struct store_request *request, struct job_list *found) {
+    if (!request->has_begun) {
+        const msgpack_object none = value_null();
+        const moonq_filter *filter = filter_of(request);
+        bool knows_shard = filter->queue[0] && find_shard(store, filter, 0) < store->rpc.shards.count;
+        request->has_begun = (filter->has_id || knows_shard ? shards_try_directory : shards_consult_directory)(store) &&
+                             (!found || search_take_jobs(store, found, &none));
+    }
+    return request->has_begun;
 }
 
 /* A search for an id skips the shards that are down. If the others lack the job, it begins again when one is back. */
@@ -137,18 +143,15 @@ static enum chunk_status leave_shard(struct redis_store *store, struct store_req
     return CHUNK_MORE;
 }
 
-static void take_command_result(struct store_command *command, const msgpack_object *result) {
-    command->bulk.count += size_of(member(result, "count"));
-    command->bulk.key_conflicts += size_of(member(result, "key_conflicts"));
-    command->start_wait_ns = max_i64(command->start_wait_ns, digits_in(result, "start_wait"));
-    if (has(result, "key_holder")) {
-        id_parse(text_of(member(result, "key_holder")), &command->bulk.unique_owner);
-    }
-}
-
 static void take_counts(struct store_request *request, const msgpack_object *result) {
     if (request->type == STORE_COMMAND) {
-        take_command_result(command_of(request), result);
+        struct store_command *command = command_of(request);
+        command->bulk.count += size_of(member(result, "count"));
+        command->bulk.key_conflicts += size_of(member(result, "key_conflicts"));
+        command->start_wait_ns = max_i64(command->start_wait_ns, digits_in(result, "start_wait"));
+        if (has(result, "key_holder")) {
+            id_parse(text_of(member(result, "key_holder")), &command->bulk.unique_owner);
+        }
     } else if (is_read(request, STORE_COUNT_UNFINISHED)) {
         read_of(request)->unfinished.count += size_of(member(result, "count"));
     } else if (has(result, "digest")) {
@@ -201,16 +204,11 @@ static enum chunk_status search_in(struct redis_store *store, struct store_reque
 }
 
 enum chunk_status redis_search(struct redis_store *store, struct store_request *request) {
-    const msgpack_object none = value_null();
-    struct read_list *list = list_of(request);
-    if (!request->has_begun) {
-        request->code =
-            filter_of(request)->has_id && !is_read(request, STORE_COUNT_UNFINISHED) ? MOONQ_NOT_FOUND : MOONQ_OK;
-        if (!search_consult_directory(store, filter_of(request)) ||
-            (list && !search_take_jobs(store, &list->found, &none))) {
-            return CHUNK_FAILED;
-        }
-        request->has_begun = true;
+    if (!request->has_begun && filter_of(request)->has_id && !is_read(request, STORE_COUNT_UNFINISHED)) {
+        request->code = MOONQ_NOT_FOUND;
+    }
+    if (!search_begin(store, request, list_of(request) ? &list_of(request)->found : NULL)) {
+        return CHUNK_FAILED;
     }
     position_of(request)->minor = find_shard(store, filter_of(request), position_of(request)->minor);
     if (position_of(request)->minor >= store->rpc.shards.count) {

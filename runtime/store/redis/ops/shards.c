@@ -4,26 +4,26 @@
 #include <stdlib.h>
 
 /* Escapes the name: a brace would end the hash tag, and a colon would blur where the name ends. */
-static void append_tag(struct buffer *keys, const struct queue *queue) {
-    buffer_append_text(keys, queue ? "queue." : "all");
+static void append_tag(struct buffer *prefix, const struct queue *queue) {
+    buffer_append_text(prefix, queue ? "queue." : "all");
     for (const char *next = queue ? queue->name : ""; *next; next++) {
-        buffer_format(keys, strchr("%{}:", *next) ? "%%%02X" : "%c", *next);
+        buffer_format(prefix, strchr("%{}:", *next) ? "%%%02X" : "%c", *next);
     }
 }
 
 static struct shard *add_shard(struct redis_store *store, const struct queue *queue) {
-    struct buffer keys = {0};
-    buffer_format(&keys, "%s:{", store->rpc.client.settings->prefix);
-    append_tag(&keys, queue);
-    buffer_append_text(&keys, "}:");
-    struct shard_state *added = buffer_text(&keys) ? malloc(sizeof *added) : NULL;
+    struct buffer prefix = {0};
+    buffer_format(&prefix, "%s:{", store->rpc.client.settings->prefix);
+    append_tag(&prefix, queue);
+    buffer_append_text(&prefix, "}:");
+    struct shard_state *added = buffer_text(&prefix) ? malloc(sizeof *added) : NULL;
     if (!added || !ring_push(&store->rpc.shards, added)) {
         free(added);
-        buffer_free(&keys);
+        buffer_free(&prefix);
         no_memory(store);
         return NULL;
     }
-    *added = (struct shard_state){{queue, {keys.data, .next_poll_ns = NEVER}}, .pass_on_ns = NEVER};
+    *added = (struct shard_state){{queue, {prefix.data, .next_poll_ns = NEVER}}, .pass_on_ns = NEVER};
     store->rpc.client.has_several_shards = store->rpc.shards.count > 1;
     return &added->shard;
 }
@@ -68,7 +68,7 @@ struct shard *shard_of(struct redis_store *store, const struct queue *queue) {
 
 void shard_write_served(const struct redis_store *store, const struct shard *shard, struct wire *wire) {
     for (size_t i = 0; i < count_queues(store); i++) {
-        if (store->queues[i].shard == shard && store->queues[i].settings->served) {
+        if (is_served_from(&store->queues[i], shard)) {
             wire_text(wire, store->queues[i].queue->name);
         }
     }
@@ -92,7 +92,7 @@ bool shards_consult_directory(struct redis_store *store) {
         return true;
     }
     struct call call = {home_shard(store), "list_queues", .only_reads = true};
-    wire_begin_list(&call.argument);
+    wire_begin(&call.argument, WIRE_LIST);
     for (size_t i = 0; !store->is_in_directory && i < count_queues(store); i++) {
         wire_text(&call.argument, store->queues[i].queue->name);
     }

@@ -13,20 +13,15 @@ void staging_forget(struct redis_store *store, const struct store_enqueue *enque
     }
 }
 
-static void begin_staging(struct staged_batch *staged) {
-    staged->packing = entries_begin_packing(staged->enqueue);
-    staged->chunks = 0;
-}
-
-static enum chunk_status take_staging_result(struct redis_store *store, struct staged_batch *staged,
-                                             const struct call *call) {
+static enum chunk_status take_result(struct redis_store *store, struct staged_batch *staged, const struct call *call) {
     store->rpc.may_have_written = has(call->result, "agenda");
     if (has(call->result, "is_full")) {
         batch_refuse_at_maxmemory(staged->enqueue);
         return CHUNK_LAST;
     }
     if (has(call->result, "is_torn")) {
-        begin_staging(staged);
+        staged->packing = entries_begin_packing(staged->enqueue);
+        staged->chunks = 0;
     } else if (has(call->result, "agenda")) {
         staged->continuation = integer_of(member(call->result, "agenda"));
         staged->phase = BATCH_IS_COMMITTED;
@@ -41,20 +36,20 @@ static enum chunk_status send_next(struct redis_store *store, struct shard *shar
     bool commits = packing.item == staged->enqueue->item_count;
     struct call call = {shard, "stage_chunk", .is_harmless = !commits, .is_once = commits};
     struct wire *wire = &call.argument;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_integer(wire_key(wire, "number"), staged->chunks);
     wire_flag(wire, "is_child", staged->enqueue->items[0].parent);
     if (commits) {
         batch_begin(store, wire_key(wire, "batch"), staged->enqueue);
     } else {
-        wire_begin_text(wire_key(wire, "chunk"));
+        wire_begin(wire_key(wire, "chunk"), WIRE_TEXT);
         entries_pack(store, wire, staged->enqueue, &packing);
     }
     enum chunk_status status = CHUNK_FAILED;
     if (call_make(&store->rpc, &call)) {
         staged->packing = packing;
         staged->chunks++;
-        status = take_staging_result(store, staged, &call);
+        status = take_result(store, staged, &call);
     }
     call_close(&call);
     return status;
@@ -98,8 +93,7 @@ enum chunk_status redis_stage(struct redis_store *store, struct store_enqueue *e
         return CHUNK_MORE;
     }
     if (!staged->enqueue) {
-        *staged = (struct staged_batch){enqueue};
-        begin_staging(staged);
+        *staged = (struct staged_batch){enqueue, .packing = entries_begin_packing(enqueue)};
     }
     if (staged->phase == BATCH_IS_STAGING) {
         return stage(store, shard);

@@ -79,6 +79,10 @@ struct queue_state {
     size_t prefetch;
 };
 
+static inline bool is_served_from(const struct queue_state *state, const struct shard *shard) {
+    return state->settings->served && state->shard == shard;
+}
+
 /* See watchers.c. */
 struct rewatch {
     bool is_due;
@@ -132,7 +136,7 @@ static inline struct redis_request *redis_request_of(const struct store_request 
 
 struct STORE_DATA redis_claim {
     int64_t place; /* the job's number in its shard */
-    enum ack_stage { ACK_UNSENT, ACK_SENDING, ACK_UNANSWERED, ACK_WRITTEN } stage;
+    enum ack_state { ACK_UNSENT, ACK_SENDING, ACK_UNANSWERED, ACK_WRITTEN } ack_state;
     bool has_successor; /* the shard has said that another job has taken the unique key by `replace` */
 };
 STORE_DATA_FITS(struct redis_claim, struct store_claim);

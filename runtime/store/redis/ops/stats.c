@@ -54,11 +54,8 @@ static bool add_shard(struct redis_store *store, struct store_stats *stats, stru
 
 bool redis_read_stats(struct redis_store *store, struct store_read *read) {
     struct store_stats *stats = read->stats.out;
-    if (read->request.has_begun) {
-        read_discard_result(read);
-    }
+    read_discard_result(read);
     *stats = (struct store_stats){.queues = stats->queues};
-    read->request.has_begun = true;
     for (size_t i = 0; i < count_queues(store); i++) {
         stats->queues[i] = (struct queue_stats){.queue = store->queues[i].queue};
     }

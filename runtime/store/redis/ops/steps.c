@@ -13,13 +13,13 @@ static void append_key(struct buffer *buffer, const struct enqueue_item *item, b
 }
 
 void children_write_key(struct wire *wire, const struct enqueue_item *item) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     append_key(&wire->bytes, item, true);
     wire_end(wire);
 }
 
 void children_write_records(struct wire *wire, const struct enqueue_item *items, size_t count, bool are_stored) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     for (size_t i = 0; i < count; i++) {
         append_key(&wire->bytes, &items[i], are_stored);
         record_append_id(&wire->bytes, items[i].id);
@@ -28,7 +28,7 @@ void children_write_records(struct wire *wire, const struct enqueue_item *items,
 }
 
 /* Appends the records in the form of core/child_record.h. */
-static void children_read_records(struct slice stored, struct buffer *records) {
+static void read_child_records(struct slice stored, struct buffer *records) {
     for (size_t at = 0; at + STORED_SIZE <= stored.size; at += STORED_SIZE) {
         struct job_id id;
         char bytes[ID_BYTES];
@@ -53,29 +53,24 @@ bool children_are_remote(struct redis_store *store, const struct store_enqueue *
     return parent && shard_of(store, parent->job->queue) != batch_shard(store, enqueue);
 }
 
-/* Returns the number of records that it has written. */
-static size_t write_some(struct wire *wire, const struct store_enqueue *enqueue, size_t first, bool are_stored) {
-    size_t count = (size_t)min_i64((int64_t)(enqueue->item_count - first), RECORDS_PER_CALL);
-    wire_flag(wire, "is_in_step", enqueue->items[0].child_key->is_in_step);
-    wire_begin_list(wire_key(wire, "records"));
-    for (size_t at = 0; at < count; at += MAX_GROUP_SIZE) {
-        size_t group = count - at < MAX_GROUP_SIZE ? count - at : MAX_GROUP_SIZE;
-        children_write_records(wire, enqueue->items + first + at, group, are_stored);
-    }
-    wire_end(wire);
-    return count;
-}
-
 bool children_record_remote(struct redis_store *store, struct store_enqueue *enqueue, bool are_stored,
                             size_t *recorded) {
     const struct store_claim *parent = children_find_parent(store, enqueue);
     bool has_records = enqueue->items[0].child_key && *recorded < enqueue->item_count;
     struct call call = {shard_of(store, parent->job->queue), "record_children", .is_harmless = true,
                         .awaits_replicas = has_records};
-    wire_begin_map(&call.argument);
+    wire_begin(&call.argument, WIRE_MAP);
     wire_place(wire_key(&call.argument, "place"), redis_claim_of(parent)->place);
-    size_t count =
-        has_records ? write_some(&call.argument, enqueue, *recorded, are_stored) : enqueue->item_count - *recorded;
+    size_t count = enqueue->item_count - *recorded;
+    if (has_records) {
+        count = count < RECORDS_PER_CALL ? count : RECORDS_PER_CALL;
+        wire_flag(&call.argument, "is_in_step", enqueue->items[0].child_key->is_in_step);
+        wire_begin(wire_key(&call.argument, "records"), WIRE_LIST);
+        for (size_t at = 0; at < count; at += MAX_GROUP_SIZE) {
+            size_t group = count - at < MAX_GROUP_SIZE ? count - at : MAX_GROUP_SIZE;
+            children_write_records(&call.argument, enqueue->items + *recorded + at, group, are_stored);
+        }
+    }
     bool succeeded = call_make(&store->rpc, &call);
     *recorded += succeeded ? count : 0;
     if (succeeded && has(call.result, "is_spent") && !are_stored) {
@@ -94,21 +89,6 @@ bool children_confirm_remote(struct redis_store *store, struct store_enqueue *en
 
 /* ---- A running job's reads and commands ---- */
 
-static struct call begin_call(struct redis_store *store, const struct store_claim *claim, const char *operation) {
-    struct call call = {shard_of(store, claim->job->queue), operation, .only_reads = true};
-    wire_begin_map(&call.argument);
-    wire_place(wire_key(&call.argument, "place"), redis_claim_of(claim)->place);
-    return call;
-}
-
-static bool make(struct redis_store *store, struct call *call, struct store_request *request) {
-    if (!call_make(&store->rpc, call)) {
-        return false;
-    }
-    request->code = has(call->result, "is_spent") ? refuse_lost_claim(request->error) : MOONQ_OK;
-    return true;
-}
-
 static void take_inputs(struct redis_store *store, struct store_read *read, const msgpack_object *reports) {
     bool is_whole = count_of(reports) > 0;
     for (size_t i = 0; is_whole && i < count_of(reports) && !read->request.code; i++) {
@@ -126,59 +106,48 @@ static void take_inputs(struct redis_store *store, struct store_read *read, cons
     }
 }
 
-static enum chunk_status read_inputs(struct redis_store *store, const struct store_claim *claim,
-                                     struct store_read *read) {
-    int64_t count = job_constraints(claim->job) ? (int64_t)job_constraints(claim->job)->after_count : 0;
-    struct redis_request *progress = redis_request_of(&read->request);
-    struct call call = begin_call(store, claim, "read_inputs");
-    wire_integer(wire_key(&call.argument, "offset"), progress->scanned);
-    wire_integer(wire_key(&call.argument, "count"), count);
-    bool succeeded = make(store, &call, &read->request);
-    if (succeeded && !read->request.code && count > 0) {
-        take_inputs(store, read, call.data);
-        progress->scanned += (int64_t)count_of(call.data);
-    }
-    call_close(&call);
-    return chunk_status_of(succeeded, read->request.code || progress->scanned >= count);
-}
-
-static enum chunk_status read_children(struct redis_store *store, const struct store_claim *claim,
-                                       struct store_read *read) {
-    struct call call = begin_call(store, claim, "read_children");
-    call.may_defer = true;
-    wire_integer(wire_key(&call.argument, "offset"), redis_request_of(&read->request)->scanned);
-    bool succeeded = make(store, &call, &read->request);
-    size_t count = succeeded ? count_of(call.data) : 0;
-    for (size_t i = 0; i < count; i++) {
-        children_read_records(text_of(element(call.data, i)), read->attempt.value);
-    }
-    redis_request_of(&read->request)->scanned += (int64_t)count;
-    call_close(&call);
-    return chunk_status_of(succeeded, count == 0);
-}
-
-static bool read_step(struct redis_store *store, const struct store_claim *claim, struct store_read *read) {
-    struct call call = begin_call(store, claim, "read_step");
-    wire_text(wire_key(&call.argument, "name"), read->attempt.name);
-    bool succeeded = make(store, &call, &read->request);
-    if (succeeded && !read->request.code) {
-        struct slice value = text_of(member(call.result, "value"));
+/* Returns whether the request is over. */
+static bool take_reply(struct redis_store *store, struct store_read *read, const struct call *call, int64_t inputs) {
+    int64_t *scanned = &redis_request_of(&read->request)->scanned;
+    if (read->kind == STORE_READ_STEP) {
+        struct slice value = text_of(member(call->result, "value"));
         buffer_append(read->attempt.value, value.data, value.size);
         read->request.code = value.data ? MOONQ_OK : MOONQ_NOT_FOUND;
+        return true;
     }
-    call_close(&call);
-    return succeeded;
+    *scanned += (int64_t)count_of(call->data);
+    if (read->kind == STORE_READ_CHILDREN) {
+        for (size_t i = 0; i < count_of(call->data); i++) {
+            read_child_records(text_of(element(call->data, i)), read->attempt.value);
+        }
+        return count_of(call->data) == 0;
+    }
+    if (inputs > 0) {
+        take_inputs(store, read, call->data);
+    }
+    return read->request.code || *scanned >= inputs;
 }
 
-static bool write_step(struct redis_store *store, const struct store_claim *claim, struct store_command *command) {
-    struct call call = begin_call(store, claim, "write_step");
-    call.only_reads = false;
-    call.awaits_replicas = true;
-    wire_text(wire_key(&call.argument, "name"), command->step.name);
-    wire_bytes(wire_key(&call.argument, "value"), buffer_slice(command->step.value));
-    bool succeeded = make(store, &call, &command->request);
-    call_close(&call);
-    return succeeded;
+static void write_call(struct call *call, const struct store_request *request, int64_t inputs) {
+    const struct attempt_data *data = attempt_data_of(request);
+    struct wire *wire = &call->argument;
+    if (request->type == STORE_COMMAND) {
+        call->operation = "write_step";
+        call->awaits_replicas = true;
+        wire_text(wire_key(wire, "name"), data->name);
+        wire_bytes(wire_key(wire, "value"), buffer_slice(data->value));
+    } else if (is_read(request, STORE_READ_STEP)) {
+        call->operation = "read_step";
+        wire_text(wire_key(wire, "name"), data->name);
+    } else if (is_read(request, STORE_READ_CHILDREN)) {
+        call->operation = "read_children";
+        call->may_defer = true;
+        wire_integer(wire_key(wire, "offset"), redis_request_of(request)->scanned);
+    } else {
+        call->operation = "read_inputs";
+        wire_integer(wire_key(wire, "offset"), redis_request_of(request)->scanned);
+        wire_integer(wire_key(wire, "count"), inputs);
+    }
 }
 
 enum chunk_status redis_serve_attempt(struct redis_store *store, struct store_request *request) {
@@ -187,15 +156,15 @@ enum chunk_status redis_serve_attempt(struct redis_store *store, struct store_re
         request->code = refuse_lost_claim(request->error);
         return CHUNK_LAST;
     }
-    if (request->type == STORE_COMMAND) {
-        return chunk_status_of(write_step(store, claim, command_of(request)), true);
-    }
-    struct store_read *read = read_of(request);
-    if (read->kind == STORE_READ_INPUTS) {
-        return read_inputs(store, claim, read);
-    }
-    if (read->kind == STORE_READ_CHILDREN) {
-        return read_children(store, claim, read);
-    }
-    return chunk_status_of(read_step(store, claim, read), true);
+    int64_t inputs = job_constraints(claim->job) ? (int64_t)job_constraints(claim->job)->after_count : 0;
+    struct call call = {shard_of(store, claim->job->queue), .only_reads = request->type == STORE_READ};
+    wire_begin(&call.argument, WIRE_MAP);
+    wire_place(wire_key(&call.argument, "place"), redis_claim_of(claim)->place);
+    write_call(&call, request, inputs);
+    bool succeeded = call_make(&store->rpc, &call);
+    request->code = succeeded && has(call.result, "is_spent") ? refuse_lost_claim(request->error) : MOONQ_OK;
+    bool is_over =
+        !succeeded || request->code || !call.only_reads || take_reply(store, read_of(request), &call, inputs);
+    call_close(&call);
+    return chunk_status_of(succeeded, is_over);
 }

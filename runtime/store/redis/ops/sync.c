@@ -12,12 +12,12 @@ enum { CALLS_OF_A_SHORT_SYNC = 8, SYNCS_PER_LEASE = 16 };
 
 static void write_starts(struct redis_store *store, struct call *call, const struct store_renewals *renewals) {
     struct wire *wire = &call->argument;
-    wire_begin_list(wire_key(wire, "started"));
+    wire_begin(wire_key(wire, "started"), WIRE_LIST);
     for (size_t i = 0; i < renewals->running_count; i++) {
         const struct store_claim *claim = renewals->running[i];
         if (claim->is_prefetched && is_held_in(store, claim, call->shard)) {
             const moonq_job *job = claim->job;
-            wire_begin_map(wire);
+            wire_begin(wire, WIRE_MAP);
             wire_place(wire_key(wire, "place"), redis_claim_of(claim)->place);
             wire_text(wire_key(wire, "queue"), job->queue->name);
             record_write_status(wire_key(wire, "status"), claim,
@@ -34,7 +34,7 @@ static void write_confirmations(struct redis_store *store, struct call *call, co
         const struct store_claim *claim = renewals->running[i];
         if (claim->needs_confirmation && is_held_in(store, claim, call->shard)) {
             if (!has_any) {
-                wire_begin_list(wire_key(&call->argument, "confirms"));
+                wire_begin(wire_key(&call->argument, "confirms"), WIRE_LIST);
             }
             wire_text(&call->argument, claim->job->queue->name);
             has_any = true;
@@ -45,19 +45,9 @@ static void write_confirmations(struct redis_store *store, struct call *call, co
     }
 }
 
-static void take_confirmations(struct redis_store *store, const struct call *call,
-                               const struct store_renewals *renewals) {
-    for (size_t i = 0; i < renewals->running_count; i++) {
-        struct store_claim *claim = renewals->running[i];
-        if (claim->needs_confirmation && is_held_in(store, claim, call->shard)) {
-            claim->is_paused = has(member(call->result, "paused"), claim->job->queue->name);
-        }
-    }
-}
-
 static void write_progress(struct redis_store *store, struct call *call, const struct store_sync *sync) {
     struct wire *wire = &call->argument;
-    wire_begin_list(wire_key(wire, "progress"));
+    wire_begin(wire_key(wire, "progress"), WIRE_LIST);
     for (size_t i = 0; i < sync->progress_count; i++) {
         const struct store_claim *claim = claims_find(&store->io.claims, sync->progress[i].token);
         if (is_held_in(store, claim, call->shard)) {
@@ -68,25 +58,11 @@ static void write_progress(struct redis_store *store, struct call *call, const s
     wire_end(wire);
 }
 
-static bool has_new_worker_count(const struct redis_store *store, const struct store_sync *sync,
-                                 const struct shard *shard) {
-    return sync->renewals && shard == home_shard(store) && sync->renewals->workers != state_of(shard)->workers_told;
-}
-
-static void write_updates(struct redis_store *store, struct call *call, const struct store_sync *sync) {
-    if (sync->renewals) {
-        wire_integer(wire_key(&call->argument, "workers"), (int64_t)sync->renewals->workers);
-        write_starts(store, call, sync->renewals);
-        write_confirmations(store, call, sync->renewals);
-    }
-    write_progress(store, call, sync);
-}
-
-static void restage(const struct store_sync *sync, enum ack_stage from, enum ack_stage to) {
+static void mark_acks(const struct store_sync *sync, enum ack_state from, enum ack_state to) {
     for (size_t i = 0; i < sync->ack_count; i++) {
         struct store_claim *claim = sync->acks[i].claim;
-        if (redis_claim_of(claim)->stage == from) {
-            redis_claim_of(claim)->stage = to;
+        if (redis_claim_of(claim)->ack_state == from) {
+            redis_claim_of(claim)->ack_state = to;
         }
     }
 }
@@ -102,13 +78,18 @@ static bool is_overdue(const struct redis_store *store, const struct sync_run *r
 static bool write_call(struct redis_store *store, const struct sync_run *run, struct call *call,
                        const struct claim_request *wanted) {
     const struct store_sync *sync = run->sync;
-    wire_begin_map(&call->argument);
+    wire_begin(&call->argument, WIRE_MAP);
     wire_time(wire_key(&call->argument, "lease"), store->io.setup.settings->limits.lease_ns);
     if (sync->start_window_ns > 0) {
         wire_time(wire_key(&call->argument, "start_window"), sync->start_window_ns);
     }
+    if (!state_of(call->shard)->is_synced && sync->renewals) {
+        wire_integer(wire_key(&call->argument, "workers"), (int64_t)sync->renewals->workers);
+        write_starts(store, call, sync->renewals);
+        write_confirmations(store, call, sync->renewals);
+    }
     if (!state_of(call->shard)->is_synced) {
-        write_updates(store, call, sync);
+        write_progress(store, call, sync);
     }
     bool has_more = ack_pack(store, call, sync);
     leases_write(store, call);
@@ -120,18 +101,17 @@ static bool write_call(struct redis_store *store, const struct sync_run *run, st
 
 static void note_applied(struct redis_store *store, const struct call *call, const struct store_sync *sync) {
     struct shard *shard = call->shard;
-    restage(sync, ACK_SENDING, ACK_WRITTEN);
+    mark_acks(sync, ACK_SENDING, ACK_WRITTEN);
     if (sync->renewals && !state_of(shard)->is_synced) {
-        take_confirmations(store, call, sync->renewals);
+        for (size_t i = 0; i < sync->renewals->running_count; i++) {
+            struct store_claim *claim = sync->renewals->running[i];
+            if (claim->needs_confirmation && is_held_in(store, claim, shard)) {
+                claim->is_paused = has(member(call->result, "paused"), claim->job->queue->name);
+            }
+        }
         state_of(shard)->workers_told = sync->renewals->workers;
     }
     state_of(shard)->is_synced = true;
-}
-
-/* The next resync shows whether the acks were written. A call with `wants_resync` has written none. */
-static void note_unanswered(struct shard *shard, const struct store_sync *sync) {
-    restage(sync, ACK_SENDING, state_of(shard)->wants_resync ? ACK_UNSENT : ACK_UNANSWERED);
-    state_of(shard)->unanswered = state_of(shard)->wants_resync ? state_of(shard)->unanswered : shard->number;
 }
 
 static void finish_continuation(struct redis_store *store, struct sync_run *run, struct shard *shard, int64_t id) {
@@ -151,10 +131,13 @@ static enum chunk_status make_call(struct redis_store *store, struct sync_run *r
     if (is_applied) {
         note_applied(store, &call, run->sync);
     } else if (succeeded) {
-        restage(run->sync, ACK_SENDING, ACK_UNSENT);
+        mark_acks(run->sync, ACK_SENDING, ACK_UNSENT);
         leases_take_resync(store, &call);
     } else {
-        note_unanswered(shard, run->sync);
+        /* The next resync shows whether the acks were written. A call with `wants_resync` has written none. */
+        struct shard_state *state = state_of(shard);
+        mark_acks(run->sync, ACK_SENDING, state->wants_resync ? ACK_UNSENT : ACK_UNANSWERED);
+        state->unanswered = state->wants_resync ? state->unanswered : shard->number;
     }
     if (is_applied && wanted && !has_more) {
         succeeded = claim_take_reply(store, run, &call, wanted);
@@ -184,9 +167,9 @@ static bool sync_shard(struct redis_store *store, struct sync_run *run, struct s
 /* The first round claims nothing, and finds out which queues have jobs. */
 static bool claim_from_many(struct redis_store *store, struct sync_run *run, struct claim_request wanted) {
     struct queue_state *end = store->queues + count_queues(store);
-    struct claim_request probe = {.idle = wanted.idle, .accepts_candidate = wanted.accepts_candidate};
+    struct claim_request nothing = {.idle = wanted.idle, .accepts_candidate = wanted.accepts_candidate};
     for (struct queue_state *state = store->queues; state < end; state++) {
-        if (state->settings->served && !sync_shard(store, run, state->shard, &probe)) {
+        if (state->settings->served && !sync_shard(store, run, state->shard, &nothing)) {
             return false;
         }
     }
@@ -241,12 +224,14 @@ static bool claim_jobs(struct redis_store *store, struct sync_run *run) {
 
 /* ---- The whole sync ---- */
 
+/* The home shard is also told of each change in the number of workers. */
 static bool needs_sync(struct redis_store *store, const struct store_sync *sync, const struct shard *shard) {
     const struct store_claim *claim = store->io.claims.first;
     while (claim && !is_held_in(store, claim, shard)) {
         claim = claim->next;
     }
-    return claim || has_new_worker_count(store, sync, shard);
+    return claim ||
+           (sync->renewals && shard == home_shard(store) && sync->renewals->workers != state_of(shard)->workers_told);
 }
 
 static void prepare(struct redis_store *store, struct store_sync *sync) {
@@ -269,20 +254,6 @@ static void prepare(struct redis_store *store, struct store_sync *sync) {
     }
 }
 
-static bool sync_shards(struct redis_store *store, struct sync_run *run) {
-    if (!claim_jobs(store, run)) {
-        return false;
-    }
-    for (size_t i = 0; i < store->rpc.shards.count; i++) {
-        struct shard *shard = shard_at(store, i);
-        if (!state_of(shard)->is_synced && needs_sync(store, run->sync, shard) &&
-            !sync_shard(store, run, shard, NULL)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* The engine sends again whatever has not reached its shard. */
 static void note_results(struct redis_store *store, struct store_sync *sync) {
     for (size_t i = 0; sync->renewals && i < sync->renewals->running_count; i++) {
@@ -292,7 +263,7 @@ static void note_results(struct redis_store *store, struct store_sync *sync) {
     }
     for (struct store_ack *ack = sync->acks; ack < sync->acks + sync->ack_count; ack++) {
         const struct store_claim *claim = ack->claim;
-        bool is_written = claim->job && redis_claim_of(claim)->stage == ACK_WRITTEN;
+        bool is_written = claim->job && redis_claim_of(claim)->ack_state == ACK_WRITTEN;
         ack->is_superseded = redis_claim_of(claim)->has_successor;
         ack->is_postponed = !is_written && claim->job && !atomic_load(&claim->lost);
         ack->refused = !is_written && !ack->is_postponed;
@@ -303,32 +274,29 @@ static void note_results(struct redis_store *store, struct store_sync *sync) {
     }
 }
 
-static void finish(struct redis_store *store, struct sync_run *run, bool succeeded) {
-    struct store_sync *sync = run->sync;
-    if (succeeded) {
-        note_results(store, sync);
-        io_thread_apply_sync(&store->io, sync);
-    }
-    lock_acquire(&store->io.claims_lock);
-    claim_hand_over(store, run, succeeded);
-    lock_release(&store->io.claims_lock);
-}
-
 /* The acks that were written before a failure stay marked so, and are not sent again with the rest. */
 bool redis_sync(struct redis_store *store) {
     struct sync_run run = {sync_of(store->rpc.serving.first), .began_ns = os_monotonic_ns()};
     struct store_sync *sync = run.sync;
     prepare(store, sync);
-    bool succeeded = sync_shards(store, &run);
+    bool succeeded = claim_jobs(store, &run);
+    for (size_t i = 0; succeeded && i < store->rpc.shards.count; i++) {
+        struct shard *shard = shard_at(store, i);
+        succeeded =
+            state_of(shard)->is_synced || !needs_sync(store, sync, shard) || sync_shard(store, &run, shard, NULL);
+    }
     for (size_t i = 0; succeeded && i < store->rpc.shards.count; i++) {
         maintenance_catch_up(store, shard_at(store, i));
     }
     /* During a shutdown, a sync that only asked for jobs need not fail. */
     succeeded |= atomic_load(&store->io.is_shutting_down) && store->io.claims.count == 0 && sync->ack_count == 0;
-    finish(store, &run, succeeded);
-    free(run.claimed);
     if (succeeded) {
-        io_thread_complete(&store->io, request_queue_pop(&store->rpc.serving));
+        note_results(store, sync);
+        io_thread_apply_sync(&store->io, sync);
     }
+    lock_acquire(&store->io.claims_lock);
+    claim_hand_over(store, &run, succeeded);
+    lock_release(&store->io.claims_lock);
+    free(run.claimed);
     return succeeded;
 }

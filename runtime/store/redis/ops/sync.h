@@ -29,7 +29,7 @@ struct sync_run {
 
 /* ---- sync.c ---- */
 
-/* Serves the sync in `serving`, and completes it unless it has failed. */
+/* Serves the whole of the sync in `serving`, which the caller then completes or fails. */
 bool redis_sync(struct redis_store *store);
 
 /* ---- claim.c ---- */

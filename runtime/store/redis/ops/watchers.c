@@ -10,12 +10,12 @@ enum { IDS_PER_CALL = 200 };
 
 /* A future whose job was a duplicate must learn the existing job's id before it hears of that job's end. */
 static bool must_wait(const struct redis_store *store) {
-    bool holds = store->is_enqueuing;
+    bool waits = store->is_enqueuing;
     for (size_t i = 0; i < store->rpc.shards.count; i++) {
         const struct store_enqueue *staged = state_of(shard_at(store, i))->staged.enqueue;
-        holds |= staged && staged->items[0].has_future;
+        waits |= staged && staged->items[0].has_future;
     }
-    return holds;
+    return waits;
 }
 
 void watchers_announce(struct redis_store *store) {
@@ -44,10 +44,10 @@ bool watchers_take_finished(struct redis_store *store, const msgpack_object *rec
 /* ---- Rewatching ---- */
 
 void rewatch_close(struct redis_store *store) {
-    struct rewatch *check = &store->rewatch;
-    id_table_close(&check->unaccounted);
-    free(check->entries);
-    *check = (struct rewatch){.is_due = check->is_due};
+    struct rewatch *rewatch = &store->rewatch;
+    id_table_close(&rewatch->unaccounted);
+    free(rewatch->entries);
+    *rewatch = (struct rewatch){.is_due = rewatch->is_due};
 }
 
 void rewatch_account_for(struct redis_store *store, struct job_id id) {
@@ -60,18 +60,18 @@ void rewatch_account_for(struct redis_store *store, struct job_id id) {
 /* Without memory, the rewatch stays due. */
 static void begin(struct redis_store *store) {
     const struct store_listener *listener = &store->io.setup.listener;
-    struct rewatch *check = &store->rewatch;
+    struct rewatch *rewatch = &store->rewatch;
     struct buffer ids = {0};
     rewatch_close(store);
     if (listener->list_awaited) {
         listener->list_awaited(listener->context, &ids);
     }
     size_t count = ids.size / sizeof(struct job_id);
-    check->entries = count > 0 ? calloc(count, sizeof *check->entries) : NULL;
-    check->is_due = ids.failed || (count > 0 && !check->entries);
-    for (; !check->is_due && check->count < count; check->count++) {
-        check->entries[check->count].id = ((const struct job_id *)ids.data)[check->count];
-        id_table_add(&check->unaccounted, &check->entries[check->count]);
+    rewatch->entries = count > 0 ? calloc(count, sizeof *rewatch->entries) : NULL;
+    rewatch->is_due = ids.failed || (count > 0 && !rewatch->entries);
+    for (; !rewatch->is_due && rewatch->count < count; rewatch->count++) {
+        rewatch->entries[rewatch->count].id = ((const struct job_id *)ids.data)[rewatch->count];
+        id_table_add(&rewatch->unaccounted, &rewatch->entries[rewatch->count]);
     }
     for (size_t i = 0; i < store->rpc.shards.count; i++) {
         state_of(shard_at(store, i))->rewatched = 0;
@@ -82,7 +82,7 @@ static void begin(struct redis_store *store) {
 /* Whether this process has acknowledged the job, in which case a sync announces its end. */
 static bool is_acked_here(const struct redis_store *store, struct job_id id) {
     const struct store_claim *claim = store->io.claims.first;
-    while (claim && !(redis_claim_of(claim)->stage == ACK_WRITTEN && id_equals(claim->job->entry.id, id))) {
+    while (claim && !(redis_claim_of(claim)->ack_state == ACK_WRITTEN && id_equals(claim->job->entry.id, id))) {
         claim = claim->next;
     }
     return claim != NULL;
@@ -102,11 +102,11 @@ static bool take_answer(struct redis_store *store, struct job_id id, const msgpa
 
 /* The end of a job that has since been deleted may be among the events, so the answers count only if none are left. */
 static void ask(struct redis_store *store, struct shard *shard) {
-    const struct rewatch *check = &store->rewatch;
-    const struct id_entry *entries = check->entries + state_of(shard)->rewatched;
-    size_t left = check->count - state_of(shard)->rewatched;
+    const struct rewatch *rewatch = &store->rewatch;
+    const struct id_entry *entries = rewatch->entries + state_of(shard)->rewatched;
+    size_t left = rewatch->count - state_of(shard)->rewatched;
     struct call call = {shard, "rewatch", .only_reads = true, .may_defer = true};
-    wire_begin_list(&call.argument);
+    wire_begin(&call.argument, WIRE_LIST);
     for (size_t i = 0; i < left && i < IDS_PER_CALL; i++) {
         record_write_id(&call.argument, entries[i].id);
     }
@@ -118,27 +118,18 @@ static void ask(struct redis_store *store, struct shard *shard) {
     watchers_announce(store);
 }
 
-static void end(struct redis_store *store) {
-    const struct store_listener *listener = &store->io.setup.listener;
-    const struct id_table *unaccounted = &store->rewatch.unaccounted;
-    for (const struct id_entry *entry = NULL; listener->job_missing && (entry = id_table_next(unaccounted, entry));) {
-        listener->job_missing(listener->context, entry->id);
-    }
-    rewatch_close(store);
-}
-
 bool rewatch_advance(struct redis_store *store) {
-    const struct rewatch *check = &store->rewatch;
-    if (check->is_due && store->finished.count == 0) {
+    const struct rewatch *rewatch = &store->rewatch;
+    if (rewatch->is_due && store->finished.count == 0) {
         begin(store);
     }
-    if (check->is_due || check->count == 0) {
+    if (rewatch->is_due || rewatch->count == 0) {
         return false;
     }
     bool is_over = true;
     for (size_t i = 0; i < store->rpc.shards.count; i++) {
         struct shard *shard = shard_at(store, i);
-        bool is_left = shard->endpoint.wants_wakeups && state_of(shard)->rewatched < check->count;
+        bool is_left = shard->endpoint.wants_wakeups && state_of(shard)->rewatched < rewatch->count;
         if (is_left && shard->endpoint.failures == 0 && !shard->needs_resync) {
             ask(store, shard);
             return true;
@@ -146,7 +137,12 @@ bool rewatch_advance(struct redis_store *store) {
         is_over &= !is_left;
     }
     if (is_over) {
-        end(store);
+        const struct store_listener *listener = &store->io.setup.listener;
+        for (const struct id_entry *entry = NULL;
+             listener->job_missing && (entry = id_table_next(&rewatch->unaccounted, entry));) {
+            listener->job_missing(listener->context, entry->id);
+        }
+        rewatch_close(store);
     }
     return false;
 }

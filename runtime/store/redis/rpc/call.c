@@ -13,12 +13,8 @@ enum { KEPT_PART_OF_MAXMEMORY = 8, BYTES_PER_KEPT_JOB = 512, FEWEST_KEPT_JOBS = 
 static const int64_t RECONNECTING_GRACE_NS = 2 * MOONQ_SECOND;
 static const int64_t BRIEF_WAIT_NS = 100 * MOONQ_MILLISECOND;
 
-enum try_outcome {
-    TRY_HAS_RESULT,
-    TRY_WAS_USED_UP, /* other work has used up the call, so it must be sent again */
-    TRY_LACKS_REPLICAS,
-    TRY_HAS_FAILED
-};
+/* A call is used up if the shard has spent it on other work, so that it must be sent again. */
+enum try_outcome { TRY_HAS_RESULT, TRY_WAS_USED_UP, TRY_LACKS_REPLICAS, TRY_HAS_FAILED };
 
 /* ---- Sending ---- */
 
@@ -41,10 +37,10 @@ static struct keep keep_for(const struct rpc *rpc, const struct shard *shard, mo
 }
 
 static void write_keep(const struct rpc *rpc, const struct shard *shard, struct wire *wire) {
-    wire_begin_map(wire_key(wire, "keep"));
+    wire_begin(wire_key(wire, "keep"), WIRE_MAP);
     for (int state = MOONQ_STATE_DONE; state < STATE_COUNT; state++) {
         struct keep keep = keep_for(rpc, shard, (moonq_state)state);
-        wire_begin_map(wire_key(wire, STATE_NAMES[state]));
+        wire_begin(wire_key(wire, STATE_NAMES[state]), WIRE_MAP);
         wire_integer(wire_key(wire, "count"), keep.count);
         wire_time(wire_key(wire, "age"), keep.age_ns);
         wire_integer(wire_key(wire, "bytes"), keep.bytes);
@@ -61,23 +57,9 @@ static int64_t latest_expected_ns(const struct rpc *rpc, const struct shard *sha
     return time_after(sent_ns + shard->clock_lead_ns, rpc->setup->settings->limits.lease_ns / 2);
 }
 
-static void write_request(const struct rpc *rpc, const struct shard *shard, struct wire *wire) {
-    wire_begin_map(wire_key(wire, "request"));
-    wire_integer(wire_key(wire, "slot"), rpc->request_class);
-    wire_integer(wire_key(wire, "number"), shard->requests[rpc->request_class]);
-    wire_end(wire);
-}
-
-static void write_awaited(const struct rpc *rpc, const struct call *call, struct wire *wire) {
-    wire_text(wire_key(wire, "awaits"), call->awaits == AWAITS_BATCHES ? "batches" : "own");
-    if (call->shard->barrier_serial == rpc->serial) {
-        wire_integer(wire_key(wire, "barrier"), call->shard->barrier);
-    }
-}
-
 static void write_header(const struct rpc *rpc, const struct call *call, struct wire *wire) {
     const struct shard *shard = call->shard;
-    wire_begin_map(wire);
+    wire_begin(wire, WIRE_MAP);
     wire_text(wire_key(wire, "operation"), call->operation);
     wire_text(wire_key(wire, "process"), rpc->client.process);
     wire_integer(wire_key(wire, "number"), shard->number);
@@ -95,10 +77,16 @@ static void write_header(const struct rpc *rpc, const struct call *call, struct 
         write_keep(rpc, shard, wire);
     }
     if (call->is_once) {
-        write_request(rpc, shard, wire);
+        wire_begin(wire_key(wire, "request"), WIRE_MAP);
+        wire_integer(wire_key(wire, "slot"), rpc->request_class);
+        wire_integer(wire_key(wire, "number"), shard->requests[rpc->request_class]);
+        wire_end(wire);
     }
     if (call->awaits) {
-        write_awaited(rpc, call, wire);
+        wire_text(wire_key(wire, "awaits"), call->awaits == AWAITS_BATCHES ? "batches" : "own");
+    }
+    if (call->awaits && shard->barrier_serial == rpc->serial) {
+        wire_integer(wire_key(wire, "barrier"), shard->barrier);
     }
     wire_flag(wire, "resumes_continuation", call->resumes_continuation);
     if (os_monotonic_ns() >= shard->recovers_from_ns) {
@@ -142,18 +130,14 @@ static void drop_reply(struct call *call) {
     call->arena = NULL;
 }
 
-static void refresh_argument(struct rpc *rpc, struct call *call) {
+/* An error reply means that this try has not been carried out, unless the script itself has failed. */
+static bool run_script(struct rpc *rpc, struct call *call) {
+    bool may_have_written = rpc->may_have_written;
     if (rpc->was_pruned && call->write_again) {
         buffer_clear(&call->argument.bytes);
         call->write_again(rpc, &call->argument);
     }
     rpc->was_pruned = false;
-}
-
-/* An error reply means that this try has not been carried out, unless the script itself has failed. */
-static bool run_script(struct rpc *rpc, struct call *call) {
-    bool may_have_written = rpc->may_have_written;
-    refresh_argument(rpc, call);
     for (bool in_full = false;; in_full = true) {
         drop_reply(call);
         if (!send_script(rpc, call, in_full)) {
@@ -314,42 +298,29 @@ static enum try_outcome try_once(struct rpc *rpc, struct call *call) {
     return has_result && !is_premature ? TRY_HAS_RESULT : TRY_WAS_USED_UP;
 }
 
-/* A server that answers with a lasting error is not waited for: its requests try it again, and fail. */
-static void decide_if_down(struct rpc *rpc, struct shard *shard) {
+/* A server that answers with a lasting error is not waited for: its requests try it again, and fail. Only an outage is
+ * logged here. Any other error fails the sync, and the prefetcher logs it. */
+static void note_failure(struct rpc *rpc, struct shard *shard) {
+    struct endpoint *endpoint = &shard->endpoint;
     bool is_unavailable = rpc->client.error.code == MOONQ_UNAVAILABLE;
-    shard->is_down =
-        rpc->client.has_several_shards && is_unavailable && shard->endpoint.failures >= FAILURES_OF_A_SHARD_DOWN;
+    endpoint_disconnect(endpoint);
+    shard->next_connect_ns =
+        os_monotonic_ns() + (endpoint->failures > 0 ? conn_reconnect_delay_ns(endpoint->failures - 1) : 0);
+    endpoint->failures++;
+    shard->is_down = rpc->client.has_several_shards && is_unavailable && endpoint->failures >= FAILURES_OF_A_SHARD_DOWN;
     shard->error = rpc->client.error;
-    shard->endpoint.may_have_missed_work |= shard->is_down;
+    endpoint->may_have_missed_work |= shard->is_down;
     if (!shard->is_down) {
         rpc->listener.resume(rpc, shard);
     }
-}
-
-/* Only an outage is logged here. Any other error fails the sync, and the prefetcher logs it. */
-static void note_failure(struct rpc *rpc, struct shard *shard) {
-    endpoint_disconnect(&shard->endpoint);
-    shard->next_connect_ns =
-        os_monotonic_ns() + (shard->endpoint.failures > 0 ? conn_reconnect_delay_ns(shard->endpoint.failures - 1) : 0);
-    shard->endpoint.failures++;
-    decide_if_down(rpc, shard);
-    if (rpc->client.error.code != MOONQ_UNAVAILABLE) {
+    if (!is_unavailable) {
         shard->has_logged_outage = false;
-    } else if (rpc->has_workers && shard->endpoint.wants_wakeups && !shard->has_logged_outage &&
-               shard->endpoint.failures >= FAILURES_OF_AN_OUTAGE) {
+    } else if (rpc->has_workers && endpoint->wants_wakeups && !shard->has_logged_outage &&
+               endpoint->failures >= FAILURES_OF_AN_OUTAGE) {
         io_thread_log(rpc->client.io, MOONQ_LOG_ERROR, "%s; the workers will go on when it is back",
-                      rpc->client.error.message);
+                      shard->error.message);
         shard->has_logged_outage = true;
     }
-}
-
-static bool await_next_connect(struct rpc *rpc, const struct shard *shard) {
-    while (os_monotonic_ns() < shard->next_connect_ns) {
-        if (!rpc->client.wait(&rpc->client, shard->next_connect_ns)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 /* A call whose reply found no memory has been carried out, and only sending it again can tell with what result. */
@@ -379,7 +350,12 @@ bool call_make(struct rpc *rpc, struct call *call) {
     }
     shard->number++;
     shard->requests[rpc->request_class] += call->is_once && !rpc->is_repeat;
-    while (await_next_connect(rpc, shard)) {
+    for (;;) {
+        while (os_monotonic_ns() < shard->next_connect_ns) {
+            if (!rpc->client.wait(&rpc->client, shard->next_connect_ns)) {
+                return false;
+            }
+        }
         switch (try_once(rpc, call)) {
         case TRY_HAS_RESULT:
             return true;
@@ -403,7 +379,6 @@ bool call_make(struct rpc *rpc, struct call *call) {
             }
         }
     }
-    return false;
 }
 
 void call_close(struct call *call) {

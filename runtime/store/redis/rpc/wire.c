@@ -5,8 +5,6 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
-/* The forms whose size takes four bytes, which can be filled in afterwards. */
-enum marker { MARKER_TEXT = 0xdb, MARKER_LIST = 0xdd, MARKER_MAP = 0xdf };
 enum { HEAD_SIZE = 1 + sizeof(uint32_t) };
 
 static msgpack_packer next_item(struct wire *wire) {
@@ -16,25 +14,13 @@ static msgpack_packer next_item(struct wire *wire) {
     return value_packer(&wire->bytes);
 }
 
-static void begin(struct wire *wire, enum marker marker) {
+void wire_begin(struct wire *wire, enum wire_marker marker) {
     const unsigned char head[HEAD_SIZE] = {(unsigned char)marker};
     next_item(wire);
     wire->open[wire->depth].at = wire->bytes.size;
     wire->open[wire->depth].items = 0;
     wire->depth++;
     buffer_append(&wire->bytes, head, sizeof head);
-}
-
-void wire_begin_map(struct wire *wire) {
-    begin(wire, MARKER_MAP);
-}
-
-void wire_begin_list(struct wire *wire) {
-    begin(wire, MARKER_LIST);
-}
-
-void wire_begin_text(struct wire *wire) {
-    begin(wire, MARKER_TEXT);
 }
 
 void wire_end(struct wire *wire) {
@@ -44,8 +30,8 @@ void wire_end(struct wire *wire) {
     }
     size_t at = wire->open[wire->depth].at;
     unsigned char marker = (unsigned char)wire->bytes.data[at];
-    uint32_t items = wire->open[wire->depth].items / (marker == MARKER_MAP ? 2 : 1);
-    uint32_t size = htonl(marker == MARKER_TEXT ? (uint32_t)(wire->bytes.size - at - HEAD_SIZE) : items);
+    uint32_t items = wire->open[wire->depth].items / (marker == WIRE_MAP ? 2 : 1);
+    uint32_t size = htonl(marker == WIRE_TEXT ? (uint32_t)(wire->bytes.size - at - HEAD_SIZE) : items);
     memcpy(wire->bytes.data + at + 1, &size, sizeof size);
 }
 
@@ -84,24 +70,22 @@ void append_digits(struct buffer *buffer, int64_t number, size_t width) {
     buffer_append(buffer, digits + sizeof digits - count, count);
 }
 
-static void write_digits(struct wire *wire, int64_t number, size_t width) {
-    wire_begin_text(wire);
-    append_digits(&wire->bytes, number, width);
-    wire_end(wire);
-}
-
 void wire_decimal(struct wire *wire, int64_t number, int width) {
-    wire_begin_text(wire);
+    wire_begin(wire, WIRE_TEXT);
     buffer_format(&wire->bytes, "%0*" PRId64, width, number);
     wire_end(wire);
 }
 
 void wire_time(struct wire *wire, int64_t time_ns) {
-    write_digits(wire, time_ns, TIME_DIGITS);
+    wire_begin(wire, WIRE_TEXT);
+    append_digits(&wire->bytes, time_ns, TIME_DIGITS);
+    wire_end(wire);
 }
 
 void wire_place(struct wire *wire, int64_t place) {
-    write_digits(wire, place, PLACE_DIGITS);
+    wire_begin(wire, WIRE_TEXT);
+    append_digits(&wire->bytes, place, PLACE_DIGITS);
+    wire_end(wire);
 }
 
 struct wire *wire_key(struct wire *wire, const char *key) {

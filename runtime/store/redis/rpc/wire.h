@@ -20,10 +20,11 @@ struct wire {
     } open[WIRE_MAX_DEPTH];
 };
 
-void wire_begin_map(struct wire *wire);
-void wire_begin_list(struct wire *wire);
-/* All that is written until its end, through this file or straight to `bytes`, is one string. */
-void wire_begin_text(struct wire *wire);
+/* The forms whose size takes four bytes, which wire_end fills in. */
+enum wire_marker { WIRE_TEXT = 0xdb, WIRE_LIST = 0xdd, WIRE_MAP = 0xdf };
+
+/* All that is written into a text, through this file or straight to `bytes`, is one string. */
+void wire_begin(struct wire *wire, enum wire_marker marker);
 void wire_end(struct wire *wire);
 
 void wire_bytes(struct wire *wire, struct slice bytes);
