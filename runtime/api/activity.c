@@ -14,8 +14,8 @@ static moonq_code write_info(const struct engine *engine, msgpack_object tasks, 
     msgpack_object_kv feature_members[FEATURE_COUNT];
     msgpack_object features = value_map(feature_members);
     for (int feature = 0; feature < FEATURE_COUNT; feature++) {
-        bool is_lacking = feature_is_in((enum feature)feature, engine->env.store->missing_features);
-        value_put(&features, FEATURE_NAMES[feature], value_boolean(!is_lacking));
+        bool is_missing = feature_is_in((enum feature)feature, engine->env.store->missing_features);
+        value_put(&features, FEATURE_NAMES[feature], value_boolean(!is_missing));
     }
     msgpack_object_kv members[6];
     msgpack_object tree = value_map(members);

@@ -29,7 +29,7 @@ struct moonq_runtime {
 /* A duration that is not negative. */
 #define REQUIRE_DURATION(argument) REQUIRE_THAT((argument) >= 0, BAD_ARGUMENT(#argument, "is negative"))
 /* A name that is not NULL, empty or too long. */
-#define REQUIRE_NAME(argument) REQUIRE_THAT(!name_fault(argument), BAD_ARGUMENT(#argument, name_fault(argument)))
+#define REQUIRE_NAME(argument) REQUIRE_THAT(!name_problem(argument), BAD_ARGUMENT(#argument, name_problem(argument)))
 /* An engine that is not closed, and not inherited through a fork. */
 #define REQUIRE_USABLE(engine) REQUIRE_THAT(engine_is_usable(engine), refuse_closed(engine, error))
 
@@ -41,12 +41,12 @@ struct moonq_runtime {
 
 static const moonq_filter EVERY_JOB = {0};
 
-static inline const char *name_fault(const char *name) {
+static inline const char *name_problem(const char *name) {
     return name ? invalid_name_reason(slice_of(name)) : "is NULL";
 }
 
 /* Whether the store was failing when these stats were read, although the read succeeded. */
-bool stats_show_trouble(const moonq_stats *stats);
+bool stats_show_store_failing(const moonq_stats *stats);
 
 static inline bool engine_is_usable(const struct engine *engine) {
     return !env_is_inherited(&engine->env) && !atomic_load(&engine->env.closed);

@@ -1,8 +1,11 @@
-/* Reading jobs, and the commands that cancel, retry, purge, pause and drain. */
+/* Finding and listing jobs, and the commands that cancel, retry, purge, pause and drain. */
 #include "api/api.h"
 #include "base/text.h"
 #include "engine/env/admin.h"
+#include "store/requests.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 moonq_filter *moonq_filter_new(void) {
@@ -73,6 +76,129 @@ void moonq_jobs_free(const moonq_job **jobs) {
     }
     free(jobs);
 }
+
+/* ---- Pages of jobs, and the cursors between them ---- */
+
+enum { PART_COUNT = sizeof(struct page_cursor) / sizeof(int64_t), BY_AGE = STATE_COUNT, MAX_PAGE_BYTES = 4 << 20 };
+
+struct cursor {
+    int stage; /* a state, or BY_AGE */
+    struct page_cursor position;
+    bool is_over;
+};
+
+static void format_cursor(const struct cursor *cursor, char text[MOONQ_CURSOR_SIZE]) {
+    const int64_t *parts = cursor->position.parts;
+    snprintf(text, MOONQ_CURSOR_SIZE, "%x-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64, (unsigned)cursor->stage,
+             (uint64_t)parts[0], (uint64_t)parts[1], (uint64_t)parts[2], (uint64_t)parts[3]);
+}
+
+/* Only what format_cursor gives is taken. */
+static bool parse_cursor(const char *text, struct cursor *cursor) {
+    char *rest;
+    char again[MOONQ_CURSOR_SIZE];
+    cursor->stage = (int)(strtoul(text, &rest, 16) % (BY_AGE + 1));
+    for (size_t i = 0; i < PART_COUNT && *rest; i++) {
+        cursor->position.parts[i] = (int64_t)strtoull(rest + 1, &rest, 16);
+    }
+    format_cursor(cursor, again);
+    return strcmp(text, again) == 0;
+}
+
+static moonq_code read_cursor(const char *text, const moonq_filter *filter, bool by_age, struct cursor *cursor,
+                              moonq_error *error) {
+    int first_stage = by_age ? BY_AGE : filter->has_state ? (int)filter->state : 0;
+    bool has_one_stage = by_age || filter->has_state;
+    *cursor = (struct cursor){first_stage};
+    if (text[0] &&
+        (!parse_cursor(text, cursor) || (has_one_stage ? cursor->stage != first_stage : cursor->stage == BY_AGE))) {
+        return error_set(error, MOONQ_INVALID, "cursor: %s does not come from a list with this order and state",
+                         quote(text).text);
+    }
+    return MOONQ_OK;
+}
+
+/* Moves the list's jobs to the page, which has capacity for them. */
+static void take_jobs(const struct job_list *found, struct ring *page) {
+    for (size_t i = 0; found->jobs && found->jobs[i]; i++) {
+        ring_push(page, found->jobs[i]);
+    }
+    free(found->jobs);
+}
+
+static moonq_code list_by_age(struct engine *engine, const moonq_filter *filter, struct cursor *cursor, size_t limit,
+                              struct ring *page, moonq_error *error) {
+    int64_t *parts = cursor->position.parts;
+    struct store_read read = {.kind = STORE_LIST,
+                              .list = {filter, {limit, MAX_PAGE_BYTES}, {(uint64_t)parts[0], (uint64_t)parts[1]}}};
+    moonq_code code = admin_read(&engine->env, &read, error);
+    if (!code) {
+        take_jobs(&read.list.found, page);
+    }
+    parts[0] = (int64_t)read.list.cursor.major;
+    parts[1] = (int64_t)read.list.cursor.minor;
+    cursor->is_over = !job_list_is_full(&read.list.found, page->count);
+    return code == MOONQ_NOT_FOUND ? MOONQ_OK : code;
+}
+
+static moonq_code list_by_state(struct engine *engine, const moonq_filter *filter, struct cursor *cursor, size_t limit,
+                                struct ring *page, moonq_error *error) {
+    moonq_filter of_state = *filter;
+    of_state.has_state = true;
+    for (size_t bytes = 0; page->count < limit && bytes < MAX_PAGE_BYTES && !cursor->is_over;) {
+        of_state.state = (moonq_state)cursor->stage;
+        struct store_read read = {.kind = STORE_LIST_PAGE,
+                                  .page = {&of_state, {limit - page->count, MAX_PAGE_BYTES - bytes}, cursor->position}};
+        moonq_code code = admin_read(&engine->env, &read, error);
+        if (code) {
+            return code;
+        }
+        take_jobs(&read.page.found, page);
+        bytes += read.page.found.bytes;
+        if (!read.page.is_last) {
+            cursor->position = read.page.cursor;
+            break;
+        }
+        *cursor = (struct cursor){cursor->stage + 1, .is_over = filter->has_state || cursor->stage + 1 == STATE_COUNT};
+    }
+    return MOONQ_OK;
+}
+
+moonq_code moonq_browse_jobs(moonq_runtime *runtime, const moonq_filter *filter, moonq_order order,
+                             char cursor[MOONQ_CURSOR_SIZE], size_t limit, const moonq_job ***jobs,
+                             moonq_error *error) {
+    enum { LARGEST_PAGE = 100000 };
+    REQUIRE_OPEN(runtime);
+    REQUIRE(cursor);
+    REQUIRE(jobs);
+    *jobs = NULL;
+    if (limit == 0 || limit > LARGEST_PAGE) {
+        return error_set(error, MOONQ_INVALID, "%s: limit is from 1 to %d", __func__, LARGEST_PAGE);
+    }
+    filter = filter ? filter : &EVERY_JOB;
+    bool by_age = order == MOONQ_BY_AGE || filter->has_id;
+    struct cursor place;
+    struct ring page = {0};
+    moonq_code code = read_cursor(cursor, filter, by_age, &place, error);
+    if (code || !ring_reserve(&page, limit + 1)) {
+        return code ? code : error_no_memory(error);
+    }
+    code = (by_age ? list_by_age : list_by_state)(runtime->engine, filter, &place, limit, &page, error);
+    ring_push(&page, NULL);
+    /* Nothing has been taken out of the ring, so it is a plain array. */
+    if (code) {
+        moonq_jobs_free((const moonq_job **)page.items);
+        return code;
+    }
+    *jobs = (const moonq_job **)page.items;
+    format_cursor(&place, cursor);
+    if (place.is_over) {
+        cursor[0] = '\0';
+    }
+    return MOONQ_OK;
+}
+
+/* ---- Commands ---- */
 
 static moonq_code act_on_one(moonq_runtime *runtime, enum store_command_kind kind, const char *id, moonq_error *error) {
     static const char *const CONFLICTS[] = {

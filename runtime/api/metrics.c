@@ -1,7 +1,6 @@
 /* The metrics, in Prometheus's text format. docs/reference/monitoring.md lists them. */
 #include "api/api.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "value/json.h"
 
 #include <inttypes.h>
@@ -11,7 +10,8 @@ static void declare(struct buffer *output, const char *name, const char *type, c
     buffer_format(output, "# HELP moonq_%s %s\n# TYPE moonq_%s %s\n", name, help, name, type);
 }
 
-static void write_lone(struct buffer *output, const char *name, const char *type, const char *help, uint64_t value) {
+static void write_unlabelled(struct buffer *output, const char *name, const char *type, const char *help,
+                             uint64_t value) {
     declare(output, name, type, help);
     buffer_format(output, "moonq_%s %" PRIu64 "\n", name, value);
 }
@@ -88,17 +88,19 @@ static void write_totals(struct buffer *output, const moonq_stats *stats) {
         {"dropped_total", MOONQ_COUNT_DROPPED, "Failed jobs that keep.failed has deleted."},
     };
     for (size_t i = 0; i < sizeof TOTALS / sizeof *TOTALS; i++) {
-        write_lone(output, TOTALS[i].name, "counter", TOTALS[i].help, moonq_stats_count(stats, TOTALS[i].counter));
+        write_unlabelled(output, TOTALS[i].name, "counter", TOTALS[i].help,
+                         moonq_stats_count(stats, TOTALS[i].counter));
     }
 }
 
-/* A gauge that is unknown is left out, because 0 would be a lie. */
+/* A gauge that is unknown is left out, because 0 would be wrong. */
 static void write_store(struct buffer *output, moonq_runtime *runtime) {
     moonq_stats *stats = NULL;
     bool is_read = moonq_read_stats_with_ages(runtime, &stats, NULL) == MOONQ_OK;
-    write_lone(output, "store_up", "gauge", "Whether the store is working.", is_read && !stats_show_trouble(stats));
-    write_lone(output, "store_errors_total", "counter", "Requests of this process that the store has let down.",
-               runtime->engine->env.metrics.store_errors);
+    write_unlabelled(output, "store_up", "gauge", "Whether the store is working.",
+                     is_read && !stats_show_store_failing(stats));
+    write_unlabelled(output, "store_errors_total", "counter", "Requests of this process that the store has let down.",
+                     runtime->engine->env.metrics.store_errors);
     if (is_read) {
         write_totals(output, stats);
     }
@@ -121,16 +123,16 @@ static void write_workers(struct buffer *output, struct engine *engine) {
         busy += snapshots[i].task && !snapshots[i].is_stuck;
     }
     free(snapshots);
-    write_lone(output, "workers", "gauge", "Workers of this process that take jobs.", count - stuck);
-    write_lone(output, "busy_workers", "gauge", "Those of them that are running a job.", busy);
-    write_lone(output, "stuck_workers", "gauge", "Workers of this process that are stuck in C code.", stuck);
-    write_lone(output, "forced_stops_total", "counter", "Times that this process has stopped a script by force.",
-               engine->env.metrics.forced_stops);
+    write_unlabelled(output, "workers", "gauge", "Workers of this process that take jobs.", count - stuck);
+    write_unlabelled(output, "busy_workers", "gauge", "Those of them that are running a job.", busy);
+    write_unlabelled(output, "stuck_workers", "gauge", "Workers of this process that are stuck in C code.", stuck);
+    write_unlabelled(output, "forced_stops_total", "counter", "Times that this process has stopped a script by force.",
+                     engine->env.metrics.forced_stops);
 }
 
 static void write_outcomes(struct buffer *output, const struct task_metrics *sample) {
     for (size_t outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
-        /* Only a store fails a job for that. */
+        /* Only a store fails a job because of a dependency, so no attempt ends that way. */
         if (outcome != MOONQ_KIND_DEPENDENCY) {
             begin_sample(output, "outcomes_total", "", sample->queue->name, sample->task);
             buffer_format(output, ",kind=\"%s\"} %" PRIu64 "\n", outcome_name(outcome), sample->outcomes[outcome]);

@@ -40,9 +40,9 @@ moonq_code moonq_context_shared(moonq_context *context, const char *name, moonq_
     REQUIRE(context);
     REQUIRE(name);
     REQUIRE(bytes);
-    struct slice borrowed = {0};
-    moonq_code code = attempt_get_shared(context->attempt, name, &borrowed, error);
-    *bytes = moonq_bytes(borrowed.data, borrowed.size);
+    struct slice shared = {0};
+    moonq_code code = attempt_get_shared(context->attempt, name, &shared, error);
+    *bytes = moonq_bytes(shared.data, shared.size);
     return code;
 }
 

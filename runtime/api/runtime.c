@@ -1,7 +1,8 @@
 /* An open runtime: its health, its log and its properties, and changing its code, its workers, what it shares and a
  * test's clock. open/open.c opens and closes it. */
 #include "api/api.h"
-#include "engine/test_driver.h"
+#include "base/text.h"
+#include "engine/engine.h"
 
 moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error) {
     REQUIRE_OPEN(runtime);
@@ -20,7 +21,7 @@ moonq_code moonq_health(moonq_runtime *runtime, moonq_error *error) {
         return error_set(error, MOONQ_UNAVAILABLE, "the runtime has no workers");
     }
     moonq_stats *stats = NULL;
-    if (!(code = moonq_read_stats(runtime, &stats, error)) && stats_show_trouble(stats)) {
+    if (!(code = moonq_read_stats(runtime, &stats, error)) && stats_show_store_failing(stats)) {
         code = error_set(error, MOONQ_UNAVAILABLE, "the store is failing; the log says why");
     }
     moonq_stats_free(stats);
@@ -39,6 +40,23 @@ size_t moonq_payload_limit(const moonq_runtime *runtime) {
 
 const char *moonq_server_url(const moonq_runtime *runtime) {
     return runtime && runtime->url[0] ? runtime->url : NULL;
+}
+
+bool moonq_store_is_shared(const moonq_runtime *runtime) {
+    return runtime && runtime->engine->prefetcher;
+}
+
+moonq_code moonq_store_supports(const moonq_runtime *runtime, const char *feature, moonq_error *error) {
+    REQUIRE(runtime);
+    REQUIRE(feature);
+    int found = text_choose(slice_of(feature), FEATURE_NAMES, FEATURE_COUNT, "feature", error);
+    if (found < 0) {
+        return MOONQ_INVALID;
+    }
+    const struct engine *engine = runtime->engine;
+    return feature_is_in((enum feature)found, engine->env.store->missing_features)
+               ? feature_refuse((enum feature)found, engine->env.settings, error)
+               : MOONQ_OK;
 }
 
 /* ---- Changes ---- */

@@ -90,7 +90,7 @@ moonq_code moonq_read_stats_with_ages(moonq_runtime *runtime, moonq_stats **stat
     return read_stats(runtime->engine, true, stats, error);
 }
 
-bool stats_show_trouble(const moonq_stats *stats) {
+bool stats_show_store_failing(const moonq_stats *stats) {
     return stats->store.is_degraded;
 }
 

@@ -1,12 +1,10 @@
 #include "engine/engine.h"
 
-#include "engine/attempt/finish.h"
+#include "engine/attempt/attempt.h"
 #include "engine/executor/tasks.h"
-#include "engine/test_driver.h"
 #include "engine/worker/stop_signal.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static const moonq_error CLOSED_FIRST = {MOONQ_CLOSED, "the runtime was closed before the job had finished"};
@@ -71,7 +69,7 @@ static void on_job_missing(void *context, struct job_id id) {
     completions_end_stored(&((struct engine *)context)->completions, id, &MISSING);
 }
 
-static moonq_code choose_identity(struct engine *engine, moonq_error *error) {
+static moonq_code open_ids_and_fork_guard(struct engine *engine, moonq_error *error) {
     uint64_t entropy;
     int failure = platform_random(&entropy, sizeof entropy);
     if (failure) {
@@ -118,7 +116,7 @@ static moonq_code open_env(struct engine *engine, const moonq_config *config, mo
         code = engine->env.parts->listen(engine->env.settings, &engine->listener, error);
     }
     if (!code) {
-        code = choose_identity(engine, error);
+        code = open_ids_and_fork_guard(engine, error);
     }
     return code ? code : stop_signal_install(env_stop_signal(&engine->env), error);
 }

@@ -57,4 +57,21 @@ static inline struct engine *engine_of(struct engine_env *env) {
     return (struct engine *)env;
 }
 
+/* ---- test_driver.c: for a runtime without threads ---- */
+
+/* Sets `engine->test_driver`, and loads the scripts. Close it even after a failure. */
+moonq_code test_driver_open(struct engine *engine, moonq_error *error);
+void test_driver_close(struct engine *engine);
+
+/* Runs jobs until `holds`, which may be NULL, is true of `subject`. Gives MOONQ_TIMEOUT, without a message, once
+ * `duration_ns` has passed on the clock or, for NEVER, once no job is left that could start. */
+moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *subject), const void *subject,
+                           int64_t duration_ns, moonq_error *error);
+
+/* Refuses a call from another thread, or from inside a task. A runtime that has threads always passes. */
+moonq_code test_driver_check_caller(const struct engine *engine, moonq_error *error);
+
+/* Carries out the reload that has been requested. */
+void test_driver_reload(struct engine *engine);
+
 #endif

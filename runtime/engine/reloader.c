@@ -1,8 +1,7 @@
 #include "engine/reloader.h"
 
-#include "engine/executor/modules.h"
 #include "engine/executor/tasks.h"
-#include "engine/worker/instances.h"
+#include "engine/worker/worker.h"
 
 #include <stdlib.h>
 
@@ -98,6 +97,15 @@ static moonq_code read_settings(struct reloader *reloader, struct worker *worker
     return timed_call_end(worker, "reading", code, error);
 }
 
+/* Lists the modules that the current generation has required, so that a reload also tries those which a task requires
+ * only when it runs. */
+static moonq_code inherit_modules(struct engine_env *env, struct generation *next, moonq_error *error) {
+    struct generation *current = env_retain_generation(env);
+    blob_map_list(&current->required_modules, &next->inherited_modules);
+    generation_release(current);
+    return next->inherited_modules.failed ? error_no_memory(error) : MOONQ_OK;
+}
+
 static moonq_code read_generation(struct reloader *reloader, struct worker *worker, moonq_error *error) {
     struct settings *settings = NULL;
     moonq_code code = read_settings(reloader, worker, &settings, error);
@@ -111,12 +119,7 @@ static moonq_code read_generation(struct reloader *reloader, struct worker *work
         return code;
     }
     code = generation_new(settings, &reloader->env->catalog, &worker->attempt.generation, error);
-    if (!code) {
-        struct generation *current = env_retain_generation(reloader->env);
-        code = modules_inherit(worker->attempt.generation, current, error);
-        generation_release(current);
-    }
-    return code;
+    return code ? code : inherit_modules(reloader->env, worker->attempt.generation, error);
 }
 
 /* Makes the generation the current one. Workers take it up under the generation lock, so its code never runs before its

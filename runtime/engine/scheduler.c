@@ -81,15 +81,6 @@ static moonq_code enqueue_tick(struct scheduler *scheduler, const struct schedul
     return code;
 }
 
-static bool is_store_error(moonq_code code) {
-    return code == MOONQ_UNAVAILABLE || code == MOONQ_UNKNOWN;
-}
-
-/* A tick that fails for now stays due, as if it had been missed. */
-static bool is_temporary(moonq_code code) {
-    return is_store_error(code) || code == MOONQ_FULL;
-}
-
 /* However many ticks are due, only the last is fired. */
 static moonq_code fire(struct scheduler *scheduler, const struct schedule *schedule, struct schedule_state *state,
                        moonq_error *error) {
@@ -102,7 +93,8 @@ static moonq_code fire(struct scheduler *scheduler, const struct schedule *sched
     if (!schedule->skips_missed || wall_ns - tick_ns <= LATEST_FIRING_NS) {
         code = enqueue_tick(scheduler, schedule, tick_ns, error);
     }
-    if (!is_temporary(code)) {
+    /* A tick that fails for now stays due, as if it had been missed. */
+    if (!is_store_error(code) && code != MOONQ_FULL) {
         state->next_ns = schedule_next_ns(schedule, tick_ns);
     }
     state->has_logged_failure &= code != MOONQ_OK;

@@ -22,7 +22,7 @@ struct scheduler {
 /* Fires the ticks that were missed, so that a runtime is not idle before they have run, and starts the thread. */
 moonq_code scheduler_start(struct scheduler *scheduler, moonq_error *error);
 /* Starts or wakes the thread for a generation that is about to become the current one. The caller holds the worker
- * pool's lock, and the generation lock until the generation is current. */
+ * pool's lock. A reload also holds the generation lock, so that the thread cannot read the old generation. */
 moonq_code scheduler_expect(struct scheduler *scheduler, const struct generation *generation, moonq_error *error);
 void scheduler_stop(struct scheduler *scheduler);
 void scheduler_close(struct scheduler *scheduler);

@@ -1,8 +1,11 @@
-#include "engine/test_driver.h"
+/* The test driver takes the place of the worker pool, the watchdog and the scheduler's thread in a runtime without
+ * threads (moonq_config_use_test_runner). Its one worker runs on the caller's thread, and it moves the test clock to
+ * whatever is due next. */
+#include "engine/engine.h"
 
 #include "engine/executor/tasks.h"
-#include "engine/worker/instances.h"
 #include "engine/worker/stop_signal.h"
+#include "engine/worker/worker.h"
 
 #include <stdlib.h>
 

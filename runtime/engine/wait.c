@@ -1,6 +1,6 @@
 /* The host's waits for jobs to finish. With the test driver, a wait runs the jobs itself. */
+#include "engine/engine.h"
 #include "engine/env/admin.h"
-#include "engine/test_driver.h"
 
 /* Between two counts of a shared store's unfinished jobs. */
 static const int64_t SHORTEST_PAUSE_NS = 20 * MOONQ_MILLISECOND;

@@ -5,7 +5,6 @@
 #include "store/wait.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 const char *const STOP_REASON_NAMES[] = {NULL, "timeout", "cancelled", "shutdown", "memory", "lease"};

@@ -2,8 +2,8 @@
  * its attempt for job after job. This header also has what a running task may ask of the engine.
  *
  * Whenever a worker runs a user's code it arms the attempt's stop state, and afterwards it disarms it. The phase, the
- * reason and a serial number share one atomic word, which the watchdog changes only by compare-and-swap. So an order to
- * stop reaches the code that it was meant for or nothing, and never a later job. */
+ * reason and a serial number share one atomic word, which the watchdog changes only by compare-and-swap. So a request
+ * to stop reaches the code that it was meant for or nothing, and never a later job. */
 #ifndef MOONQ_ENGINE_ATTEMPT_ATTEMPT_H
 #define MOONQ_ENGINE_ATTEMPT_ATTEMPT_H
 
@@ -178,5 +178,18 @@ moonq_code attempt_get_shared(struct attempt *attempt, const char *name, struct 
 moonq_code attempt_get_shared_blob(struct attempt *attempt, const char *name, const struct blob **blob,
                                    moonq_error *error);
 void attempt_release_shared(struct attempt *attempt);
+
+/* ---- finish.c: from the outcome to the ack ---- */
+
+/* Replaces the outcome of an attempt that was told to stop, whatever its code did next. Only a shutdown lets a success
+ * stand. */
+void finish_override_outcome(const struct engine_env *env, const moonq_job *job, const struct policy *policy,
+                             enum stop_reason reason, int64_t wall_ns, struct outcome *outcome);
+
+/* Turns the attempt's outcome into its ack: applies the policy, logs a failure and makes the on_failure job. */
+void finish_attempt(struct attempt *attempt, const struct policy *policy, int64_t wall_ns, uint64_t *random);
+
+/* The on_failure job for a job that the store itself has failed, or NULL. */
+moonq_job *finish_failure_job(struct engine_env *env, const moonq_job *failed);
 
 #endif

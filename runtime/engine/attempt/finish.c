@@ -1,4 +1,5 @@
-#include "engine/attempt/finish.h"
+/* Finishing an attempt: from its outcome to the ack that the store is sent. core/decision.h decides about a retry. */
+#include "engine/attempt/attempt.h"
 
 #include "base/random.h"
 #include "core/record.h"

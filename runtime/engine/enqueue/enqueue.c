@@ -1,12 +1,20 @@
 #include "engine/enqueue/enqueue.h"
 
+#include "base/text.h"
 #include "base/units.h"
-#include "engine/enqueue/dependencies.h"
+#include "core/name_table.h"
 #include "engine/env/admin.h"
 #include "store/requests.h"
 #include "store/wait.h"
 
 #include <stdlib.h>
+
+/* The entries of one call that enqueues several jobs. */
+struct workflow {
+    const moonq_request *const *requests; /* all of its entries, for messages */
+    size_t count;
+    struct name_table ids; /* of struct job_id, by the name of the entry */
+};
 
 /* What the items of one call have in common. The last two may be NULL. */
 struct enqueue_call {
@@ -16,6 +24,98 @@ struct enqueue_call {
     struct workflow *workflow;
 };
 
+/* ---- A request's `after`, whose entries are futures, ids or names within a workflow ---- */
+
+static const struct job_id *find_entry(const struct workflow *workflow, const char *name) {
+    return workflow ? name_table_get(&workflow->ids, NULL, name) : NULL;
+}
+
+/* Lets later entries depend on this entry by its name, if it has one. */
+static moonq_code workflow_add(struct workflow *workflow, const moonq_request *request, struct job_id id,
+                               moonq_error *error) {
+    if (request->name.size == 0) {
+        return MOONQ_OK;
+    }
+    if (find_entry(workflow, request->name.data)) {
+        return error_set(error, MOONQ_INVALID, "an earlier entry has the name %s", quote(request->name.data).text);
+    }
+    struct job_id *entry = malloc(sizeof *entry);
+    if (entry) {
+        *entry = id;
+    }
+    if (!entry || !name_table_set(&workflow->ids, NULL, request->name.data, entry)) {
+        free(entry);
+        return error_no_memory(error);
+    }
+    return MOONQ_OK;
+}
+
+static moonq_code refuse_name(const struct workflow *workflow, const char *name, moonq_error *error) {
+    for (size_t i = 0; workflow && i < workflow->count; i++) {
+        if (slice_equals(buffer_slice(&workflow->requests[i]->name), name)) {
+            return error_set(error, MOONQ_INVALID,
+                             "after: %s is this entry or a later one; list each job below those that it follows, so "
+                             "that there can be no cycle",
+                             quote(name).text);
+        }
+    }
+    return error_set(error, MOONQ_INVALID,
+                     "after: %s is neither a job's id nor the name of an earlier entry that was accepted",
+                     quote(name).text);
+}
+
+/* With its outcome at hand, a dependency need not be in the store any more. */
+static moonq_code take_outcome(const moonq_request *request, size_t index, struct enqueue_item *item,
+                               moonq_error *error) {
+    const moonq_future *future = request_dependency(request, index)->future;
+    if (!future_is_finished(future) || future->job->state == MOONQ_STATE_CLOSED) {
+        return MOONQ_OK;
+    }
+    if (future->job->state == MOONQ_STATE_REJECTED) {
+        return error_set(error, MOONQ_INVALID, "after: %s was rejected",
+                         quote(request_dependency_text(request, index)).text);
+    }
+    if (!item->outcomes && !(item->outcomes = calloc(request_dependency_count(request), sizeof(moonq_job *)))) {
+        return error_no_memory(error);
+    }
+    item->outcome_count = request_dependency_count(request);
+    item->outcomes[index] = job_retain(future->job);
+    return MOONQ_OK;
+}
+
+/* Sets the item's outcomes and `*ids`, which the caller frees even after a failure. `workflow` may be NULL. */
+static moonq_code resolve_dependencies(const moonq_request *request, const struct workflow *workflow,
+                                       struct job_id **ids, struct enqueue_item *item, moonq_error *error) {
+    size_t count = request_dependency_count(request);
+    *ids = calloc(count, sizeof **ids);
+    moonq_code code = *ids ? MOONQ_OK : error_no_memory(error);
+    for (size_t i = 0; i < count && !code; i++) {
+        const char *text = request_dependency_text(request, i);
+        const moonq_future *future = request_dependency(request, i)->future;
+        const struct job_id *entry = find_entry(workflow, text);
+        if (future) {
+            (*ids)[i] = future_id(future);
+            code = take_outcome(request, i, item, error);
+        } else if (entry) {
+            (*ids)[i] = *entry;
+        } else if (!id_parse(slice_of(text), &(*ids)[i])) {
+            code = refuse_name(workflow, text, error);
+        }
+    }
+    return code;
+}
+
+static size_t count_finished_dependencies(const moonq_request *request) {
+    size_t count = 0;
+    for (size_t i = 0; i < request_dependency_count(request); i++) {
+        const moonq_future *future = request_dependency(request, i)->future;
+        count += future && future_is_finished(future);
+    }
+    return count;
+}
+
+/* ---- Building and storing jobs ---- */
+
 static struct enqueue_call begin_call(struct enqueuer *enqueuer) {
     return (struct enqueue_call){enqueuer, clock_now(&enqueuer->env->clock)};
 }
@@ -23,7 +123,7 @@ static struct enqueue_call begin_call(struct enqueuer *enqueuer) {
 static __attribute__((cold)) moonq_code build_dependant(const struct enqueue_call *call, const moonq_request *request,
                                                         struct job_init *init, struct enqueue_item *item,
                                                         moonq_error *error) {
-    moonq_code code = dependencies_resolve(request, call->workflow, &init->after, item, error);
+    moonq_code code = resolve_dependencies(request, call->workflow, &init->after, item, error);
     if (!code) {
         code = request_build(request, &call->enqueuer->env->catalog, init, &item->job, error);
     }
@@ -71,7 +171,7 @@ static moonq_code store_items(const struct enqueue_call *call, struct enqueue_it
  * then has the outcome, which the next try passes on. */
 static bool is_worth_another_try(const moonq_request *request, moonq_code code, size_t *finished) {
     size_t before = *finished;
-    *finished = code == MOONQ_NOT_FOUND ? dependencies_count_finished(request) : 0;
+    *finished = code == MOONQ_NOT_FOUND ? count_finished_dependencies(request) : 0;
     return *finished > before;
 }
 
@@ -150,7 +250,7 @@ moonq_code enqueuer_add_many(struct enqueuer *enqueuer, const moonq_request *con
     call.workflow = &workflow;
     size_t item_count = 0;
     moonq_code code = build_items(&call, items, &item_count, error);
-    workflow_close(&workflow);
+    name_table_close(&workflow.ids, free);
     if (!code && item_count > 0) {
         code = store_items(&call, items, item_count, requests[0]->options.parent, error);
     }
@@ -160,6 +260,8 @@ moonq_code enqueuer_add_many(struct enqueuer *enqueuer, const moonq_request *con
     free(items);
     return code;
 }
+
+/* ---- Jobs with futures ---- */
 
 /* For a duplicate. The existing job may finish, and even be deleted, before the future has subscribed to it. */
 static void subscribe_to_existing(struct enqueuer *enqueuer, moonq_future *future, const moonq_job *existing) {
@@ -225,7 +327,9 @@ moonq_code enqueuer_submit(struct enqueuer *enqueuer, const moonq_request *reque
         code = try_submit(enqueuer, request, future, error);
     } while (is_worth_another_try(request, code, &finished));
     if (code) {
-        future_discard(future);
+        /* Nothing else refers to the future, so marking it as finished lets the release free it. */
+        atomic_fetch_or(&future->flags, FUTURE_FINISHED);
+        future_release(future);
         return code;
     }
     /* The callback is set last, so that a refused job can never fire it. */

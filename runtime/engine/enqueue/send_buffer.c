@@ -153,7 +153,8 @@ static void on_enqueued(struct store_request *request) {
     const struct enqueue_item *first = &pending->items[0];
     release_items(pending->items, pending->enqueue.item_count, request->code != MOONQ_OK);
     moonq_code code = request->code;
-    if (metrics_count_store_error(&buffer->env->metrics, code)) {
+    metrics_count_store_error(&buffer->env->metrics, code);
+    if (is_store_error(code)) {
         /* Idle workers send no sync, so the outage would go unnoticed. This makes them ask for work, and the prefetcher
          * then logs the outage and its end. */
         prefetcher_signal(buffer->prefetcher, STORE_WORK_ARRIVED);

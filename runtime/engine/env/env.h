@@ -58,8 +58,8 @@ struct engine_env {
     _Atomic size_t catalog_references; /* each future's that the host holds, and one for all `references` together */
     struct pool job_pool;
     alignas(CACHE_LINE) struct watchdog_wakeup watchdog;
-    alignas(
-        CACHE_LINE) struct event work; /* idle workers sleep here, and a worker that finds more work wakes the next */
+    /* Idle workers sleep here, and a worker that finds more work wakes the next. */
+    alignas(CACHE_LINE) struct event work;
 
     /* Held to retain the current generation. To replace the generation, the worker pool's lock is held too. */
     alignas(CACHE_LINE) struct lock generation_lock;

@@ -21,8 +21,8 @@ struct generation {
     struct blob_map required_modules; /* only the paths, as scripts have asked for them */
     struct buffer inherited_modules;  /* the terminated paths that the previous generation had required */
     _Atomic bool has_begun_copying;
-    _Atomic bool has_every_module; /* the copy has left out nothing of the module folders */
-    _Atomic bool has_met_shortage; /* a module could not be read for lack of memory or descriptors */
+    _Atomic bool has_every_module;   /* the copy has left out nothing of the module folders */
+    _Atomic bool hit_resource_limit; /* a module could not be read for lack of memory or descriptors */
 };
 
 /* Takes `settings` even if it fails. Their queues must be the catalog's. */

@@ -120,14 +120,6 @@ void metrics_count_outcome(struct metrics_shard *shard, const moonq_job *job, co
     }
 }
 
-bool metrics_count_store_error(struct metrics *metrics, moonq_code code) {
-    bool is_store_error = code == MOONQ_UNAVAILABLE || code == MOONQ_UNKNOWN;
-    if (is_store_error) {
-        atomic_fetch_add(&metrics->store_errors, 1);
-    }
-    return is_store_error;
-}
-
 /* ---- Reading ---- */
 
 static void add_histogram(struct histogram *sum, const struct histogram *histogram) {
@@ -166,26 +158,18 @@ static int compare_samples(const void *one, const void *other) {
     return order != 0 ? order : strcmp(left->task->name, right->task->name);
 }
 
-static bool starts_group(const struct ring *sorted, size_t index) {
-    return index == 0 || compare_samples(&sorted->items[index - 1], &sorted->items[index]) != 0;
-}
-
 struct task_metrics *metrics_read(struct metrics *metrics, size_t *count) {
     struct ring samples = {0};
     bool has_all = collect(metrics, &samples);
-    size_t group_count = 0;
     /* Nothing has been taken out of the ring, so it is a plain array. */
     if (samples.count > 1) {
         qsort(samples.items, samples.count, sizeof *samples.items, compare_samples);
     }
-    for (size_t i = 0; i < samples.count; i++) {
-        group_count += starts_group(&samples, i);
-    }
-    struct task_metrics *sums = has_all ? calloc(group_count + 1, sizeof *sums) : NULL;
+    struct task_metrics *sums = has_all ? calloc(samples.count + 1, sizeof *sums) : NULL;
     *count = 0;
     for (size_t i = 0; sums && i < samples.count; i++) {
         const struct task_metrics *sample = samples.items[i];
-        *count += starts_group(&samples, i);
+        *count += i == 0 || compare_samples(&samples.items[i - 1], &samples.items[i]) != 0;
         sums[*count - 1].task = sample->task;
         sums[*count - 1].queue = sample->queue;
         task_metrics_add(&sums[*count - 1], sample);

@@ -52,8 +52,16 @@ void metrics_release_shard(struct metrics *metrics, struct metrics_shard *shard)
 void metrics_time_attempt(struct metrics_shard *shard, const moonq_job *job, int64_t wait_ns, int64_t run_ns);
 void metrics_count_outcome(struct metrics_shard *shard, const moonq_job *job, const struct outcome *outcome);
 
-/* Counts the code if it means that the store was unavailable or did not answer, and returns whether it does. */
-bool metrics_count_store_error(struct metrics *metrics, moonq_code code);
+/* Whether the code means that the store was unavailable or did not answer. */
+static inline bool is_store_error(moonq_code code) {
+    return code == MOONQ_UNAVAILABLE || code == MOONQ_UNKNOWN;
+}
+
+static inline void metrics_count_store_error(struct metrics *metrics, moonq_code code) {
+    if (is_store_error(code)) {
+        atomic_fetch_add(&metrics->store_errors, 1);
+    }
+}
 
 /* The sums over all shards, ordered by queue and task, for free(). NULL without memory. */
 struct task_metrics *metrics_read(struct metrics *metrics, size_t *count);

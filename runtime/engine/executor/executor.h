@@ -40,7 +40,7 @@ struct instance_setup {
 
 /* What an instance asks of the engine. In a child process, each call is a message to the parent. */
 struct engine_ops {
-    /* See attempt/attempt.h, steps/children.h and steps/steps.h. */
+    /* See attempt/attempt.h and steps/steps.h. */
     enum stop_reason (*stop_reason)(struct attempt *attempt);
     enum stop_reason (*stop_warning)(struct attempt *attempt);
     int64_t (*remaining_ns)(struct attempt *attempt);

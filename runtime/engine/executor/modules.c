@@ -204,7 +204,7 @@ moonq_code modules_read(const struct instance_setup *setup, const char *path, st
         code = error_no_memory(error);
     }
     if (code == MOONQ_UNAVAILABLE || code == MOONQ_NO_MEMORY) {
-        atomic_store(&generation->has_met_shortage, true);
+        atomic_store(&generation->hit_resource_limit, true);
     }
     return code;
 }
@@ -217,9 +217,4 @@ void modules_forget(const struct instance_setup *setup, const char *path) {
     }
     blob_map_remove(&generation->required_modules, path);
     buffer_free(&real);
-}
-
-moonq_code modules_inherit(struct generation *generation, struct generation *previous, moonq_error *error) {
-    blob_map_list(&previous->required_modules, &generation->inherited_modules);
-    return generation->inherited_modules.failed ? error_no_memory(error) : MOONQ_OK;
 }

@@ -12,8 +12,5 @@ void modules_copy(struct generation *generation, struct watch_list *watch_list, 
 moonq_code modules_read(const struct instance_setup *setup, const char *path, struct buffer *text, moonq_error *error);
 /* Drops the copy of a module that does not compile, so that mending the file is enough. */
 void modules_forget(const struct instance_setup *setup, const char *path);
-/* Lists the modules that the previous generation has required, so that a reload also tries those which a task requires
- * only when it runs. */
-moonq_code modules_inherit(struct generation *generation, struct generation *previous, moonq_error *error);
 
 #endif

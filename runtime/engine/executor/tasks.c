@@ -69,8 +69,7 @@ moonq_code tasks_check(const struct generation *generation, const struct instanc
 
 void tasks_publish(const struct generation *generation, const struct instance *instance, struct catalog *catalog) {
     bool accepts_any = accepts_any_task(generation, instance);
-    /* The flag is set first and cleared last, so that a name which both generations accept is never refused in between.
-     */
+    /* The flag is set first and cleared last, so that a name which both generations accept is never refused. */
     if (accepts_any) {
         atomic_store(&catalog->accepts_any_task, true);
     }

@@ -111,7 +111,7 @@ static void resolve_future(struct completions *completions, moonq_future *future
     if (flags & FUTURE_CALLBACK_SET) {
         make_due(completions, future);
     } else {
-        future_free_if_spent(future, flags);
+        future_free_if_unused(future, flags);
     }
     if (wakeup >= 0) {
         platform_wakeup_signal(wakeup);
@@ -127,7 +127,7 @@ static bool resolve_without_lock(moonq_future *future, const moonq_job *job) {
     unsigned flags = atomic_load(&future->flags);
     while ((flags & ~(unsigned)FUTURE_HELD) == 0) {
         if (atomic_compare_exchange_weak(&future->flags, &flags, flags | FUTURE_FINISHED)) {
-            future_free_if_spent(future, flags | FUTURE_FINISHED);
+            future_free_if_unused(future, flags | FUTURE_FINISHED);
             return true;
         }
     }

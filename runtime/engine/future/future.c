@@ -60,11 +60,6 @@ moonq_code future_rejection(const moonq_future *future, moonq_error *error) {
                      result ? result->message.data : "rejected");
 }
 
-void future_discard(moonq_future *future) {
-    atomic_fetch_or(&future->flags, FUTURE_FINISHED);
-    future_release(future);
-}
-
 moonq_code future_on_finish(moonq_future *future, struct job_callback callback, moonq_error *error) {
     if (atomic_fetch_or(&future->flags, FUTURE_CALLBACK_CLAIMED) & FUTURE_CALLBACK_CLAIMED) {
         return error_set(error, MOONQ_CONFLICT, "the future has a callback already");

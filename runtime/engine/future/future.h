@@ -41,8 +41,6 @@ struct moonq_future {
 /* A future that the caller holds, or NULL without memory. */
 moonq_future *future_new(struct completions *completions);
 void future_release(moonq_future *future);
-/* Frees a future whose job was refused, and to which nothing else refers. */
-void future_discard(moonq_future *future);
 
 /* The first subscribes the future to its id. Until the second, the future stays alive for the send buffer. */
 void future_begin_sending(moonq_future *future, struct pending_enqueue *pending, const moonq_job *job);
@@ -65,9 +63,8 @@ static inline bool future_is_wanted(const moonq_future *future) {
     return atomic_load(&future->flags) & (FUTURE_HELD | FUTURE_CALLBACK_CLAIMED);
 }
 
-/* Every change of the flags calls this with the new flags. The change that leaves nothing to happen frees the future.
- */
-static inline void future_free_if_spent(moonq_future *future, unsigned flags) {
+/* Call it with the new flags after every change. The change that leaves nothing to happen frees the future. */
+static inline void future_free_if_unused(moonq_future *future, unsigned flags) {
     if ((flags & ~(unsigned)FUTURE_AWAITED) == FUTURE_FINISHED) {
         job_release(future->job);
         job_release(future->sent);
@@ -76,7 +73,7 @@ static inline void future_free_if_spent(moonq_future *future, unsigned flags) {
 }
 
 static inline void future_clear_flags(moonq_future *future, unsigned flags) {
-    future_free_if_spent(future, atomic_fetch_and(&future->flags, ~flags) & ~flags);
+    future_free_if_unused(future, atomic_fetch_and(&future->flags, ~flags) & ~flags);
 }
 
 #endif

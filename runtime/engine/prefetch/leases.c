@@ -1,4 +1,6 @@
-#include "engine/prefetch/leases.h"
+/* The leases of running jobs. Every sync renews all of them, and a sync is sent for that alone once a quarter of a
+ * lease has passed. A job whose lease expires all the same is stopped. */
+#include "engine/prefetch/held_claims.h"
 
 int64_t leases_next_renewal_ns(const struct prefetcher *prefetcher) {
     int64_t due_ns = NEVER;

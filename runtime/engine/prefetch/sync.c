@@ -1,5 +1,5 @@
 /* The prefetcher's thread: when a sync is sent to the shared store, what it carries, and what its reply changes. */
-#include "engine/prefetch/leases.h"
+#include "engine/prefetch/held_claims.h"
 
 #include <stdlib.h>
 

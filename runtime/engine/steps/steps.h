@@ -36,8 +36,7 @@ void attempt_leave_step(struct attempt *attempt, const char *name);
 /* Frees the step state, which must exist. If the task has misused a name, `outcome` becomes that failure. */
 void attempt_end_steps(struct attempt *attempt, struct outcome *outcome);
 
-/* In children.c: both enqueue children of the running job, unless an earlier attempt has. They never wait for capacity.
- */
+/* In children.c: these enqueue the job's children, unless an earlier attempt has. They never wait for capacity. */
 moonq_code attempt_enqueue(struct attempt *attempt, const moonq_request *request, struct job_id *id,
                            moonq_error *error);
 moonq_code attempt_enqueue_many(struct attempt *attempt, const moonq_request *const *requests, size_t count,

@@ -1,4 +1,6 @@
-#include "engine/worker/instances.h"
+/* A worker's instances of the executors, and all of a user's code that is not a task: loading, on_start, retry_if,
+ * on_stop and finalizers. Each of these runs as a timed call, under the watchdog and limits.load. */
+#include "engine/worker/worker.h"
 
 #include "base/random.h"
 #include "base/units.h"
@@ -61,7 +63,7 @@ static moonq_code load_scripts(struct worker *worker, struct instance *instance,
     moonq_code code = instance->executor->load(instance, error);
     bool has_timed_out = attempt_remaining_ns(&worker->attempt) == 0;
     code = timed_call_end(worker, "loading", code, error);
-    if (has_timed_out || atomic_load(&worker->attempt.generation->has_met_shortage)) {
+    if (has_timed_out || atomic_load(&worker->attempt.generation->hit_resource_limit)) {
         code = mark_as_transient(worker, code, error);
     }
     return code ? code : tasks_check(worker->attempt.generation, instance, &worker->env->catalog, error);
@@ -164,8 +166,7 @@ static moonq_code open_instance(struct worker *worker, enum isolation isolation,
     return code;
 }
 
-/* To learn the names of the tasks, one instance is enough. No script runs in this process unless a queue asks for that.
- */
+/* One instance is enough to learn the tasks' names. No script runs in this process unless a queue asks for that. */
 static bool needs_instance(const struct worker *worker, enum isolation isolation) {
     const struct settings *settings = worker->attempt.generation->settings;
     if (!worker->loads_only) {

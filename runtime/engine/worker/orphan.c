@@ -1,6 +1,7 @@
-#include "engine/worker/orphan.h"
+/* Finishing the job of a worker that the watchdog has abandoned. Usually the worker that replaces it does that. */
+#include "engine/worker/worker_pool.h"
 
-#include "engine/attempt/finish.h"
+#include "engine/attempt/attempt.h"
 #include "store/wait.h"
 
 #include <inttypes.h>

@@ -1,5 +1,4 @@
-/* The signal by which the watchdog interrupts a worker's code. Its handler is shared by every runtime in the process.
- */
+/* The signal by which the watchdog interrupts a worker's code. All runtimes in the process share its handler. */
 #ifndef MOONQ_ENGINE_WORKER_STOP_SIGNAL_H
 #define MOONQ_ENGINE_WORKER_STOP_SIGNAL_H
 
@@ -7,8 +6,7 @@
 
 /* Installs the handler, unless it is in place. It stays for good, and passes on every signal that is not moonq's. */
 moonq_code stop_signal_install(int signal_number, moonq_error *error);
-/* Installs another handler with the same flags, for a process that has no watchdog of its own. Returns 0 or an errno.
- */
+/* Installs another handler with the same flags, for a process without a watchdog. Returns 0 or an errno. */
 int stop_signal_set_handler(int signal_number, void (*handler)(int, siginfo_t *, void *));
 
 /* Says which attempt the signal acts on when it reaches the calling thread. NULL means none. */

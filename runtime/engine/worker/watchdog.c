@@ -1,13 +1,12 @@
 #include "engine/worker/watchdog.h"
 
-#include "engine/worker/orphan.h"
 #include "engine/worker/stop_signal.h"
+#include "engine/worker/worker_pool.h"
 
 /* Steps 3 and 4 come this long after the first signal. */
 static const int64_t JUMP_AFTER_NS = MOONQ_MILLISECOND;
 static const int64_t ABANDON_AFTER_NS = MOONQ_SECOND;
-/* A loop that spends its time in the VM's helper functions is seldom caught in its own code, so it takes many signals.
- */
+/* A loop that is mostly in the VM's helper functions is seldom caught in its own code, so it takes many signals. */
 static const int64_t SIGNAL_PERIOD_NS = 40000;
 static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
 /* An abandoned thread may come back from C into a loop. */

@@ -1,11 +1,10 @@
 #include "engine/worker/worker.h"
 
-#include "engine/attempt/finish.h"
+#include "engine/attempt/attempt.h"
 #include "engine/steps/steps.h"
-#include "engine/worker/instances.h"
-#include "engine/worker/orphan.h"
 #include "engine/worker/stop_signal.h"
 #include "engine/worker/watchdog.h"
+#include "engine/worker/worker_pool.h"
 #include "store/wait.h"
 
 #include <inttypes.h>
@@ -161,7 +160,7 @@ static void run_attempt(struct worker *worker, const struct policy *policy) {
 }
 
 /* For a job that is corrupt, or has crashed too many processes. */
-static struct outcome outcome_of_unfit_job(const struct store_claim *claim) {
+static struct outcome outcome_of_unrunnable_job(const struct store_claim *claim) {
     if (claim->corrupt_field) {
         return outcome_failure(
             MOONQ_KIND_FATAL,
@@ -173,11 +172,11 @@ static struct outcome outcome_of_unfit_job(const struct store_claim *claim) {
                                                                claim->crash_count, claim->crash_count == 1 ? "" : "s"));
 }
 
-static void run_if_fit(struct worker *worker, const struct policy *policy) {
+static void run_if_runnable(struct worker *worker, const struct policy *policy) {
     struct attempt *attempt = &worker->attempt;
     const moonq_job *job = attempt->claim->job;
     if (attempt->claim->corrupt_field || attempt->claim->crash_count >= worker->env->settings->limits.crashes) {
-        attempt->outcome = outcome_of_unfit_job(attempt->claim);
+        attempt->outcome = outcome_of_unrunnable_job(attempt->claim);
     } else if (instance_support(instance_for(worker, job), job->task) == TASK_ABSENT &&
                !policy_table_native(&attempt->generation->policy_table, job->task)) {
         const char *message = "no script here defines this task, so the job is put back";
@@ -270,7 +269,7 @@ static void handle_claim(struct worker *worker) {
     const struct policy *policy = generation_policy(worker->attempt.generation, job, &scratch);
     bool has_retry_if = ready && instance_support(instance_for(worker, job), job->task) == TASK_PRESENT_WITH_RETRY_IF;
     if (ready) {
-        run_if_fit(worker, policy);
+        run_if_runnable(worker, policy);
     }
     if (!worker->abandoned) {
         prepare_ack(worker, policy, has_retry_if);

@@ -192,14 +192,6 @@ void worker_describe_stuck_load(const struct worker *worker, moonq_error *error)
                    duration_format(worker->env->settings->limits.load_ns).text);
 }
 
-static void fail_opening_as_stuck(struct worker *worker) {
-    struct worker_pool *pool = worker->pool;
-    if (!pool->opening_error.code) {
-        worker_describe_stuck_load(worker, &pool->opening_error);
-    }
-    finish_opening(worker);
-}
-
 static void stop_serving(struct worker *worker) {
     struct worker_pool *pool = worker->pool;
     pool->serving -= worker->role == ROLE_SERVING;
@@ -236,9 +228,10 @@ struct orphan worker_pool_abandon(struct worker *worker, enum stop_reason reason
     atomic_fetch_add(&pool->env->references, 1);
     pthread_detach(worker->thread);
     platform_demote_thread(worker->thread_id);
-    if (worker->opening) {
-        fail_opening_as_stuck(worker);
+    if (worker->opening && !pool->opening_error.code) {
+        worker_describe_stuck_load(worker, &pool->opening_error);
     }
+    finish_opening(worker);
     if (wants_another(pool) && spawn(pool, ROLE_SERVING, orphan) == 0) {
         orphan.is_pending = false;
     }

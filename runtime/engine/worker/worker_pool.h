@@ -108,4 +108,12 @@ bool worker_pool_retire_if_excess(struct worker *worker);
 /* The thread's last call. A stuck worker frees itself here, and perhaps the engine. */
 void worker_pool_exit(struct worker *worker);
 
+/* ---- orphan.c: the job of an abandoned worker ---- */
+
+/* Logs the abandonment, and gives the orphan's job, if there is one, its outcome. */
+void orphan_examine(struct worker_pool *pool, struct orphan *orphan);
+/* For when no replacement can start: examines and acknowledges the orphan, and frees what it owns. No retry_if is
+ * asked. The caller does not hold the pool's lock. */
+void orphan_ack(struct worker_pool *pool, struct orphan *orphan);
+
 #endif
