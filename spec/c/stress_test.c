@@ -1,5 +1,5 @@
 /* Seeded producers, cancels, retries and a shutdown, all at once. */
-#include "api/open/open.h"
+#include "api/api.h"
 #include "base/random.h"
 #include "config/options.h"
 #include "config/resolve.h"
@@ -143,9 +143,16 @@ TEST(accounts_for_every_job_and_reports_each_once_under_stress) {
     }
 }
 
+static moonq_code no_listener(const struct settings *settings, int *listener, moonq_error *error) {
+    (void)settings;
+    (void)error;
+    *listener = -1;
+    return MOONQ_OK;
+}
+
 TEST(does_the_same_on_a_store_that_completes_on_another_thread) {
     static const struct engine_parts PARTS = {
-        config_resolve, options_from_lua, relay_store_open, open_listener, {&LUA_EXECUTOR}};
+        config_resolve, options_from_lua, relay_store_open, no_listener, {&LUA_EXECUTOR}};
     moonq_config *config = stress_config();
     moonq_runtime *runtime = calloc(1, sizeof *runtime);
     CHECK(runtime);
