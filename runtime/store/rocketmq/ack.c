@@ -2,8 +2,6 @@
  * background until their claims expire, so that a broker which is down holds up no other broker's jobs. */
 #include "store/rocketmq/methods.h"
 
-#include <stdlib.h>
-
 static const int64_t RETRY_PERIOD_NS = MOONQ_SECOND / 2;
 
 static void ack_free(struct rocketmq *store, struct ack *ack) {
@@ -19,24 +17,18 @@ static void send_ack(struct rocketmq *store, struct ack *ack) {
     struct topic *topic = ack->receipts[0]->topic;
     Mq__Ack entries[MOST_ACKS_PER_CALL];
     Mq__Ack *list[MOST_ACKS_PER_CALL];
-    Mq__AckRequest request = MQ__ACK_REQUEST__INIT;
     for (size_t i = 0; i < ack->count; i++) {
-        entries[i] = (Mq__Ack)MQ__ACK__INIT;
-        entries[i].id = ack->receipts[i]->id;
-        entries[i].receipt = ack->receipts[i]->handle;
+        entries[i] = (Mq__Ack){MESSAGE(ack), .id = ack->receipts[i]->id, .receipt = ack->receipts[i]->handle};
         list[i] = &entries[i];
     }
-    request.group = &topic->resource;
-    request.topic = &topic->resource;
-    request.n_acks = ack->count;
-    request.acks = list;
+    Mq__AckRequest request = {MESSAGE(ack_request), .group = &topic->resource, .topic = &topic->resource,
+                              .n_acks = ack->count, .acks = list};
     proxy_start(store, topic, &ack->call, "AckMessage", &request, 0);
     ack->is_sent = true;
 }
 
 static Mq__Reply worst_of(const Mq__AckReply *reply) {
-    Mq__Reply worst = MQ__REPLY__INIT;
-    worst.status = reply ? reply->status : NULL;
+    Mq__Reply worst = {MESSAGE(reply), .status = reply ? reply->status : NULL};
     for (size_t i = 0; reply && i < reply->n_acks; i++) {
         bool is_harmless = status_of(&worst) == STATUS_MIXED || status_of(&worst) == STATUS_OK ||
                            (status_of(&worst) == STATUS_BAD_RECEIPT && status_of(reply->acks[i]) != STATUS_OK);
@@ -199,19 +191,14 @@ moonq_code rocketmq_settle(void *opened, void *const *claims, size_t count, moon
     return MOONQ_OK;
 }
 
-/* Makes each ack count as being on its first try. */
-static void try_all_again(struct rocketmq *store) {
-    struct ack *ack;
-    TAILQ_FOREACH(ack, &store->acks, link) {
-        ack->next_try_ns = 0;
-        ack->receipts[0]->broker->is_slow = false;
-    }
-}
-
 void acks_close(struct rocketmq *store) {
     moonq_error ignored;
     if (!TAILQ_EMPTY(&store->acks) && !proxy_connect(store, &ignored)) {
-        try_all_again(store);
+        /* Each ack counts as being on its first try again. */
+        for (struct ack *ack = TAILQ_FIRST(&store->acks); ack; ack = TAILQ_NEXT(ack, link)) {
+            ack->next_try_ns = 0;
+            ack->receipts[0]->broker->is_slow = false;
+        }
         await_acks(store, store->host->timeout_ns);
     }
     if (!TAILQ_EMPTY(&store->acks)) {

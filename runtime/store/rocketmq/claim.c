@@ -2,8 +2,6 @@
  * end. */
 #include "store/rocketmq/methods.h"
 
-#include <stdlib.h>
-
 /* A stock proxy makes a poll wait for at least 5 seconds, whatever it asks for. */
 static const int64_t POLL_NS = MOONQ_SECOND;
 static const int64_t LONGEST_POLL_NS = 20 * MOONQ_SECOND;
@@ -31,9 +29,9 @@ static void deliver(struct rocketmq *store, struct topic *topic, struct broker *
     receipt->broker = broker;
     receipt->hidden_until_ns = os_monotonic_ns() + store->invisible_ns;
     memcpy(receipt->id, facts->id, strlen(facts->id) + 1);
-    uint32_t deaths = facts->deliveries > 1 ? (uint32_t)facts->deliveries - 1 : 0;
+    uint32_t crash_count = facts->deliveries > 1 ? (uint32_t)facts->deliveries - 1 : 0;
     store->host->deliver(store->host, &(moonq_store_delivery){topic->queue, message->body.data, message->body.len,
-                                                              receipt, deaths, receipt->id});
+                                                              receipt, crash_count, receipt->id});
 }
 
 static bool has_working_broker(const struct topic *topic) {
@@ -104,22 +102,14 @@ void polls_process(struct rocketmq *store, struct topic *topic) {
 }
 
 static void send_poll(struct rocketmq *store, struct topic *topic, struct poll *poll) {
-    Mq__Broker source = MQ__BROKER__INIT;
-    Mq__Partition partition = MQ__PARTITION__INIT;
+    Mq__Broker source = {MESSAGE(broker), .name = poll->broker->name};
+    Mq__Partition partition = {MESSAGE(partition), .topic = &topic->resource, .broker = &source};
     Mq__Filter filter = filter_for_all();
-    Mq__ReceiveRequest request = MQ__RECEIVE_REQUEST__INIT;
     Mq__Time invisible = time_of(store->invisible_ns);
     Mq__Time wait = time_of(POLL_NS);
-    source.name = poll->broker->name;
-    partition.topic = &topic->resource;
-    partition.broker = &source;
-    request.group = &topic->resource;
-    request.partition = &partition;
-    request.filter = &filter;
-    request.has_most = true;
-    request.most = (int32_t)poll->most;
-    request.invisible = &invisible;
-    request.wait = &wait;
+    Mq__ReceiveRequest request = {
+        MESSAGE(receive_request), .group = &topic->resource,   .partition = &partition, .filter = &filter,
+        .has_most = true,         .most = (int32_t)poll->most, .invisible = &invisible, .wait = &wait};
     proxy_start(store, topic, &poll->call, "ReceiveMessage", &request, LONGEST_POLL_NS);
 }
 

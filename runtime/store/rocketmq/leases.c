@@ -3,8 +3,6 @@
  * `extend` method has returned, and nothing else is done with its claim meanwhile. */
 #include "store/rocketmq/methods.h"
 
-#include <stdlib.h>
-
 enum { MOST_CALLS = 64 };
 
 /* A proxy gives up on a broker within about this time. */
@@ -26,13 +24,10 @@ void rocketmq_release(void *store, void *claim) {
 }
 
 static void start_extension(struct rocketmq *store, struct receipt *receipt) {
-    Mq__ExtendRequest request = MQ__EXTEND_REQUEST__INIT;
+    Mq__Resource *resource = &receipt->topic->resource;
     Mq__Time invisible = time_of(store->invisible_ns);
-    request.group = &receipt->topic->resource;
-    request.topic = &receipt->topic->resource;
-    request.receipt = receipt->handle;
-    request.invisible = &invisible;
-    request.id = receipt->id;
+    Mq__ExtendRequest request = {MESSAGE(extend_request), .group = resource,          .topic = resource,
+                                 .id = receipt->id,       .receipt = receipt->handle, .invisible = &invisible};
     proxy_start(store, receipt->topic, &receipt->extension, "ChangeInvisibleDuration", &request, 0);
     receipt->extension.deadline_ns = time_after(receipt->extension.deadline_ns, PROXY_TIMEOUT_NS);
     receipt->is_extending = true;

@@ -28,21 +28,16 @@ static inline int status_of(const void *reply) {
     return reply && ((const Mq__Reply *)reply)->status ? ((const Mq__Reply *)reply)->status->code : 0;
 }
 
+/* Starts the initializer of a message of this type. No field has a default, so the others may be left zero. */
+#define MESSAGE(type) .base = PROTOBUF_C_MESSAGE_INIT(&mq__##type##__descriptor)
+
 static inline Mq__Time time_of(int64_t time_ns) {
-    Mq__Time time = MQ__TIME__INIT;
-    time.has_seconds = true;
-    time.has_nanoseconds = true;
-    time.seconds = time_ns / MOONQ_SECOND;
-    time.nanoseconds = (int32_t)(time_ns % MOONQ_SECOND);
-    return time;
+    return (Mq__Time){MESSAGE(time), .has_seconds = true, .seconds = time_ns / MOONQ_SECOND, .has_nanoseconds = true,
+                      .nanoseconds = (int32_t)(time_ns % MOONQ_SECOND)};
 }
 
 static inline Mq__Filter filter_for_all(void) {
-    Mq__Filter filter = MQ__FILTER__INIT;
-    filter.has_type = true;
-    filter.type = FILTER_BY_TAG;
-    filter.expression = "*";
-    return filter;
+    return (Mq__Filter){MESSAGE(filter), .has_type = true, .type = FILTER_BY_TAG, .expression = "*"};
 }
 
 /* ---- errors.c ---- */

@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* A stock proxy takes a delay of a day, and hides a message for half of one. */
 static const int64_t LONGEST_DELAY_NS = 23 * MOONQ_SECOND * 3600;
@@ -54,8 +53,7 @@ static moonq_code name_topic(struct rocketmq *store, size_t index, moonq_error *
             quote(is_prefix_bad || is_dead ? prefix : queue).text, LONGEST_TOPIC);
     }
     topic->queue = queue;
-    topic->resource = (Mq__Resource)MQ__RESOURCE__INIT;
-    topic->resource.name = topic->name;
+    topic->resource = (Mq__Resource){MESSAGE(resource), .name = topic->name};
     snprintf(topic->client, sizeof topic->client, "moonq@%016" PRIx64 "@%zu", store->identity, index);
     return MOONQ_OK;
 }

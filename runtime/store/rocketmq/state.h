@@ -8,6 +8,8 @@
 #include "os/clock.h"
 #include "store/rocketmq/rocketmq.h"
 
+#include <stdlib.h>
+
 enum { LONGEST_TOPIC = 100, MOST_BROKERS = 16, MOST_POLLS = 2 * MOST_BROKERS, MOST_ACKS_PER_CALL = 32 };
 
 enum status {

@@ -26,14 +26,10 @@ struct access_point {
 static Mq__Endpoints *describe_proxy(const struct rocketmq *store, struct access_point *point) {
     enum { BY_NAME = 3 };
     const struct address *address = &store->settings->url.addresses[store->address];
-    *point = (struct access_point){MQ__ENDPOINTS__INIT, MQ__ADDRESS__INIT, {&point->address}};
-    point->address.host = (char *)address->host;
-    point->address.has_port = true;
-    point->address.port = address->port;
-    point->endpoints.has_scheme = true;
-    point->endpoints.scheme = BY_NAME;
-    point->endpoints.n_addresses = 1;
-    point->endpoints.addresses = point->addresses;
+    *point = (struct access_point){
+        {MESSAGE(endpoints), .has_scheme = true, .scheme = BY_NAME, .n_addresses = 1, .addresses = point->addresses},
+        {MESSAGE(address), .host = (char *)address->host, .has_port = true, .port = address->port},
+        {&point->address}};
     return &point->endpoints;
 }
 
@@ -108,9 +104,8 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
     }
     struct access_point point;
     struct grpc_call call = {0};
-    Mq__RouteRequest request = MQ__ROUTE_REQUEST__INIT;
-    request.topic = &topic->resource;
-    request.endpoints = describe_proxy(store, &point);
+    Mq__RouteRequest request = {MESSAGE(route_request), .topic = &topic->resource,
+                                .endpoints = describe_proxy(store, &point)};
     proxy_start(store, topic, &call, "QueryRoute", &request, 0);
     while (!call.is_over) {
         proxy_turn(store, NEVER);
@@ -138,28 +133,21 @@ moonq_code topic_find_route(struct rocketmq *store, struct topic *topic, moonq_e
 static void send_settings(struct rocketmq *store, struct topic *topic) {
     struct access_point point;
     Mq__Filter filter = filter_for_all();
-    Mq__Interest interest = MQ__INTEREST__INIT;
-    Mq__Subscription subscription = MQ__SUBSCRIPTION__INIT;
-    Mq__Backoff backoff = MQ__BACKOFF__INIT;
-    Mq__Settings settings = MQ__SETTINGS__INIT;
-    Mq__Telemetry telemetry = MQ__TELEMETRY__INIT;
-    Mq__Time timeout = time_of(store->host->timeout_ns);
-    interest.topic = &topic->resource;
-    interest.filter = &filter;
-    subscription.group = &topic->resource;
-    subscription.n_interests = 1;
-    subscription.interests = (Mq__Interest *[]){&interest};
+    Mq__Interest interest = {MESSAGE(interest), .topic = &topic->resource, .filter = &filter};
+    Mq__Subscription subscription = {MESSAGE(subscription), .group = &topic->resource, .n_interests = 1,
+                                     .interests = (Mq__Interest *[]){&interest}};
     /* The group's own limit replaces this. A proxy that cannot get that from a broker would otherwise take it for 0,
      * and move every message that it receives to a topic of its own. */
-    backoff.has_most_deliveries = true;
-    backoff.most_deliveries = INT32_MAX;
-    settings.backoff = &backoff;
-    settings.has_client_type = true;
-    settings.client_type = SIMPLE_CONSUMER;
-    settings.endpoints = describe_proxy(store, &point);
-    settings.timeout = &timeout;
-    settings.subscription = &subscription;
-    telemetry.settings = &settings;
+    Mq__Backoff backoff = {MESSAGE(backoff), .has_most_deliveries = true, .most_deliveries = INT32_MAX};
+    Mq__Time timeout = time_of(store->host->timeout_ns);
+    Mq__Settings settings = {MESSAGE(settings),
+                             .has_client_type = true,
+                             .client_type = SIMPLE_CONSUMER,
+                             .endpoints = describe_proxy(store, &point),
+                             .backoff = &backoff,
+                             .timeout = &timeout,
+                             .subscription = &subscription};
+    Mq__Telemetry telemetry = {MESSAGE(telemetry), .settings = &settings};
     grpc_close(&topic->telemetry);
     topic->telemetry.stays_open = true;
     proxy_start(store, topic, &topic->telemetry, "Telemetry", &telemetry, 0);
@@ -202,10 +190,8 @@ moonq_code topic_register(struct rocketmq *store, struct topic *topic, moonq_err
 }
 
 static void start_heartbeat_call(struct rocketmq *store, struct topic *topic, const char *method) {
-    Mq__Heartbeat request = MQ__HEARTBEAT__INIT;
-    request.group = &topic->resource;
-    request.has_client_type = true;
-    request.client_type = SIMPLE_CONSUMER;
+    Mq__Heartbeat request = {MESSAGE(heartbeat), .group = &topic->resource, .has_client_type = true,
+                             .client_type = SIMPLE_CONSUMER};
     grpc_close(&topic->heartbeat);
     proxy_start(store, topic, &topic->heartbeat, method, &request, 0);
 }
