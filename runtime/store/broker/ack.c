@@ -8,17 +8,11 @@ enum { MOST_FAILED_ACKS = 256, FAILURES_BEFORE_DROPPING_THE_DELAY = 3, FAILURES_
 /* A message that is released may come straight back, and its job would then run in a tight loop. */
 static const int64_t PAUSE_BEFORE_RELEASE_NS = MOONQ_SECOND;
 
-/* The deliveries of one call, and in the same order their messages or their claims. Nothing is popped from the rings.
- */
+/* The deliveries of one call, and in the same order their messages or claims. Nothing is popped from the rings. */
 struct chunk {
     struct ring deliveries;
     struct ring items;
 };
-
-static bool chunk_add(struct chunk *chunk, struct delivery *delivery, void *item) {
-    return ring_reserve(&chunk->deliveries, 1) && ring_push(&chunk->items, item) &&
-           ring_push(&chunk->deliveries, delivery);
-}
 
 static void chunk_free(struct chunk *chunk) {
     ring_free(&chunk->deliveries);
@@ -33,6 +27,14 @@ static struct outgoing *next_successor(const struct delivery *delivery) {
         }
     }
     return NULL;
+}
+
+/* Adds what the delivery needs next: its next successor, or else its claim. Returns false without memory. */
+static bool chunk_add(struct chunk *chunk, struct delivery *delivery) {
+    struct outgoing *successor = next_successor(delivery);
+    void *item = successor ? &successor->message : delivery->claim;
+    return ring_reserve(&chunk->deliveries, 1) && ring_push(&chunk->items, item) &&
+           ring_push(&chunk->deliveries, delivery);
 }
 
 /* Settles and frees the chunk's deliveries, which are in `list`. */
@@ -67,12 +69,6 @@ static void retry_later(struct broker *broker, struct delivery *delivery) {
     delivery_move(delivery, &broker->acking, &broker->failed_acks);
 }
 
-static void retry_all_later(struct broker *broker, const struct chunk *chunk) {
-    for (size_t i = 0; i < chunk->deliveries.count; i++) {
-        retry_later(broker, ring_at(&chunk->deliveries, i));
-    }
-}
-
 static bool is_any_stored(const struct ring *messages) {
     bool found = false;
     for (size_t i = 0; i < messages->count; i++) {
@@ -81,44 +77,35 @@ static bool is_any_stored(const struct ring *messages) {
     return found;
 }
 
-/* Fails only if it has stored nothing. */
-static moonq_code put_chunk(struct broker *broker) {
+enum call { PUT, SETTLE };
+
+/* Makes one call for the deliveries in `acking` that need that call next. A put fails only if it has stored nothing. */
+static moonq_code call_together(struct broker *broker, enum call call) {
     struct chunk chunk = {0};
+    size_t limit = call == PUT ? broker->put_size.limit : broker->settle_size.limit;
     size_t weight = 0;
     moonq_code code = MOONQ_OK;
-    for (struct delivery *delivery = TAILQ_FIRST(&broker->acking); delivery && !code && weight < broker->put_size.limit;
+    for (struct delivery *delivery = TAILQ_FIRST(&broker->acking); delivery && weight < limit;
          delivery = TAILQ_NEXT(delivery, link)) {
-        struct outgoing *successor = next_successor(delivery);
-        if (successor && !chunk_add(&chunk, delivery, &successor->message)) {
+        const struct outgoing *successor = next_successor(delivery);
+        if (call != (successor ? PUT : SETTLE)) {
+            continue;
+        }
+        if (!chunk_add(&chunk, delivery)) {
             code = error_no_memory(&broker->error);
             retry_later(broker, delivery);
             break;
         }
-        weight += successor ? chunk_weight(successor->message.size) : 0;
+        weight += successor ? chunk_weight(successor->message.size) : 1;
     }
-    moonq_code failure = chunk.items.count > 0 ? broker_put(broker, &chunk.items) : MOONQ_OK;
-    if (failure && !is_any_stored(&chunk.items)) {
-        retry_all_later(broker, &chunk);
-        code = failure;
+    moonq_code failure = MOONQ_OK;
+    if (chunk.items.count > 0) {
+        failure = call == PUT ? broker_put(broker, &chunk.items) : settle(broker, &broker->acking, &chunk);
     }
-    chunk_free(&chunk);
-    return code;
-}
-
-static moonq_code settle_chunk(struct broker *broker) {
-    struct chunk chunk = {0};
-    moonq_code code = MOONQ_OK;
-    for (struct delivery *delivery = TAILQ_FIRST(&broker->acking);
-         delivery && chunk.items.count < broker->settle_size.limit; delivery = TAILQ_NEXT(delivery, link)) {
-        if (!next_successor(delivery) && !chunk_add(&chunk, delivery, delivery->claim)) {
-            code = error_no_memory(&broker->error);
-            retry_later(broker, delivery);
-            break;
+    if (failure && (call == SETTLE || !is_any_stored(&chunk.items))) {
+        for (size_t i = 0; i < chunk.deliveries.count; i++) {
+            retry_later(broker, ring_at(&chunk.deliveries, i));
         }
-    }
-    moonq_code failure = chunk.items.count > 0 ? settle(broker, &broker->acking, &chunk) : MOONQ_OK;
-    if (failure) {
-        retry_all_later(broker, &chunk);
         code = failure;
     }
     chunk_free(&chunk);
@@ -141,8 +128,8 @@ moonq_code broker_flush_acks(struct broker *broker) {
     moonq_code result = MOONQ_OK;
     release_lost(broker, &broker->acking);
     for (bool has_time = true; has_time && !TAILQ_EMPTY(&broker->acking); has_time = os_monotonic_ns() < until_ns) {
-        moonq_code put_code = put_chunk(broker);
-        moonq_code settle_code = settle_chunk(broker);
+        moonq_code put_code = call_together(broker, PUT);
+        moonq_code settle_code = call_together(broker, SETTLE);
         result = is_transient(settle_code) ? settle_code : is_transient(put_code) ? put_code : result;
     }
     return result;
@@ -150,8 +137,7 @@ moonq_code broker_flush_acks(struct broker *broker) {
 
 /* ---- Alone ---- */
 
-/* The broker may be objecting to the delay. The due time is inside the message too, so the job still starts no sooner.
- */
+/* The broker may be objecting to the delay. The due time is in the message too, so the job starts no sooner. */
 static bool drop_delay(struct outgoing *outgoing) {
     bool had_delay = outgoing && outgoing->message.due_ns != 0;
     if (had_delay) {
@@ -196,12 +182,11 @@ static void handle_failure(struct broker *broker, struct delivery *delivery, moo
 
 /* Makes the delivery's next call. The delivery is freed if that call has settled it. */
 static moonq_code call_alone(struct broker *broker, struct delivery *delivery) {
-    struct outgoing *successor = next_successor(delivery);
     struct chunk chunk = {0};
     moonq_code code;
-    if (!chunk_add(&chunk, delivery, successor ? (void *)&successor->message : delivery->claim)) {
+    if (!chunk_add(&chunk, delivery)) {
         code = error_no_memory(&broker->error);
-    } else if (successor) {
+    } else if (next_successor(delivery)) {
         code = broker_put(broker, &chunk.items);
     } else {
         code = settle(broker, &broker->failed_acks, &chunk);

@@ -55,17 +55,6 @@ static void serve_read_or_command(struct broker *broker, struct store_request *r
     io_thread_complete(&broker->io, request_queue_pop(&broker->io.waiting));
 }
 
-static void serve_first(struct broker *broker) {
-    struct store_request *first = broker->io.waiting.first;
-    if (is_read_or_command(first)) {
-        serve_read_or_command(broker, first);
-    } else if (first->type == STORE_SYNC) {
-        broker_sync(broker, sync_of(request_queue_pop(&broker->io.waiting)));
-    } else {
-        broker_enqueue(broker);
-    }
-}
-
 static int64_t serve(struct io_thread *io) {
     struct broker *broker = (struct broker *)io;
     int64_t next_ns = run_background_work(broker);
@@ -74,7 +63,13 @@ static int64_t serve(struct io_thread *io) {
     if (ready_ns != 0) {
         return min_i64(next_ns, ready_ns);
     }
-    serve_first(broker);
+    if (is_read_or_command(io->waiting.first)) {
+        serve_read_or_command(broker, io->waiting.first);
+    } else if (io->waiting.first->type == STORE_SYNC) {
+        broker_sync(broker, sync_of(request_queue_pop(&io->waiting)));
+    } else {
+        broker_enqueue(broker);
+    }
     return SERVE_AGAIN;
 }
 
@@ -142,10 +137,6 @@ static const struct io_thread_methods METHODS = {
 };
 
 /* ---- The host ---- */
-
-static const struct broker *broker_of(const moonq_store_host *host) {
-    return (const struct broker *)((const char *)host - offsetof(struct broker, host));
-}
 
 static void wake_workers(const moonq_store_host *host) {
     io_thread_signal(&broker_of(host)->io, STORE_WORK_ARRIVED);

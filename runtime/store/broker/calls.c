@@ -61,8 +61,7 @@ size_t chunk_weight(size_t bytes) {
     return 1 + bytes / BYTES_PER_WEIGHT;
 }
 
-/* A distant broker is slow even with one message. Smaller calls would not help, so the target rises with the latency.
- */
+/* A distant broker is slow even with one message. Smaller calls would not help, so the target rises with latency. */
 void chunk_size_adapt(struct chunk_size *size, size_t weight, int64_t duration_ns, bool must_be_short) {
     int64_t usual_ns = must_be_short ? USUAL_TARGET_NS : RELAXED_TARGET_NS;
     size->quickest_call_ns = min_i64(size->quickest_call_ns, duration_ns);

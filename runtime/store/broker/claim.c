@@ -85,14 +85,6 @@ static bool is_backing_off(const struct broker_queue *queue) {
     return queue->failure && os_monotonic_ns() < queue->next_try_ns;
 }
 
-static bool has_failing_queue(const struct broker *broker) {
-    bool found = false;
-    for (size_t i = 0; i < count_queues(broker); i++) {
-        found |= broker->queues[i].failure != MOONQ_OK;
-    }
-    return found;
-}
-
 /* Returns false if every queue is empty. */
 static bool claim_one(struct broker *broker, struct store_sync *sync, bool *may_ask) {
     struct wrr_round round = {0};
@@ -153,7 +145,10 @@ void broker_fill_claims(struct broker *broker, struct store_sync *sync) {
     sync->no_job_left = !sync->more_ready;
     /* A message may have come for a queue that had been found empty. */
     broker->has_new_arrival &= !has_met_candidate && !sync->more_ready;
-    bool is_failing = has_ack_backlog || broker->has_unextended || has_failing_queue(broker);
+    bool is_failing = has_ack_backlog || broker->has_unextended;
+    for (size_t i = 0; i < count_queues(broker); i++) {
+        is_failing |= broker->queues[i].failure != MOONQ_OK;
+    }
     broker->next_poll_ns = time_after(os_monotonic_ns(), poll_period_ns(broker, has_met_candidate || is_failing));
     if (!is_failing) {
         broker_log_status(broker, MOONQ_OK);

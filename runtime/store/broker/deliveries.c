@@ -85,7 +85,7 @@ static bool decode_and_file(struct broker *broker, struct delivery *delivery, co
 /* The broker is within a method, so a claim cannot be released here. Only a broker that delivers late can exceed the
  * space that deliveries_claim has reserved in `unread`, and the claim is then left to expire. */
 void deliveries_receive(const moonq_store_host *host, const moonq_store_delivery *received) {
-    struct broker *broker = (struct broker *)((char *)host - offsetof(struct broker, host));
+    struct broker *broker = broker_of(host);
     struct delivery *delivery = malloc(sizeof *delivery);
     broker->delivery_count++;
     /* Even if the message is of no use, the claim that it has answered must be made again. */

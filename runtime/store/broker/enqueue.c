@@ -60,14 +60,10 @@ struct put_call {
     bool has_stored_any;
 };
 
-static bool is_full(const struct put_call *call) {
-    return call->weight >= call->limit;
-}
-
 /* Adds as many of the enqueue's items as fit. Returns false without memory. */
 static bool add_enqueue(struct put_call *call, struct store_enqueue *enqueue) {
     for (size_t i = broker_request_of(&enqueue->request)->stored_count;
-         i < enqueue->item_count && !enqueue->request.code && !is_full(call); i++) {
+         i < enqueue->item_count && !enqueue->request.code && call->weight < call->limit; i++) {
         struct enqueue_item *item = &enqueue->items[i];
         if (item->store_flags == FLAG_STORED) {
             continue;
@@ -85,7 +81,7 @@ static bool add_enqueue(struct put_call *call, struct store_enqueue *enqueue) {
 }
 
 static bool may_join(const struct put_call *call, struct store_request *request) {
-    return request && request->type == STORE_ENQUEUE && !is_full(call) &&
+    return request && request->type == STORE_ENQUEUE && call->weight < call->limit &&
            (!call->enqueues.first ||
             (!broker_request_of(call->enqueues.first)->is_isolated && !broker_request_of(request)->is_isolated));
 }

@@ -93,14 +93,6 @@ static void extend_each(struct broker *broker, const struct ring *deliveries) {
     }
 }
 
-static bool is_any_unextended(const struct ring *deliveries) {
-    bool found = false;
-    for (size_t i = 0; i < deliveries->count; i++) {
-        found |= ((const struct delivery *)ring_at(deliveries, i))->is_unextended;
-    }
-    return found;
-}
-
 void broker_extend_leases(struct broker *broker) {
     if (!broker->methods->extend) {
         return;
@@ -118,7 +110,10 @@ void broker_extend_leases(struct broker *broker) {
     if (expiring.alone.count > 0) {
         extend_each(broker, &expiring.alone);
     }
-    broker->has_unextended = expiring.lacks_memory || is_any_unextended(&expiring.alone);
+    broker->has_unextended = expiring.lacks_memory;
+    for (size_t i = 0; i < expiring.alone.count; i++) {
+        broker->has_unextended |= ((const struct delivery *)ring_at(&expiring.alone, i))->is_unextended;
+    }
     ring_free(&expiring.together);
     ring_free(&expiring.claims);
     ring_free(&expiring.alone);

@@ -8,7 +8,6 @@
 #include "store/io_thread.h"
 #include "store/next_state.h"
 
-#include <stdlib.h>
 #include <sys/queue.h>
 
 /* A message that this process has claimed. */
@@ -122,6 +121,10 @@ STORE_DATA_FITS(struct broker_claim, struct store_claim);
 
 static inline struct broker_claim *broker_claim_of(const struct store_claim *claim) {
     return (struct broker_claim *)claim->store_data;
+}
+
+static inline struct broker *broker_of(const moonq_store_host *host) {
+    return (struct broker *)((char *)host - offsetof(struct broker, host));
 }
 
 static inline size_t count_queues(const struct broker *broker) {
