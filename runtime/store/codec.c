@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stddef.h>
 
 /* ---- Encoding options ---- */
 
@@ -170,10 +169,6 @@ static int64_t clamp(int64_t number, int64_t least, int64_t most) {
     return max_i64(least, min_i64(number, most));
 }
 
-static bool is_valid_value(struct slice value, msgpack_zone *arena) {
-    return value.size == 0 || value_check_stored(value, arena, NULL) == MOONQ_OK;
-}
-
 static moonq_kind kind_named(struct slice name) {
     for (int kind = MOONQ_KIND_ERROR; name.size > 0 && kind < KIND_COUNT; kind++) {
         if (slice_equals(name, KIND_NAMES[kind])) {
@@ -228,7 +223,7 @@ static moonq_job *read_body(const struct stored_job *stored, struct catalog *cat
         *corrupt_field = "tag";
     }
     struct slice payload = stored->payload;
-    if (stored->lacks_payload || !is_valid_value(payload, arena)) {
+    if (stored->lacks_payload || (payload.size > 0 && value_check_stored(payload, arena, NULL))) {
         payload = slice_of(NULL);
         *corrupt_field = "payload";
     }

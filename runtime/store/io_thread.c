@@ -4,7 +4,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* ---- The thread ---- */
 
@@ -276,24 +275,17 @@ void io_thread_complete(struct io_thread *io, struct store_request *request) {
     finish(io, request);
 }
 
-static void discard_existing_jobs(struct store_enqueue *enqueue) {
-    for (size_t i = 0; i < enqueue->item_count; i++) {
-        job_release(enqueue->items[i].existing);
-        enqueue->items[i].existing = NULL;
-    }
-}
-
-static void discard_progress(struct store_sync *sync) {
-    for (size_t i = 0; i < sync->progress_count; i++) {
-        free(sync->progress[i].progress);
-    }
-}
-
 void io_thread_fail(struct io_thread *io, struct store_request *request, moonq_code code, const char *message) {
     if (request->type == STORE_ENQUEUE) {
-        discard_existing_jobs(enqueue_of(request));
+        struct store_enqueue *enqueue = enqueue_of(request);
+        for (size_t i = 0; i < enqueue->item_count; i++) {
+            job_release(enqueue->items[i].existing);
+            enqueue->items[i].existing = NULL;
+        }
     } else if (request->type == STORE_SYNC) {
-        discard_progress(sync_of(request));
+        for (size_t i = 0; i < sync_of(request)->progress_count; i++) {
+            free(sync_of(request)->progress[i].progress);
+        }
     } else if (request->type == STORE_READ) {
         read_discard_result(read_of(request));
     }

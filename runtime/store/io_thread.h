@@ -9,7 +9,6 @@
 
 #include "os/sync.h"
 #include "store/claims.h"
-#include "store/request_queue.h"
 #include "store/requests.h"
 
 struct io_thread;

@@ -10,7 +10,7 @@ struct next_state {
     uint32_t attempts;
     int64_t started_ns;
     int64_t time_ns;   /* when the job is due, or has finished */
-    bool takes_result; /* the ack's report replaces the job's */
+    bool takes_result; /* the ack's result replaces the job's */
 };
 
 /* The ack's `is_superseded` must have been set. */

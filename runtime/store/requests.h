@@ -1,4 +1,4 @@
-/* Looking into the requests of store.h, filling in their results, and the refusals that every store words alike. */
+/* Looking into the requests of store.h, queuing them, filling in their results, and refusing them in common words. */
 #ifndef MOONQ_STORE_REQUESTS_H
 #define MOONQ_STORE_REQUESTS_H
 
@@ -41,6 +41,46 @@ struct bulk_command *bulk_command_of(const struct store_request *request);
 
 /* Calls the store's method for the request's `type`. */
 void store_submit(struct store *store, struct store_request *request);
+
+/* ---- Queues of requests ---- */
+
+/* First in, first out, and linked through `next`, so a request is in one queue at most. A zeroed queue is empty. */
+struct request_queue {
+    struct store_request *first;
+    struct store_request *last;
+};
+
+/* Moves all of `others` to the back of the queue. */
+static inline void request_queue_append(struct request_queue *queue, struct request_queue *others) {
+    if (others->first) {
+        *(queue->first ? &queue->last->next : &queue->first) = others->first;
+        queue->last = others->last;
+    }
+    *others = (struct request_queue){0};
+}
+
+/* Moves all of `others` to the front of the queue. */
+static inline void request_queue_prepend(struct request_queue *queue, struct request_queue *others) {
+    request_queue_append(others, queue);
+    request_queue_append(queue, others);
+}
+
+static inline void request_queue_push(struct request_queue *queue, struct store_request *request) {
+    request->next = NULL;
+    request_queue_append(queue, &(struct request_queue){request, request});
+}
+
+static inline void request_queue_push_front(struct request_queue *queue, struct store_request *request) {
+    request->next = NULL;
+    request_queue_prepend(queue, &(struct request_queue){request, request});
+}
+
+/* The queue must not be empty. */
+static inline struct store_request *request_queue_pop(struct request_queue *queue) {
+    struct store_request *request = queue->first;
+    queue->first = request->next;
+    return request;
+}
 
 /* ---- Enqueues ---- */
 

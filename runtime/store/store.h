@@ -126,7 +126,7 @@ struct store_enqueue {
 /* ---- Sync ---- */
 
 /* The right to run a job. The engine provides the memory, which must not move between the claim and its ack. Until the
- * ack the engine may read the job, apart from `state`, `report` and `store_flags`. */
+ * ack the engine may read the job, apart from `state`, `result` and `store_flags`. */
 struct store_claim {
     moonq_job *job; /* NULL when nothing is claimed */
     uint64_t token; /* never reused; every change to a running job is conditional on it */
@@ -162,7 +162,7 @@ struct store_progress {
     struct progress *progress; /* the store takes it, even if the sync fails */
 };
 
-/* Ends a claim. A job whose claim was cancelled ends as cancelled, whatever the decision. The store takes `report` and
+/* Ends a claim. A job whose claim was cancelled ends as cancelled, whatever the decision. The store takes `result` and
  * `failure_job`, unless the whole sync fails or the ack `is_postponed`. */
 struct store_ack {
     struct store_claim *claim;

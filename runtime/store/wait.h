@@ -29,12 +29,4 @@ static inline moonq_code store_sync_and_wait(struct store *store, struct store_s
     return sync->request.code;
 }
 
-static inline moonq_code store_read_and_wait(struct store *store, struct store_read *read) {
-    return store_submit_and_wait(store, &read->request, STORE_READ);
-}
-
-static inline moonq_code store_command_and_wait(struct store *store, struct store_command *command) {
-    return store_submit_and_wait(store, &command->request, STORE_COMMAND);
-}
-
 #endif

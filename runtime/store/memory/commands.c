@@ -21,20 +21,13 @@ static moonq_code cancel(struct memory_store *store, moonq_job *job, struct stor
     return MOONQ_OK;
 }
 
-static bool has_key_conflict(struct memory_store *store, const moonq_job *failed, struct store_command *command) {
-    const char *unique = unique_key_of(failed);
-    struct unique_owner owner;
-    if (!unique || !unique_find_owner(store, failed->queue, unique, &owner) || owner.status == OWNER_HAS_FINISHED) {
-        return false;
-    }
-    command->bulk.key_conflicts++;
-    command->bulk.unique_owner = owner.id;
-    return true;
-}
-
 /* Futures and dependants may still refer to the failed job, so a fresh copy takes its place. */
 static moonq_code retry(struct memory_store *store, moonq_job *failed, struct store_command *command) {
-    if (has_key_conflict(store, failed, command)) {
+    const char *unique = unique_key_of(failed);
+    struct unique_owner owner;
+    if (unique && unique_find_owner(store, failed->queue, unique, &owner) && owner.status != OWNER_HAS_FINISHED) {
+        command->bulk.key_conflicts++;
+        command->bulk.unique_owner = owner.id;
         return MOONQ_OK;
     }
     moonq_job *fresh = job_copy_fresh(failed);

@@ -20,7 +20,7 @@ struct capacity {
     alignas(CACHE_LINE) uint64_t entered;
     uint64_t left_when_last_seen;
     uint64_t limit;
-    uint64_t producer_limit; /* for an item with `leave_room` */
+    uint64_t producer_limit; /* for an item with `uses_producer_capacity` */
     _Atomic bool paused;     /* a new job in a paused queue is no reason to wake a worker */
     /* Written under the store's lock, and read by producers only when the queue looks full. */
     alignas(CACHE_LINE) _Atomic uint64_t left;

@@ -8,8 +8,7 @@
 /* ---- extras.c ---- */
 
 /* What relates a job to others, and what its attempts have stored. A job has such a record only if it needs one, so
- * plain jobs pay a single test. The record is deleted when its job ends, unless the job has failed and may be retried.
- */
+ * plain jobs pay a single test. The record is deleted when its job ends, unless the job fails and may be retried. */
 struct job_extra {
     struct id_entry entry;
     moonq_job *job;

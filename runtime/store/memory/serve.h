@@ -47,8 +47,7 @@ moonq_code memory_reserve_children(struct memory_store *store, const struct stor
 
 /* ---- enqueue.c ---- */
 
-/* For an enqueue that has child keys or needs dedupe. Any other goes straight to the inbox, without the store's lock.
- */
+/* For an enqueue that has child keys or needs dedupe. Any other goes to the inbox without the store's lock. */
 moonq_code memory_enqueue(struct memory_store *store, struct store_enqueue *enqueue, bool needs_dedupe);
 
 /* ---- sync.c ---- */

@@ -21,24 +21,20 @@ static moonq_code read_step(struct job_extra *extra, struct store_read *read) {
     return MOONQ_OK;
 }
 
-static moonq_code read_children(const struct job_extra *extra, struct store_read *read) {
-    if (extra) {
-        buffer_append(read->attempt.value, extra->children_in_steps.data, extra->children_in_steps.size);
-        buffer_append(read->attempt.value, extra->plain_children.data, extra->plain_children.size);
-    }
-    return MOONQ_OK;
-}
-
 moonq_code memory_read_attempt_data(struct memory_store *store, struct store_read *read) {
     const struct store_claim *claim = claims_find(&store->claims, read->attempt.token);
     if (!claim) {
         return refuse_lost_claim(read->request.error);
     }
     struct job_extra *extra = extra_find(store, claim->job->entry.id);
-    if (read->kind == STORE_READ_CHILDREN) {
-        return read_children(extra, read);
+    if (read->kind != STORE_READ_CHILDREN) {
+        return (read->kind == STORE_READ_STEP ? read_step : read_inputs)(extra, read);
     }
-    return (read->kind == STORE_READ_STEP ? read_step : read_inputs)(extra, read);
+    if (extra) {
+        buffer_append(read->attempt.value, extra->children_in_steps.data, extra->children_in_steps.size);
+        buffer_append(read->attempt.value, extra->plain_children.data, extra->plain_children.size);
+    }
+    return MOONQ_OK;
 }
 
 moonq_code memory_write_step(struct memory_store *store, struct store_command *command) {

@@ -257,13 +257,13 @@ const char *run_all(struct fixture *fixture) {
 
 struct store_read send_read(struct fixture *fixture, struct store_read read) {
     read.request.now = clock_now(&fixture->clock);
-    store_read_and_wait(fixture->store, &read);
+    store_submit_and_wait(fixture->store, &read.request, STORE_READ);
     return read;
 }
 
 struct store_command send_command(struct fixture *fixture, struct store_command command) {
     command.request.now = clock_now(&fixture->clock);
-    store_command_and_wait(fixture->store, &command);
+    store_submit_and_wait(fixture->store, &command.request, STORE_COMMAND);
     return command;
 }
 

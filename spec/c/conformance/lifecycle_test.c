@@ -174,7 +174,7 @@ STORE_TEST(lists_a_page_at_a_time_even_if_the_last_job_listed_has_gone) {
                            enqueue(fixture, "{'task': 'a'}")};
     struct store_read read = {{clock_now(&fixture->clock)}, STORE_LIST, .list = {&(moonq_filter){0}, {.limit = 1}}};
     for (size_t i = 0; i < 3; i++) {
-        CHECK_OK(store_read_and_wait(fixture->store, &read));
+        CHECK_OK(store_submit_and_wait(fixture->store, &read.request, STORE_READ));
         CHECK(read.list.found.count == 1 && id_equals(ids[i], read.list.found.jobs[0]->entry.id));
         moonq_jobs_free((const moonq_job **)read.list.found.jobs);
         send_bulk(fixture, i == 1 ? STORE_PURGE : STORE_CANCEL, &(moonq_filter){.has_id = true, .id = ids[i]});
