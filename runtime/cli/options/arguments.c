@@ -171,39 +171,17 @@ static bool take_flag(struct arguments *arguments, const struct flag *flag, cons
     }
 }
 
-static bool same_letter(char typed, char in_name) {
-    return text_lower(typed) == in_name;
-}
-
-static bool is_within_one_typo(const char *typed, size_t length, const char *name) {
-    size_t name_length = strlen(name);
-    while (length > 0 && name_length > 0 && same_letter(*typed, *name)) {
-        typed++;
-        name++;
-        length--;
-        name_length--;
-    }
-    while (length > 0 && name_length > 0 && same_letter(typed[length - 1], name[name_length - 1])) {
-        length--;
-        name_length--;
-    }
-    bool is_swap = length == 2 && name_length == 2 && same_letter(typed[0], name[1]) && same_letter(typed[1], name[0]);
-    return is_swap || (length <= 1 && name_length <= 1);
-}
-
-/* The name that the first `length` bytes of `typed` match but for case or one typo, or else the first that they
- * begin. A typo is a letter that is added, missing, wrong, or swapped with the next. NULL if there is no such name. */
+/* The name that is nearest to the first `length` bytes of `typed`, or else the first name that they begin, or NULL. */
 static const char *suggest_name(const char *typed, size_t length, const char *const *names, size_t count) {
+    struct suggestion suggestion = {.wanted = {typed, length}};
     const char *begun = NULL;
     for (size_t i = 0; i < count && length > 0; i++) {
-        if (is_within_one_typo(typed, length, names[i])) {
-            return names[i];
-        }
+        suggestion_offer(&suggestion, names[i]);
         if (!begun && strncasecmp(typed, names[i], length) == 0) {
             begun = names[i];
         }
     }
-    return begun;
+    return suggestion.nearest ? suggestion.nearest : begun;
 }
 
 /* COMMAND_COUNT if there is none of that name. */

@@ -1,5 +1,6 @@
 #include "cli/terminal/output.h"
 
+#include "base/text.h"
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
 #include "cli/terminal/terminal.h"
@@ -45,7 +46,7 @@ static void print_and_free(struct buffer *text, const char *fallback) {
 
 void output_printable(const char *text) {
     struct buffer printable = {0};
-    terminal_append_printable(&printable, text);
+    text_append_printable(&printable, slice_of(text));
     print_and_free(&printable, "?");
 }
 

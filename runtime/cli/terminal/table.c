@@ -1,6 +1,7 @@
 #include "cli/terminal/table.h"
 
 #include "base/calendar.h"
+#include "base/text.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/terminal.h"
 
@@ -21,7 +22,7 @@ void table_add(struct table *table, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     struct buffer cell = {0};
-    terminal_append_printable(&cell, text);
+    text_append_printable(&cell, slice_of(text));
     if (!buffer_text(&cell) || !ring_push(&table->cells, cell.data)) {
         buffer_free(&cell);
         table->failed = true;

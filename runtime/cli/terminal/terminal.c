@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LONGEST_MESSAGE = 4096, ESCAPE_SIZE = sizeof "\\u0080" };
+enum { LONGEST_MESSAGE = 4096 };
 
 static pthread_mutex_t status_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown; /* under `status_lock` */
@@ -56,42 +56,22 @@ static void push_line(const char *prefix, const char *text, bool may_be_dropped)
     pthread_mutex_unlock(&status_lock);
 }
 
-/* Writes the next character or its escape, and returns what follows it. Outside UTF-8, some bytes above 127 are
- * control characters too. */
-static const char *escape_next(const char *text, bool in_utf8, char escape[ESCAPE_SIZE]) {
-    const unsigned char *byte = (const unsigned char *)text;
-    if (byte[0] == 0xC2 && byte[1] >= 0x80 && byte[1] < 0xA0) {
-        snprintf(escape, ESCAPE_SIZE, "\\u%04x", byte[1]);
-        return text + 2;
+static bool is_printable_ascii(const char *text) {
+    while (*text >= ' ' && *text <= '~') {
+        text++;
     }
-    if (*byte == '\n' || *byte == '\t') {
-        snprintf(escape, ESCAPE_SIZE, "\\%c", *byte == '\n' ? 'n' : 't');
-    } else if (*byte < ' ' || *byte == 0x7F || (*byte > '~' && !in_utf8)) {
-        snprintf(escape, ESCAPE_SIZE, "\\x%02x", *byte);
-    } else {
-        escape[0] = *text;
-        escape[1] = '\0';
-    }
-    return text + 1;
+    return *text == '\0';
 }
 
-void terminal_append_printable(struct buffer *buffer, const char *text) {
-    bool in_utf8 = text_is_utf8(slice_of(text));
-    while (*text) {
-        char escape[ESCAPE_SIZE];
-        text = escape_next(text, in_utf8, escape);
-        buffer_append_text(buffer, escape);
-    }
-}
-
-/* It allocates nothing, since the message may be "out of memory". */
+/* A message that needs no escapes needs no memory either, so it is written even when memory has run out. */
 static void write_message(const char *prefix, const char *message) {
-    char printable[LONGEST_MESSAGE * sizeof "\\x00"] = "";
-    bool in_utf8 = text_is_utf8(slice_of(message));
-    for (size_t size = 0; *message && size + ESCAPE_SIZE <= sizeof printable; size += strlen(printable + size)) {
-        message = escape_next(message, in_utf8, printable + size);
+    struct buffer printable = {0};
+    if (!is_printable_ascii(message)) {
+        text_append_printable(&printable, slice_of(message));
+        message = buffer_text(&printable) ? printable.data : "out of memory";
     }
-    push_line(prefix, printable, true);
+    push_line(prefix, message, true);
+    buffer_free(&printable);
     stderr_queue_wait_briefly();
 }
 

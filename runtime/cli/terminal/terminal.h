@@ -3,7 +3,7 @@
 #ifndef MOONQ_CLI_TERMINAL_TERMINAL_H
 #define MOONQ_CLI_TERMINAL_TERMINAL_H
 
-#include "base/buffer.h"
+#include "base/error.h"
 #include "cli/terminal/status.h"
 
 /* Writes "moonq: <message>" to standard error as one line, with control characters made harmless. */
@@ -23,8 +23,5 @@ bool terminal_try_log(void *user, moonq_level level, const char *entry);
 
 void terminal_show_status(const char *text);
 void terminal_erase_status(void);
-
-/* Appends the text with its control characters escaped. */
-void terminal_append_printable(struct buffer *buffer, const char *text);
 
 #endif
