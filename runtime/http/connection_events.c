@@ -3,7 +3,6 @@
 #include "http/listener.h"
 #include "http/reply.h"
 #include "http/state.h"
-#include "http/waiters.h"
 
 #include <errno.h>
 #include <fcntl.h>

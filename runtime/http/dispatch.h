@@ -1,4 +1,6 @@
-/* Running a request's handler, in the loop or in a thread pool. */
+/* Running a request's handler, in the loop or in a thread pool, and holding the request while it waits for its job.
+ *
+ * A waiter is an enqueue with ?wait whose job is stored. It holds no thread: its future signals the server's wakeup. */
 #ifndef MOONQ_HTTP_DISPATCH_H
 #define MOONQ_HTTP_DISPATCH_H
 
@@ -33,5 +35,10 @@ bool dispatch_deferred(struct server_request *request);
 /* Resumes the requests that the thread pools have handled, or makes them waiters. The server's wakeup is signalled when
  * there are some. */
 void dispatch_collect(struct server *server);
+
+/* Answers the waiters whose job has finished or whose time has run out, or all of them. */
+void waiters_release(struct server *server, bool all);
+/* Answers the request at once if it is a waiter. */
+void waiters_handle_hang_up(struct server_request *request);
 
 #endif

@@ -54,7 +54,7 @@ static moonq_code write_ids(struct server_request *request, moonq_code code, cha
     return code;
 }
 
-/* For ?wait: waits only until the job is stored. waiters.c then waits for the job to finish. */
+/* For ?wait: waits only until the job is stored. dispatch.c then waits for the job to finish. */
 static moonq_code submit(struct server_request *request, moonq_request *job_request) {
     moonq_request_reject_when_unavailable(job_request);
     moonq_code code = moonq_submit(request->runtime, job_request, NULL, NULL, &request->future, &request->error);

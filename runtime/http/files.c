@@ -67,16 +67,15 @@ bool files_exist(const char *path) {
     return find_file(path) != NULL;
 }
 
-static moonq_code send_file(struct server_request *request, const struct file *file) {
+moonq_code handle_file(struct server_request *request) {
+    const struct file *file = find_file(request->path_parameter);
     request->content_type = file->type;
     request->file = file->text;
     return MOONQ_OK;
 }
 
-moonq_code handle_file(struct server_request *request) {
-    return send_file(request, find_file(request->path_parameter));
-}
-
 moonq_code handle_openapi(struct server_request *request) {
-    return send_file(request, &(struct file){.type = "application/yaml", .text = embedded_docs_openapi_yaml});
+    request->content_type = "application/yaml";
+    request->file = embedded_docs_openapi_yaml;
+    return MOONQ_OK;
 }

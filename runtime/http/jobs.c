@@ -5,21 +5,10 @@
 
 enum { DEFAULT_PAGE = 100, LARGEST_PAGE = 1000 };
 
-struct page_options {
-    moonq_order order;
-    size_t limit;
-    char cursor[MOONQ_CURSOR_SIZE];
-};
-
-static moonq_code read_page_options(struct server_request *request, struct page_options *options) {
-    const char *order = query_get(request, "order");
-    const char *cursor = query_get(request, "cursor");
-    *options = (struct page_options){order && strcmp(order, "age") == 0 ? MOONQ_BY_AGE : MOONQ_BY_STATE, DEFAULT_PAGE};
-    snprintf(options->cursor, sizeof options->cursor, "%s", cursor ? cursor : "");
-    if (order && options->order != MOONQ_BY_AGE && strcmp(order, "state") != 0) {
-        return error_set(&request->error, MOONQ_INVALID, "order is state or age");
-    }
-    return query_get_count(request, "limit", LARGEST_PAGE, &options->limit);
+static moonq_code write_job(struct server_request *request, const moonq_job *job) {
+    char *record = NULL;
+    moonq_code code = moonq_job_json(job, &record, &request->error);
+    return reply_write_and_free(request, code, record);
 }
 
 static moonq_code write_page(struct server_request *request, const moonq_job **jobs, const char *cursor) {
@@ -29,20 +18,28 @@ static moonq_code write_page(struct server_request *request, const moonq_job **j
     buffer_append_text(&request->output, ",\"jobs\":[");
     for (size_t i = 0; jobs[i] && !code; i++) {
         buffer_append(&request->output, ",", i > 0);
-        code = reply_write_job(request, jobs[i]);
+        code = write_job(request, jobs[i]);
     }
     buffer_append_text(&request->output, "]}");
     return code;
 }
 
 moonq_code handle_list(struct server_request *request) {
-    struct page_options options;
+    const char *order = query_get(request, "order");
+    bool is_by_age = order && strcmp(order, "age") == 0;
+    if (order && !is_by_age && strcmp(order, "state") != 0) {
+        return error_set(&request->error, MOONQ_INVALID, "order is state or age");
+    }
+    char cursor[MOONQ_CURSOR_SIZE];
+    snprintf(cursor, sizeof cursor, "%s", query_get(request, "cursor") ? query_get(request, "cursor") : "");
+    size_t limit = DEFAULT_PAGE;
     moonq_filter *filter = NULL;
     const moonq_job **jobs = NULL;
-    bool failed = read_page_options(request, &options) || query_make_filter(request, &filter, &(size_t){0}) ||
-                  moonq_browse_jobs(request->runtime, filter, options.order, options.cursor, options.limit, &jobs,
-                                    &request->error) ||
-                  write_page(request, jobs, options.cursor);
+    bool failed = query_get_count(request, "limit", LARGEST_PAGE, &limit) ||
+                  query_make_filter(request, &filter, &(size_t){0}) ||
+                  moonq_browse_jobs(request->runtime, filter, is_by_age ? MOONQ_BY_AGE : MOONQ_BY_STATE, cursor, limit,
+                                    &jobs, &request->error) ||
+                  write_page(request, jobs, cursor);
     moonq_jobs_free(jobs);
     moonq_filter_free(filter);
     return failed ? request->error.code : MOONQ_OK;
@@ -51,7 +48,7 @@ moonq_code handle_list(struct server_request *request) {
 moonq_code handle_find(struct server_request *request) {
     const moonq_job *job = NULL;
     moonq_code code = moonq_read_job(request->runtime, request->path_parameter, &job, &request->error);
-    code = code ? code : reply_write_job(request, job);
+    code = code ? code : write_job(request, job);
     moonq_job_release(job);
     return code;
 }

@@ -90,26 +90,22 @@ bool listener_wants_closed(const struct connection *connection) {
 
 /* ---- Accepting ---- */
 
-static bool change_watch(struct server *server, int change, uint32_t events) {
+static void watch_listener(struct server *server, uint32_t events) {
     struct epoll_event event = {events, {&server->setup.listener}};
-    return epoll_ctl(server->epoll, change, server->setup.listener, &event) == 0;
-}
-
-bool listener_watch(struct server *server) {
-    return change_watch(server, EPOLL_CTL_ADD, EPOLLIN);
+    epoll_ctl(server->epoll, EPOLL_CTL_MOD, server->setup.listener, &event);
 }
 
 /* Without a pause the loop would spin, because the listener stays readable. New connections wait in the system's
  * backlog meanwhile. */
 static void pause_accepting(struct server *server) {
-    change_watch(server, EPOLL_CTL_MOD, 0);
+    watch_listener(server, 0);
     server->connections.accept_at_ns = server->now_ns + ACCEPT_PAUSE_NS;
 }
 
 int64_t listener_resume(struct server *server) {
     struct connections *connections = &server->connections;
     if (connections->accept_at_ns != 0 && connections->accept_at_ns <= server->now_ns) {
-        change_watch(server, EPOLL_CTL_MOD, EPOLLIN);
+        watch_listener(server, EPOLLIN);
         connections->accept_at_ns = 0;
     }
     return connections->accept_at_ns != 0 ? connections->accept_at_ns : NEVER;

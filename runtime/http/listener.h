@@ -5,8 +5,6 @@
 
 #include "http/connections.h"
 
-/* Adds the listening socket to the server's epoll set. Returns false, with errno set, on failure. */
-bool listener_watch(struct server *server);
 /* Accepts waiting connections, and evicts others to stay within the limit. Pauses accepting if none can be evicted. */
 void listener_accept(struct server *server);
 /* Ends a pause in accepting if that is due. Returns when to call it again, or NEVER. */

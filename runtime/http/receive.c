@@ -125,7 +125,12 @@ static enum MHD_Result receive_headers(struct server_request *request, const cha
     bool is_chunked = request->headers[HEADER_ENCODING];
     uint64_t length =
         !is_chunked && request->headers[HEADER_LENGTH] ? strtoull(request->headers[HEADER_LENGTH], NULL, 10) : 0;
-    routes_read_method(request, method);
+    request->is_head = strcmp(method, "HEAD") == 0;
+    if (request->is_head || strcmp(method, "GET") == 0) {
+        request->method = METHOD_GET;
+    } else if (strcmp(method, "POST") == 0) {
+        request->method = METHOD_POST;
+    }
     bool is_refused =
         check_body_limit(request, length) || routes_match(request) || routes_check_body_size(request, length);
     if (!request->is_authorized) {

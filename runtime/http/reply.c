@@ -35,12 +35,6 @@ moonq_code reply_write_and_free(struct server_request *request, moonq_code code,
     return code;
 }
 
-moonq_code reply_write_job(struct server_request *request, const moonq_job *job) {
-    char *record = NULL;
-    moonq_code code = moonq_job_json(job, &record, &request->error);
-    return reply_write_and_free(request, code, record);
-}
-
 /* ---- Errors ---- */
 
 moonq_code reply_refuse_malformed(struct server_request *request) {

@@ -4,8 +4,6 @@
 
 #include "http/request.h"
 
-/* Appends a job's record as JSON. */
-moonq_code reply_write_job(struct server_request *request, const moonq_job *job);
 /* Given the `code` and `text` from a call of the API: appends the text on success, frees it, and returns `code`. */
 moonq_code reply_write_and_free(struct server_request *request, moonq_code code, char *text);
 

@@ -1,4 +1,4 @@
-/* The table of routes, and matching a request to one. docs/openapi.yaml describes each route. */
+/* The table of routes, matching a request to one, and access control. docs/openapi.yaml describes each route. */
 #ifndef MOONQ_HTTP_ROUTES_H
 #define MOONQ_HTTP_ROUTES_H
 
@@ -15,8 +15,6 @@ struct route {
     moonq_code (*handle)(struct server_request *request);
     const char *parameters; /* the names that the query may have, each between spaces; NULL ignores the query */
 };
-
-void routes_read_method(struct server_request *request, const char *method);
 
 /* These three set the request's error if they refuse it. */
 /* Finds the route, and checks all that can be checked without the body. */

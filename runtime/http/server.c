@@ -4,7 +4,6 @@
 #include "http/listener.h"
 #include "http/receive.h"
 #include "http/state.h"
-#include "http/waiters.h"
 #include "os/clock.h"
 #include "os/platform.h"
 
@@ -124,7 +123,8 @@ static bool open_loop(struct server *server) {
     }
     int library_epoll = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     return watch_input(server, library_epoll, &server->daemon) &&
-           watch_input(server, server->wakeup, &server->wakeup) && listener_watch(server);
+           watch_input(server, server->wakeup, &server->wakeup) &&
+           watch_input(server, server->setup.listener, &server->setup.listener);
 }
 
 static void free_server(struct server *server) {

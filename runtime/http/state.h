@@ -4,8 +4,8 @@
  *   listener.c           accepts the connection
  *   connection_events.c  gives it to libmicrohttpd at its first byte
  *   receive.c            reads the request; at its headers, routes.c finds the route and checks the token
- *   dispatch.c           runs the handler (handlers.h) in the loop, or in a thread pool if it may block
- *   waiters.c            holds the request if it waits for its job
+ *   dispatch.c           runs the handler (handlers.h) in the loop, or in a thread pool if it may block; then
+ *                        holds the request if it waits for its job
  *   reply.c              sends the reply */
 #ifndef MOONQ_HTTP_STATE_H
 #define MOONQ_HTTP_STATE_H
