@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "value/json.h"
 
-enum { ZONE_SIZE = 1000, MOST_RETRIES = 1000000000, LARGEST_FACTOR = 1000 };
+enum { ARENA_CHUNK_SIZE = 1000, MOST_RETRIES = 1000000000, LARGEST_FACTOR = 1000 };
 
 static const struct field RETRY_FIELDS[] = {
     {"count", read_integer, offsetof(struct retry_policy, count), 0, MOST_RETRIES},
@@ -216,7 +216,7 @@ static moonq_code read_options(moonq_request *request, struct reader *reader, co
 static moonq_code read_packed_options(moonq_request *request, struct reader *reader, struct slice packed,
                                       const struct field *fields) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&arena, ARENA_CHUNK_SIZE)) {
         return error_no_memory(reader->error);
     }
     reader->arena = &arena;
@@ -237,7 +237,7 @@ moonq_code options_from_lua(moonq_request *request, struct slice options, moonq_
 
 moonq_code options_assign(moonq_request *request, const char *key, const char *value, moonq_error *error) {
     msgpack_zone arena;
-    if (!msgpack_zone_init(&arena, ZONE_SIZE)) {
+    if (!msgpack_zone_init(&arena, ARENA_CHUNK_SIZE)) {
         return error_no_memory(error);
     }
     struct reader reader = {.arena = &arena, .error = error};

@@ -5,17 +5,17 @@
 #include "config/schema.h"
 #include "core/paths.h"
 
-/* What comes along when YAML is copied from a web page or a chat, and makes for a baffling message. */
+/* YAML that is copied from a web page or a chat may bring these along, and the parser's message would not show them. */
 static void point_out_pasted_text(struct slice text, moonq_error *error) {
-    static const char *const STRAYS[][2] = {{"\xC2\xA0", "a non-breaking space"}, {"```", "a Markdown fence"}};
-    for (size_t i = 0; i < sizeof STRAYS / sizeof *STRAYS; i++) {
-        const char *found = text.size > 0 ? memmem(text.data, text.size, STRAYS[i][0], strlen(STRAYS[i][0])) : NULL;
+    static const char *const PASTED[][2] = {{"\xC2\xA0", "a non-breaking space"}, {"```", "a Markdown fence"}};
+    for (size_t i = 0; i < sizeof PASTED / sizeof *PASTED; i++) {
+        const char *found = text.size > 0 ? memmem(text.data, text.size, PASTED[i][0], strlen(PASTED[i][0])) : NULL;
         size_t line = 1;
         for (const char *byte = text.data; found && byte < found; byte++) {
             line += *byte == '\n';
         }
         if (found) {
-            error_suffix(error, " (line %zu has %s)", line, STRAYS[i][1]);
+            error_suffix(error, " (line %zu has %s)", line, PASTED[i][1]);
         }
     }
 }

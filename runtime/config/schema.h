@@ -36,14 +36,6 @@ moonq_code schedules_check(const struct settings *settings, moonq_error *error);
 /* For `store`: a URL, or a map that holds one. The target is a struct store_settings. */
 moonq_code read_store(struct reader *reader, const struct node *node, void *target);
 
-/* ---- url.c ---- */
-
-/* A scheme ends at the first of these characters, so that a message that shows a scheme shows no password. */
-#define SCHEME_ENDINGS ":@/"
-
-/* `text` must be in the reader's arena, and must begin with a Redis or RocketMQ scheme. */
-moonq_code read_server_url(struct reader *reader, const struct node *node, struct slice text, struct server_url *url);
-
 /* ---- http.c ---- */
 
 /* For a struct http_settings. */

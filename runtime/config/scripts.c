@@ -174,22 +174,18 @@ static bool add_module_folder(struct settings *settings, struct ring *templates,
            add_template(settings, templates, folder, "?/init.lua");
 }
 
-static moonq_code read_real_path(struct reader *reader, const struct node *node, const char **path) {
-    moonq_code code = read_path(reader, node, path);
-    if (code) {
-        return code;
-    }
-    *path = paths_copy(reader->settings, slice_of(*path), paths_real);
-    return *path ? MOONQ_OK : error_no_memory(reader->error);
-}
-
 moonq_code read_executable(struct reader *reader, const struct node *node, void *target) {
     struct slice text;
     moonq_code code = read_text(reader, node, &text);
-    if (code) {
-        return code;
+    if (code || !strchr(text.data, '/')) {
+        return code ? code : read_name(reader, node, target);
     }
-    return strchr(text.data, '/') ? read_real_path(reader, node, target) : read_name(reader, node, target);
+    const char **path = target;
+    code = read_path(reader, node, path);
+    if (!code && !(*path = paths_copy(reader->settings, slice_of(*path), paths_real))) {
+        return error_no_memory(reader->error);
+    }
+    return code;
 }
 
 moonq_code read_module_path(struct reader *reader, const struct node *node, void *target) {

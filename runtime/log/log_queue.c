@@ -35,7 +35,7 @@ struct entry {
     moonq_level level;
     size_t size;
     size_t written; /* to standard error, by a write that could not take it all */
-    char text[];    /* with room for a newline or a terminator */
+    char text[];    /* followed by a spare byte, for a newline or a terminator */
 };
 
 struct log_queue {
@@ -151,7 +151,7 @@ static void write_to_stderr(struct log_queue *queue, const char *text, size_t si
     }
 }
 
-/* `text` has room for one more byte. The lock is released meanwhile. */
+/* `text` is followed by a spare byte. The lock is released meanwhile. */
 static void deliver(struct log_queue *queue, moonq_level level, char *text, size_t size) {
     begin_delivery(queue);
     if (queue->setup.logger) {
