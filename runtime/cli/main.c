@@ -1,8 +1,5 @@
 /* The entry point of the moonq command: it prepares the process, and runs the subcommand. */
-#include "cli/batch/batch.h"
-#include "cli/client/client.h"
 #include "cli/commands/commands.h"
-#include "cli/enqueue/enqueue.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/signals.h"
 #include "cli/terminal/stderr_queue.h"
@@ -20,14 +17,10 @@
 
 extern const char embedded_runtime_cli_usage_txt[];
 
-static int command_enqueue(const struct arguments *arguments, const struct client *client) {
-    return arguments->url ? enqueue_remotely(arguments, client->state) : enqueue_locally(arguments, client->state);
-}
-
 static int run_client(const struct arguments *arguments) {
-    static int (*const CLIENTS[COMMAND_COUNT])(const struct arguments *, const struct client *) = {
+    int (*const commands[COMMAND_COUNT])(const struct arguments *, const struct client *) = {
         [COMMAND_SCHEDULES] = command_schedules,
-        [COMMAND_ENQUEUE] = command_enqueue,
+        [COMMAND_ENQUEUE] = arguments->url ? command_enqueue_remote : command_enqueue_local,
         [COMMAND_STATS] = command_stats,
         [COMMAND_JOBS] = command_jobs,
         [COMMAND_JOB] = command_job,
@@ -42,7 +35,7 @@ static int run_client(const struct arguments *arguments) {
     if (status) {
         return status;
     }
-    status = output_finish(CLIENTS[arguments->command](arguments, &client));
+    status = output_finish(commands[arguments->command](arguments, &client));
     client.close(client.state);
     return status;
 }

@@ -1,8 +1,8 @@
-/* One thread reads lines, submits them and prints outcomes, and sleeps when it can do none of these. */
-#include "cli/batch/batch.h"
-
+/* moonq batch, which runs a file of jobs on the memory store. One thread reads lines, submits them and prints outcomes,
+ * and sleeps when it can do none of these. */
 #include "base/units.h"
 #include "cli/batch/window.h"
+#include "cli/commands/commands.h"
 #include "cli/input/input.h"
 #include "cli/options/position.h"
 #include "cli/options/setup.h"

@@ -1,6 +1,5 @@
 #include "cli/batch/window.h"
 
-#include "cli/input/input.h"
 #include "cli/options/position.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/signals.h"

@@ -5,8 +5,7 @@
 #define MOONQ_CLI_CLIENT_CLIENT_H
 
 #include "cli/options/arguments.h"
-#include "cli/terminal/status.h"
-#include "moonq.h"
+#include "cli/terminal/terminal.h"
 
 /* Is given a job's record, and returns whether it wants another. */
 typedef bool (*record_visitor)(void *user, moonq_value record);

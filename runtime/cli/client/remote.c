@@ -1,9 +1,13 @@
 #include "cli/client/remote.h"
 
+#include "base/buffer.h"
+#include "cli/client/client.h"
 #include "cli/client/connection.h"
 #include "cli/client/fields.h"
 
 #include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -97,7 +101,8 @@ moonq_code remote_call(struct remote *remote, const char *target, const char *bo
     return code;
 }
 
-moonq_code remote_call_and_free(struct remote *remote, struct buffer *target, const char *body, char **reply,
+/* Like remote_call, for a target in a buffer, which this frees. */
+static moonq_code call_and_free(struct remote *remote, struct buffer *target, const char *body, char **reply,
                                 moonq_error *error) {
     moonq_code code =
         buffer_text(target) ? remote_call(remote, target->data, body, reply, error) : error_no_memory(error);
@@ -105,8 +110,8 @@ moonq_code remote_call_and_free(struct remote *remote, struct buffer *target, co
     return code;
 }
 
-/* Dots are encoded too, since a proxy would take ".." for a step up. */
-void remote_append_encoded(struct buffer *target, const char *text) {
+/* Percent-encodes a user's text. Dots are encoded too, since a proxy would take ".." for a step up. */
+static void append_encoded(struct buffer *target, const char *text) {
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
         buffer_format(target, isalnum(*byte) || *byte == '-' || *byte == '_' ? "%c" : "%%%02X", *byte);
     }
@@ -120,9 +125,9 @@ moonq_code remote_call_about(struct remote *remote, const char *collection, cons
     }
     struct buffer target = {0};
     buffer_format(&target, "/v1/%s/", collection);
-    remote_append_encoded(&target, subject);
+    append_encoded(&target, subject);
     buffer_format(&target, "%s%s", action ? "/" : "", action ? action : "");
-    return remote_call_and_free(remote, &target, action ? "" : NULL, reply, error);
+    return call_and_free(remote, &target, action ? "" : NULL, reply, error);
 }
 
 static bool fits_a_header(const char *text) {
@@ -147,9 +152,111 @@ static moonq_code read_info(struct remote *remote, moonq_error *error) {
     return code;
 }
 
-moonq_code remote_open(struct remote *remote, const char *url, moonq_error *error) {
+bool remote_supports(const struct remote *remote, const char *feature) {
+    return fields_boolean(fields_get(fields_get(moonq_json(remote->info), "features"), feature));
+}
+
+/* ---- The client (cli/client/client.h) ---- */
+
+enum { PAGE_SIZE = 128, MOST_TICKS = 1000, CURSOR_SIZE = 256 };
+
+static void close_remote(void *state) {
+    struct remote *remote = state;
+    http_connection_close(remote->connection);
+    free(remote->info);
+    free(remote);
+}
+
+static moonq_code read_stats(void *state, char **record, char **queues, moonq_error *error) {
+    struct remote *remote = state;
+    moonq_value names = fields_get(moonq_json(remote->info), "queues");
+    if (names.size > 0 && !(*queues = strndup(names.data, names.size))) {
+        return error_no_memory(error);
+    }
+    return remote_call(remote, "/v1/stats", NULL, record, error);
+}
+
+static moonq_code find(void *remote, const char *id, char **record, moonq_error *error) {
+    return remote_call_about(remote, "jobs", id, NULL, record, error);
+}
+
+static void append_parameter(struct buffer *target, const char *name, const char *value) {
+    if (value) {
+        buffer_format(target, "&%s=", name);
+        append_encoded(target, value);
+    }
+}
+
+/* `start` is a path and its first parameter, to which this adds the filter of the flags. `cursor` may be NULL. */
+static moonq_code call_with_filter(struct remote *remote, const struct arguments *arguments, const char *start,
+                                   const char *cursor, char **reply, moonq_error *error) {
+    struct buffer target = {0};
+    buffer_append_text(&target, start);
+    append_parameter(&target, "cursor", cursor);
+    append_parameter(&target, "task", arguments->task);
+    for (size_t i = 0; i < arguments->setting_count; i++) {
+        append_parameter(&target, arguments->settings[i].key, arguments->settings[i].value);
+    }
+    return call_and_free(remote, &target, arguments->command == COMMAND_JOBS ? NULL : "", reply, error);
+}
+
+static moonq_code list(void *remote, const struct arguments *arguments, record_visitor visit, void *user,
+                       moonq_error *error) {
+    char start[64];
+    char cursor[CURSOR_SIZE] = "";
+    /* The visitor learns that it has had enough only from the job after its last. */
+    uint64_t size = arguments->limit > 0 && arguments->limit < PAGE_SIZE ? arguments->limit + 1 : PAGE_SIZE;
+    snprintf(start, sizeof start, "/v1/jobs?order=age&limit=%" PRIu64, size);
+    moonq_code code = MOONQ_OK;
+    for (bool wants_more = true; wants_more;) {
+        char *text = NULL;
+        code = call_with_filter(remote, arguments, start, cursor[0] ? cursor : NULL, &text, error);
+        moonq_value page = moonq_json(code ? "" : text);
+        struct json_iter jobs = fields_open(fields_get(page, "jobs"), '[');
+        for (moonq_value job; wants_more && json_iter_next(&jobs, &job);) {
+            wants_more = visit(user, job);
+        }
+        wants_more &= fields_copy_text(fields_get(page, "cursor"), cursor, sizeof cursor)[0] != '\0';
+        free(text);
+    }
+    return code;
+}
+
+static moonq_code change_jobs(void *remote, const struct arguments *arguments, const char *id, size_t *count,
+                              moonq_error *error) {
+    const char *action = COMMAND_NAMES[arguments->command];
+    char start[64];
+    char *reply = NULL;
+    snprintf(start, sizeof start, "/v1/jobs/%s?all=%s", action, arguments->all ? "true" : "false");
+    moonq_code code = id ? remote_call_about(remote, "jobs", id, action, &reply, error)
+                         : call_with_filter(remote, arguments, start, NULL, &reply, error);
+    *count += code ? 0 : fields_count(fields_get(moonq_json(reply), COMMAND_PAST_TENSES[arguments->command]));
+    free(reply);
+    return code;
+}
+
+static moonq_code set_paused(void *remote, const char *queue, bool pauses, moonq_error *error) {
+    char *reply = NULL;
+    moonq_code code = remote_call_about(remote, "queues", queue, pauses ? "pause" : "resume", &reply, error);
+    free(reply);
+    /* To HTTP an unknown queue is a path that is not found, but to the command it is bad usage. */
+    if (code == MOONQ_NOT_FOUND) {
+        error->code = MOONQ_INVALID;
+    }
+    return code ? error->code : MOONQ_OK;
+}
+
+static moonq_code read_schedules(void *remote, int64_t from_ns, uint64_t count, char **schedules, moonq_error *error) {
+    char target[160];
+    char from[MOONQ_TIME_SIZE];
+    snprintf(target, sizeof target, "/v1/schedules?next=%" PRIu64 "&from=%s", count, moonq_format_time(from_ns, from));
+    return remote_call(remote, target, NULL, schedules, error);
+}
+
+/* Makes sure that moonq answers there, and takes the token from the environment. */
+static moonq_code open_remote(struct remote *remote, const char *url, moonq_error *error) {
     const char *token = getenv("MOONQ_TOKEN");
-    *remote = (struct remote){.has_token = token && *token};
+    remote->has_token = token && *token;
     if (token && !fits_a_header(token)) {
         return error_set(error, MOONQ_INVALID, "MOONQ_TOKEN has a space, a line break or a letter beyond ASCII");
     }
@@ -157,11 +264,17 @@ moonq_code remote_open(struct remote *remote, const char *url, moonq_error *erro
     return code ? code : read_info(remote, error);
 }
 
-void remote_close(struct remote *remote) {
-    http_connection_close(remote->connection);
-    free(remote->info);
-}
-
-bool remote_supports(const struct remote *remote, const char *feature) {
-    return fields_boolean(fields_get(fields_get(moonq_json(remote->info), "features"), feature));
+enum status client_open_remote(const struct arguments *arguments, struct client *client) {
+    moonq_error error;
+    struct remote *remote = calloc(1, sizeof *remote);
+    if (!remote) {
+        return terminal_fail(STATUS_FAILED, "out of memory");
+    }
+    if (open_remote(remote, arguments->url, &error)) {
+        close_remote(remote);
+        return report_failure(&error);
+    }
+    *client = (struct client){close_remote, read_stats,     find,       list,  change_jobs,
+                              set_paused,   read_schedules, MOST_TICKS, remote};
+    return STATUS_OK;
 }

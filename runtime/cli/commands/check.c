@@ -68,23 +68,6 @@ static moonq_code print_json(moonq_runtime *runtime, const char **tasks, moonq_e
     return code;
 }
 
-static moonq_code list_tasks(moonq_runtime *runtime, bool json, moonq_error *error) {
-    const char **tasks;
-    moonq_code code = moonq_task_names(runtime, &tasks, error);
-    if (code) {
-        return code;
-    }
-    if (!tasks[0]) {
-        terminal_message("the configuration is valid, but has no tasks; list scripts under scripts:");
-    } else if (json) {
-        code = print_json(runtime, tasks, error);
-    } else {
-        print_table(runtime, tasks);
-    }
-    free(tasks);
-    return code;
-}
-
 int command_check(const struct arguments *arguments) {
     moonq_runtime *runtime;
     enum status status = setup_open(arguments, &runtime);
@@ -92,9 +75,17 @@ int command_check(const struct arguments *arguments) {
         return (int)status;
     }
     moonq_error error;
-    if (list_tasks(runtime, arguments->json, &error)) {
-        status = terminal_fail(STATUS_FAILED, "%s", error.message);
+    const char **tasks = NULL;
+    moonq_code code = moonq_task_names(runtime, &tasks, &error);
+    if (!code && !tasks[0]) {
+        terminal_message("the configuration is valid, but has no tasks; list scripts under scripts:");
+    } else if (!code && arguments->json) {
+        code = print_json(runtime, tasks, &error);
+    } else if (!code) {
+        print_table(runtime, tasks);
     }
+    status = code ? terminal_fail(STATUS_FAILED, "%s", error.message) : STATUS_OK;
+    free(tasks);
     moonq_free(runtime);
     return output_finish((int)status);
 }

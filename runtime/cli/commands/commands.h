@@ -1,4 +1,4 @@
-/* The subcommands. Each returns its exit status. */
+/* The subcommands. Each returns its exit status. batch and enqueue have folders of their own. */
 #ifndef MOONQ_CLI_COMMANDS_COMMANDS_H
 #define MOONQ_CLI_COMMANDS_COMMANDS_H
 
@@ -6,8 +6,12 @@
 
 int command_init(const struct arguments *arguments);
 int command_check(const struct arguments *arguments);
+int command_batch(const struct arguments *arguments);
 int command_run(const struct arguments *arguments);
 
+/* enqueue without and with --url. */
+int command_enqueue_local(const struct arguments *arguments, const struct client *client);
+int command_enqueue_remote(const struct arguments *arguments, const struct client *client);
 int command_schedules(const struct arguments *arguments, const struct client *client);
 int command_stats(const struct arguments *arguments, const struct client *client);
 int command_jobs(const struct arguments *arguments, const struct client *client);

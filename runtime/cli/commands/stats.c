@@ -1,5 +1,4 @@
 /* moonq stats. */
-#include "cli/client/client.h"
 #include "cli/client/fields.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/output.h"

@@ -1,5 +1,5 @@
 /* moonq enqueue, on a runtime. Many jobs are on their way at once, so that the store can take them in few commits. */
-#include "cli/enqueue/enqueue.h"
+#include "cli/commands/commands.h"
 #include "cli/enqueue/report.h"
 #include "cli/input/input.h"
 #include "cli/options/position.h"
@@ -190,8 +190,8 @@ static enum status prepare(struct sender *sender) {
                                         : input_prepare(&sender->lines, sender->arguments, sender->runtime);
 }
 
-int enqueue_locally(const struct arguments *arguments, moonq_runtime *runtime) {
-    struct sender sender = {arguments, runtime, moonq_request_new(),
+int command_enqueue_local(const struct arguments *arguments, const struct client *client) {
+    struct sender sender = {arguments, client->state, moonq_request_new(),
                             .polled = {{terminal_watch_signals(), POLLIN}, {-1, POLLIN}, {-1, POLLIN}},
                             .report = {arguments}};
     signals_stop_at_hangup();

@@ -1,8 +1,7 @@
 /* moonq enqueue, on a server. Each job is read here first, so that a mistake gets the message that it gets locally. */
 #include "cli/client/remote.h"
 #include "cli/client/fields.h"
-#include "cli/enqueue/bulk.h"
-#include "cli/enqueue/enqueue.h"
+#include "cli/commands/commands.h"
 #include "cli/enqueue/job_json.h"
 #include "cli/enqueue/report.h"
 #include "cli/input/input.h"
@@ -15,6 +14,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Proxies often take no more than 1 MiB. */
+enum { MOST_BULK_JOBS = 512, FULL_SIZE = 512 << 10 };
+
 struct sender {
     const struct arguments *arguments;
     struct remote *remote;
@@ -22,8 +24,158 @@ struct sender {
     int signals;
     struct lines lines;
     struct enqueue_report report;
-    struct bulk bulk;
+    struct unsent_line {
+        uint64_t position;
+        struct job_json *job;
+    } unsent[MOST_BULK_JOBS]; /* from the index `first_unsent` up to `unsent_end` */
+    size_t first_unsent;
+    size_t unsent_end;
+    size_t unsent_size; /* of their text */
+    unsigned halvings;  /* how often the arrays have been halved */
+    struct names names; /* of the stored lines; the server knows a name only within one array */
 };
+
+/* ---- Sending in bulk ----
+ *
+ * Lines go to the server as arrays, so that its store takes them in few commits. The server refuses an array as a
+ * whole, so after a refusal the arrays are halved until the bad line is alone and can be reported by its number. */
+
+static bool mentions_any(const struct job_json *job, const struct name_table *names) {
+    bool mentions = job->name && name_table_get(names, NULL, job->name);
+    for (const char *item = NULL; !mentions && job_json_next_after(job, &item);) {
+        mentions = name_table_get(names, NULL, item) != NULL;
+    }
+    return mentions;
+}
+
+/* How many lines the next array takes, which is at least 1. It ends before a line that has or follows the name of a
+ * line in it, since what becomes of the later line depends on whether the earlier one is stored. */
+static size_t count_next_array(const struct sender *sender) {
+    size_t most = remote_supports(sender->remote, "all_or_none") ? (size_t)MOST_BULK_JOBS >> sender->halvings : 1;
+    struct name_table own_names = {0};
+    size_t count = 0;
+    while (count < most && sender->first_unsent + count < sender->unsent_end) {
+        struct job_json *job = sender->unsent[sender->first_unsent + count].job;
+        if (names_find(&sender->names, job->name) || mentions_any(job, &own_names)) {
+            break;
+        }
+        count++;
+        if (job->name && !name_table_set(&own_names, NULL, job->name, job)) {
+            break;
+        }
+    }
+    name_table_close(&own_names, NULL);
+    return count;
+}
+
+/* A single job goes without an array, so that a message about it does not call it an entry. */
+static void write_body(const struct sender *sender, size_t count, struct buffer *body) {
+    buffer_append_text(body, count > 1 ? "[" : "");
+    for (size_t i = 0; i < count; i++) {
+        buffer_append_text(body, i > 0 ? "," : "");
+        job_json_write(sender->unsent[sender->first_unsent + i].job, &sender->names, body);
+    }
+    buffer_append_text(body, count > 1 ? "]" : "");
+}
+
+static void drop_first(struct sender *sender) {
+    job_json_free(sender->unsent[sender->first_unsent++].job);
+}
+
+/* Reports the job at `index` in a request that failed. `reply` is the error response, or NULL. */
+static void report_refusal(struct sender *sender, uint64_t position, size_t index, const char *reply,
+                           const moonq_error *error) {
+    struct json_iter ids = fields_open(fields_get(moonq_json(reply), "ids"), '[');
+    char id[MOONQ_ID_SIZE] = "";
+    moonq_value item;
+    for (size_t i = 0; i <= index && json_iter_next(&ids, &item); i++) {
+        if (i == index && remote_supports(sender->remote, "id")) {
+            fields_copy_text(item, id, sizeof id);
+        }
+    }
+    report_result(&sender->report, (struct enqueue_result){position, sender->report.last_sent_position, error->code,
+                                                           error->message, id[0] ? id : NULL});
+    sender->report.last_sent_position = position;
+}
+
+static void report_stored(struct sender *sender, size_t count, const char *reply) {
+    struct json_iter answers = fields_open(moonq_json(reply), '[');
+    for (size_t i = 0; i < count; i++) {
+        const struct unsent_line *line = &sender->unsent[sender->first_unsent];
+        moonq_value answer = moonq_json(reply);
+        char id[MOONQ_ID_SIZE];
+        json_iter_next(&answers, &answer);
+        fields_copy_text(fields_get(answer, "id"), id, sizeof id);
+        report_print_id(&sender->report, line->position, id);
+        /* Without memory the name stays unknown, and the lines that follow it are rejected. */
+        struct named_line *named = names_add(&sender->names, line->job->name, line->position, NULL);
+        if (named) {
+            memcpy(named->id, id, sizeof id);
+        }
+        sender->report.last_sent_position = line->position;
+        drop_first(sender);
+    }
+}
+
+/* Whether a single bad line could have caused this failure. */
+static bool may_be_one_line(moonq_code code) {
+    return code != MOONQ_UNAVAILABLE && code != MOONQ_CLOSED && code != MOONQ_UNKNOWN;
+}
+
+static void send_some(struct sender *sender) {
+    size_t count = count_next_array(sender);
+    struct buffer body = {0};
+    write_body(sender, count, &body);
+    char *reply = NULL;
+    moonq_error error;
+    moonq_code code = buffer_text(&body) ? remote_call(sender->remote, "/v1/jobs", body.data, &reply, &error)
+                                         : error_no_memory(&error);
+    if (!code) {
+        report_stored(sender, count, reply);
+        sender->halvings -= sender->halvings > 0;
+    } else if (count > 1 && may_be_one_line(code)) {
+        while ((size_t)MOST_BULK_JOBS >> sender->halvings >= count) {
+            sender->halvings++;
+        }
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            report_refusal(sender, sender->unsent[sender->first_unsent].position, i, reply, &error);
+            drop_first(sender);
+        }
+    }
+    free(reply);
+    buffer_free(&body);
+}
+
+/* Sends every line, unless the report is `stopping` or a signal comes. Blocks. */
+static void send_lines(struct sender *sender) {
+    while (sender->first_unsent < sender->unsent_end && !sender->report.stopping) {
+        const struct unsent_line *line = &sender->unsent[sender->first_unsent];
+        moonq_error error;
+        if (signals_count() > 0 || ferror(output_stream())) {
+            sender->report.stopping = true;
+        } else if (names_check_unused(&sender->names, line->job->name, &error)) {
+            report_reject(&sender->report, line->position, error.code, error.message);
+            drop_first(sender);
+        } else {
+            send_some(sender);
+        }
+    }
+    if (sender->first_unsent == sender->unsent_end) {
+        sender->first_unsent = 0;
+        sender->unsent_end = 0;
+        sender->unsent_size = 0;
+    }
+}
+
+/* Takes the job, and sends the lines if there are enough of them. Add no more once the report is `stopping`. */
+static void add_line(struct sender *sender, uint64_t position, struct job_json *job, size_t size) {
+    sender->unsent[sender->unsent_end++] = (struct unsent_line){position, job};
+    sender->unsent_size += size;
+    if (sender->unsent_end == MOST_BULK_JOBS || sender->unsent_size >= FULL_SIZE) {
+        send_lines(sender);
+    }
+}
 
 /* ---- --wait, for a job that outlasts the request that made it ---- */
 
@@ -115,13 +267,13 @@ static enum status follow_job(struct remote *remote, const char *answer, int sig
 /* The server tells a job's id only when its wait is over, and an interrupted command must be able to print it. */
 static enum status send_and_wait(struct sender *sender, const struct job_json *job) {
     struct buffer body = {0};
-    job_json_write(job, &sender->bulk.names, &body);
+    job_json_write(job, &sender->names, &body);
     char *reply = NULL;
     moonq_error error;
     enum status status = STATUS_OK;
     if (buffer_text(&body) ? remote_call(sender->remote, "/v1/jobs?wait=1s", body.data, &reply, &error)
                            : error_no_memory(&error)) {
-        bulk_report_refusal(&sender->bulk, 0, 0, reply, &error);
+        report_refusal(sender, 0, 0, reply, &error);
     } else {
         status = follow_job(sender->remote, reply, sender->signals);
     }
@@ -144,8 +296,8 @@ static enum status send_operands(struct sender *sender) {
         status = send_and_wait(sender, job);
         job_json_free(job);
     } else if (job) {
-        bulk_add(&sender->bulk, 0, job, 0);
-        bulk_send(&sender->bulk);
+        add_line(sender, 0, job, 0);
+        send_lines(sender);
     } else if (!status) {
         report_reject(&sender->report, 0, MOONQ_NO_MEMORY, "out of memory");
     }
@@ -189,7 +341,7 @@ static void take_line(struct sender *sender, const struct line *line) {
     bool is_valid = !input_read_request(sender->request, sender->arguments, &sender->lines, line, &error);
     struct job_json *job = is_valid ? job_json_new(sender->arguments, line, sender->request) : NULL;
     if (job) {
-        bulk_add(&sender->bulk, line->position, job, line->size);
+        add_line(sender, line->position, job, line->size);
     } else {
         report_reject(&sender->report, line->position, error.code, error.message);
     }
@@ -209,7 +361,7 @@ static enum status feed(struct sender *sender) {
             take_line(sender, &line);
             continue;
         }
-        bulk_send(&sender->bulk);
+        send_lines(sender);
         if (sender->lines.at_end || sender->report.stopping || ferror(output_stream())) {
             break;
         }
@@ -230,21 +382,15 @@ static enum status send_file(struct sender *sender) {
     input_configure(&sender->lines, sender->arguments,
                     fields_count(fields_get(moonq_json(sender->remote->info), "payload_limit")));
     report_note_failure(&sender->report, feed(sender));
-    uint64_t unsent_position = bulk_first_unsent_position(&sender->bulk);
-    if (unsent_position == 0) {
-        unsent_position = lines_unread_position(&sender->lines);
-    }
-    report_advise_resuming(&sender->report, unsent_position, sender->bulk.names.first_position);
+    uint64_t unsent_position = sender->first_unsent < sender->unsent_end ? sender->unsent[sender->first_unsent].position
+                                                                         : lines_unread_position(&sender->lines);
+    report_advise_resuming(&sender->report, unsent_position, sender->names.first_position);
     return STATUS_OK;
 }
 
-int enqueue_remotely(const struct arguments *arguments, struct remote *remote) {
-    struct sender sender = {arguments,
-                            remote,
-                            moonq_request_new(),
-                            terminal_watch_signals(),
-                            .report = {arguments},
-                            .bulk = {remote, &sender.report}};
+int command_enqueue_remote(const struct arguments *arguments, const struct client *client) {
+    struct sender sender = {arguments, client->state, moonq_request_new(), terminal_watch_signals(),
+                            .report = {arguments}};
     signals_stop_at_hangup();
     enum status status = STATUS_FAILED;
     if (!sender.request) {
@@ -253,7 +399,10 @@ int enqueue_remotely(const struct arguments *arguments, struct remote *remote) {
         status = arguments->file ? send_file(&sender) : send_operands(&sender);
     }
     report_note_failure(&sender.report, status);
-    bulk_close(&sender.bulk);
+    while (sender.first_unsent < sender.unsent_end) {
+        drop_first(&sender);
+    }
+    names_close(&sender.names);
     lines_close(&sender.lines);
     moonq_request_free(sender.request);
     return report_exit_status(&sender.report);

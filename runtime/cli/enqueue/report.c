@@ -4,7 +4,6 @@
 #include "cli/options/position.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/signals.h"
-#include "cli/terminal/terminal.h"
 
 #include <inttypes.h>
 

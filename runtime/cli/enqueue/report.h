@@ -4,8 +4,7 @@
 #define MOONQ_CLI_ENQUEUE_REPORT_H
 
 #include "cli/options/arguments.h"
-#include "cli/terminal/status.h"
-#include "moonq.h"
+#include "cli/terminal/terminal.h"
 
 /* Set the first, and leave the rest zero. */
 struct enqueue_report {

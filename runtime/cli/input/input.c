@@ -2,7 +2,6 @@
 
 #include "cli/options/position.h"
 #include "cli/terminal/output.h"
-#include "cli/terminal/terminal.h"
 
 #include <errno.h>
 #include <fcntl.h>

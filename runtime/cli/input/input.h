@@ -4,7 +4,7 @@
 
 #include "cli/input/lines.h"
 #include "cli/options/arguments.h"
-#include "cli/terminal/status.h"
+#include "cli/terminal/terminal.h"
 #include "core/name_table.h"
 
 /* Returns a descriptor, or prints a message and returns -1. NULL and "-" are standard input. */

@@ -2,8 +2,6 @@
 #ifndef MOONQ_CLI_OPTIONS_ARGUMENTS_H
 #define MOONQ_CLI_OPTIONS_ARGUMENTS_H
 
-#include <stdio.h>
-
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

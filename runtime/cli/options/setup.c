@@ -1,6 +1,5 @@
 #include "cli/options/setup.h"
 
-#include "cli/terminal/terminal.h"
 #include "core/config.h"
 
 #include <stdio.h>

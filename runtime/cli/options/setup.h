@@ -3,8 +3,7 @@
 #define MOONQ_CLI_OPTIONS_SETUP_H
 
 #include "cli/options/arguments.h"
-#include "cli/terminal/status.h"
-#include "moonq.h"
+#include "cli/terminal/terminal.h"
 
 /* Opens a runtime from the configuration and the flags. On failure, prints a message and returns the exit status. */
 enum status setup_open(const struct arguments *arguments, moonq_runtime **runtime);

@@ -1,6 +1,6 @@
 #include "cli/terminal/signals.h"
 
-#include "cli/terminal/status.h"
+#include "cli/terminal/terminal.h"
 #include "os/platform.h"
 
 #include <errno.h>

@@ -1,10 +1,12 @@
-/* Messages on standard error, which may end in a status line that every other message erases first. Only
- * terminal_log waits for long if standard error is not read. */
+/* The exit status, and messages on standard error, which may end in a status line that every other message erases
+ * first. Only terminal_log waits for long if standard error is not read. */
 #ifndef MOONQ_CLI_TERMINAL_TERMINAL_H
 #define MOONQ_CLI_TERMINAL_TERMINAL_H
 
 #include "base/error.h"
-#include "cli/terminal/status.h"
+
+/* The command's exit statuses. After a signal, the status is STATUS_SIGNAL plus the signal's number. */
+enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_SIGNAL = 128 };
 
 /* Writes "moonq: <message>" to standard error as one line, with control characters made harmless. */
 void terminal_message(const char *format, ...) PRINTF_LIKE(1);
