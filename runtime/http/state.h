@@ -1,12 +1,12 @@
 /* The state of a server. One thread runs an epoll loop and owns every connection, and libmicrohttpd parses and writes
  * HTTP within that loop. A request passes through these files:
  *
- *   listener.c           accepts the connection
- *   connection_events.c  gives it to libmicrohttpd at its first byte
- *   receive.c            reads the request; at its headers, routes.c finds the route and checks the token
- *   dispatch.c           runs the handler (handlers.h) in the loop, or in a thread pool if it may block; then
- *                        holds the request if it waits for its job
- *   reply.c              sends the reply */
+ *   listener.c  accepts the connection
+ *   server.c    gives it to libmicrohttpd at its first byte
+ *   receive.c   reads the request; at its headers, routes.c finds the route and checks the token
+ *   dispatch.c  runs the handler (handlers.h) in the loop, or in a thread pool if it may block, and holds the request
+ *               if it waits for its job
+ *   reply.c     sends the reply */
 #ifndef MOONQ_HTTP_STATE_H
 #define MOONQ_HTTP_STATE_H
 
