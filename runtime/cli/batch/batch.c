@@ -194,7 +194,7 @@ static void handle_signals(struct batch *batch) {
 }
 
 static void read_input(struct batch *batch) {
-    batch->failure = input_fill(&batch->lines);
+    batch->failure = lines_fill(&batch->lines);
     if (batch->failure) {
         stop(batch, MOONQ_CONFIGURED);
     }
@@ -302,7 +302,7 @@ static enum status check_tasks(struct batch *batch) {
         return terminal_fail(STATUS_USAGE,
                              "no script defines a task; give --script FILE, or list scripts in the configuration");
     }
-    return input_prepare(&batch->lines, batch->arguments, batch->runtime);
+    return input_prepare(&batch->lines, batch->arguments, batch->runtime, moonq_payload_limit(batch->runtime));
 }
 
 static enum status prepare(struct batch *batch) {

@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { STATE_COLUMNS = MOONQ_STATE_CANCELLED + 1 };
 

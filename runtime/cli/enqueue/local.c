@@ -142,7 +142,7 @@ static bool feed(struct sender *sender) {
 static void wait_for_events(struct sender *sender, bool needs_input) {
     enum { SEND_BUFFER_PAUSE_MS = 2 };
     poll(sender->polled, needs_input ? POLL_COUNT : POLL_INPUT, sender->held.position > 0 ? SEND_BUFFER_PAUSE_MS : -1);
-    enum status status = needs_input && sender->polled[POLL_INPUT].revents ? input_fill(&sender->lines) : STATUS_OK;
+    enum status status = needs_input && sender->polled[POLL_INPUT].revents ? lines_fill(&sender->lines) : STATUS_OK;
     if (status) {
         report_note_failure(&sender->report, status);
         sender->report.stopping = true;
@@ -186,8 +186,10 @@ static enum status prepare(struct sender *sender) {
     }
     sender->lines.descriptor = input_open(sender->arguments->file);
     sender->polled[POLL_INPUT].fd = sender->lines.descriptor;
-    return sender->lines.descriptor < 0 ? STATUS_USAGE
-                                        : input_prepare(&sender->lines, sender->arguments, sender->runtime);
+    if (sender->lines.descriptor < 0) {
+        return STATUS_USAGE;
+    }
+    return input_prepare(&sender->lines, sender->arguments, sender->runtime, moonq_payload_limit(sender->runtime));
 }
 
 int command_enqueue_local(const struct arguments *arguments, const struct client *client) {

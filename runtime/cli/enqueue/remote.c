@@ -326,12 +326,13 @@ static moonq_code open_stub_runtime(const struct remote *remote, moonq_runtime *
     return code;
 }
 
-static enum status check_task(const struct sender *sender) {
+static enum status prepare_input(struct sender *sender) {
+    size_t payload_limit = fields_count(fields_get(moonq_json(sender->remote->info), "payload_limit"));
     moonq_runtime *runtime = NULL;
     moonq_error error;
-    enum status status = open_stub_runtime(sender->remote, &runtime, &error)
+    enum status status = sender->arguments->task && open_stub_runtime(sender->remote, &runtime, &error)
                              ? report_failure(&error)
-                             : input_check_task(sender->arguments, runtime);
+                             : input_prepare(&sender->lines, sender->arguments, runtime, payload_limit);
     moonq_free(runtime);
     return status;
 }
@@ -349,7 +350,7 @@ static void take_line(struct sender *sender, const struct line *line) {
 
 static enum status wait_for_input(struct sender *sender) {
     struct pollfd polled[] = {{sender->lines.descriptor, POLLIN}, {sender->signals, POLLIN}};
-    return poll(polled, 2, -1) > 0 && polled[0].revents ? input_fill(&sender->lines) : STATUS_OK;
+    return poll(polled, 2, -1) > 0 && polled[0].revents ? lines_fill(&sender->lines) : STATUS_OK;
 }
 
 /* What is at hand is sent before each read, so that a slow producer's lines never wait for later ones. */
@@ -372,15 +373,10 @@ static enum status feed(struct sender *sender) {
 
 static enum status send_file(struct sender *sender) {
     sender->lines.descriptor = input_open(sender->arguments->file);
-    if (sender->lines.descriptor < 0) {
-        return STATUS_USAGE;
-    }
-    enum status status = sender->arguments->task ? check_task(sender) : STATUS_OK;
+    enum status status = sender->lines.descriptor < 0 ? STATUS_USAGE : prepare_input(sender);
     if (status) {
         return status;
     }
-    input_configure(&sender->lines, sender->arguments,
-                    fields_count(fields_get(moonq_json(sender->remote->info), "payload_limit")));
     report_note_failure(&sender->report, feed(sender));
     uint64_t unsent_position = sender->first_unsent < sender->unsent_end ? sender->unsent[sender->first_unsent].position
                                                                          : lines_unread_position(&sender->lines);

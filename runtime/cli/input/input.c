@@ -34,32 +34,15 @@ int input_open(const char *path) {
     return descriptor;
 }
 
-void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit) {
+enum status input_prepare(struct lines *lines, const struct arguments *arguments, moonq_runtime *runtime,
+                          size_t payload_limit) {
     enum lines_format format_with_task = arguments->lines ? LINES_OF_TEXT : LINES_OF_PAYLOADS;
     lines->format = arguments->task ? format_with_task : LINES_OF_JOBS;
     lines->first_position = arguments->first_position;
     lines->limit = payload_limit * LINE_TO_PAYLOAD_RATIO + OPTIONS_ALLOWANCE;
-}
-
-enum status input_check_task(const struct arguments *arguments, moonq_runtime *runtime) {
     moonq_error error;
     if (arguments->task && moonq_check_task(runtime, arguments->task, &error)) {
         return terminal_fail(STATUS_USAGE, "--task: %s", error.message);
-    }
-    return STATUS_OK;
-}
-
-enum status input_prepare(struct lines *lines, const struct arguments *arguments, moonq_runtime *runtime) {
-    input_configure(lines, arguments, moonq_payload_limit(runtime));
-    return input_check_task(arguments, runtime);
-}
-
-enum status input_fill(struct lines *lines) {
-    if (!lines_fill(lines)) {
-        return terminal_fail(STATUS_FAILED, "cannot read the input: %s", strerror(errno));
-    }
-    if (lines_look_like_utf16(lines)) {
-        return terminal_fail(STATUS_USAGE, "the input is UTF-16; save it as UTF-8");
     }
     return STATUS_OK;
 }

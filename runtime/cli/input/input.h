@@ -10,15 +10,9 @@
 /* Returns a descriptor, or prints a message and returns -1. NULL and "-" are standard input. */
 int input_open(const char *path);
 
-/* Sets the format, the limit and the first position. */
-void input_configure(struct lines *lines, const struct arguments *arguments, size_t payload_limit);
-/* Checks the flag --task, if it is given. */
-enum status input_check_task(const struct arguments *arguments, moonq_runtime *runtime);
-/* input_configure with the payload limit of `runtime`, and then input_check_task. */
-enum status input_prepare(struct lines *lines, const struct arguments *arguments, moonq_runtime *runtime);
-
-/* Reads once. On failure, prints a message and returns the exit status. */
-enum status input_fill(struct lines *lines);
+/* Sets the format, the limit and the first position, and checks --task. Without that flag, `runtime` may be NULL. */
+enum status input_prepare(struct lines *lines, const struct arguments *arguments, moonq_runtime *runtime,
+                          size_t payload_limit);
 
 /* Fills the request from the flags and the operands. On failure, prints a message and returns the exit status. */
 enum status input_read_operands(moonq_request *request, const struct arguments *arguments);

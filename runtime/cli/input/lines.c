@@ -18,20 +18,26 @@ static void discard_consumed(struct lines *lines) {
     }
 }
 
-bool lines_fill(struct lines *lines) {
+static bool starts_as_utf16(const struct lines *lines) {
+    bool at_start = lines->bytes_consumed == 0 && lines->buffer.size >= 2;
+    return at_start &&
+           (memcmp(lines->buffer.data, "\xFF\xFE", 2) == 0 || memcmp(lines->buffer.data, "\xFE\xFF", 2) == 0);
+}
+
+enum status lines_fill(struct lines *lines) {
     discard_consumed(lines);
     if (!buffer_reserve(&lines->buffer, READ_SIZE)) {
-        errno = ENOMEM;
-        return false;
+        return terminal_fail(STATUS_FAILED, "cannot read the input: %s", strerror(ENOMEM));
     }
     ssize_t size = read(lines->descriptor, lines->buffer.data + lines->buffer.size, READ_SIZE);
     if (size < 0) {
-        return errno == EINTR || errno == EAGAIN;
+        bool may_retry = errno == EINTR || errno == EAGAIN;
+        return may_retry ? STATUS_OK : terminal_fail(STATUS_FAILED, "cannot read the input: %s", strerror(errno));
     }
     lines->buffer.size += (size_t)size;
     lines->bytes_read += (size_t)size;
     lines->at_end = size == 0;
-    return true;
+    return starts_as_utf16(lines) ? terminal_fail(STATUS_USAGE, "the input is UTF-16; save it as UTF-8") : STATUS_OK;
 }
 
 static bool cut_line(struct lines *lines, struct line *line) {
@@ -109,12 +115,6 @@ uint64_t lines_unread_position(const struct lines *lines) {
         return 0;
     }
     return lines->count > 0 ? lines->next_position : position_of_line(1);
-}
-
-bool lines_look_like_utf16(const struct lines *lines) {
-    bool at_start = lines->bytes_consumed == 0 && lines->buffer.size >= 2;
-    return at_start &&
-           (memcmp(lines->buffer.data, "\xFF\xFE", 2) == 0 || memcmp(lines->buffer.data, "\xFE\xFF", 2) == 0);
 }
 
 void lines_close(struct lines *lines) {

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "cli/input/splitter.h"
+#include "cli/terminal/terminal.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -45,8 +46,8 @@ struct line {
     const char *problem; /* a mistake in the layout of the input, or NULL */
 };
 
-/* Reads once; call it when the descriptor is readable. Returns false with errno on failure. */
-bool lines_fill(struct lines *lines);
+/* Reads once; call it when the descriptor is readable. On failure, prints a message and returns the exit status. */
+enum status lines_fill(struct lines *lines);
 
 /* Gives the next value, or the next line that is not blank. Returns false if the buffer holds no whole one. */
 bool lines_next(struct lines *lines, struct line *line);
@@ -59,9 +60,6 @@ static inline bool lines_are_exhausted(const struct lines *lines) {
 
 /* Where reading would go on, or 0 if the input is exhausted. */
 uint64_t lines_unread_position(const struct lines *lines);
-
-/* Whether the input, of which nothing has been returned yet, starts with the byte order mark of UTF-16. */
-bool lines_look_like_utf16(const struct lines *lines);
 
 void lines_close(struct lines *lines);
 
