@@ -187,6 +187,10 @@ static bool is_finished(int state) {
     return state >= MOONQ_STATE_DONE && state != STATE_PREFETCHED;
 }
 
+static bool is_claimed(int state) {
+    return state == MOONQ_STATE_RUNNING || state == STATE_PREFETCHED;
+}
+
 void counters_move(struct sqlite_store *store, struct queue_state *queue, int from, int to) {
     struct store_stats *totals = &store->counters.totals;
     if (from != ROW_ABSENT && queue->jobs[from] > 0) {
@@ -201,8 +205,9 @@ void counters_move(struct sqlite_store *store, struct queue_state *queue, int fr
     totals->cancelled += to == MOONQ_STATE_CANCELLED;
     queue->changed = true;
     store->counters.changed = true;
-    store->transaction.has_new_work |= queue->served && (to == MOONQ_STATE_READY || to == MOONQ_STATE_SCHEDULED ||
-                                                         (queue->concurrency > 0 && from == MOONQ_STATE_RUNNING));
+    bool frees_slot = queue->concurrency > 0 && is_claimed(from) && !is_claimed(to);
+    store->transaction.has_new_work |=
+        queue->served && (to == MOONQ_STATE_READY || to == MOONQ_STATE_SCHEDULED || frees_slot);
     store->transaction.finished_count += is_finished(to);
     store->transaction.has_unposted |= is_finished(to);
 }

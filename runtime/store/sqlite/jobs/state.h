@@ -127,7 +127,7 @@ struct transaction {
     int64_t met_staged;            /* 0, or the seq of a staged job that a lookup has found */
     bool leaves_work;              /* for maintenance_run */
     bool has_registered;           /* this process, in `processes` */
-    bool has_new_work;             /* it has made a job available to claim */
+    bool has_new_work;             /* a job may have become claimable; only sqlite_claim may clear this */
     bool revoked_own;              /* it has cancelled a job that this process has claimed */
     enum { DISK_UNKNOWN, DISK_HAS_SPACE, DISK_NEARLY_FULL } disk;
 };
