@@ -96,10 +96,9 @@ static void write_renewals(struct sqlite_store *store, const struct store_sync *
 
 static void write_progress(struct sqlite_store *store, const struct store_progress *update) {
     const struct progress *progress = update->progress;
-    const struct store_claim *claim = claims_find(&store->io.claims, update->token);
     EXECUTE(store->database, "UPDATE jobs SET progress = ?, note = ? WHERE place = " IF_CLAIMED,
             as_real(progress->fraction), as_text(progress->has_note ? progress->note : NULL),
-            as_integer(claim ? claim_seq(claim) : 0), as_integer((int64_t)update->token));
+            as_integer(seq_of_claim(store, update->token)), as_integer((int64_t)update->token));
 }
 
 void sqlite_ack(struct sqlite_store *store, struct store_sync *sync) {

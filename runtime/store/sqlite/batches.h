@@ -72,7 +72,7 @@ bool duplicates_exist(struct sqlite_store *store, const struct stored_batch *bat
 /* Does one chunk of the sender's part. When that is finished, the items are stored or refused as by sqlite_enqueue. */
 enum request_status staging_advance(struct sqlite_store *store, struct store_enqueue *enqueue);
 /* Call this after each of those transactions has been committed. */
-void staging_note_commit(struct sqlite_store *store, const struct store_enqueue *enqueue);
+void staging_note_commit(const struct store_enqueue *enqueue);
 /* For an enqueue that has ended in any way, even if it was not staged. Returns whether its batch had been committed. */
 bool staging_close(struct sqlite_store *store, const struct store_enqueue *enqueue);
 

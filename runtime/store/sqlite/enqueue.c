@@ -35,16 +35,7 @@ static int64_t find_key(void *store, struct job_id id, struct job_id *job) {
     return digest;
 }
 
-static const struct dedupe_lookups LOOKUPS = {has_job, unique_key_find, sqlite_tick_is_due, find_key};
-
-moonq_code item_dedupe_existing(struct sqlite_store *store, struct enqueue_item *item, moonq_error *error) {
-    return dedupe_items(item, 1, &LOOKUPS, store, error);
-}
-
-static int64_t seq_of_claim(const struct sqlite_store *store, uint64_t token) {
-    const struct store_claim *claim = claims_find(&store->io.claims, token);
-    return claim ? claim_seq(claim) : 0;
-}
+const struct dedupe_lookups SQLITE_LOOKUPS = {has_job, unique_key_find, sqlite_tick_is_due, find_key};
 
 int64_t item_parent_seq(const struct sqlite_store *store, const struct enqueue_item *item) {
     return item->child_key ? seq_of_claim(store, item->parent) : 0;
@@ -181,7 +172,7 @@ bool sqlite_enqueue(struct sqlite_store *store, struct store_enqueue *enqueue) {
     moonq_error refusal;
     int64_t earlier_effort = store->database->effort;
     store->transaction.met_staged = 0;
-    moonq_code code = dedupe_items(enqueue->items, enqueue->item_count, &LOOKUPS, store, &refusal);
+    moonq_code code = dedupe_items(enqueue->items, enqueue->item_count, &SQLITE_LOOKUPS, store, &refusal);
     if (store->transaction.met_staged || store->database->effort - earlier_effort > MOST_EFFORT_UNSTAGED) {
         return false;
     }

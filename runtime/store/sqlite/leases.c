@@ -14,20 +14,18 @@ void process_renew_lease(struct sqlite_store *store, int64_t start_window_ns) {
             as_integer(store->process));
 }
 
-#define SELECT_START_WAIT "SELECT max(min(starts_until - ?1, start_window)) FROM processes WHERE "
+#define SELECT_START_WAIT "SELECT max(min(starts_until - ?1, start_window)) FROM processes WHERE starts_until > ?1 AND "
 
 int64_t process_start_wait_ns(struct sqlite_store *store, int64_t process) {
-    return max_i64(SELECT_INTEGER(store->database, SELECT_START_WAIT "id = ?2", as_integer(store->now.monotonic_ns),
-                                  as_integer(process)),
-                   0);
+    return SELECT_INTEGER(store->database, SELECT_START_WAIT "id = ?2", as_integer(store->now.monotonic_ns),
+                          as_integer(process));
 }
 
 int64_t process_longest_start_wait_ns(struct sqlite_store *store, const struct queue_state *queue) {
-    return max_i64(SELECT_INTEGER(store->database,
-                                  SELECT_START_WAIT
-                                  "id IN (SELECT holder FROM held CROSS JOIN jobs USING (place) WHERE queue = ?2)",
-                                  as_integer(store->now.monotonic_ns), as_text(queue->info->name)),
-                   0);
+    return SELECT_INTEGER(store->database,
+                          SELECT_START_WAIT
+                          "id IN (SELECT holder FROM held CROSS JOIN jobs USING (place) WHERE queue = ?2)",
+                          as_integer(store->now.monotonic_ns), as_text(queue->info->name));
 }
 
 void process_report_workers(struct sqlite_store *store, size_t workers) {
@@ -98,8 +96,8 @@ int64_t process_find_expired(struct sqlite_store *store) {
 }
 
 /* Nobody can tell which job has crashed a process, so the crash counts against each of its jobs. With a low limit on
- * crashes, they become poison candidates soon enough that a job which only ran beside the culprit never reaches the
- * limit. */
+ * crashes, they become poison candidates soon enough that a job which only ran beside the crashing job never reaches
+ * the limit. */
 static void recover_job(struct sqlite_store *store, int64_t seq, struct queue_state *queue, int state, bool has_died) {
     int64_t candidate_at = min_i64(CRASHES_OF_A_CANDIDATE, store->io.setup.settings->limits.crashes - 1);
     lists_leave(store, seq, state);

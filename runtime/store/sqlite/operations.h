@@ -8,8 +8,7 @@
 
 /* Stores the items or refuses them. Returns false, and changes nothing, if they have to be staged. */
 bool sqlite_enqueue(struct sqlite_store *store, struct store_enqueue *enqueue);
-/* Dedupes a single item whose id is known to be taken. */
-moonq_code item_dedupe_existing(struct sqlite_store *store, struct enqueue_item *item, moonq_error *error);
+extern const struct dedupe_lookups SQLITE_LOOKUPS;
 /* Whether the item's sender may still enqueue. */
 moonq_code item_check_sender(struct sqlite_store *store, const struct enqueue_item *item, bool came_after_shutdown,
                              moonq_error *error);

@@ -187,8 +187,7 @@ bool requests_run_maintenance(struct sqlite_store *store) {
 /* ---- Enqueues and syncs ---- */
 
 /* If the commit fails, the syncs get another try without the enqueues, because they may need less disk space. */
-static void commit_group(struct sqlite_store *store, struct request_queue *group, bool has_enqueues,
-                         struct request_queue *waiting) {
+static void commit_group(struct sqlite_store *store, struct request_queue *group, bool has_enqueues) {
     bool committed = transaction_commit(store);
     struct request_queue again = {0};
     while (group->first) {
@@ -204,18 +203,20 @@ static void commit_group(struct sqlite_store *store, struct request_queue *group
             request_fail(store, request);
         }
     }
-    request_queue_prepend(waiting, &again);
+    request_queue_prepend(&store->io.waiting, &again);
 }
 
-enum request_status requests_serve_group(struct sqlite_store *store, struct request_queue *waiting, bool holds_back,
-                                         struct store_request **unfinished) {
+bool requests_serve_group(struct sqlite_store *store, bool holds_back, struct store_request **unfinished) {
+    struct request_queue *waiting = &store->io.waiting;
     if (!begin_writing(store)) {
-        return store->database->error == DATABASE_BUSY ? REQUEST_LOCKED_OUT
-                                                       : wait_or_fail(store, request_queue_pop(waiting));
+        if (store->database->error == DATABASE_BUSY) {
+            return false;
+        }
+        request_fail(store, request_queue_pop(waiting));
+        return true;
     }
     struct request_queue group = {0};
     bool has_enqueues = false;
-    *unfinished = NULL;
     do {
         struct store_request *request = request_queue_pop(waiting);
         if (request->type == STORE_SYNC) {
@@ -230,8 +231,8 @@ enum request_status requests_serve_group(struct sqlite_store *store, struct requ
         has_enqueues |= request->type == STORE_ENQUEUE;
     } while (waiting->first && !is_read_or_command(waiting->first) &&
              !(holds_back && request_keeps_order(waiting->first)) && !chunk_is_full(store->database));
-    commit_group(store, &group, has_enqueues, waiting);
-    return *unfinished ? REQUEST_CONTINUES : REQUEST_FINISHED;
+    commit_group(store, &group, has_enqueues);
+    return true;
 }
 
 static enum request_status advance_batch(struct sqlite_store *store, struct store_enqueue *enqueue) {
@@ -243,7 +244,7 @@ static enum request_status advance_batch(struct sqlite_store *store, struct stor
         request_fail(store, &enqueue->request);
         return REQUEST_FINISHED;
     }
-    staging_note_commit(store, enqueue);
+    staging_note_commit(enqueue);
     if (status == REQUEST_FINISHED) {
         staging_close(store, enqueue);
         io_thread_complete(&store->io, &enqueue->request);

@@ -165,13 +165,12 @@ static void serve_chunk(struct loop *loop) {
 
 static bool serve_group(struct loop *loop) {
     struct store_request *unfinished = NULL;
-    enum request_status status =
-        requests_serve_group(&loop->store, &loop->store.io.waiting, loop->leader != NULL, &unfinished);
+    bool was_served = requests_serve_group(&loop->store, loop->leader != NULL, &unfinished);
     if (unfinished) {
         loop->leader = request_keeps_order(unfinished) ? unfinished : loop->leader;
-        requeue(loop, unfinished, status);
+        requeue(loop, unfinished, REQUEST_CONTINUES);
     }
-    return status != REQUEST_LOCKED_OUT;
+    return was_served;
 }
 
 static bool is_held_back(const struct loop *loop, struct store_request *request) {

@@ -7,15 +7,14 @@
 
 /* What the sender knows of its batch. */
 struct staging {
-    struct staging *next;
     struct store_enqueue *enqueue;
     struct stored_batch stored; /* its number is 0 until staging begins */
     int64_t awaited_seq;        /* 0, or another batch's staged job that this batch has met */
     bool is_committed;
-    bool has_dependencies; /* any of the items has */
+    bool has_dependencies; /* whether any item has dependencies */
 
     size_t staged_count;
-    bool is_deduped;       /* the next item is, and its dependencies are being written */
+    bool is_deduped;       /* the next item has been deduped, and its dependencies are being written */
     int bits;              /* for that item's row */
     size_t written_after;  /* how many of its dependencies have been written */
     size_t recorded_count; /* of the items whose child records are written */
@@ -136,7 +135,7 @@ static moonq_code dedupe_id(struct sqlite_store *store, struct staging *staging,
     if (!finished_owner && !is_remembered && row_seq_of(store, item->id) == 0) {
         return MOONQ_OK;
     }
-    moonq_code code = item_dedupe_existing(store, item, error);
+    moonq_code code = dedupe_items(item, 1, &SQLITE_LOOKUPS, store, error);
     if (!id_equals(item->id, item->job->entry.id) && !note_repeat(staging, item)) {
         database_no_memory(store->database);
     }
@@ -309,7 +308,7 @@ static void abandon(struct sqlite_store *store, struct staging *staging) {
     id_table_close(&staging->repeats_by_id);
     free(staging->repeats);
     buffer_free(&staging->demands);
-    *staging = (struct staging){staging->next, staging->enqueue, .awaited_seq = staging->awaited_seq,
+    *staging = (struct staging){staging->enqueue, .awaited_seq = staging->awaited_seq,
                                 .has_dependencies = staging->has_dependencies};
 }
 
@@ -403,15 +402,7 @@ static enum request_status finish(struct sqlite_store *store, struct staging *st
     return is_finished ? REQUEST_FINISHED : REQUEST_CONTINUES;
 }
 
-/* ---- The batches that this process is sending ---- */
-
-static struct staging **link_to(struct sqlite_store *store, const struct store_enqueue *enqueue) {
-    struct staging **link = &store->stagings;
-    while (*link && (*link)->enqueue != enqueue) {
-        link = &(*link)->next;
-    }
-    return link;
-}
+/* ---- A batch from its enqueue's first chunk to its last ---- */
 
 static struct staging *staging_new(struct store_enqueue *enqueue) {
     struct staging *staging = calloc(1, sizeof *staging);
@@ -429,28 +420,26 @@ static struct staging *staging_new(struct store_enqueue *enqueue) {
 }
 
 enum request_status staging_advance(struct sqlite_store *store, struct store_enqueue *enqueue) {
-    struct staging **link = link_to(store, enqueue);
-    if (!*link && !(*link = staging_new(enqueue))) {
+    struct sqlite_request *progress = progress_of(&enqueue->request);
+    if (!progress->staging && !(progress->staging = staging_new(enqueue))) {
         database_no_memory(store->database);
         return REQUEST_CONTINUES;
     }
-    struct staging *staging = *link;
+    struct staging *staging = progress->staging;
     return staging->stored.phase > BATCH_STAGING ? finish(store, staging) : stage(store, staging);
 }
 
-void staging_note_commit(struct sqlite_store *store, const struct store_enqueue *enqueue) {
-    struct staging *staging = *link_to(store, enqueue);
+void staging_note_commit(const struct store_enqueue *enqueue) {
+    struct staging *staging = progress_of(&enqueue->request)->staging;
     staging->is_committed = staging->stored.phase > BATCH_STAGING;
 }
 
 bool staging_close(struct sqlite_store *store, const struct store_enqueue *enqueue) {
-    struct staging **link = link_to(store, enqueue);
-    struct staging *staging = *link;
+    struct staging *staging = progress_of(&enqueue->request)->staging;
     if (!staging) {
         return false;
     }
     bool is_committed = staging->is_committed;
-    *link = staging->next;
     abandon(store, staging);
     free(staging);
     return is_committed;

@@ -30,13 +30,13 @@ enum {
 /* A forked child must not open a file that its parent has open: the I/O thread may have been inside SQLite at the fork,
  * and the child would wait for ever for a mutex that the thread held. */
 static struct lock open_files_lock;
-static struct file *open_files;
+static LIST_HEAD(, file) open_files;
 
 static bool is_inherited(const struct stat *status) {
     lock_acquire(&open_files_lock);
-    const struct file *file = open_files;
+    const struct file *file = LIST_FIRST(&open_files);
     while (file && !(file->device == status->st_dev && file->inode == status->st_ino && file->opener != getpid())) {
-        file = file->next;
+        file = LIST_NEXT(file, link);
     }
     lock_release(&open_files_lock);
     return file != NULL;
@@ -47,18 +47,7 @@ static void list_as_open(struct file *file, const struct stat *status) {
     file->device = status->st_dev;
     file->inode = status->st_ino;
     lock_acquire(&open_files_lock);
-    file->next = open_files;
-    open_files = file;
-    lock_release(&open_files_lock);
-}
-
-static void unlist(const struct file *file) {
-    lock_acquire(&open_files_lock);
-    struct file **link = &open_files;
-    while (*link != file) {
-        link = &(*link)->next;
-    }
-    *link = file->next;
+    LIST_INSERT_HEAD(&open_files, file, link);
     lock_release(&open_files_lock);
 }
 
@@ -74,7 +63,7 @@ static void check_existing(struct database *database, const struct stat *status)
     } else if (!(status->st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) || access(database->name, W_OK) != 0) {
         refuse(database, "is read-only");
     } else if (status->st_size == 1) {
-        /* SQLite would take it for an empty one. */
+        /* SQLite would take it for an empty database. */
         database_check(database, SQLITE_NOTADB);
     } else if (is_inherited(status)) {
         refuse(database,
@@ -262,7 +251,9 @@ void file_close(struct file *file) {
         closedir(file->folder);
     }
     if (file->opener) {
-        unlist(file);
+        lock_acquire(&open_files_lock);
+        LIST_REMOVE(file, link);
+        lock_release(&open_files_lock);
     }
 }
 

@@ -3,8 +3,7 @@
 #define MOONQ_STORE_SQLITE_DB_FILE_H
 
 #include "core/settings.h"
-#include "store/sqlite/db/lockfile.h"
-#include "store/sqlite/db/vfs.h"
+#include "store/sqlite/db/locks.h"
 
 #include <dirent.h>
 #include <sys/types.h>
@@ -15,7 +14,7 @@ struct file {
     struct vfs vfs;
     DIR *folder; /* until it has been synced */
     /* For the list of the files that are open. */
-    struct file *next;
+    LIST_ENTRY(file) link;
     pid_t opener;
     dev_t device;
     ino_t inode;

@@ -1,4 +1,5 @@
-#include "store/sqlite/db/lockfile.h"
+/* The write lock, and the locks that show which processes are alive. */
+#include "store/sqlite/db/locks.h"
 
 #include "os/clock.h"
 #include "os/platform.h"

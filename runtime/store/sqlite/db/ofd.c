@@ -1,4 +1,5 @@
-#include "store/sqlite/db/ofd.h"
+/* Locks that belong to an open file description. */
+#include "store/sqlite/db/locks.h"
 
 #include "os/sync.h"
 
@@ -11,8 +12,8 @@
 /* ---- Forks ---- */
 
 static struct lock fork_lock;
-static struct ofd *all_open; /* under `fork_lock` */
-static bool watches_forks;   /* under `fork_lock` */
+static LIST_HEAD(, ofd) all_open; /* under `fork_lock` */
+static bool watches_forks;        /* under `fork_lock` */
 
 static void before_fork(void) {
     lock_acquire(&fork_lock);
@@ -23,9 +24,10 @@ static void after_fork(void) {
 }
 
 static void after_fork_in_child(void) {
-    for (; all_open; all_open = all_open->next) {
-        close(all_open->descriptor);
-        *all_open = (struct ofd){.descriptor = -1, .next = all_open->next};
+    for (struct ofd *ofd; (ofd = LIST_FIRST(&all_open));) {
+        LIST_REMOVE(ofd, link);
+        close(ofd->descriptor);
+        *ofd = (struct ofd){.descriptor = -1};
     }
     lock_release(&fork_lock);
 }
@@ -59,8 +61,7 @@ int ofd_open(struct ofd *ofd, const char *path, const char *model) {
     }
     if (!failure) {
         ofd->is_open = true;
-        ofd->next = all_open;
-        all_open = ofd;
+        LIST_INSERT_HEAD(&all_open, ofd, link);
     }
     lock_release(&fork_lock);
     return failure;
@@ -73,11 +74,7 @@ void ofd_close(struct ofd *ofd) {
     }
     ofd_lock(ofd, F_UNLCK, 0, 0);
     lock_acquire(&fork_lock);
-    struct ofd **link = &all_open;
-    while (*link != ofd) {
-        link = &(*link)->next;
-    }
-    *link = ofd->next;
+    LIST_REMOVE(ofd, link);
     close(ofd->descriptor);
     lock_release(&fork_lock);
     *ofd = (struct ofd){.descriptor = -1};

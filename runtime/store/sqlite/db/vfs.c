@@ -1,4 +1,5 @@
-#include "store/sqlite/db/vfs.h"
+/* The VFS that gives SQLite the locks of ofd.c. */
+#include "store/sqlite/db/locks.h"
 
 #include <errno.h>
 #include <stdio.h>

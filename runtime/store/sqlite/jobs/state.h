@@ -31,7 +31,7 @@ enum {
 /* How long each chunk of a cancel or purge keeps its queues from starting jobs. */
 #define FENCE_NS MOONQ_SECOND
 
-/* The size of a chunk for work that must get on even when the transaction's effort is spent (db/database.h). */
+/* The size of a chunk for work that must make progress even when the transaction's effort is spent (db/database.h). */
 enum { CHUNK_ROWS = 1000, CHUNK_BYTES = 8 << 20 };
 
 /* Where a request stands after one transaction. */
@@ -142,11 +142,10 @@ struct sqlite_store {
     struct instant now; /* of the current transaction */
     struct counters counters;
     struct transaction transaction;
-    struct ring finished;     /* of job records, to announce after the commit */
-    struct buffer ended;      /* of struct ended_job, for sqlite_release */
-    struct staging *stagings; /* of the batches that this process is sending */
-    int64_t asked_lock_ns;    /* the monotonic time at which it began to wait for the write lock */
-    int64_t advanced_ns;      /* the OS time of the last commit that it has made or seen */
+    struct ring finished;  /* of job records, to announce after the commit */
+    struct buffer ended;   /* of struct ended_job, for sqlite_release */
+    int64_t asked_lock_ns; /* the monotonic time at which it began to wait for the write lock */
+    int64_t advanced_ns;   /* the OS time of the last commit that it has made or seen */
     struct id_remap id_remap;
     struct buffer new_claims; /* kept here until the commit, because an ack may still use the engine's structs */
     size_t claims_handed_over;
@@ -167,9 +166,12 @@ struct sqlite_store {
     bool is_watcher;          /* the engine has asked for a job's outcome */
 };
 
-/* How far a read or a command has got. */
+/* How far a request has got. */
 struct STORE_DATA sqlite_request {
-    int64_t cursor;         /* the last seq, rowid or position that it has dealt with */
+    union {
+        int64_t cursor;          /* of a read or command: the last seq, rowid or position that it has dealt with */
+        struct staging *staging; /* of an enqueue: NULL, unless it is a batch */
+    };
     int64_t command_number; /* 0, or the number under which it has left work in the backlog */
     int64_t first_serial;   /* the file's serial when it began */
 };
@@ -181,6 +183,12 @@ static inline struct sqlite_request *progress_of(const struct store_request *req
 
 static inline int64_t claim_seq(const struct store_claim *claim) {
     return claim->store_data[0];
+}
+
+/* 0 if this process has no claim with the token. */
+static inline int64_t seq_of_claim(const struct sqlite_store *store, uint64_t token) {
+    const struct store_claim *claim = claims_find(&store->io.claims, token);
+    return claim ? claim_seq(claim) : 0;
 }
 
 /* A fence that lies further ahead than FENCE_NS is from before the machine restarted. */

@@ -108,12 +108,11 @@ bool unique_owner_is_replaceable(struct sqlite_store *store, int64_t seq) {
 }
 
 moonq_job *unique_owner_find_finished(struct sqlite_store *store, struct job_id id) {
-    struct row_facts facts;
     sqlite3_stmt *row = SELECT(store->database,
                                "SELECT finished_holders.* FROM finished_holders CROSS JOIN unique_keys USING (place) "
                                "WHERE finished_holders.id = ? AND held_until > ?",
                                AS_ID(id), as_integer(store->now.wall_ns));
-    moonq_job *job = row ? row_read(store, row, &facts) : NULL;
+    moonq_job *job = row ? row_read(store, row, &(struct row_facts){0}) : NULL;
     sqlite3_reset(row);
     return job;
 }
