@@ -83,6 +83,16 @@ describe("the manual", function()
     end
   end)
 
+  it("names only files and folders that exist in its map of the source", function()
+    local count = 0
+    for name in process.read("docs/architecture.md"):gmatch("`([%l_]+/[%w_./]+)`") do
+      local is_from_root = name:find("^lua/") or name:find("^spec/")
+      assert(path.exists(path.join(process.root, is_from_root and "" or "runtime", name)), name .. " does not exist")
+      count = count + 1
+    end
+    assert.is_true(count > 0)
+  end)
+
   it("is checked in a way that finds broken links", function()
     local folder = process.folder({
       ["a.md"] = "[good](b.md#the-ctxhttp-call) [no file](c.md) [only in code](b.md#comment)",
