@@ -63,9 +63,9 @@ static inline struct engine *engine_of(struct engine_env *env) {
 moonq_code test_driver_open(struct engine *engine, moonq_error *error);
 void test_driver_close(struct engine *engine);
 
-/* Runs jobs until `holds`, which may be NULL, is true of `subject`. Gives MOONQ_TIMEOUT, without a message, once
+/* Runs jobs until `holds`, which may be NULL, is true of `context`. Gives MOONQ_TIMEOUT, without a message, once
  * `duration_ns` has passed on the clock or, for NEVER, once no job is left that could start. */
-moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *subject), const void *subject,
+moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *context), const void *context,
                            int64_t duration_ns, moonq_error *error);
 
 /* Refuses a call from another thread, or from inside a task. A runtime that has threads always passes. */

@@ -93,10 +93,10 @@ static bool skip_to_next_job(struct engine *engine, int64_t tick_ns, int64_t unt
     return due_ns != NEVER && due_ns <= until_ns;
 }
 
-static moonq_code run_until(struct engine *engine, bool (*holds)(const void *subject), const void *subject,
+static moonq_code run_until(struct engine *engine, bool (*holds)(const void *context), const void *context,
                             int64_t until_ns, moonq_error *error) {
     struct worker *worker = &engine->test_driver->worker;
-    for (int attempts = 0; !holds || !holds(subject);) {
+    for (int attempts = 0; !holds || !holds(context);) {
         if (attempts == MOST_ATTEMPTS_A_CALL) {
             return error_set(error, MOONQ_UNAVAILABLE, "%d attempts have run in one call, and the jobs seem endless",
                              MOST_ATTEMPTS_A_CALL);
@@ -120,7 +120,7 @@ static moonq_code run_until(struct engine *engine, bool (*holds)(const void *sub
     return MOONQ_OK;
 }
 
-moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *subject), const void *subject,
+moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *context), const void *context,
                            int64_t duration_ns, moonq_error *error) {
     struct test_driver *driver = engine->test_driver;
     moonq_code code = test_driver_check_caller(engine, error);
@@ -129,7 +129,7 @@ moonq_code test_driver_run(struct engine *engine, bool (*holds)(const void *subj
     }
     enter(driver, &driver->worker);
     code =
-        run_until(engine, holds, subject, time_after(clock_now(&engine->env.clock).monotonic_ns, duration_ns), error);
+        run_until(engine, holds, context, time_after(clock_now(&engine->env.clock).monotonic_ns, duration_ns), error);
     leave(driver);
     return code;
 }

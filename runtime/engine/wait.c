@@ -45,8 +45,8 @@ static moonq_code explain_timeout(size_t unfinished, moonq_error *error) {
                      unfinished == 1 ? "job has" : "jobs have");
 }
 
-static bool has_seen_enough(const void *subject) {
-    const struct drain *drain = subject;
+static bool has_seen_enough(const void *context) {
+    const struct drain *drain = context;
     return drain->finished >= drain->awaited;
 }
 

@@ -117,15 +117,15 @@ static void append_encoded(struct buffer *target, const char *text) {
     }
 }
 
-moonq_code remote_call_about(struct remote *remote, const char *collection, const char *subject, const char *action,
+moonq_code remote_call_about(struct remote *remote, const char *collection, const char *name, const char *action,
                              char **reply, moonq_error *error) {
-    if (*subject == '\0') {
+    if (*name == '\0') {
         return error_set(error, MOONQ_NOT_FOUND, "no %s \"\"",
                          strcmp(collection, "jobs") == 0 ? "job has the id" : "queue has the name");
     }
     struct buffer target = {0};
     buffer_format(&target, "/v1/%s/", collection);
-    append_encoded(&target, subject);
+    append_encoded(&target, name);
     buffer_format(&target, "%s%s", action ? "/" : "", action ? action : "");
     return call_and_free(remote, &target, action ? "" : NULL, reply, error);
 }

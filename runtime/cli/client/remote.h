@@ -14,7 +14,7 @@ struct remote {
  * Blocks. */
 moonq_code remote_call(struct remote *remote, const char *target, const char *body, char **reply, moonq_error *error);
 /* The same for /v1/COLLECTION/SUBJECT, and with an action a POST to /v1/COLLECTION/SUBJECT/ACTION. */
-moonq_code remote_call_about(struct remote *remote, const char *collection, const char *subject, const char *action,
+moonq_code remote_call_about(struct remote *remote, const char *collection, const char *name, const char *action,
                              char **reply, moonq_error *error);
 
 bool remote_supports(const struct remote *remote, const char *feature);

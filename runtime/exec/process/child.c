@@ -86,7 +86,7 @@ static const char *choose_executable(const struct settings *settings, struct buf
     return path && access(path, X_OK) == 0 ? path : "moonq";
 }
 
-static moonq_code launch(struct child *child, int socket, moonq_error *error) {
+static moonq_code spawn_child(struct child *child, int socket, moonq_error *error) {
     int wakeup = attempt_wakeup(child->setup.attempt);
     int input = wakeup < 0 ? -1 : process_open_input(slice_of(NULL));
     if (input < 0) {
@@ -125,7 +125,7 @@ moonq_code child_start(struct child *child, moonq_error *error) {
         return error_system(error, "open a socket for a child process", errno);
     }
     child->channel.descriptor = sockets[0];
-    moonq_code code = set_timeouts(sockets[0]) ? launch(child, sockets[1], error)
+    moonq_code code = set_timeouts(sockets[0]) ? spawn_child(child, sockets[1], error)
                                                : error_system(error, "prepare a socket for a child process", errno);
     close(sockets[1]);
     return code;
