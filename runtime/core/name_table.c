@@ -8,6 +8,7 @@ struct named_value {
     struct id_entry entry;
     const char *name;
     void *value;
+    struct named_value *older, *newer;
 };
 
 static struct job_id key_of(const void *scope, const char *name) {
@@ -37,7 +38,11 @@ bool name_table_set(struct name_table *table, const void *scope, const char *nam
         if (!named) {
             return false;
         }
-        named->entry.id = key;
+        *named = (struct named_value){.entry.id = key, .older = table->newest};
+        if (named->older) {
+            named->older->newer = named;
+        }
+        table->newest = named;
         id_table_add(&table->entries, &named->entry);
     }
     named->name = name;
@@ -51,24 +56,29 @@ void *name_table_remove(struct name_table *table, const void *scope, const char 
         return NULL;
     }
     void *value = named->value;
+    *(named->newer ? &named->newer->older : &table->newest) = named->older;
+    if (named->older) {
+        named->older->newer = named->newer;
+    }
     id_table_remove(&table->entries, &named->entry);
     free(named);
     return value;
 }
 
 void name_table_visit(const struct name_table *table, void (*visit)(void *value, void *context), void *context) {
-    for (struct id_entry *entry = NULL; (entry = id_table_next(&table->entries, entry));) {
-        visit(((struct named_value *)entry)->value, context);
+    for (const struct named_value *named = table->newest; named; named = named->older) {
+        visit(named->value, context);
     }
 }
 
 void name_table_close(struct name_table *table, void (*free_value)(void *value)) {
-    for (struct id_entry *entry = id_table_next(&table->entries, NULL), *next; entry; entry = next) {
-        next = id_table_next(&table->entries, entry);
+    while (table->newest) {
+        struct named_value *named = table->newest;
+        table->newest = named->older;
         if (free_value) {
-            free_value(((struct named_value *)entry)->value);
+            free_value(named->value);
         }
-        free(entry);
+        free(named);
     }
     id_table_close(&table->entries);
 }

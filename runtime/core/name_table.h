@@ -10,6 +10,9 @@
 /* A zeroed table is empty. */
 struct name_table {
     struct id_table entries;
+    /* Closing frees the entries in this order. In the order of the buckets, it would scatter malloc's free lists, and
+     * slow whatever allocates next. */
+    struct named_value *newest;
 };
 
 /* NULL if the name is not in the table. */
