@@ -65,7 +65,7 @@ void sim_write_step(struct simulation *sim);
 void sim_pass_time(struct simulation *sim);
 void sim_lose_leases(struct simulation *sim);
 
-/* ---- sim_check_all.c ---- */
+/* ---- sim_checks.c ---- */
 
 /* Compares every record and count with the model, which learns from this what `keep` has dropped. */
 void sim_check_all(struct simulation *sim);
