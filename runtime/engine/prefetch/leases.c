@@ -1,5 +1,5 @@
-/* The leases of running jobs. Every sync renews all of them, and a sync is sent for that alone once a quarter of a
- * lease has passed. A job whose lease expires all the same is stopped. */
+/* The leases of running jobs. Every sync renews all of them, and if a quarter of a lease passes without a sync, one is
+ * sent just to renew them. A job whose lease expires all the same is stopped. */
 #include "engine/prefetch/held_claims.h"
 
 int64_t leases_next_renewal_ns(const struct prefetcher *prefetcher) {

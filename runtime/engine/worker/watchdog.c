@@ -1,3 +1,4 @@
+/* watchdog.h describes the four steps by which code is stopped. */
 #include "engine/worker/watchdog.h"
 
 #include "engine/worker/stop_signal.h"
@@ -63,7 +64,8 @@ static enum phase forced_phase(int64_t forced_for_ns, const struct worker *worke
     return forced_for_ns >= JUMP_AFTER_NS ? PHASE_JUMPING : PHASE_HOOKED;
 }
 
-/* The code's own grace begins when the program that it waits for has ended, or has had its grace. */
+/* A task gets limits.stop_grace to stop by itself. If it is inside ctx:exec, that time begins once its program has
+ * ended, or has had limits.exec_grace to end. */
 static void update_grace_end(const struct scan *scan, struct worker *worker, struct stop_state stop) {
     const struct limits *limits = &scan->env->settings->limits;
     bool runs_program = atomic_load(&worker->attempt.runs_program);

@@ -1,4 +1,5 @@
-/* Deleting the finished jobs that are beyond the limits of `keep`, and the keys that have expired. */
+/* Deleting the finished jobs that are beyond the limits of `keep`, and the keys that have expired. format_1.sql
+ * explains the names of the columns. */
 #include "store/sqlite/operations.h"
 
 enum { PLACE, QUEUE, FINISHED_AT, SIZE, TURN };

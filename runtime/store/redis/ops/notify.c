@@ -4,7 +4,8 @@
 /* A poll also shows that the connection lives, and finds the leases that are about to expire. */
 static const int64_t MAX_PERIOD_NS = 5 * MOONQ_SECOND;
 static const int64_t MIN_PERIOD_NS = 50 * MOONQ_MILLISECOND;
-/* A process that was woken and has not asked for a job by then has no use for one. */
+/* If a process has not tried to claim this long after a wakeup, its workers are busy, and it has the shard wake another
+ * process instead. */
 static const int64_t PASSING_ON_AFTER_NS = 50 * MOONQ_MILLISECOND;
 
 /* A test's clock stands still, so nothing comes due by itself. */

@@ -1,4 +1,4 @@
-/* Unique keys: which job owns each, and when a key is freed. */
+/* Unique keys: which job owns each, and when a key is freed. format_1.sql explains the names of the columns. */
 #include "store/sqlite/rules/rules.h"
 
 bool unique_key_find(void *context, const struct queue *queue, const char *unique, struct unique_owner *owner) {
@@ -26,7 +26,7 @@ void unique_key_take(struct sqlite_store *store, int64_t seq, const moonq_job *j
                 "WHERE queue = ? AND name = ?",
                 as_integer(seq), as_text(job->queue->name), as_text(constraints->unique));
     }
-    /* REPLACE would not fire the trigger. */
+    /* REPLACE would not fire the trigger key_freed, which deletes the record of a finished owner. */
     EXECUTE(store->database, "DELETE FROM unique_keys WHERE queue = ? AND name = ?", as_text(job->queue->name),
             as_text(constraints->unique));
     EXECUTE(store->database, "INSERT OR FAIL INTO unique_keys VALUES (?, ?, ?, ?, ?, ?, NULL)", as_integer(seq),
@@ -80,8 +80,8 @@ void unique_key_free(struct sqlite_store *store, int64_t seq) {
     }
 }
 
-/* The owner may have failed since dedupe, if it came in the same enqueue. The column `suspect` is part of a job's key
- * in the ready list, so resetting the column moves the job. */
+/* Does nothing to an owner that has finished. An owner from earlier in the same enqueue may have failed at once, for a
+ * dependency. The column `suspect` is part of a job's key in the ready list, so resetting the column moves the job. */
 void unique_owner_replace(struct sqlite_store *store, int64_t seq, struct slice payload) {
     sqlite3_stmt *row =
         SELECT(store->database, "SELECT suspect AND state = 'ready' FROM jobs WHERE place = ? AND finished_at IS NULL",
