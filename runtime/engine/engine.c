@@ -129,11 +129,13 @@ static moonq_code open_store(struct engine *engine, moonq_error *error) {
                                 {engine, on_store_signal, on_job_finished, on_job_failed_by_store, on_store_log,
                                  on_jobs_dropped, list_awaited, on_job_missing}};
     moonq_code code = engine->env.parts->open_store(&setup, &engine->env.store, error);
+    struct prefetcher *prefetcher = NULL;
     if (!code && engine->env.store->is_shared) {
-        code = prefetcher_open(&engine->env, &engine->completions, handle_signal, &engine->prefetcher, error);
+        code = prefetcher_open(&engine->env, &engine->completions, handle_signal, &prefetcher, error);
     }
-    engine->enqueuer.send_buffer.prefetcher = engine->prefetcher;
-    engine->pool.prefetcher = engine->prefetcher;
+    engine->prefetcher = prefetcher;
+    engine->enqueuer.send_buffer.prefetcher = prefetcher;
+    engine->pool.prefetcher = prefetcher;
     return code;
 }
 

@@ -28,7 +28,9 @@ struct engine {
     struct watchdog watchdog;
     struct scheduler scheduler;
     struct reloader reloader;
-    struct prefetcher *prefetcher;   /* NULL unless the store is shared */
+    /* NULL unless the store is shared. The store's thread starts first, and may read this while it is being set. Until
+     * then no worker exists, so no signal is missed. */
+    struct prefetcher *_Atomic prefetcher;
     struct test_driver *test_driver; /* NULL unless it takes the place of the threads */
     int listener; /* the HTTP server's socket; -1 if there is none, or once the server has taken it */
 };
