@@ -170,9 +170,7 @@ describe("an embedded runtime", function()
         -- Leaving threads is the point, and so is leaving memory where the state is never closed.
         { TSAN_OPTIONS = "report_thread_leaks=0", LSAN_OPTIONS = code == "os.exit(0)" and "detect_leaks=0" or nil }
       )
-      -- AddressSanitizer remarks on the size of a worker's stack when a script is stopped by force.
-      local errors = host.err:gsub("==%d+==WARNING: ASan is ignoring requested __asan_handle_no_return.-/189\n", "")
-      assert.same({ "leaving", "" }, { host.out, errors })
+      assert.same({ "leaving", "" }, { host.out, process.without_stack_warning(host.err) })
     end)
   end
 end)

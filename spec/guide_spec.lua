@@ -68,7 +68,7 @@ function Reader:run(command)
   -- The only commands that may fail are those of `moonq batch` whose summary shows a failed job.
   local status = child.out:find(" 1 failed, 0 cancelled, 0 rejected") and 1 or 0
   assert.equal(status, child.status, command .. "\n" .. child.out)
-  return child.out
+  return process.without_stack_warning(child.out)
 end
 
 function Reader:follow(path)

@@ -1,6 +1,8 @@
 /* The C half of lua/moonq/testing.lua. */
 #include "module/module.h"
 
+#include <stdlib.h>
+
 /* ---- The log and the clock ---- */
 
 /* This needs no lock, because a test runtime has no threads of its own. */

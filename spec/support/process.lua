@@ -193,6 +193,11 @@ function process.set_aside()
   end
 end
 
+-- AddressSanitizer remarks on the size of a worker's stack when a script is stopped by force.
+function process.without_stack_warning(output)
+  return (output:gsub("==%d+==WARNING: ASan is ignoring requested __asan_handle_no_return.-/189\n", ""))
+end
+
 function process.clean_up()
   for child in pairs(children) do
     child:signal("SIGKILL")
