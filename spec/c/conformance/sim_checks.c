@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static int number_in(struct slice value) {
-    CHECK_EQUAL(1, value.size);
+    CHECK(value.data && value.size == 1);
     return (unsigned char)value.data[0];
 }
 
