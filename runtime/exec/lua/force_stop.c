@@ -12,20 +12,26 @@
 
 /* Raises a memory error, because that calls no xpcall handler. Hooks are off while this hook runs, so a handler that it
  * triggered could loop forever. */
-static void stop_hook(lua_State *state, lua_Debug *event) {
-    (void)event;
+int force_stop_raise(lua_State *state) {
     struct vm *vm = vm_find(state);
     if (vm->traceback.size == 0) {
         luaL_traceback(state, state, NULL, 0);
         vm_record_traceback(vm, state);
     }
     memory_limit_raise(&vm->memory, state);
+    return 0;
+}
+
+static void stop_hook(lua_State *state, lua_Debug *event) {
+    (void)event;
+    force_stop_raise(state);
 }
 
 /* Makes the next instruction or call raise, and every later one. Without the call mask, a compiled loop around a C
  * function would never reach the hook. */
 static IN_SIGNAL_HANDLER void set_stop_hook(struct vm *vm) {
     vm->instance.poisoned = true;
+    vm->must_unwind = true;
     lua_sethook(vm->main, stop_hook, LUA_MASKCOUNT | LUA_MASKCALL, 1);
 }
 
@@ -81,6 +87,7 @@ IN_SIGNAL_HANDLER void force_stop_interrupt(struct instance *instance, uintptr_t
 /* ---- After a jump ---- */
 
 void force_stop_allow_cleanup(struct vm *vm) {
+    vm->must_unwind = false;
     lua_sethook(vm->main, NULL, 0, 0);
     memory_limit_extend(&vm->memory);
     vm->memory_reported = false;

@@ -17,6 +17,16 @@
  * lua_pcall. An error outside such a call, which only a finalizer or the hook can raise, counts as a forced stop. */
 bool force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data);
 
+/* Raises the error that stops the code. */
+int force_stop_raise(lua_State *state);
+
+/* A C function that can run for long calls this often, at places where it may raise. It costs one load. */
+static inline void force_stop_check(const struct vm *vm, lua_State *state) {
+    if (vm->must_unwind) {
+        force_stop_raise(state);
+    }
+}
+
 /* Implements moonq_lua_pcall: a jump lands here, and so does not skip the host's C frames. */
 int force_stop_pcall(lua_State *state, int argument_count, int result_count);
 

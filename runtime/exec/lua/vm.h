@@ -23,6 +23,7 @@ struct vm {
     const void *ctx;   /* the ctx userdata */
 
     /* See force_stop.h. */
+    volatile sig_atomic_t must_unwind; /* the running code is being stopped by force */
     struct traces traces;
     lua_State *recovery_thread; /* becomes `caller` after a jump; NULL if there was no memory for it */
     sigjmp_buf jump_target;
