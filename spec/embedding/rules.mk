@@ -1,0 +1,18 @@
+# make tarantool unpacks Debian's Tarantool in the build folder, with the libraries that it needs and this system lacks.
+# Installing its packages would also add a service and a user. Elsewhere, TARANTOOL=PATH names one of your own.
+.PHONY: tarantool
+
+UNPACKED_TARANTOOL := $(abspath $(BUILD))/tarantool/tarantool
+export TARANTOOL ?= $(UNPACKED_TARANTOOL)
+
+tarantool: $(TARANTOOL)
+
+$(UNPACKED_TARANTOOL):
+	@rm -rf $(@D) && mkdir -p $(@D)
+	@cd $(@D) && apt-get download -qq tarantool \
+		$$(apt-get install --simulate --no-install-recommends tarantool | awk '/^Inst lib/ { print $$2 }') || \
+		{ echo 'Tarantool could not be fetched. Run "apt-get update", or give TARANTOOL=PATH.' >&2; exit 1; }
+	@cd $(@D) && for package in *.deb; do dpkg-deb -x $$package root && rm $$package || exit 1; done
+	@printf '#!/bin/sh\nLD_LIBRARY_PATH="%s:%s" exec "%s" "$$@"\n' \
+		$(addsuffix /$(shell $(CC) -print-multiarch),$(@D)/root/usr/lib $(@D)/root/lib) $(@D)/root/usr/bin/tarantool >$@
+	@chmod +x $@
