@@ -17,6 +17,17 @@ function figures.in_lua(name, amount)
   return ("%s bench/measure.lua %s %d"):format(arg[-1], name, amount)
 end
 
+---@param script string
+---@return string[] names Of its tasks, in order. TASKS=PATTERN in the environment leaves out those that do not match.
+function figures.task_names(script)
+  local names = {}
+  for name in pairs(dofile(script)) do
+    names[#names + 1] = name:find(os.getenv("TASKS") or "") and name or nil
+  end
+  table.sort(names)
+  return names
+end
+
 ---@param command string
 ---@return number[] numbers All that it prints, and at least one.
 function figures.run_for_all(command)
@@ -123,6 +134,7 @@ end
 ---@param value number
 function figures.show(measure, detail, value)
   print(figures.ROW:format(measure, detail, ("%.2f"):format(value), "", ""))
+  io.stdout:flush()
 end
 
 return figures

@@ -37,15 +37,6 @@ measurements["submit"] = function(count)
   end)
 end
 
-measurements["crunch-plain"] = function(count)
-  local crunch = dofile("bench/tasks.lua").crunch
-  local started_at = seconds_now()
-  for _ = 1, count do
-    assert(crunch(nil, CRUNCH_SIZE) > 0)
-  end
-  return count / (seconds_now() - started_at)
-end
-
 for workers = 1, 2 do
   measurements["crunch-on-" .. workers] = function(count)
     return rate_of(workers, count, function(runtime)

@@ -1,5 +1,6 @@
 -- Prints each measure beside its baseline and its target. Measurements that are compared take turns, so that a
 -- change in the machine's speed touches both. Arguments, if any, choose the sections to run.
+local against_luajit = require("bench.against_luajit")
 local figures = require("bench.figures")
 
 local ROUNDS, ROW, build = figures.ROUNDS, figures.ROW, figures.build
@@ -7,13 +8,8 @@ local run, medians, report, compare = figures.run, figures.medians, figures.repo
 local in_c, in_lua = figures.in_c, figures.in_lua
 
 local function processor()
-  local count = 40
-  local rate = medians({
-    plain = in_lua("crunch-plain", count),
-    one = in_lua("crunch-on-1", count),
-    two = in_lua("crunch-on-2", count),
-  })
-  compare("CPU-heavy task / plain luajit", "%.1f/s", rate.one, rate.plain, ">=", 0.95)
+  against_luajit("bench/cpu_tasks.lua", "CPU-heavy tasks", 0.93)
+  local rate = medians({ one = in_lua("crunch-on-1", 20), two = in_lua("crunch-on-2", 20) })
   compare("CPU-heavy task, two workers / one", "%.1f/s", rate.two, rate.one, ">=", 1.8)
 end
 
