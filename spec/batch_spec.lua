@@ -1,4 +1,5 @@
 local process = require("spec.support.process")
+local stuck = require("spec.support.stuck")
 local support = require("spec.support")
 
 local assert_contains, records = support.assert_contains, support.records
@@ -10,7 +11,7 @@ local SCRIPT = support.script([[
   function tasks.spin() print("spinning") while true do end end
   function tasks.shell() os.execute("echo started >&2; cat gate") end
   function tasks.swallow() os.execute("cat >/dev/null") end
-  function tasks.stuck() string.find(("a"):rep(60), ("a*"):rep(30) .. "b") end
+  function tasks.eval(_, source) assert(loadstring(source))() end
   function tasks.gated(ctx) while not io.open("gate") do ctx:sleep("1ms") end return "first" end
   function tasks.fan_out(ctx, value) for i = 1, 3 do assert(ctx:enqueue("nap", value * 10 + i)) end end]])
 
@@ -217,7 +218,8 @@ describe("batch", function()
   end)
 
   it("exits 1, and says why, when limits.stuck leaves it no worker #full", function()
-    local result = batch("--task stuck --workers 1 --timeout 10ms", numbers(1, 5), "limits: {stuck: 1}")
+    local input = (stuck.gate().block .. "\n"):rep(5)
+    local result = batch("--task eval --lines --workers 1 --timeout 100ms", input, "limits: {stuck: 1}")
     assert.equal(1, result.status)
     assert_contains("giving up: no worker is left: 2 stuck, with limits.stuck at 1", result.err)
     assert_contains("2 failed, 3 cancelled", result.err)

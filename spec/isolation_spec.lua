@@ -3,6 +3,7 @@ local process = require("spec.support.process")
 local project = require("spec.support.project")
 local signal = require("posix.signal")
 local stdlib = require("posix.stdlib")
+local stuck = require("spec.support.stuck")
 local support = require("spec.support")
 local system = require("spec.support.system")
 
@@ -173,6 +174,16 @@ describe("isolation: process", function()
         assert.equal(0, runtime:stats().stuck)
       end)
     end
+  end
+
+  for _, how in ipairs({ "block", "spin" }) do
+    it("kills a child whose C call will " .. how .. " at the cost of one job", function()
+      local runtime = open("function tasks.stuck() " .. stuck.gate()[how] .. " end")
+      local case, next_job = submit_case(runtime, "stuck", "100ms"), runtime:submit("who")
+      assert_ends_as_named(case)
+      assert.same({ support.outcome(next_job).result }, system.children())
+      assert.equal(0, runtime:stats().stuck)
+    end)
   end
 
   it("leaves no process, zombie or descriptor after crash upon crash #full", function()

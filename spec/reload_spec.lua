@@ -1,5 +1,6 @@
 local moonq = require("moonq")
 local process = require("spec.support.process")
+local stuck = require("spec.support.stuck")
 local support = require("spec.support")
 
 local assert_refused, reload, run = support.assert_refused, support.reload, support.run
@@ -257,10 +258,11 @@ describe("a reload", function()
         assert(runtime:reload(print))
         while runtime:poll() == 0 do require("posix.poll").rpoll(runtime:fd(), -1) end
       end
-      reload('string.find(("a"):rep(60), ("a*"):rep(30) .. "b")')
+      reload(os.getenv("STUCK_SCRIPT"))
       reload("return { version = function() return 'fixed' end }")
       print(runtime:submit("version"):wait().result)]],
-      FILES
+      FILES,
+      { STUCK_SCRIPT = stuck.gate().block }
     )
     assert.equal(
       "nil\ttasks/main.lua: loading did not end within limits.load (300ms)\tinvalid\ntrue\nfixed\n",

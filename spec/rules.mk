@@ -13,9 +13,10 @@ $(BUILD)/spec/interpreter: $(call objects,spec/support/interpreter.c)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
 
-$(BUILD)/spec/faulty_disk.so: spec/support/faulty_disk.c
+# LuaJIT would unload a library when it collects the result of ffi.load.
+$(BUILD)/spec/%.so: spec/support/%.c
 	@mkdir -p $(@D)
-	@$(CC) -D_GNU_SOURCE $(WARNINGS) -shared -fPIC $< -o $@
+	@$(CC) -D_GNU_SOURCE $(WARNINGS) -shared -fPIC -Wl,-z,nodelete $< -o $@
 
 EXAMPLE_PROGRAMS := $(addprefix $(BUILD)/examples/,game server spool spool.so)
 
@@ -53,7 +54,7 @@ check:
 	@.ci/packages install build check
 	@$(MAKE) -j$(JOBS) check-specs
 
-CHECK_PROGRAMS := all $(addprefix $(BUILD)/,spec/tests spec/faulty_disk.so examples/spool examples/spool.so) \
+CHECK_PROGRAMS := all $(addprefix $(BUILD)/,spec/tests spec/faulty_disk.so spec/stuck.so examples/spool examples/spool.so) \
 	$(filter $(BUILD)/%,$(INTERPRETER))
 RUN_SPECS = BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' $(INTERPRETER) spec/run.lua
 
