@@ -4,6 +4,7 @@
 #include "exec/lua/ctx.h"
 #include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
+#include "exec/lua/patterns.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/shell.h"
 
@@ -165,6 +166,7 @@ static int set_up_state(lua_State *state) {
     /* The slots are built in order. The argument, which is the vm, becomes the upvalue of the first. */
     lua_settop(state, 1);
     lua_pushcclosure(state, vm_handle_error, 1);
+    patterns_install(vm, state);
     push_worker(vm, state);
     lua_getfield(state, VM_WORKER, "new_caller");
     lua_newtable(state);

@@ -1,0 +1,41 @@
+/* Searches a string for a Lua pattern or for plain text, with LuaJIT's results and errors. Every loop looks for a
+ * forced stop, so any function here may raise. The process's locale has no effect: character classes hold only ASCII.
+ */
+#ifndef MOONQ_EXEC_LUA_MATCHER_H
+#define MOONQ_EXEC_LUA_MATCHER_H
+
+#include "exec/lua/vm.h"
+
+/* The most bytes that one call of memchr, memcmp or memcpy is given, because a stop has to wait for it. */
+enum { MATCHER_CHUNK_SIZE = 1 << 16 };
+
+struct capture {
+    const char *start;
+    const char *end; /* NULL for a position capture, "()" */
+};
+
+struct matcher {
+    /* Set by the caller. */
+    const struct vm *vm;
+    lua_State *state;
+    const char *subject; /* a Lua string, so a NUL follows it */
+    const char *subject_end;
+
+    /* Set by a search that succeeds. */
+    struct capture whole;
+    int capture_count;
+    uint32_t unfinished; /* a bit for each capture that the pattern opened and did not close */
+    struct capture captures[LUA_MAXCAPTURES];
+};
+
+/* Finds the first match that starts at `from`, or later unless `is_anchored`. The pattern ends at its first NUL, and
+ * the caller has removed its anchor. A malformed part of the pattern raises only if the search reaches it. */
+bool matcher_find(struct matcher *matcher, const char *from, const char *pattern, bool is_anchored);
+
+/* Finds the first copy of `text` that starts at `from` or later. */
+bool matcher_find_text(struct matcher *matcher, const char *from, struct slice text);
+
+/* Whether string.find takes `pattern` for plain text, because it has no special character. */
+bool matcher_is_text(const struct matcher *matcher, struct slice pattern);
+
+#endif
