@@ -13,6 +13,10 @@ local function processor()
   compare("CPU-heavy task, two workers / one", "%.1f/s", rate.two, rate.one, ">=", 1.8)
 end
 
+local function patterns()
+  against_luajit("bench/pattern_tasks.lua", "pattern functions", 0.93)
+end
+
 local function stopping()
   report("end of stop_grace to stopped, p99 in ms", "50 of each spin_* task", run(in_lua("stop-latency", 50)), "<=", 25)
 end
@@ -147,6 +151,7 @@ end
 
 local SECTIONS = {
   { "processor", processor },
+  { "patterns", patterns },
   { "stopping", stopping },
   { "backlog", backlog },
   { "batch", batch },
