@@ -176,15 +176,4 @@ describe("ctx:exec", function()
     assert.equal(129, batch:finish().status)
     assert.is_false(system.is_running(program))
   end)
-
-  it("reports that the exit status is lost if the host has discarded it", function()
-    local host = process.run_lua([[
-      local signal = require("posix.signal")
-      signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-      local source = "return { it = function(ctx) return ctx:exec({ 'true' }) end }"
-      local runtime = assert(require("moonq").open({ workers = 1, scripts = { { name = "t", source = source } } }))
-      print(runtime:submit("it"):wait().error.message)
-      runtime:close()]])
-    support.assert_contains("the host ignores SIGCHLD", host.out)
-  end)
 end)

@@ -9,28 +9,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-bool process_has_ended(pid_t process) {
-    siginfo_t information = {0};
-    return waitid(P_PID, (id_t)process, &information, WEXITED | WNOHANG | WNOWAIT) != 0 || information.si_pid != 0;
-}
-
-struct process_exit process_reap(pid_t process) {
-    int status = 0;
-    pid_t reaped;
-    do {
-        reaped = waitpid(process, &status, 0);
-    } while (reaped < 0 && errno == EINTR);
-    return (struct process_exit){reaped > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : -1,
-                                 reaped > 0 && WIFSIGNALED(status) ? WTERMSIG(status) : -1};
-}
-
-int process_open_watch(pid_t process) {
-    return (int)syscall(SYS_pidfd_open, process, 0);
-}
 
 struct process_memory process_measure_memory(pid_t process) {
     enum { RESIDENT = 1, SHARED, DATA = 5, COLUMN_COUNT };

@@ -6,20 +6,6 @@
 
 #include <sys/types.h>
 
-/* How a process ended: one field is set, and the other is -1. Both are -1 if the host program ignores SIGCHLD or has
- * reaped the process itself. */
-struct process_exit {
-    int status;
-    int signal;
-};
-
-/* Does not reap the process, so its id cannot be reused yet. */
-bool process_has_ended(pid_t process);
-/* Blocks until the process has ended. */
-struct process_exit process_reap(pid_t process);
-/* A pidfd, which becomes readable when the process has ended, or -1. */
-int process_open_watch(pid_t process);
-
 /* Bytes of private, writable memory. */
 struct process_memory {
     int64_t resident;

@@ -2,12 +2,11 @@
  * new process shares the parent's memory until its exec, and the calling thread is suspended until then. */
 #include "os/spawn.h"
 
-#include "os/processes.h"
+#include "base/buffer.h"
 #include "os/sync.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -112,6 +111,17 @@ void kill_pipe_close(struct kill_pipe *kill_pipe) {
     lock_release(&lock);
 }
 
+/* The kernel reports no owner once the group is empty, though another group may have its id by then. */
+bool kill_pipe_signal(const struct kill_pipe *kill_pipe, int signal_number) {
+    struct f_owner_ex owner;
+    return fcntl(kill_pipe->ends[0], F_GETOWN_EX, &owner) == 0 && owner.pid > 0 && kill(-owner.pid, signal_number) == 0;
+}
+
+void process_ask_to_end(const struct process *process) {
+    kill_pipe_signal(process->kill_pipe, SIGTERM);
+    kill_pipe_signal(process->kill_pipe, SIGCONT);
+}
+
 /* Returns how many released kill pipes remain. */
 static size_t discard_empty(void) {
     size_t remaining = 0;
@@ -149,10 +159,7 @@ void kill_pipe_release(struct kill_pipe *kill_pipe, pid_t group) {
 
 /* ---- What a new process inherits ---- */
 
-enum { STACK_SIZE = 32 * 1024, KERNEL_SIGNAL_COUNT = 64, MOST_DESCRIPTORS = 1 << 20, STATUS_NOT_RUN = 127 };
-
-/* This is glibc's clone. Under its usual name, ThreadSanitizer takes it for a fork and corrupts its own state. */
-int __clone(int (*run)(void *argument), void *stack, int flags, void *argument, ...);
+enum { KERNEL_SIGNAL_COUNT = 64, MOST_DESCRIPTORS = 1 << 20, STATUS_NOT_RUN = 127 };
 
 struct spawn {
     const struct spawn_options *options;
@@ -191,20 +198,14 @@ bool spawn_is_inheritable(const char *variable) {
 
 /* ---- In the new process. It must take no lock, and must call nothing that a sanitizer intercepts. ---- */
 
-/* glibc's own function would refuse to block the two signals that it keeps for itself. */
-static UNINSTRUMENTED uint64_t set_signal_mask(uint64_t mask) {
-    uint64_t earlier = 0;
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &earlier, sizeof mask);
-    return earlier;
-}
-
 static UNINSTRUMENTED void reset_signals(void) {
     /* The kernel's struct sigaction, in which all zeros mean SIG_DFL. */
     static const uint64_t DEFAULT_ACTION[4];
     for (int number = 1; number <= KERNEL_SIGNAL_COUNT; number++) {
         syscall(SYS_rt_sigaction, number, DEFAULT_ACTION, NULL, sizeof(uint64_t));
     }
-    set_signal_mask(0);
+    static const uint64_t NONE;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &NONE, NULL, sizeof NONE);
 }
 
 /* A source with a low number is first copied to a high number, or moving another source could overwrite it. */
@@ -291,31 +292,23 @@ static void list_inheritable(struct buffer *variables) {
     buffer_append(variables, &(char *){NULL}, sizeof(char *));
 }
 
-/* Signals are blocked meanwhile, because a handler must not run in the new process, on this one's memory. */
-static int start(struct spawn *spawn, pid_t *id) {
-    _Alignas(16) char stack[STACK_SIZE];
-    uint64_t mask = set_signal_mask(UINT64_MAX);
-    *id = __clone(become_program, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, spawn);
-    int failure = *id < 0 ? errno : spawn->failure;
-    set_signal_mask(mask);
-    if (*id > 0 && failure) {
-        process_reap(*id);
-    }
-    return failure;
-}
-
 static int start_with_kill_pipe(struct spawn *spawn, struct process *process) {
     spawn->kill_pipe = kill_pipe_open();
     if (!spawn->kill_pipe) {
         return errno;
     }
-    pid_t id;
-    int failure = start(spawn, &id);
+    struct process created;
+    int failure = process_create(&created, become_program, spawn);
+    if (!failure && spawn->failure) {
+        process_reap(&created);
+        failure = spawn->failure;
+    }
     if (failure) {
         kill_pipe_close(spawn->kill_pipe);
         return failure;
     }
-    *process = (struct process){id, spawn->kill_pipe};
+    *process = created;
+    process->kill_pipe = spawn->kill_pipe;
     return 0;
 }
 

@@ -2,8 +2,7 @@
 #ifndef MOONQ_OS_SPAWN_H
 #define MOONQ_OS_SPAWN_H
 
-#include <stdbool.h>
-#include <sys/types.h>
+#include "os/exit_status.h"
 
 enum { MOST_SPAWN_DESCRIPTORS = 8 };
 
@@ -18,16 +17,17 @@ struct spawn_options {
     bool inherits_descriptors; /* the child also keeps all other descriptors that lack FD_CLOEXEC */
 };
 
-struct process {
-    pid_t id; /* also the id of its process group */
-    struct kill_pipe
-        *kill_pipe; /* makes the kernel kill the group when this process ends, even by a crash or SIGKILL */
-};
-
 /* Starts a process as the leader of a new session and process group, with every signal unblocked and at its default
- * action. Returns 0 or an errno. After success, the caller must reap the process, and close or release its kill pipe.
- */
+ * action. The group has the process's id. Its kill pipe makes the kernel kill the group when this process ends, even by
+ * a crash or SIGKILL. Returns 0 or an errno. After success, the caller must reap the process, and close or release its
+ * kill pipe. */
 int spawn_process(const struct spawn_options *options, struct process *process);
+
+/* Sends a signal to the group. Returns false if it reached no process. */
+bool kill_pipe_signal(const struct kill_pipe *kill_pipe, int signal_number);
+
+/* Sends SIGTERM to the group, and lets a group that is suspended act on it. */
+void process_ask_to_end(const struct process *process);
 
 /* Kills the remaining processes of the group, and frees the kill pipe. */
 void kill_pipe_close(struct kill_pipe *kill_pipe);

@@ -104,13 +104,13 @@ static bool poll_once(const struct subprocess *subprocess, struct pollfd *fds, i
         }
     }
     if (fds[FD_END].revents) {
-        close_all(&fds[FD_END].fd, 1);
+        fds[FD_END].fd = -1;
     }
     return fds[FD_WAKEUP].revents != 0;
 }
 
 static bool has_ended(const struct subprocess *subprocess, const struct pollfd *fds) {
-    return fds[FD_END].fd < 0 && process_has_ended(subprocess->process.id);
+    return fds[FD_END].fd < 0 && process_has_ended(&subprocess->process);
 }
 
 static moonq_code check_output(const struct subprocess *subprocess, moonq_error *error) {
@@ -160,17 +160,15 @@ static moonq_code collect_output(const struct subprocess *subprocess, struct pol
     return check_output(subprocess, error);
 }
 
-/* Output is still read during the grace period, so that a full pipe cannot block the program's cleanup. Until the
- * program is reaped, its id cannot be reused for another group. */
+/* Output is still read during the grace period, so that a full pipe cannot block the program's cleanup. */
 static void terminate_group(const struct subprocess *subprocess, struct pollfd *fds) {
     int64_t until_ns = time_after(os_monotonic_ns(), subprocess->grace_ns);
-    kill(-subprocess->process.id, SIGTERM);
-    kill(-subprocess->process.id, SIGCONT);
+    process_ask_to_end(&subprocess->process);
     fds[FD_WAKEUP].fd = -1;
     while ((has_open_output(fds) || !has_ended(subprocess, fds)) && os_monotonic_ns() < until_ns) {
         poll_once(subprocess, fds, until_ns, false);
     }
-    kill(-subprocess->process.id, SIGKILL);
+    kill_pipe_signal(subprocess->process.kill_pipe, SIGKILL);
 }
 
 moonq_code subprocess_finish(struct subprocess *subprocess, const struct wait_context *wait_context,
@@ -178,7 +176,7 @@ moonq_code subprocess_finish(struct subprocess *subprocess, const struct wait_co
     struct pollfd fds[FD_COUNT] = {
         {subprocess->pipes[0], POLLIN},
         {subprocess->pipes[1], POLLIN},
-        [FD_END] = {process_open_watch(subprocess->process.id), POLLIN},
+        [FD_END] = {subprocess->process.watch, POLLIN},
         [FD_WAKEUP] = {wait_context->wakeup, POLLIN},
     };
     moonq_code code = collect_output(subprocess, fds, wait_context, error);
@@ -186,17 +184,17 @@ moonq_code subprocess_finish(struct subprocess *subprocess, const struct wait_co
         terminate_group(subprocess, fds);
         error_prefix(error, "%s was stopped: ", quote(subprocess->arguments[0]).text);
     }
-    for (int i = 0; i <= FD_END; i++) {
+    for (int i = 0; i < OUTPUT_COUNT; i++) {
         close_all(&fds[i].fd, 1);
     }
-    *end = process_reap(subprocess->process.id);
+    *end = process_reap(&subprocess->process);
     if (code) {
         kill_pipe_close(subprocess->process.kill_pipe);
         return code;
     }
     kill_pipe_release(subprocess->process.kill_pipe, subprocess->process.id);
     if (end->status < 0 && end->signal < 0) {
-        return error_set(error, MOONQ_UNKNOWN, "%s has ended, but the host ignores SIGCHLD or has taken its status",
+        return error_set(error, MOONQ_UNKNOWN, "%s has ended, but the host has taken its status",
                          quote(subprocess->arguments[0]).text);
     }
     return MOONQ_OK;

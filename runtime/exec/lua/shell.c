@@ -21,13 +21,10 @@ static int start_shell(const char *command, const int descriptors[2], struct pro
 
 /* Returns the status as system() does, or -1 with errno set. */
 static int await_shell(struct process *process) {
-    int status = -1;
-    while (waitpid(process->id, &status, 0) < 0 && errno == EINTR) {
-    }
-    int reason = errno;
+    int status = process_reap(process).wait_status;
     kill_pipe_release(process->kill_pipe, process->id);
     process->id = 0;
-    errno = reason;
+    errno = ECHILD;
     return status;
 }
 

@@ -67,7 +67,7 @@ bool child_supervise(struct child *child) {
 /* A process that the child has forked could keep the socket open after the child's own end. */
 static bool keep_waiting(struct channel *channel, bool timed_out) {
     struct child *child = (struct child *)((char *)channel - offsetof(struct child, channel));
-    return !(timed_out && process_has_ended(child->process.id)) && child_supervise(child);
+    return !(timed_out && process_has_ended(&child->process)) && child_supervise(child);
 }
 
 void child_start_metering(struct child *child) {
@@ -137,10 +137,10 @@ void child_kill(struct child *child, enum channel_status cause) {
         return;
     }
     /* A process that is already exiting keeps its own status. Its subprocesses die when its kill pipes close. */
-    kill(-child->process.id, SIGKILL);
+    kill_pipe_signal(child->process.kill_pipe, SIGKILL);
     kill_pipe_close(child->process.kill_pipe);
     attempt_note_program(child->setup.attempt, 0);
-    child->end = process_reap(child->process.id);
+    child->end = process_reap(&child->process);
     child->end_cause = cause;
     child->process.id = 0;
 }
@@ -174,5 +174,5 @@ moonq_code child_explain_end(const struct child *child, moonq_error *error) {
     if (child->end.status >= 0) {
         return error_set(error, MOONQ_INVALID, "the child process exited with status %d", child->end.status);
     }
-    return error_set(error, MOONQ_INVALID, "the child process ended, and the host has taken or discarded its status");
+    return error_set(error, MOONQ_INVALID, "the child process ended, and the host has taken its status");
 }

@@ -231,6 +231,13 @@ static bool take_descriptors(void) {
            fcntl(CHILD_CHANNEL, F_SETFD, FD_CLOEXEC) == 0 && fcntl(CHILD_WAKEUP, F_SETFD, FD_CLOEXEC) == 0;
 }
 
+/* The process that made the socket. getppid may name a waiter that stands between the two (see os/exit_status.c). */
+static pid_t find_parent(void) {
+    struct ucred peer;
+    bool is_known = getsockopt(CHILD_CHANNEL, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0;
+    return is_known ? peer.pid : getppid();
+}
+
 static void do_nothing(int signal_number) {
     (void)signal_number;
 }
@@ -254,7 +261,7 @@ int child_main(const struct executor *executor, options_reader read_options) {
     leave_shutdown_to_parent();
     platform_name_thread("moonq-child");
     struct child_state child = {
-        .client.channel = {CHILD_CHANNEL, PTRDIFF_MAX}, .executor = executor, .parent = getppid()};
+        .client.channel = {CHILD_CHANNEL, PTRDIFF_MAX}, .executor = executor, .parent = find_parent()};
     child.setup = (struct instance_setup){
         .catalog = &child.catalog,
         .attempt = &child.client.attempt,
