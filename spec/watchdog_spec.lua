@@ -1,4 +1,3 @@
-local process = require("spec.support.process")
 local support = require("spec.support")
 
 local RUNAWAYS = "spec/cases/runaways.lua"
@@ -41,21 +40,6 @@ describe("the watchdog", function()
       end)
     end
   end
-
-  it("reports a finalizer that raises while a payload is decoded, whatever its message", function()
-    local source = [[return { it = function()
-      collectgarbage()
-      getmetatable(newproxy(true)).__gc = function() error("cannot unmap shared memory", 0) end
-    end }]]
-    local runtime = support.open(nil, { scripts = { { name = "it.lua", source = source }, HEALTHY }, workers = 1 })
-    local payload = {}
-    for index = 1, 100000 do
-      payload[index] = {}
-    end
-    assert.equal("done", support.run(runtime, "it").state)
-    local job = assert(runtime:submit("healthy", payload, { retry = { count = 0 } })):wait()
-    assert.equal("a finalizer raised an error", job.error.message)
-  end)
 
   for _, workers in ipairs({ 1, 8 }) do
     it(("stops runaway after runaway on %d workers, and nothing grows #full"):format(workers), function()
@@ -211,117 +195,5 @@ describe("the memory limit", function()
     assert.is_nil(support.run(runtime, "large").error)
     support.run(runtime, "stop_collector")
     assert.is_nil(support.run(runtime, "churn", 0).error)
-  end)
-end)
-
-describe("a worker that is stuck #full", function()
-  after_each(support.clean_up)
-
-  local PRELUDE = [[
-    local moonq = require("moonq")
-    local function open(script, limits)
-      return assert(moonq.open({ workers = 1, limits = limits, defaults = { timeout = "50ms" },
-        scripts = { script, { name = "healthy.lua", source = "return { healthy = function() end }" } } }))
-    end
-    -- On a busy machine a task can be stopped before it has come to the place where it gets stuck.
-    local function run_until_stuck(runtime, task, options)
-      local job
-      repeat job = runtime:submit(task, nil, options):wait() until runtime:stats().stuck > 0
-      return job
-    end
-    local function threads() return #require("posix.dirent").dir("/proc/self/task") end
-    -- A thread that has been abandoned gets a core only when nothing else wants it.
-    local function await_threads(count)
-      while threads() > count do require("posix.poll").poll({}, 1) end
-    end
-  ]]
-
-  -- Opening a pipe for reading goes on through signals until the host opens the other end.
-  local GATED = support.script([[
-    function tasks.gated() os.execute("cat gate") while true do end end
-    tasks.picky = { run = tasks.gated, retry_if = function(err) return err.kind ~= "timeout" end }]])
-
-  for _, name in ipairs({ "stuck_in_pattern", "stuck_in_shell" }) do
-    it("in " .. name .. " is abandoned, the queue goes on, and the host can exit", function()
-      local host = process.run_lua(
-        PRELUDE
-          .. ([[
-        local runtime = open("runaways.lua")
-        print(run_until_stuck(runtime, %q).error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)
-        print(runtime:stats().workers, runtime:stats().stuck)]]):format(name),
-        { ["runaways.lua"] = process.read(RUNAWAYS) }
-      )
-      assert.equal("timeout\tdone\n1\t1\n", host.out)
-      support.assert_contains("a worker is stuck", host.err)
-    end)
-  end
-
-  it("blocks drain and close, and cleans up if it returns, even after close", function()
-    local host = process.run_lua(PRELUDE .. [[
-      os.execute("mkfifo gate")
-      local runtime = open("gated.lua")
-      local at_rest = threads()
-      print(run_until_stuck(runtime, "picky", { tag = "t", retry = { count = 3 } }).attempts)
-      print(select(3, runtime:drain("1ms", { tag = "t" })), runtime:drain(0, { tag = "other" }))
-      io.open("gate", "w"):close()
-      print(runtime:drain(60, { tag = "t" }), runtime:stats().stuck)
-      run_until_stuck(runtime, "gated")
-      print((select(3, runtime:close())))
-      io.open("gate", "w"):close()
-      -- The worker's, the watchdog's and the log's.
-      await_threads(at_rest - 3)]], { ["gated.lua"] = GATED })
-    assert.equal("1\ntimeout\ttrue\ntrue\t0\ntimeout\n", host.out)
-  end)
-
-  it("is not replaced past limits.stuck, until one returns", function()
-    local host = process.run_lua(PRELUDE .. [[
-      os.execute("mkfifo gate")
-      local runtime = open("gated.lua", { stuck = 0 })
-      local at_rest = threads()
-      print(run_until_stuck(runtime, "gated").error.kind)
-      local waiting = runtime:submit("healthy", nil, { timeout = 60 })
-      print(runtime:stats().workers, (select(3, waiting:wait())))
-      io.open("gate", "w"):close()
-      print(waiting:wait(60).state)
-      await_threads(at_rest)]], { ["gated.lua"] = GATED })
-    assert.equal("timeout\n0\tunavailable\ndone\n", host.out)
-    support.assert_contains("more than limits.stuck (0)", host.err)
-  end)
-
-  it("in a finalizer, as its state is replaced, still has its job recorded", function()
-    local script = support.script([[function tasks.it()
-      guard = newproxy(true)
-      getmetatable(guard).__gc = function() while true do end end
-      while true do end
-    end]])
-    local host = process.run_lua(
-      PRELUDE
-        .. [[
-      local runtime = open("finalizer.lua", { load = "500ms" })
-      print(run_until_stuck(runtime, "it").error.kind, runtime:submit("healthy", nil, { timeout = 60 }):wait().state)]],
-      { ["finalizer.lua"] = script }
-    )
-    assert.equal("timeout\tdone\n", host.out)
-  end)
-
-  it("in closing a program's pipe after a forced stop does not delay the job's outcome", function()
-    local host = process.run_lua(
-      PRELUDE
-        .. [[
-      os.execute("mkfifo gate")
-      local runtime = open("piped.lua", { load = "none" })
-      print(run_until_stuck(runtime, "it").error.kind)
-      io.open("gate", "w"):close()]],
-      { ["piped.lua"] = support.script('function tasks.it() pipe = io.popen("cat gate") while true do end end') }
-    )
-    assert.equal("timeout\n", host.out)
-  end)
-
-  it("while it loads names its script", function()
-    local files =
-      { ["slow.lua"] = 'string.find(("a"):rep(60), ("a*"):rep(30) .. "b")', ["moonq.yaml"] = "limits: {load: 50ms}" }
-    local check = support.command("check --script slow.lua", files)
-    assert.equal(2, check.status)
-    support.assert_contains("slow.lua: loading did not end within limits.load (50ms)", check.err)
   end)
 end)

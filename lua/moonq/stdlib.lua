@@ -7,9 +7,6 @@ local native = ...
 local error, loadstring, package, pcall = error, loadstring, package, pcall
 local select, tostring, type = select, tostring, type
 local concat, format, gmatch, gsub = table.concat, string.format, string.gmatch, string.gsub
-local jit_util = require("jit.util")
-local function_info = jit_util.funcinfo
-local trace_code = jit_util.tracemc --[[@as fun(number: integer): string?, number]]
 
 ---@class moonq.Stdlib
 local stdlib = {}
@@ -111,74 +108,32 @@ rawset(_G, "dofile", function(path)
   return chunk()
 end)
 
--- Records where each compiled trace lies, for runtime/exec/lua/force_stop.c.
+-- Compiled code must always have safepoints; see runtime/exec/lua/safepoint.h.
 
----@type table<integer, string>
-local trace_locations = {}
----@type function?
-local script_trace_handler
+if not native.has_safepoints then
+  jit.off()
+  rawset(jit, "on", function() end)
+end
 
----@param what string
----@param number integer
----@param started_in function
----@param position integer
----@param ... any
-local function on_trace(what, number, started_in, position, ...)
-  if what == "start" then
-    trace_locations[number] = function_info(started_in, position).loc
-  elseif what == "stop" then
-    local code, address = trace_code(number)
-    if code then
-      native.add_trace(number, address, #code)
-    end
-  elseif what == "flush" then
-    native.clear_traces()
-  end
-  if script_trace_handler then
-    script_trace_handler(what, number, started_in, position, ...)
+local open_profiler = package.preload["jit.profile"]
+
+---Starting or stopping LuaJIT's profiler changes the mode that gives safepoints.
+---@param change function
+---@return function
+local function keeping_safepoints(change)
+  return function(...)
+    change(...)
+    native.enable_safepoints()
   end
 end
 
--- Keeps this string interned. LuaJIT needs it while it aborts a trace, and if that allocation fails, LuaJIT starts
--- over until it has corrupted the bytecode.
-stdlib.kept_event_name = "abort"
-
-local attach = rawget(jit, "attach")
-attach(on_trace, "trace")
-
--- LuaJIT keeps one handler for each event, so a script's trace handler is chained behind on_trace.
-rawset(jit, "attach", function(handler, event)
-  if event == "trace" then
-    script_trace_handler = handler
-    return
+package.preload["jit.profile"] = open_profiler
+  and function(...)
+    local profiler = open_profiler(...)
+    profiler.start = keeping_safepoints(profiler.start)
+    profiler.stop = keeping_safepoints(profiler.stop)
+    return profiler
   end
-  if event == nil and handler == script_trace_handler then
-    script_trace_handler = nil
-  end
-  attach(handler, event)
-end)
-
--- With a handler attached, LuaJIT reports an aborted trace by searching down the stack for a Lua function, and older
--- releases run off its end if a tail call to a builtin has left none. So every task and coroutine runs above a Lua
--- function of moonq's.
-
----@param ... any
----@return any ...
-local function pass(...)
-  return ...
-end
-
-for _, name in ipairs({ "create", "wrap" }) do
-  local original = coroutine[name]
-  rawset(coroutine, name, function(body)
-    if type(body) ~= "function" then
-      error(format("bad argument #1 to '%s' (function expected, got %s)", name, type(body)), 2)
-    end
-    return original(function(...)
-      return pass(body(...))
-    end)
-  end)
-end
 
 ---Makes the function that runs a job. It returns no values if the task returned none, which C can check quickly.
 ---@param tasks table<integer, moonq.TaskFunction>
@@ -203,18 +158,5 @@ function stdlib.new_caller(tasks, ctx)
   jit.off(call)
   return call
 end
-
----Enters and leaves a trace, which LuaJIT needs after a jump out of one.
----@param number integer The trace that was left, or 0.
----@return string? traceback
-function stdlib.recover(number)
-  for _ = 1, 1000 do
-  end
-  local place = trace_locations[number]
-  return place and "stack traceback:\n\t" .. place .. ": in compiled code"
-end
-
--- Compiled now, because a jump out of a finalizer leaves the compiler switched off.
-stdlib.recover(0)
 
 return stdlib

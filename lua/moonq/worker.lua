@@ -4,8 +4,9 @@
 ---@field declare_task fun(name: string, has_retry_if: boolean): integer
 ---@field set_current_script fun(script: string)
 ---@field log fun(message: string)
----@field add_trace fun(number: integer, address: number, size: integer)
----@field clear_traces fun()
+---@field has_safepoints boolean
+---@field enable_safepoints fun()
+---@field protect_finalizers fun()
 ---@field request_exit fun(status: integer|boolean|nil) Does not return in a child process.
 ---@field run_command fun(command: string, as_in_lua_5_2: boolean): any, string?, integer?
 ---@field read_module fun(path: string): string?
@@ -30,7 +31,6 @@ local worker = {
   ---@type table<string, function> The host's replacements for ctx:exec and ctx:http.
   fakes = {},
   Control = internals.Control,
-  recover = stdlib.recover,
 }
 
 ---@type table<integer, moonq.TaskFunction>
@@ -234,6 +234,7 @@ function worker.start()
     internals.loading = hook.script
     run_for_script(hook.script or "on_start", hook.run)
   end
+  native.protect_finalizers()
 end
 
 ---Runs every hook, the last first, and then raises the first error that one of them gave.

@@ -3,8 +3,8 @@
 #include "config/options.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/entry.h"
-#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
+#include "exec/lua/vm.h"
 #include "moonq_lua.h"
 
 enum { LARGEST_CONFIGURATION = 64 << 20 };
@@ -27,7 +27,7 @@ void moonq_lua_set_fake(lua_State *state, const char *method) {
 }
 
 int moonq_lua_pcall(lua_State *state, int argument_count, int result_count) {
-    return force_stop_pcall(state, argument_count, result_count);
+    return lua_pcall(state, argument_count, result_count, 0);
 }
 
 void moonq_lua_push_library(lua_State *state) {

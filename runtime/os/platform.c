@@ -15,7 +15,6 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 enum { LOWEST_PRIORITY = 19, SHARP_SLACK_NS = 1000, STACK_KEPT = 256 * 1024 };
@@ -151,17 +150,6 @@ void platform_timer_set(timer_t timer, int64_t wait_ns, int64_t period_ns) {
 
 void platform_timer_close(timer_t timer) {
     (void)timer_delete(timer);
-}
-
-IN_SIGNAL_HANDLER uintptr_t platform_program_counter(const void *context) {
-    const ucontext_t *interrupted = context;
-#if defined(__x86_64__)
-    return (uintptr_t)interrupted->uc_mcontext.gregs[REG_RIP];
-#elif defined(__aarch64__)
-    return (uintptr_t)interrupted->uc_mcontext.pc;
-#else
-#error "moonq supports x86-64 and AArch64"
-#endif
 }
 
 int platform_wakeup_open(void) {

@@ -58,8 +58,6 @@ int platform_timer_open(timer_t *timer, int signal_number, void *marker);
 /* Fires after `wait_ns` of OS time and then every `period_ns`. A `wait_ns` of NEVER disarms the timer. */
 void platform_timer_set(timer_t timer, int64_t wait_ns, int64_t period_ns);
 void platform_timer_close(timer_t timer);
-/* Where the code that a signal interrupted was running, given the handler's third argument. */
-uintptr_t platform_program_counter(const void *context);
 
 /* A wakeup is an eventfd that is readable from platform_wakeup_signal until platform_wakeup_clear. Opening returns -1
  * and sets errno on failure. */

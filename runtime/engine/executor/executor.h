@@ -93,9 +93,9 @@ struct executor {
     moonq_code (*stop)(struct instance *instance, moonq_error *error);
     void (*close)(struct instance *instance);
 
-    /* Called in a signal handler on the worker's thread, again and again until the code has stopped. It may leave
-     * the handler by a jump if `may_jump`. NULL if it is enough that the signal ends a system call. */
-    void (*interrupt)(struct instance *instance, uintptr_t program_counter, bool may_jump);
+    /* Called in a signal handler on the worker's thread, again and again until the code has stopped. An instance that
+     * wants this call makes itself its attempt's `interruptible`. For others, the signal only ends a system call. */
+    void (*interrupt)(struct instance *instance);
 };
 
 static inline enum task_support instance_support(const struct instance *instance, const struct task *task) {

@@ -121,15 +121,11 @@ static void close_instance(struct worker *worker, enum isolation isolation) {
         run_on_stop(worker, instance);
     }
     bool poisoned = instance->poisoned;
-    if (worker->attempt.interruptible == instance) {
-        worker->attempt.interruptible = NULL;
-    }
     worker->instances[isolation] = NULL;
     worker->is_loaded = false;
-    /* Hooks do not run in finalizers, so only abandoning the thread can end a finalizer that loops. */
     begin_call_within(worker, poisoned ? (int64_t)instance->size * CLOSING_NS_PER_BYTE : NEVER);
     instance->executor->close(instance);
-    /* A close that was merely slow has been signalled, but nothing was stopped. */
+    /* A close that was merely slow has been signalled too, with nothing to stop. */
     watchdog_disarm_uncounted(worker);
     if (poisoned && !worker->env->is_threadless) {
         platform_trim_stack();
@@ -156,9 +152,6 @@ static moonq_code open_instance(struct worker *worker, enum isolation isolation,
     }
     instance->executor = executor;
     worker->instances[isolation] = instance;
-    if (executor->interrupt) {
-        worker->attempt.interruptible = instance;
-    }
     code = prepare_instance(worker, instance, error);
     if (code) {
         close_instance(worker, isolation);

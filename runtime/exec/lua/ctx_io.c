@@ -167,7 +167,7 @@ void ctx_add_io_methods(struct vm *vm, lua_State *state) {
     push_embedded_chunk(state, "=moonq/ctx_io.lua", embedded_lua_moonq_ctx_io_lua);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
-    lua_pushvalue(state, VM_WORKER);
+    lua_getfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
     lua_pushboolean(state, vm->setup.settings->lua.sandbox != 0);
     lua_call(state, 3, 2);
     lua_setfield(state, -3, "http");

@@ -194,7 +194,7 @@ void ctx_add_workflow_methods(struct vm *vm, lua_State *state) {
                                      {"keep_error", vm_keep_step_error},
                                      {NULL, NULL}};
     vm_set_functions(vm, state, METHODS);
-    lua_getfield(state, VM_WORKER, "make_step");
+    vm_push_worker_field(state, "make_step");
     lua_newtable(state);
     vm_set_functions(vm, state, STEPS);
     lua_call(state, 1, 1);

@@ -11,6 +11,9 @@
 /* Where describe_error leaves its results. */
 enum { DESCRIBED_ACTION = -4, DESCRIBED_MESSAGE, DESCRIBED_WAIT, DESCRIBED_DATA };
 
+/* The stack of a job that has returned: the error handler, and the task's results. */
+enum { HANDLER = 1, FIRST, SECOND };
+
 struct retry_if_call {
     const struct task *task;
     const struct job_result *failure;
@@ -72,13 +75,10 @@ static moonq_code run_hook(struct instance *instance, bool (*perform)(struct vm 
     struct vm *vm = (struct vm *)instance;
     struct hook_call call = {perform, data, false, error};
     error_describe(error, MOONQ_INVALID, "the script was stopped");
-    bool returned = force_stop_run(vm, perform_call, &call);
+    moonq_code code = force_stop_run(vm, perform_call, &call, error);
     vm->exit_called = false;
     instance->size = vm->memory.used;
-    if (!returned && vm->lacked_memory) {
-        return error_no_memory(error);
-    }
-    return returned && call.succeeded ? MOONQ_OK : MOONQ_INVALID;
+    return code || call.succeeded ? code : MOONQ_INVALID;
 }
 
 static void push_list(lua_State *state, const struct ring *texts) {
@@ -160,8 +160,12 @@ static moonq_code collect_garbage(struct instance *instance, moonq_error *error)
 }
 
 static moonq_code stop(struct instance *instance, moonq_error *error) {
+    struct vm *vm = (struct vm *)instance;
+    if (vm->panic.code) {
+        return error_set(error, MOONQ_INVALID, "on_stop cannot run, because LuaJIT has failed: %s", vm->panic.message);
+    }
     if (instance->poisoned) {
-        force_stop_allow_cleanup((struct vm *)instance);
+        force_stop_allow_cleanup(vm);
     }
     return run_hook(instance, call_worker_function, "stop", error);
 }
@@ -234,7 +238,6 @@ static bool is_control_value(lua_State *state, int index) {
 }
 
 static void take_returned(struct vm *vm, lua_State *state, struct outcome *outcome) {
-    enum { FIRST = VM_SLOTS + 1, SECOND };
     if (!lua_isnil(state, SECOND) && !lua_toboolean(state, FIRST)) {
         take_failure(vm, state, MOONQ_KIND_ERROR, outcome);
         return;
@@ -249,28 +252,29 @@ static void take_returned(struct vm *vm, lua_State *state, struct outcome *outco
 
 static void call_task(struct vm *vm, lua_State *state, void *outcome) {
     const moonq_job *job = vm->setup.attempt->job;
+    lua_pushvalue(state, VM_HANDLER);
     lua_pushvalue(state, VM_CALL);
     lua_pushinteger(state, (lua_Integer)job->task->index + 1);
     if (job->payload_size > 0) {
         codec_push_value(state, job_payload(job), &vm->arena);
         msgpack_zone_clear(&vm->arena);
     }
-    if (lua_pcall(state, job->payload_size > 0 ? 2 : 1, LUA_MULTRET, VM_HANDLER) != 0) {
+    if (lua_pcall(state, job->payload_size > 0 ? 2 : 1, LUA_MULTRET, HANDLER) != 0) {
         vm->was_unwound |= !vm->instance.poisoned && vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
         take_failure(vm, state, MOONQ_KIND_PANIC, outcome);
-    } else if (lua_gettop(state) > VM_SLOTS) {
+    } else if (lua_gettop(state) >= FIRST) {
         take_returned(vm, state, outcome);
     }
 }
 
-/* When the engine has stopped a task, it replaces the outcome with the reason. The only forced stop that the engine
- * does not know of is a finalizer's error. */
+/* When the engine has stopped a task, it replaces the outcome with the reason. */
 static void run(struct instance *instance, struct outcome *outcome) {
     struct vm *vm = (struct vm *)instance;
     buffer_clear(&vm->traceback);
     vm->has_step_error = false;
-    if (!force_stop_run(vm, call_task, outcome)) {
-        fail_as_panic(vm, vm->lacked_memory ? "out of memory" : "a finalizer raised an error", outcome);
+    moonq_error error;
+    if (force_stop_run(vm, call_task, outcome, &error)) {
+        fail_as_panic(vm, error.message, outcome);
     } else if (vm->exit_called) {
         fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
     }

@@ -1,221 +1,228 @@
 #include "exec/lua/force_stop.h"
 
-#include <luajit.h>
+#include "exec/lua/safepoint.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
+/* A finalizer, or other code for which LuaJIT has suspended hooks, is stopped by this many signals in a row. */
+enum { SIGNALS_TO_STOP_FINALIZER = 4 };
 
-#define RECOVERY_THREAD "moonq.recovery_thread"
+/* ---- Panics ---- */
 
-/* ---- The hook and the jump ---- */
+/* Returns only if no code of the state is running. */
+static void leave_as_panic(struct vm *vm, moonq_code code, const char *message) {
+    if (vm->is_running) {
+        vm->is_running = false;
+        vm->instance.poisoned = true;
+        error_describe(&vm->panic, code, "%s", message);
+        safepoint_prepare_close(vm->main);
+        siglongjmp(vm->panic_target, 1);
+    }
+}
 
-/* Raises a memory error, because that calls no xpcall handler. Hooks are off while this hook runs, so a handler that it
- * triggered could loop forever. */
+static const char *message_on_top(lua_State *state) {
+    return lua_type(state, -1) == LUA_TSTRING ? lua_tostring(state, -1) : "an error that is not a string";
+}
+
+static int on_panic(lua_State *state) {
+    struct vm *vm = vm_find(state);
+    if (vm) {
+        leave_as_panic(vm, MOONQ_INVALID, message_on_top(state));
+    }
+    return 0;
+}
+
+/* ---- The hook ---- */
+
 int force_stop_raise(lua_State *state) {
     struct vm *vm = vm_find(state);
+    safepoint_reached(state);
+    /* Near the memory limit, one step of the collector is a whole cycle, which would delay the stop. */
+    lua_gc(state, LUA_GCSTOP, 0);
     if (vm->traceback.size == 0) {
         luaL_traceback(state, state, NULL, 0);
         vm_record_traceback(vm, state);
     }
-    memory_limit_raise(&vm->memory, state);
-    return 0;
+    lua_pushliteral(state, "the task was stopped");
+    return lua_error(state);
+}
+
+/* LuaJIT can crash if an error leaves a finalizer. finalizers.h protects all that it can find. */
+static bool is_in_unprotected_finalizer(const struct vm *vm) {
+    return vm->finalizer_depth == 0 && safepoint_hook_suspension(vm->main) == IN_FINALIZER;
 }
 
 static void stop_hook(lua_State *state, lua_Debug *event) {
-    (void)event;
-    force_stop_raise(state);
-}
-
-/* Makes the next instruction or call raise, and every later one. Without the call mask, a compiled loop around a C
- * function would never reach the hook. */
-static IN_SIGNAL_HANDLER void set_stop_hook(struct vm *vm) {
-    vm->instance.poisoned = true;
-    vm->must_unwind = true;
-    lua_sethook(vm->main, stop_hook, LUA_MASKCOUNT | LUA_MASKCALL, 1);
-}
-
-/* Jumps to the innermost force_stop_run or force_stop_pcall. Returns only if there is none. */
-static IN_SIGNAL_HANDLER void jump_out(struct vm *vm) {
-    if (vm->can_jump) {
-        vm->can_jump = false;
-        vm->instance.poisoned = true;
-        siglongjmp(vm->jump_target, 1);
-    }
-}
-
-/* A panic has no status code, so this compares the messages of LuaJIT and of the codec. */
-static bool is_memory_error(lua_State *state) {
-    const char *message = lua_type(state, -1) == LUA_TSTRING ? lua_tostring(state, -1) : "";
-    return strcmp(message, "not enough memory") == 0 || strcmp(message, "out of memory") == 0;
-}
-
-int force_stop_on_panic(lua_State *state) {
     struct vm *vm = vm_find(state);
-    if (vm) {
-        vm->lacked_memory = is_memory_error(state);
-        jump_out(vm);
-    }
-    return 0;
-}
-
-static void on_memory_exceeded(struct memory_limit *memory, bool must_jump) {
-    struct vm *vm = vm_of_limit(memory);
-    if (!vm->memory_reported && vm->can_jump) {
-        vm->memory_reported = true;
-        set_stop_hook(vm);
-        vm->setup.ops->exceed_memory(vm->setup.attempt);
-    }
-    if (must_jump) {
-        jump_out(vm);
-    }
-}
-
-/* Compiled code is the only safe place to jump from, because anywhere else LuaJIT may be changing its own data. */
-IN_SIGNAL_HANDLER void force_stop_interrupt(struct instance *instance, uintptr_t program_counter, bool may_jump) {
-    struct vm *vm = (struct vm *)instance;
-    if (!vm->can_jump) {
+    if (!vm->must_unwind) {
         return;
     }
-    set_stop_hook(vm);
-    vm->stopped_trace = may_jump ? traces_find(&vm->traces, program_counter) : 0;
-    if (vm->stopped_trace != 0) {
-        jump_out(vm);
+    if (vm->has_interrupted_compiler) {
+        leave_as_panic(vm, MOONQ_INVALID, "a handler of jit.attach was stopped");
+    } else if (!is_in_unprotected_finalizer(vm)) {
+        force_stop_raise(state);
+    } else if (event->event == LUA_HOOKCOUNT) {
+        leave_as_panic(vm, MOONQ_INVALID, "a finalizer was stopped");
     }
 }
 
-/* ---- After a jump ---- */
+static IN_SIGNAL_HANDLER void begin_stop(struct vm *vm) {
+    vm->instance.poisoned = true;
+    vm->is_stopping = true;
+    safepoint_set_hook(vm->main, stop_hook);
+}
+
+static IN_SIGNAL_HANDLER void unwind(struct vm *vm) {
+    vm->must_unwind = true;
+    safepoint_leave_compiled_code(vm->main);
+}
+
+static IN_SIGNAL_HANDLER bool are_hooks_suspended(const struct vm *vm) {
+    return vm->finalizer_depth > 0 || safepoint_hook_suspension(vm->main) != HOOKS_NOT_SUSPENDED;
+}
+
+IN_SIGNAL_HANDLER void force_stop_interrupt(struct instance *instance) {
+    struct vm *vm = (struct vm *)instance;
+    if (!vm->is_running) {
+        return;
+    }
+    begin_stop(vm);
+    if (!are_hooks_suspended(vm)) {
+        vm->signals_deferred = 0;
+        unwind(vm);
+    } else if (++vm->signals_deferred >= SIGNALS_TO_STOP_FINALIZER) {
+        vm->has_interrupted_compiler |= safepoint_hook_suspension(vm->main) == IN_COMPILER_EVENT;
+        safepoint_resume_hooks(vm->main);
+        unwind(vm);
+    }
+}
+
+void force_stop_enter_finalizer(struct vm *vm) {
+    if (vm->finalizer_depth == 0) {
+        vm->signals_deferred = 0;
+        vm->must_unwind = false;
+    }
+    vm->finalizer_depth++;
+}
+
+bool force_stop_leave_finalizer(struct vm *vm) {
+    bool was_stopped = vm->must_unwind;
+    vm->used_after_finalizer = vm->memory.used;
+    if (--vm->finalizer_depth == 0) {
+        vm->signals_deferred = 0;
+        vm->must_unwind = vm->is_stopping;
+    }
+    return was_stopped;
+}
 
 void force_stop_allow_cleanup(struct vm *vm) {
+    vm->is_stopping = false;
     vm->must_unwind = false;
-    lua_sethook(vm->main, NULL, 0, 0);
-    memory_limit_extend(&vm->memory);
+    vm->has_interrupted_compiler = false;
+    vm->finalizer_depth = 0;
+    vm->signals_deferred = 0;
     vm->memory_reported = false;
+    safepoint_reset(vm->main);
+    memory_limit_extend(&vm->memory);
+    lua_gc(vm->main, LUA_GCRESTART, 0);
 }
 
-int force_stop_prepare_recovery(lua_State *state) {
-    lua_State *recovery_thread = lua_newthread(state);
-    lua_setfield(state, LUA_REGISTRYINDEX, RECOVERY_THREAD);
-    vm_push_slots(recovery_thread);
-    vm_find(state)->recovery_thread = recovery_thread;
-    return 0;
+/* ---- The memory limit ---- */
+
+static bool may_refuse(const struct vm *vm, enum memory_excess excess) {
+    /* After the last finalizer of a cycle, the collector copies a table of its own, and does not say that it is it. */
+    bool may_be_collector = excess == EXCESS_LARGE && vm->memory.used == vm->used_after_finalizer;
+    return !may_be_collector && !safepoint_is_inside_vm(vm->main) && !is_in_unprotected_finalizer(vm);
 }
 
-static void unpoison_stack(const struct vm *vm) {
-    (void)vm;
-#ifdef __SANITIZE_ADDRESS__
-    /* On a stack this large, AddressSanitizer keeps its marks in the frames that were jumped over. */
-    __asan_unpoison_memory_region((void *)vm->memory.stack_floor,
-                                  (uintptr_t)__builtin_frame_address(0) - vm->memory.stack_floor);
-#endif
-}
-
-/* After a jump LuaJIT still thinks that it is on a trace, and the next error, even in a finalizer, would crash it.
- * Entering and leaving another trace, on the recovery thread, corrects that. */
-static void recover(struct vm *vm) {
-    unpoison_stack(vm);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, (int)vm->setup.settings->limits.stop_signal);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    lua_State *state = vm->recovery_thread;
-    vm->caller = state;
-    vm->recovery_thread = NULL;
-    vm->has_jumped = true;
-    force_stop_allow_cleanup(vm);
-    lua_gc(state, LUA_GCSTOP, 0);
-    luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_ON);
-    lua_getfield(state, VM_WORKER, "recover");
-    lua_pushnumber(state, (double)vm->stopped_trace);
-    if (lua_pcall(state, 1, 1, 0) == 0 && lua_isstring(state, -1) && vm->traceback.size == 0) {
-        buffer_append_text(&vm->traceback, lua_tostring(state, -1));
+static bool on_memory_exceeded(struct memory_limit *memory, enum memory_excess excess) {
+    struct vm *vm = vm_of_limit(memory);
+    if (vm->is_running && !vm->memory_reported) {
+        vm->memory_reported = true;
+        begin_stop(vm);
+        if (!are_hooks_suspended(vm)) {
+            unwind(vm);
+        }
+        vm->setup.ops->exceed_memory(vm->setup.attempt);
     }
-    lua_cpcall(state, force_stop_prepare_recovery, NULL);
-    lua_settop(state, VM_SLOTS);
-    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    if (excess == EXCESS_SLIGHT) {
+        return false;
+    }
+    if (may_refuse(vm, excess)) {
+        safepoint_prepare_error(vm->main);
+        return true;
+    }
+    if (excess != EXCESS_LARGE) {
+        leave_as_panic(vm, MOONQ_NO_MEMORY, "out of memory");
+    }
+    return false;
 }
 
 /* ---- Calls that can be stopped ---- */
 
-moonq_code force_stop_set_up(struct vm *vm, lua_CFunction set_up, moonq_error *error) {
+static void on_finalized(struct memory_limit *memory) {
+    struct vm *vm = vm_of_limit(memory);
+    vm->is_running = false;
+    vm->setup.attempt->interruptible = NULL;
+}
+
+static int attach_memory_limit(lua_State *state) {
+    struct vm *vm = lua_touserdata(state, 1);
     vm->memory.on_exceeded = on_memory_exceeded;
-    /* LuaJIT's compiler can crash if it is refused memory, so a failed allocation jumps out here too. */
-    if (sigsetjmp(vm->jump_target, 0) != 0) {
-        unpoison_stack(vm);
-        return error_no_memory(error);
-    }
-    vm->memory_reported = true; /* there is no attempt to report to yet */
-    vm->can_jump = true;
-    int status = lua_cpcall(vm->main, set_up, vm);
-    vm->can_jump = false;
-    vm->memory_reported = false;
-    if (status != 0) {
-        return error_set(error, MOONQ_UNAVAILABLE, "cannot prepare a Lua state: %s", lua_tostring(vm->main, -1));
-    }
-    return MOONQ_OK;
-}
-
-bool force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data) {
-    vm->lacked_memory = false;
-    if (!vm->recovery_thread) {
-        return false;
-    }
-    if (sigsetjmp(vm->jump_target, 0) != 0) {
-        recover(vm);
-        return false;
-    }
-    vm->can_jump = true;
-    body(vm, vm->caller, data);
-    vm->can_jump = false;
-    if (lua_gettop(vm->caller) != VM_SLOTS) {
-        lua_settop(vm->caller, VM_SLOTS);
-    }
-    return !vm->instance.poisoned || lua_gethook(vm->main) != stop_hook;
-}
-
-static int do_nothing(lua_State *state) {
-    (void)state;
+    vm->memory.on_finalized = on_finalized;
+    memory_limit_attach(&vm->memory, state);
     return 0;
 }
 
-/* Returns -1 after a jump. The jump abandons only the stack of `thread`, so the coroutine that called the host can
- * continue until it reaches the stop hook. */
-static int pcall_or_recover(struct vm *vm, lua_State *thread, int argument_count, int result_count) {
-    if (sigsetjmp(vm->jump_target, 0) != 0) {
-        recover(vm);
-        return -1;
+moonq_code force_stop_set_up(struct vm *vm, lua_CFunction set_up, moonq_error *error) {
+    lua_atpanic(vm->main, on_panic);
+    safepoint_enable(vm->main);
+    if (lua_cpcall(vm->main, attach_memory_limit, vm) != 0) {
+        return error_no_memory(error);
     }
-    vm->can_jump = true;
-    int status = lua_pcall(thread, argument_count, result_count, 0);
-    vm->can_jump = false;
-    return status;
+    if (sigsetjmp(vm->panic_target, 0) != 0) {
+        return error_no_memory(error);
+    }
+    vm->memory_reported = true; /* there is no attempt to report to yet */
+    vm->is_running = true;
+    int status = lua_cpcall(vm->main, set_up, vm);
+    vm->is_running = false;
+    vm->memory_reported = false;
+    if (status == LUA_ERRMEM) {
+        return error_no_memory(error);
+    }
+    if (status != 0) {
+        return error_set(error, MOONQ_UNAVAILABLE, "cannot prepare a Lua state: %s", message_on_top(vm->main));
+    }
+    vm->setup.attempt->interruptible = &vm->instance;
+    return MOONQ_OK;
 }
 
-int force_stop_pcall(lua_State *state, int argument_count, int result_count) {
-    struct vm *vm = vm_find(state);
-    if (!vm || !vm->can_jump) {
-        return lua_pcall(state, argument_count, result_count, 0);
+moonq_code force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data,
+                          moonq_error *error) {
+    (void)sigsetjmp(vm->panic_target, 0);
+    if (vm->panic.code) {
+        *error = vm->panic;
+        return error->code;
     }
-    lua_State *thread = lua_newthread(state);
-    lua_insert(state, -argument_count - 2);
-    lua_xmove(state, thread, argument_count + 1);
-    int thread_index = lua_gettop(state);
-    sigjmp_buf outer;
-    vm->can_jump = false;
-    memcpy(outer, vm->jump_target, sizeof outer);
-    int status = pcall_or_recover(vm, thread, argument_count, result_count);
-    memcpy(vm->jump_target, outer, sizeof outer);
-    /* If the host raises next, older LuaJITs still take `thread` for the running coroutine, unless Lua is entered
-     * first. */
-    lua_cpcall(state, do_nothing, NULL);
-    lua_settop(state, thread_index);
-    if (status < 0) {
-        lua_pushliteral(state, "the task was stopped");
-        set_stop_hook(vm);
-    } else {
-        lua_xmove(thread, state, lua_gettop(thread));
+    vm->body = body;
+    vm->body_data = data;
+    lua_pushvalue(vm->main, 1);
+    vm->is_running = true;
+    int status = lua_pcall(vm->main, 0, 0, 0);
+    vm->is_running = false;
+    if (status != 0) {
+        error_describe(error, status == LUA_ERRMEM ? MOONQ_NO_MEMORY : MOONQ_INVALID, "%s", message_on_top(vm->main));
+        lua_pop(vm->main, 1);
+        return error->code;
     }
-    lua_remove(state, thread_index);
-    vm->can_jump = vm->recovery_thread != NULL;
-    return status < 0 ? LUA_ERRRUN : status;
+    return vm->is_stopping ? error_set(error, MOONQ_INVALID, "the script was stopped") : MOONQ_OK;
+}
+
+void force_stop_close(struct vm *vm) {
+    /* After a panic in a finalizer, lua_close goes on with the next one. */
+    (void)sigsetjmp(vm->panic_target, 0);
+    force_stop_allow_cleanup(vm);
+    memory_limit_begin_close(&vm->memory);
+    vm->is_running = true;
+    lua_close(vm->main);
+    on_finalized(&vm->memory);
 }

@@ -8,11 +8,9 @@ enum {
     DEFAULT_PAUSE = 200,
     DEFAULT_SPEED = 200,
     SHORTEST_PAUSE = 103,
-    /* Lua's stack limit bounds how much deeper a recursion can get between two allocations, at under 100 MiB. */
-    DEEPEST_STACK = 32 << 20,
-    /* No real allocation has this size. memory_limit_raise asks for it, and is refused before LuaJIT's allocator is
-       called. */
-    REFUSED_SIZE = 0x7ff00000,
+    /* As much as the luajit command has. An error takes a few microseconds to leave each level, so more would make a
+     * stop slow. Lua's own limit bounds how much deeper a recursion can get between two allocations, at 100 MiB. */
+    DEEPEST_STACK = 8 << 20,
 };
 
 /* Starts each collection cycle before half of the available memory is used, and runs it fast enough to end within the
@@ -38,57 +36,61 @@ static void set_range(struct memory_limit *memory, size_t used) {
     tune_collector(memory, used);
 }
 
-/* The allocator's slow path. Returns whether the allocation may go ahead. */
-static __attribute__((noinline)) bool check_allocation(struct memory_limit *memory, size_t used, size_t old_size,
-                                                       size_t new_size) {
-    bool too_deep = (uintptr_t)__builtin_frame_address(0) < memory->stack_floor;
-    if (memory->refuse_next && new_size >= REFUSED_SIZE) {
-        memory->refuse_next = false;
-        return false;
+/* LuaJIT frees its arena only if its own allocator is in place at the end of lua_close. */
+static void detach_if_finalized(struct memory_limit *memory, const char *block, size_t size) {
+    if ((uintptr_t)memory->marker - (uintptr_t)block < size) {
+        memory->on_finalized(memory);
+        lua_setallocf(memory->state, memory->base_alloc, memory->base_alloc_data);
     }
-    if (used <= memory->limit && used - memory->range_start > memory->range_size) {
+}
+
+static enum memory_excess excess_of(const struct memory_limit *memory, size_t used, uintptr_t frame) {
+    if (frame < memory->stack_floor - OVERSHOOT) {
+        return EXCESS_HUGE;
+    }
+    /* However far the allocation that first passes the limit goes, the stop that follows must find memory. */
+    size_t allowed = memory->limit + (memory->used > memory->limit ? 2 * OVERSHOOT : OVERSHOOT);
+    if (used <= allowed) {
+        return EXCESS_SLIGHT;
+    }
+    return used / 2 <= memory->limit ? EXCESS_LARGE : EXCESS_HUGE;
+}
+
+/* The allocator's slow path. Returns whether the allocation may go ahead. */
+static __attribute__((noinline)) bool check_allocation(struct memory_limit *memory, const void *block, size_t old_size,
+                                                       size_t new_size) {
+    size_t used = memory->used - old_size + new_size;
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+    if (memory->is_closing) {
+        detach_if_finalized(memory, block, old_size);
+    } else if (used <= memory->limit && used - memory->range_start > memory->range_size) {
         set_range(memory, used);
     }
-    if (new_size <= old_size || (used <= memory->limit && !too_deep)) {
+    if (new_size <= old_size || (used <= memory->limit && frame >= memory->stack_floor)) {
         return true;
     }
-    bool must_jump = too_deep || used > memory->limit + OVERSHOOT;
-    memory->on_exceeded(memory, must_jump);
-    return !must_jump;
+    return !memory->on_exceeded(memory, excess_of(memory, used, frame));
 }
 
 static void *allocate(void *data, void *block, size_t old_size, size_t new_size) {
     struct memory_limit *memory = data;
     size_t used = memory->used - old_size + new_size;
-    bool unusual = used - memory->range_start > memory->range_size || new_size >= REFUSED_SIZE ||
-                   (uintptr_t)__builtin_frame_address(0) < memory->stack_floor;
-    if (unusual && !check_allocation(memory, used, old_size, new_size)) {
+    bool unusual =
+        used - memory->range_start > memory->range_size || (uintptr_t)__builtin_frame_address(0) < memory->stack_floor;
+    if (unusual && !check_allocation(memory, block, old_size, new_size)) {
         return NULL;
     }
     memory->used = used;
     void *moved = memory->base_alloc(memory->base_alloc_data, block, old_size, new_size);
     if (!moved && new_size > 0) {
         memory->used += old_size - new_size;
-        memory->on_exceeded(memory, true);
+        memory->on_exceeded(memory, EXCESS_UNAVAILABLE);
     }
     return moved;
 }
 
-/* LuaJIT frees its arena only if its own allocator is in place at close. The state's first userdata is finalized
- * last, so the finalizers of scripts are still counted. */
-static int detach(lua_State *state) {
-    const struct memory_limit *memory = lua_touserdata(state, lua_upvalueindex(1));
-    lua_setallocf(state, memory->base_alloc, memory->base_alloc_data);
-    return 0;
-}
-
 void memory_limit_attach(struct memory_limit *memory, lua_State *state) {
-    lua_newuserdata(state, 0);
-    lua_newtable(state);
-    lua_pushlightuserdata(state, memory);
-    lua_pushcclosure(state, detach, 1);
-    lua_setfield(state, -2, "__gc");
-    lua_setmetatable(state, -2);
+    memory->marker = lua_newuserdata(state, 1);
     lua_setfield(state, LUA_REGISTRYINDEX, "moonq.memory_limit");
 
     memory->state = state;
@@ -103,13 +105,15 @@ struct memory_limit *memory_limit_of(lua_State *state) {
     return lua_getallocf(state, &memory) == allocate ? memory : NULL;
 }
 
-void memory_limit_raise(struct memory_limit *memory, lua_State *state) {
-    memory->refuse_next = true;
-    lua_newuserdata(state, REFUSED_SIZE);
-}
-
 void memory_limit_extend(struct memory_limit *memory) {
     if (memory->limit < memory->used + CLEANUP_MEMORY) {
         memory->limit = memory->used + CLEANUP_MEMORY;
     }
+}
+
+void memory_limit_begin_close(struct memory_limit *memory) {
+    /* With an empty range, every call of the allocator takes the slow path. */
+    memory->is_closing = true;
+    memory->range_start = 0;
+    memory->range_size = 0;
 }

@@ -1,8 +1,8 @@
 /* Enforces limits.memory on a Lua state, by wrapping its allocator.
  *
- * LuaJIT has no emergency collection, so the collector is made to work harder as the state nears the limit. LuaJIT can
- * also crash when an allocation fails in the interpreter or in compiled code, so no allocation is refused there: past
- * the limit the owner is told to stop the code, and 1 MiB further on it is told to jump out. */
+ * LuaJIT has no emergency collection, so the collector is made to work harder as the state nears the limit. An
+ * allocation that passes the limit only a little goes ahead, and the owner is told to stop the code. That leaves LuaJIT
+ * the memory that it needs to reach a safepoint and to raise an error. An allocation that goes further is refused. */
 #ifndef MOONQ_EXEC_LUA_MEMORY_LIMIT_H
 #define MOONQ_EXEC_LUA_MEMORY_LIMIT_H
 
@@ -13,11 +13,20 @@
 /* The stack that a thread needs so that recursion through C callbacks counts as out of memory before it overflows. */
 #define MEMORY_LIMIT_STACK_SIZE ((size_t)160 << 20)
 
+enum memory_excess {
+    EXCESS_SLIGHT,     /* the allocation goes ahead */
+    EXCESS_LARGE,      /* it would take the state to at most twice the limit */
+    EXCESS_HUGE,       /* it would go further, or the C stack is too deep */
+    EXCESS_UNAVAILABLE /* the system has no memory for it */
+};
+
 struct memory_limit {
-    /* Set by the owner. `on_exceeded` is called inside the allocator. If it returns although `must_jump` is set, the
-     * allocation fails. */
+    /* Set by the owner. Both functions are called inside the allocator. */
     size_t limit;
-    void (*on_exceeded)(struct memory_limit *memory, bool must_jump);
+    /* Returns whether to refuse the allocation, after which LuaJIT raises its memory error. */
+    bool (*on_exceeded)(struct memory_limit *memory, enum memory_excess excess);
+    /* lua_close has run the last finalizer, and is freeing the state. */
+    void (*on_finalized)(struct memory_limit *memory);
     size_t used_after_gc; /* after the last full collection between jobs */
 
     lua_State *state;
@@ -28,17 +37,18 @@ struct memory_limit {
     size_t range_start;
     size_t range_size;
     uintptr_t stack_floor; /* a C frame below this address is too deep */
-    bool refuse_next;      /* see memory_limit_raise */
+    const char *marker;    /* a userdata that is freed only when the state is closed */
+    bool is_closing;
 };
 
 /* Must be the first thing done to a new state, in a protected call. */
 void memory_limit_attach(struct memory_limit *memory, lua_State *state);
 /* The limit that is attached to this state, or NULL. */
 struct memory_limit *memory_limit_of(lua_State *state);
-/* Raises Lua's memory error, which unlike any other error calls no xpcall handler. */
-void memory_limit_raise(struct memory_limit *memory, lua_State *state);
 /* Raises the limit enough for a stopped state to run its on_stop functions and finalizers. */
 void memory_limit_extend(struct memory_limit *memory);
+/* Must be called before lua_close. */
+void memory_limit_begin_close(struct memory_limit *memory);
 
 /* Whether the garbage of earlier jobs could take a significant part of the next job's memory. */
 static inline bool memory_limit_needs_gc(const struct memory_limit *memory) {

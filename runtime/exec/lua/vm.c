@@ -2,7 +2,6 @@
 
 #include "exec/lua/codec.h"
 
-#define SLOTS "moonq.slots"
 #define STEP_ERROR "moonq.step_error"
 #define STEP_TRACEBACK "moonq.step_traceback"
 
@@ -56,27 +55,14 @@ int vm_keep_step_error(lua_State *state) {
     return 1;
 }
 
+int vm_run_body(lua_State *state) {
+    struct vm *vm = vm_of(state);
+    vm->body(vm, state, vm->body_data);
+    return 0;
+}
+
 void vm_push_worker_field(lua_State *state, const char *name) {
-    lua_getfield(state, LUA_REGISTRYINDEX, SLOTS);
-    lua_rawgeti(state, -1, VM_WORKER);
+    lua_getfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
     lua_getfield(state, -1, name);
-    lua_replace(state, -3);
-    lua_pop(state, 1);
-}
-
-void vm_save_slots(lua_State *state) {
-    lua_createtable(state, VM_SLOTS, 0);
-    for (int slot = 1; slot <= VM_SLOTS; slot++) {
-        lua_pushvalue(state, slot);
-        lua_rawseti(state, -2, slot);
-    }
-    lua_setfield(state, LUA_REGISTRYINDEX, SLOTS);
-}
-
-void vm_push_slots(lua_State *state) {
-    lua_getfield(state, LUA_REGISTRYINDEX, SLOTS);
-    for (int slot = 1; slot <= VM_SLOTS; slot++) {
-        lua_rawgeti(state, -slot, slot);
-    }
-    lua_remove(state, -VM_SLOTS - 1);
+    lua_remove(state, -2);
 }

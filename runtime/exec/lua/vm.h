@@ -1,13 +1,12 @@
 /* One worker's LuaJIT state, which the other files of this folder work on.
  *
- * A forced stop (force_stop.h) may jump over any C frame that Lua has called. So across a call into Lua, a function in
- * this folder holds no lock, and no memory that the vm or the collector does not own. */
+ * Any call into Lua can raise, because of a forced stop (force_stop.h) or the memory limit. So across such a call, a
+ * function in this folder holds no lock, and no memory that the vm or the collector does not own. */
 #ifndef MOONQ_EXEC_LUA_VM_H
 #define MOONQ_EXEC_LUA_VM_H
 
 #include "engine/executor/executor.h"
 #include "exec/lua/memory_limit.h"
-#include "exec/lua/traces.h"
 #include "net/http_client.h"
 
 #include <lauxlib.h>
@@ -18,20 +17,23 @@ struct vm {
     struct instance_setup setup;
     struct memory_limit memory;
 
-    lua_State *main;
-    lua_State *caller; /* the coroutine that runs jobs: `main`, until a jump has left its stack unusable */
-    const void *ctx;   /* the ctx userdata */
+    lua_State *main; /* between calls, its stack holds only vm_run_body */
+    const void *ctx; /* the ctx userdata */
+    void (*body)(struct vm *vm, lua_State *state, void *data);
+    void *body_data;
 
-    /* See force_stop.h. */
-    volatile sig_atomic_t must_unwind; /* the running code is being stopped by force */
-    struct traces traces;
-    lua_State *recovery_thread; /* becomes `caller` after a jump; NULL if there was no memory for it */
-    sigjmp_buf jump_target;
-    volatile sig_atomic_t can_jump; /* `jump_target` is valid */
-    volatile size_t stopped_trace;  /* the trace that the last jump left, or 0 */
-    bool has_jumped;                /* the collector must not run again, because it would walk the abandoned stack */
-    bool memory_reported;           /* the engine knows that the memory limit was exceeded */
-    bool lacked_memory;             /* the last force_stop_run failed for lack of memory */
+    /* See force_stop.h. The signal handler uses the volatile fields. */
+    volatile sig_atomic_t is_running;  /* code of the state may be running, and `panic_target` is valid */
+    volatile sig_atomic_t is_stopping; /* the code is being stopped by force */
+    volatile sig_atomic_t must_unwind; /* the same, unless a finalizer is being given time to finish */
+    volatile sig_atomic_t has_interrupted_compiler;
+    volatile sig_atomic_t finalizer_depth;
+    volatile sig_atomic_t signals_deferred; /* in a row, because hooks were suspended */
+    unsigned stopped_finalizers;
+    size_t used_after_finalizer; /* the state's memory when the last finalizer returned */
+    bool memory_reported;        /* the engine knows that the memory limit was exceeded */
+    sigjmp_buf panic_target;
+    moonq_error panic; /* its code is MOONQ_OK until there has been one */
 
     bool collector_stopped; /* a script has called collectgarbage("stop") */
     bool exit_called;       /* a script has called os.exit */
@@ -45,14 +47,18 @@ struct vm {
     struct http_client *http_client; /* NULL until ctx:http needs it */
 };
 
-/* The slots: values that stay at the bottom of the stack of `caller`. */
+/* The upvalues of vm_run_body, after the vm. A body can use them as indexes. */
 enum vm_slot {
-    VM_HANDLER = 1, /* vm_handle_error */
-    VM_WORKER,      /* the table that lua/moonq/worker.lua returns */
-    VM_CALL,        /* a function of a task's index plus one and a payload, which runs that task */
-    VM_CONTROL,     /* the metatable of the control values: moonq.fatal, moonq.retry and moonq.snooze */
-    VM_SLOTS = VM_CONTROL
+    VM_HANDLER = lua_upvalueindex(2), /* vm_handle_error */
+    VM_WORKER = lua_upvalueindex(3),  /* the table that lua/moonq/worker.lua returns */
+    VM_CALL = lua_upvalueindex(4),    /* a function of a task's index plus one and a payload, which runs that task */
+    VM_CONTROL =
+        lua_upvalueindex(5) /* the metatable of the control values: moonq.fatal, moonq.retry and moonq.snooze */
 };
+
+/* Where the registry holds VM_WORKER and vm_run_body. */
+#define VM_WORKER_KEY "moonq.worker"
+#define VM_RUN_BODY_KEY "moonq.run_body"
 
 /* The vm of the running C function, which vm_set_functions has registered. */
 static inline struct vm *vm_of(lua_State *state) {
@@ -76,11 +82,9 @@ static inline struct vm *vm_find(lua_State *state) {
 /* Adds functions to the table on top of the stack, each with the vm as its upvalue. */
 void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions);
 
-/* Copies the slots from the bottom of the stack to the registry. */
-void vm_save_slots(lua_State *state);
-/* Pushes the saved slots. */
-void vm_push_slots(lua_State *state);
-/* Pushes a field of VM_WORKER, for a C function whose own stack does not hold the slots. */
+/* Calls `vm->body`. */
+int vm_run_body(lua_State *state);
+/* Pushes a field of VM_WORKER, for a C function that is not a body. */
 void vm_push_worker_field(lua_State *state, const char *name);
 
 /* Pops a traceback into `vm->traceback`, without the frames of moonq's own at its end. */

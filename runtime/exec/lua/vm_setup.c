@@ -2,9 +2,11 @@
 
 #include "engine/executor/tasks.h"
 #include "exec/lua/ctx.h"
+#include "exec/lua/finalizers.h"
 #include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
 #include "exec/lua/patterns.h"
+#include "exec/lua/safepoint.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/shell.h"
 
@@ -78,14 +80,8 @@ static int log_printed(lua_State *state) {
     return 0;
 }
 
-static int add_trace(lua_State *state) {
-    struct code_range range = {(uintptr_t)luaL_checknumber(state, 2), (size_t)luaL_checknumber(state, 3)};
-    traces_add(&vm_of(state)->traces, (size_t)luaL_checkinteger(state, 1), range);
-    return 0;
-}
-
-static int clear_traces(lua_State *state) {
-    traces_clear(&vm_of(state)->traces);
+static int enable_safepoints(lua_State *state) {
+    safepoint_enable(state);
     return 0;
 }
 
@@ -103,10 +99,6 @@ static int request_exit(lua_State *state) {
 static int collect_garbage(lua_State *state) {
     struct vm *vm = vm_of(state);
     const char *option = luaL_optstring(state, 1, "collect");
-    if (vm->has_jumped && strcmp(option, "count") != 0) {
-        lua_pushnumber(state, 0);
-        return 1;
-    }
     vm->collector_stopped |= strcmp(option, "stop") == 0;
     lua_pushvalue(state, lua_upvalueindex(2));
     lua_insert(state, 1);
@@ -122,8 +114,7 @@ static void push_worker_natives(struct vm *vm, lua_State *state) {
         {"declare_task", declare_task},
         {"set_current_script", set_current_script},
         {"log", log_printed},
-        {"add_trace", add_trace},
-        {"clear_traces", clear_traces},
+        {"enable_safepoints", enable_safepoints},
         {"request_exit", request_exit},
         {"run_command", shell_execute},
         {"read_module", read_module},
@@ -138,6 +129,10 @@ static void push_worker_natives(struct vm *vm, lua_State *state) {
     shell_replace_popen(state);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
+    lua_pushboolean(state, safepoint_probe() == SAFEPOINTS_WORK);
+    lua_setfield(state, -2, "has_safepoints");
+    finalizers_protect(vm, state);
+    lua_setfield(state, -2, "protect_finalizers");
 }
 
 static void push_worker(struct vm *vm, lua_State *state) {
@@ -155,36 +150,50 @@ static void push_worker(struct vm *vm, lua_State *state) {
 
 static int set_up_state(lua_State *state) {
     struct vm *vm = lua_touserdata(state, 1);
-    memory_limit_attach(&vm->memory, state);
     luaL_openlibs(state);
     /* A state that runs out of memory half way through opening the FFI crashes when it is closed. This early, the FFI
      * still fits in the block that LuaJIT allocated at its start. */
     lua_getglobal(state, "require");
     lua_pushliteral(state, LUA_FFILIBNAME);
     lua_call(state, 1, 0);
-    lua_atpanic(state, force_stop_on_panic);
-    /* The slots are built in order. The argument, which is the vm, becomes the upvalue of the first. */
+    /* The vm, which is the argument, and then the slots in their order. */
     lua_settop(state, 1);
+    lua_pushvalue(state, 1);
     lua_pushcclosure(state, vm_handle_error, 1);
     patterns_install(vm, state);
     push_worker(vm, state);
-    lua_getfield(state, VM_WORKER, "new_caller");
+    lua_pushvalue(state, -1);
+    lua_setfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
+    vm_push_worker_field(state, "new_caller");
     lua_newtable(state);
     ctx_add_workflow_methods(vm, state);
     ctx_add_io_methods(vm, state);
     ctx_push(vm, state);
     lua_call(state, 1, 1);
-    lua_getfield(state, VM_WORKER, "Control");
-    vm_save_slots(state);
+    vm_push_worker_field(state, "Control");
+    lua_pushcclosure(state, vm_run_body, lua_gettop(state));
+    lua_setfield(state, LUA_REGISTRYINDEX, VM_RUN_BODY_KEY);
     if (!vm->setup.settings->lua.jit) {
         luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     }
-    return force_stop_prepare_recovery(state);
+    return 0;
+}
+
+static void warn_once_of_slow_code(const struct vm *vm) {
+    static atomic_bool has_warned;
+    const char *message = "compiled code cannot be stopped in this LuaJIT, so scripts run with the compiler off";
+    if (!atomic_exchange(&has_warned, true)) {
+        vm->setup.ops->log(vm->setup.attempt, (struct log_entry){MOONQ_LOG_WARN, slice_of(message)});
+    }
 }
 
 moonq_code vm_open(struct vm *vm, moonq_error *error) {
+    enum safepoint_support support = safepoint_probe();
+    if (support == SAFEPOINTS_FAIL && vm->setup.settings->lua.jit) {
+        warn_once_of_slow_code(vm);
+    }
     vm->has_arena = msgpack_zone_init(&vm->arena, MSGPACK_ZONE_CHUNK_SIZE);
-    vm->main = vm->has_arena ? luaL_newstate() : NULL;
+    vm->main = vm->has_arena && support != SAFEPOINTS_UNKNOWN ? luaL_newstate() : NULL;
     if (!vm->main) {
         return error_no_memory(error);
     }
@@ -193,21 +202,18 @@ moonq_code vm_open(struct vm *vm, moonq_error *error) {
     if (code) {
         return code;
     }
-    vm->caller = vm->main;
-    vm_push_slots(vm->main);
+    lua_getfield(vm->main, LUA_REGISTRYINDEX, VM_RUN_BODY_KEY);
     return MOONQ_OK;
 }
 
 void vm_close(struct vm *vm) {
     if (vm->main) {
-        force_stop_allow_cleanup(vm);
-        lua_close(vm->main);
+        force_stop_close(vm);
     }
     if (vm->has_arena) {
         msgpack_zone_destroy(&vm->arena);
     }
     http_client_close(vm->http_client);
-    traces_clear(&vm->traces);
     buffer_free(&vm->traceback);
     buffer_free(&vm->result);
 }

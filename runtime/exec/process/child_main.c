@@ -10,18 +10,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The hook gets the first chance, because it leaves the better traceback. */
-enum { SIGNALS_BEFORE_JUMPING = 8, STATUS_MISUSED = 2 };
+enum { STATUS_MISUSED = 2 };
 
 struct child_state {
     struct rpc_client client;
     const struct executor *executor;
     struct instance_setup setup;
     struct catalog catalog;
-    struct instance *volatile instance;
+    struct instance *instance;
     pid_t parent;
-    int64_t page_faults;           /* at the last reply */
-    volatile sig_atomic_t signals; /* stop signals since the command arrived */
+    int64_t page_faults; /* at the last reply */
 };
 
 static _Thread_local struct child_state *current_child __attribute__((tls_model("initial-exec")));
@@ -29,11 +27,11 @@ static _Thread_local struct child_state *current_child __attribute__((tls_model(
 /* A signal that is meant for one command arrives before the next command does, so it cannot stop a later job. */
 static IN_SIGNAL_HANDLER void handle_stop(int signal_number, siginfo_t *information, void *context) {
     (void)signal_number;
+    (void)context;
     struct child_state *child = current_child;
-    if (child && child->instance && information->si_code == SI_TKILL && information->si_pid == child->parent) {
-        child->signals++;
-        child->executor->interrupt(child->instance, platform_program_counter(context),
-                                   child->signals > SIGNALS_BEFORE_JUMPING);
+    struct instance *instance = child ? child->client.attempt.interruptible : NULL;
+    if (instance && information->si_code == SI_TKILL && information->si_pid == child->parent) {
+        child->executor->interrupt(instance);
     }
 }
 
@@ -76,16 +74,13 @@ static moonq_code open_instance(struct child_state *child, struct message *comma
     }
     channel_shrink(&child->client.channel);
     enter_working_folder(settings);
-    struct instance *instance = NULL;
     code = generation_new(settings, &child->catalog, &setup->generation, error);
     if (code) {
         buffer_free(&inherited_modules);
         return code;
     }
     setup->generation->inherited_modules = inherited_modules;
-    code = child->executor->open(setup, &instance, error);
-    child->instance = instance;
-    return code;
+    return child->executor->open(setup, &child->instance, error);
 }
 
 static void load(struct child_state *child, struct message *command) {
@@ -193,10 +188,8 @@ static bool perform_command(struct child_state *child, struct message *command) 
 
 /* The socket stays open, so that the parent waits for the process's own end. */
 static void close_all(struct child_state *child) {
-    struct instance *instance = child->instance;
-    child->instance = NULL;
-    if (instance) {
-        child->executor->close(instance);
+    if (child->instance) {
+        child->executor->close(child->instance);
     }
     generation_release(child->setup.generation);
     catalog_close(&child->catalog);
@@ -218,7 +211,6 @@ static void *serve(void *argument) {
         fflush(stdout);
         rpc_client_send(&child->client);
         command = rpc_client_receive(&child->client);
-        child->signals = 0;
     } while (perform_command(child, &command));
     close_all(child);
     current_child = NULL;

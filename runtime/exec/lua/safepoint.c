@@ -1,0 +1,336 @@
+#include "exec/lua/safepoint.h"
+
+#include "os/sync.h"
+
+#include <lauxlib.h>
+#include <luajit.h>
+#include <lualib.h>
+#include <string.h>
+#include <sys/time.h>
+
+/* A LuaJIT can be built without its profiler. */
+#pragma weak luaJIT_profile_start
+#pragma weak luaJIT_profile_stop
+
+/* The bits of the global state's hook flags, above those of lua_sethook's mask. */
+enum { FLAG_SUSPENDED = 0x10, FLAG_COMPILER_EVENT = 0x20, FLAG_FINALIZER = 0x40, FLAG_LEAVE_TRACE = 0x80 };
+
+enum {
+    CHECK_EACH_LINE = 'l',
+    /* The profiler's mode comes last of all the fields, and is within this many bytes of the global state's start. */
+    MODE_SEARCH_SIZE = 8192,
+    SAMPLE_SIZE = 1024,
+    /* The global state directly follows the main coroutine, which is smaller than this. */
+    COROUTINE_SIZE = 256,
+    HOT_LOOP = 200, /* turns after which a loop has been compiled */
+    INTERPRETING = -1,
+};
+
+/* Offsets into the global state. 0 means that the field was not found. */
+struct layout {
+    size_t reference_size; /* 8 in a LuaJIT with GC64, otherwise 4 */
+    size_t hook_flags;
+    size_t profiler_mode;
+    size_t activity;               /* an int32_t: the number of the running trace, INTERPRETING, or a lower code */
+    size_t coroutine;              /* a reference to the running coroutine */
+    size_t trace_base;             /* a reference to the stack frame of the running trace, or 0 */
+    int32_t activity_in_collector; /* the codes of the compiler are lower */
+};
+
+static struct layout layout;
+
+/* ---- The fields ---- */
+
+static IN_SIGNAL_HANDLER int32_t read_integer(const char *address) {
+    int32_t integer;
+    __builtin_memcpy(&integer, address, sizeof integer);
+    return integer;
+}
+
+static IN_SIGNAL_HANDLER char *read_reference(const char *address) {
+    uintptr_t reference = (uint32_t)read_integer(address);
+    if (layout.reference_size == 8) {
+        __builtin_memcpy(&reference, address, sizeof reference);
+    }
+    return (char *)reference;
+}
+
+/* A coroutine begins with two words of header, its global state, another reference, and its stack's base and top. */
+static IN_SIGNAL_HANDLER char *global_of(lua_State *state) {
+    return read_reference((char *)state + 2 * layout.reference_size);
+}
+
+struct stack_pointers {
+    char *base;
+    char *top;
+};
+
+static struct stack_pointers *stack_of(void *coroutine) {
+    return (struct stack_pointers *)((char *)coroutine + 4 * layout.reference_size);
+}
+
+static IN_SIGNAL_HANDLER uint8_t read_flags(lua_State *state) {
+    return layout.hook_flags ? *(volatile uint8_t *)(global_of(state) + layout.hook_flags) : 0;
+}
+
+static IN_SIGNAL_HANDLER void write_flags(lua_State *state, int flags) {
+    if (layout.hook_flags) {
+        *(volatile uint8_t *)(global_of(state) + layout.hook_flags) = (uint8_t)flags;
+    }
+}
+
+static IN_SIGNAL_HANDLER char *trace_base_of(lua_State *state) {
+    return layout.trace_base ? read_reference(global_of(state) + layout.trace_base) : NULL;
+}
+
+static int32_t activity_of(lua_State *state) {
+    return layout.activity ? read_integer(global_of(state) + layout.activity) : 0;
+}
+
+/* ---- Stopping ---- */
+
+void safepoint_enable(lua_State *state) {
+    if (layout.profiler_mode) {
+        *(int *)(global_of(state) + layout.profiler_mode) = CHECK_EACH_LINE;
+    }
+}
+
+IN_SIGNAL_HANDLER void safepoint_set_hook(lua_State *state, lua_Hook hook) {
+    /* An earlier signal may have interrupted LuaJIT as it rewrote its dispatch table. A change makes it start over. */
+    lua_sethook(state, NULL, 0, 0);
+    lua_sethook(state, hook, LUA_MASKCOUNT | LUA_MASKCALL, 1);
+}
+
+/* When the interpreter sees FLAG_LEAVE_TRACE, it calls the last profiler that the process had, which may be the host's
+ * or none. FLAG_COMPILER_EVENT prevents that. It is harmless here, because no trace is being recorded while one runs.
+ */
+IN_SIGNAL_HANDLER void safepoint_leave_compiled_code(lua_State *state) {
+    if (trace_base_of(state)) {
+        write_flags(state, read_flags(state) | FLAG_LEAVE_TRACE | FLAG_COMPILER_EVENT);
+    }
+}
+
+IN_SIGNAL_HANDLER enum hook_suspension safepoint_hook_suspension(lua_State *state) {
+    uint8_t flags = read_flags(state);
+    if (flags & FLAG_FINALIZER) {
+        return IN_FINALIZER;
+    }
+    if (flags & FLAG_SUSPENDED) {
+        return flags & FLAG_COMPILER_EVENT ? IN_COMPILER_EVENT : IN_HOOK;
+    }
+    return HOOKS_NOT_SUSPENDED;
+}
+
+IN_SIGNAL_HANDLER void safepoint_resume_hooks(lua_State *state) {
+    bool is_event = safepoint_hook_suspension(state) == IN_COMPILER_EVENT;
+    write_flags(state, read_flags(state) & ~(FLAG_SUSPENDED | (is_event ? FLAG_COMPILER_EVENT : 0)));
+}
+
+void safepoint_reached(lua_State *state) {
+    write_flags(state, read_flags(state) & ~(FLAG_SUSPENDED | FLAG_COMPILER_EVENT | FLAG_LEAVE_TRACE));
+}
+
+void safepoint_reset(lua_State *state) {
+    write_flags(state, 0);
+    lua_sethook(state, NULL, 0, 0);
+}
+
+/* ---- Refusing memory ---- */
+
+bool safepoint_is_inside_vm(lua_State *state) {
+    return layout.activity && activity_of(state) <= layout.activity_in_collector;
+}
+
+void safepoint_prepare_error(lua_State *state) {
+    char *trace_base = trace_base_of(state);
+    if (!layout.coroutine || (!trace_base && activity_of(state) != INTERPRETING)) {
+        return;
+    }
+    struct stack_pointers *stack = stack_of(read_reference(global_of(state) + layout.coroutine));
+    stack->base = trace_base ? trace_base : stack->base;
+    stack->top = stack->top < stack->base ? stack->base : stack->top;
+}
+
+void safepoint_prepare_close(lua_State *state) {
+    if (trace_base_of(state)) {
+        safepoint_prepare_error(state);
+        memset(global_of(state) + layout.trace_base, 0, layout.reference_size);
+    }
+}
+
+/* ---- Finding the fields ---- */
+
+static void do_nothing_in_hook(lua_State *state, lua_Debug *event) {
+    (void)state;
+    (void)event;
+}
+
+static void ignore_sample(void *data, lua_State *state, int samples, int activity) {
+    (void)data;
+    (void)state;
+    (void)samples;
+    (void)activity;
+}
+
+static void set_hook_mask(lua_State *state, int mask) {
+    lua_sethook(state, do_nothing_in_hook, mask, 0);
+}
+
+/* LuaJIT sets the mode even if the host's profiler is running, and then leaves that profiler alone. */
+static void set_profiler_mode(lua_State *state, int mode) {
+    char options[] = "?i1000000000";
+    options[0] = (char)mode;
+    luaJIT_profile_stop(state);
+    luaJIT_profile_start(state, options, ignore_sample, NULL);
+}
+
+/* The offset of the byte of the global state that follows `set` from one value to the other. */
+static size_t find_byte(lua_State *state, size_t size, void (*set)(lua_State *, int), char first, char second) {
+    const volatile char *global = global_of(state);
+    set(state, first);
+    for (size_t offset = 0; offset < size; offset++) {
+        if (global[offset] == first) {
+            set(state, second);
+            if (global[offset] == second) {
+                return offset;
+            }
+            set(state, first);
+        }
+    }
+    return 0;
+}
+
+static bool find_global(lua_State *state) {
+    for (layout.reference_size = 8; layout.reference_size >= 4; layout.reference_size /= 2) {
+        if ((uintptr_t)global_of(state) - (uintptr_t)state < COROUTINE_SIZE) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void find_settings(lua_State *state) {
+    layout.hook_flags = find_byte(state, SAMPLE_SIZE, set_hook_mask, 7, 5);
+    set_hook_mask(state, 0);
+    if (!luaJIT_profile_start) {
+        return;
+    }
+    /* Starting the profiler replaces the timer of any other profiler in the process. */
+    struct itimerval timer = {0};
+    getitimer(ITIMER_PROF, &timer);
+    layout.profiler_mode = find_byte(state, MODE_SEARCH_SIZE, set_profiler_mode, CHECK_EACH_LINE, 'f');
+    luaJIT_profile_stop(state);
+    setitimer(ITIMER_PROF, &timer, NULL);
+}
+
+/* The other fields change as code runs. An allocator sees them in the interpreter, in a trace and in the collector. */
+struct sample {
+    char global[SAMPLE_SIZE];
+    char *stack_base;
+};
+
+struct probe {
+    lua_State *coroutine; /* its stack holds a function that makes as many tables as it is told to */
+    lua_Alloc allocate;
+    void *allocator_data;
+    struct sample latest;
+    bool stops_trace;
+    int allocations_in_trace;
+    enum safepoint_support support;
+};
+
+static void raise_at_safepoint(lua_State *state, lua_Debug *event) {
+    (void)event;
+    safepoint_reached(state);
+    lua_pushnil(state);
+    lua_error(state);
+}
+
+static void *sample_and_allocate(void *data, void *block, size_t old_size, size_t new_size) {
+    struct probe *probe = data;
+    memcpy(probe->latest.global, global_of(probe->coroutine), SAMPLE_SIZE);
+    probe->latest.stack_base = stack_of(probe->coroutine)->base;
+    if (probe->stops_trace && trace_base_of(probe->coroutine)) {
+        probe->allocations_in_trace++;
+        safepoint_set_hook(probe->coroutine, raise_at_safepoint);
+        safepoint_leave_compiled_code(probe->coroutine);
+    }
+    return probe->allocate(probe->allocator_data, block, old_size, new_size);
+}
+
+static int make_tables(struct probe *probe, int count) {
+    lua_pushvalue(probe->coroutine, 1);
+    lua_pushinteger(probe->coroutine, count);
+    return lua_pcall(probe->coroutine, 1, 0, 0);
+}
+
+static void find_running_fields(struct probe *probe) {
+    make_tables(probe, 1);
+    struct sample interpreted = probe->latest;
+    make_tables(probe, HOT_LOOP);
+    const struct sample *compiled = &probe->latest;
+    for (size_t offset = SAMPLE_SIZE - 8; offset > 0; offset -= layout.reference_size) {
+        const char *reference = read_reference(interpreted.global + offset);
+        if (reference == (char *)probe->coroutine) {
+            layout.coroutine = offset;
+        } else if (!reference && read_reference(compiled->global + offset) == compiled->stack_base) {
+            layout.trace_base = offset;
+        }
+    }
+    for (size_t offset = SAMPLE_SIZE - 4; offset > 0; offset -= 4) {
+        if (read_integer(interpreted.global + offset) == INTERPRETING && read_integer(compiled->global + offset) == 1) {
+            layout.activity = offset;
+        }
+    }
+    lua_gc(probe->coroutine, LUA_GCCOLLECT, 0);
+    layout.activity_in_collector = read_integer(probe->latest.global + layout.activity);
+}
+
+/* Without a safepoint, the loop would make all of its tables. */
+static bool stops_compiled_loop(struct probe *probe) {
+    lua_gc(probe->coroutine, LUA_GCSTOP, 0);
+    probe->stops_trace = true;
+    return make_tables(probe, HOT_LOOP) == LUA_ERRRUN && probe->allocations_in_trace == 1;
+}
+
+static int run_probe(lua_State *state) {
+    struct probe *probe = lua_touserdata(state, 1);
+    lua_gc(state, LUA_GCSTOP, 0);
+    lua_pushcfunction(state, luaopen_jit);
+    lua_call(state, 0, 0);
+    probe->coroutine = lua_newthread(state);
+    if (luaL_loadstring(probe->coroutine, "for _ = 1, ... do kept = {} end") != 0) {
+        return 0;
+    }
+    bool has_compiler = luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_ON);
+    probe->support = has_compiler ? SAFEPOINTS_FAIL : SAFEPOINTS_NOT_NEEDED;
+    if (!find_global(state)) {
+        return 0;
+    }
+    find_settings(state);
+    safepoint_enable(state);
+    probe->allocate = lua_getallocf(state, &probe->allocator_data);
+    lua_setallocf(state, sample_and_allocate, probe);
+    find_running_fields(probe);
+    if (layout.coroutine && layout.activity && stops_compiled_loop(probe)) {
+        probe->support = SAFEPOINTS_WORK;
+    }
+    lua_setallocf(state, probe->allocate, probe->allocator_data);
+    return 0;
+}
+
+enum safepoint_support safepoint_probe(void) {
+    static struct lock lock;
+    static enum safepoint_support support = SAFEPOINTS_UNKNOWN;
+    lock_acquire(&lock);
+    lua_State *state = support == SAFEPOINTS_UNKNOWN ? luaL_newstate() : NULL;
+    if (state) {
+        struct probe probe = {.support = SAFEPOINTS_UNKNOWN};
+        lua_cpcall(state, run_probe, &probe);
+        lua_close(state);
+        support = probe.support;
+    }
+    enum safepoint_support result = support;
+    lock_release(&lock);
+    return result;
+}
