@@ -1,6 +1,6 @@
 .PHONY: lint format lint-c lint-format lint-layers lint-shell lint-lua lint-javascript lint-types
 
-C_FILES = $(shell find runtime spec bench examples -name '*.[ch]')
+C_FILES = $(shell find runtime spec bench examples -name '*.[ch]' -o -name '*.cpp')
 TIDY_STAMPS = $(patsubst %,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES)))
 # Steps for each function. The default of 225,000 takes three times as long.
 ANALYZER_BUDGET ?= -Xclang -analyzer-config -Xclang max-nodes=50000

@@ -75,6 +75,12 @@ void moonq_config_set_logger(moonq_config *config, moonq_logger logger, void *us
     }
 }
 
+void moonq_config_set_guard(moonq_config *config, moonq_guard guard) {
+    if (config) {
+        config->host.guard = guard;
+    }
+}
+
 void moonq_config_require_local_tasks(moonq_config *config) {
     if (config) {
         config->host.local_tasks_only = true;

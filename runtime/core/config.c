@@ -78,7 +78,10 @@ static bool has_native_task(const moonq_config *config, const char *name) {
 
 moonq_code config_inherit(moonq_config *config, const moonq_config *earlier, moonq_error *error) {
     moonq_code code = set_working_folder(config, earlier->working_folder, error);
+    /* The new configuration may bring the first tasks that need a guard. */
+    moonq_guard guard = config->host.guard ? config->host.guard : earlier->host.guard;
     config->host = earlier->host;
+    config->host.guard = guard;
     for (size_t i = 0; i < earlier->sources.count && !code; i++) {
         const struct source *source = ring_at(&earlier->sources, i);
         if (source->kind == SOURCE_NATIVE_TASK && !has_native_task(config, source->name)) {

@@ -179,6 +179,7 @@ struct host_settings {
     void *logger_user;
     void (*set_up_state)(void *user, struct lua_State *state);
     void *set_up_user;
+    moonq_guard guard; /* may be NULL */
     struct custom_store stores[MOST_CUSTOM_STORES];
     size_t store_count;
     bool local_tasks_only;

@@ -9,6 +9,8 @@
  *            or _release function, all of which accept NULL. Release futures and jobs before their runtime.
  * Errors     A function that can fail returns a moonq_code and, if `error` is not NULL, describes the failure
  *            there. After moonq_close, and in the child of a fork, a runtime gives MOONQ_CLOSED.
+ * Exceptions A C++ exception from a callback passes to the caller of moonq_poll, moonq_close or moonq_free, and
+ *            leaves the runtime valid. For the host's other code, see moonq_guard.
  * Time       Durations are nanoseconds. Points in time are nanoseconds since 1970 in UTC. */
 #ifndef MOONQ_H
 #define MOONQ_H
@@ -157,6 +159,17 @@ MOONQ_API void moonq_config_use_test_clock(moonq_config *config, int64_t start_n
  * thread that opens it, where jobs run one at a time inside moonq_advance, moonq_drain and moonq_future_wait. The
  * timeouts of the last two, and a task's sleep, pass on the test clock. */
 MOONQ_API void moonq_config_use_test_runner(moonq_config *config, int64_t start_ns);
+
+/* A guard keeps the exceptions of the host's code out of the library. It runs `call(data)`, and if that throws, catches
+ * the exception and passes its message to `report(data, message)`. With `is_under_lua` it must not use catch (...),
+ * which would also catch Lua's errors: even rethrowing one can end the process. */
+typedef void (*moonq_guard_call)(void *data);
+typedef void (*moonq_guard_report)(void *data, const char *message);
+typedef void (*moonq_guard)(moonq_guard_call call, moonq_guard_report report, void *data, bool is_under_lua);
+
+/* Sets the guard of native tasks, the logger, custom stores, the setup function and the C functions that Lua calls.
+ * C++ need not call this: unless MOONQ_NO_GUARD is defined, registering any of those sets moonq_exceptions.h's. */
+MOONQ_API void moonq_config_set_guard(moonq_config *config, moonq_guard guard);
 
 /* ---- The runtime ---- */
 
@@ -569,6 +582,9 @@ MOONQ_API moonq_code moonq_stats_json(const moonq_stats *stats, char **text, moo
 
 #ifdef __cplusplus
 }
+#if !defined(MOONQ_NO_GUARD) && (defined(_CPPUNWIND) || (defined(__cpp_exceptions) && __cplusplus >= 201103L))
+#include "moonq_exceptions.h"
+#endif
 #endif
 
 #endif

@@ -26,8 +26,8 @@ MOONQ_API void moonq_lua_set_setup(moonq_config *config, moonq_lua_setup setup, 
  * "http", the table has only `url`, `method`, `headers` and `body`. */
 MOONQ_API void moonq_lua_set_fake(lua_State *state, const char *method);
 
-/* Like lua_pcall without a handler. Use it when a C function calls back into Lua: a forced stop could jump over that C
- * function, whereas this call returns an error. After such an error, release your resources and return or raise. */
+/* The same as lua_pcall without a handler. Either call returns a forced stop as an error. The stop goes on when Lua
+ * code runs next, so after an error release your resources, and return or raise. */
 MOONQ_API int moonq_lua_pcall(lua_State *state, int argument_count, int result_count);
 
 /* ---- Values, in a worker's state or in the host's own ---- */
@@ -60,6 +60,10 @@ MOONQ_API moonq_code moonq_lua_add_config(moonq_config *config, lua_State *state
 
 #ifdef __cplusplus
 }
+#endif
+
+#ifdef MOONQ_EXCEPTIONS_H
+#define moonq_lua_set_setup(config, ...) moonq_lua_set_setup(moonq_with_guard(config), __VA_ARGS__)
 #endif
 
 #endif

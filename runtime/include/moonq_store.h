@@ -123,4 +123,8 @@ MOONQ_API const moonq_store_methods *moonq_store_under_test(void);
 }
 #endif
 
+#ifdef MOONQ_EXCEPTIONS_H
+#define moonq_config_add_store(config, ...) moonq_config_add_store(moonq_with_guard(config), __VA_ARGS__)
+#endif
+
 #endif

@@ -115,8 +115,9 @@ static void describe_drops(void *log, uint64_t count, struct buffer *line) {
 }
 
 moonq_code log_open(struct log *log, const struct host_settings *host, struct clock *clock, moonq_error *error) {
-    *log = (struct log){.logger = host->logger, .user = host->logger_user, .clock = clock};
-    struct log_queue_setup setup = {host->logger, host->nonblocking_logger, host->logger_user, describe_drops, log};
+    *log = (struct log){.logger = host->logger, .user = host->logger_user, .guard = host->guard, .clock = clock};
+    struct log_queue_setup setup = {host->logger, host->nonblocking_logger, host->logger_user, describe_drops, log,
+                                    host->guard};
     return host->threadless ? MOONQ_OK : log_queue_open(&setup, &log->queue, error);
 }
 
@@ -134,7 +135,7 @@ static void write_directly(const struct log *log, moonq_level level, struct buff
     buffer_append(line, "\n", !log->logger);
     const char *text = buffer_text(line);
     if (text && log->logger) {
-        log->logger(log->user, level, text);
+        logger_call(log->guard, log->logger, log->user, level, text);
     } else if (text) {
         fputs(text, stderr);
     }

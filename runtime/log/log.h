@@ -17,6 +17,7 @@ struct log {
     _Atomic bool json;
     moonq_logger logger; /* NULL: standard error */
     void *user;
+    moonq_guard guard; /* may be NULL */
     struct clock *clock;
     struct log_queue *queue; /* NULL in a runtime without threads, which calls the logger itself */
     _Atomic bool muted;      /* after close, when the host's logger may be gone */

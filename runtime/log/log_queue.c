@@ -1,11 +1,13 @@
 #include "log/log_queue.h"
 
+#include "base/guard.h"
 #include "os/clock.h"
 #include "os/sync.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -130,6 +132,29 @@ static void release(struct log_queue *queue) {
     }
 }
 
+/* ---- The host's logger ---- */
+
+struct logger_arguments {
+    moonq_logger logger;
+    void *user;
+    moonq_level level;
+    const char *entry;
+};
+
+static void call_logger(void *data) {
+    const struct logger_arguments *arguments = data;
+    arguments->logger(arguments->user, arguments->level, arguments->entry);
+}
+
+static void report_exception(void *data, const char *message) {
+    const struct logger_arguments *arguments = data;
+    fprintf(stderr, "moonq: the logger has thrown: %s\n%s\n", guard_message(message), arguments->entry);
+}
+
+void logger_call(moonq_guard guard, moonq_logger logger, void *user, moonq_level level, const char *entry) {
+    guard_run(guard, call_logger, report_exception, &(struct logger_arguments){logger, user, level, entry});
+}
+
 /* ---- The thread ---- */
 
 /* Small pieces show that a slow reader is still reading. A file gets the entry in one write, so that it does not mix
@@ -156,7 +181,7 @@ static void deliver(struct log_queue *queue, moonq_level level, char *text, size
     begin_delivery(queue);
     if (queue->setup.logger) {
         text[size] = '\0';
-        queue->setup.logger(queue->setup.user, level, text);
+        logger_call(queue->setup.guard, queue->setup.logger, queue->setup.user, level, text);
     } else {
         text[size] = '\n';
         write_to_stderr(queue, text, size + 1);

@@ -22,6 +22,7 @@ struct log_queue_setup {
     /* Writes the entry that reports dropped ones. It is called under the queue's lock, and never after closing. */
     void (*describe_drops)(void *context, uint64_t count, struct buffer *entry);
     void *context;
+    moonq_guard guard; /* may be NULL */
 };
 
 /* A task that may be made to wait for the log. `remaining_ns` gives 0 once the task must stop. */
@@ -50,6 +51,9 @@ void log_queue_flush(struct log_queue *queue);
 bool log_queue_close(struct log_queue *queue, int64_t grace_ns);
 /* Closes it if that has not been done. Accepts NULL. */
 void log_queue_free(struct log_queue *queue);
+
+/* Calls the host's logger, past any queue. If it throws, the entry goes to standard error, with the reason. */
+void logger_call(moonq_guard guard, moonq_logger logger, void *user, moonq_level level, const char *entry);
 
 /* Writes what standard error takes at once, past any queue. Returns how many bytes that was. */
 size_t stderr_write_without_waiting(const struct iovec *parts, int count);

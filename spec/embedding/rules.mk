@@ -16,3 +16,11 @@ $(UNPACKED_TARANTOOL):
 	@printf '#!/bin/sh\nLD_LIBRARY_PATH="%s:%s" exec "%s" "$$@"\n' \
 		$(addsuffix /$(shell $(CC) -print-multiarch),$(@D)/root/usr/lib $(@D)/root/lib) $(@D)/root/usr/bin/tarantool >$@
 	@chmod +x $@
+
+$(BUILD)/spec/throwing_host: spec/embedding/throwing_host.cpp $(wildcard runtime/include/*.h) $(BUILD)/libmoonq.a
+	@mkdir -p $(@D)
+	@echo "  CXX   $<"
+	@$(CXX) -std=c++17 -g -pthread -Wall -Wextra $(WERROR) $(INCLUDES) $(SANITIZE) $< $(BUILD)/libmoonq.a $(LIBS) \
+		$(if $(LDFLAGS),-x c $(LDFLAGS)) -o $@
+
+spec-programs: $(BUILD)/spec/throwing_host

@@ -333,23 +333,37 @@ static struct due_callback take_due_callback(struct completions *completions, si
     return due;
 }
 
+/* A callback may throw a C++ exception or raise a Lua error, so these two run as cleanups. */
+static void release_job(const moonq_job **job) {
+    job_release(*job);
+}
+
+static void free_status(struct status_callback **callback) {
+    free(*callback);
+}
+
+/* Takes the caller's reference to the job. */
+static void call_with_job(struct job_callback callback, const moonq_job *job) {
+    __attribute__((cleanup(release_job))) const moonq_job *held = job;
+    callback.function(callback.user, held);
+}
+
 /* The flags are cleared first, so that the callback can give the future another callback. */
 static void call_future_back(moonq_future *future) {
     struct job_callback callback = future->callback;
     const moonq_job *job = job_retain(future->job);
     future_clear_flags(future, FUTURE_CALLBACK_CLAIMED | FUTURE_CALLBACK_SET);
-    callback.function(callback.user, job);
-    job_release(job);
+    call_with_job(callback, job);
 }
 
-static void call_status_back(struct status_callback *callback) {
+static void call_status_back(struct status_callback *due) {
+    __attribute__((cleanup(free_status))) struct status_callback *callback = due;
     const char *message = callback->status.code ? callback->status.message : NULL;
     if (callback->function_with_id) {
         callback->function_with_id(callback->user, callback->id, callback->status.code, message);
     } else {
         callback->function(callback->user, callback->status.code, message);
     }
-    free(callback);
 }
 
 static void run_callback(struct due_callback due) {
@@ -358,8 +372,7 @@ static void run_callback(struct due_callback due) {
     } else if (due.status) {
         call_status_back(due.status);
     } else {
-        due.observer.function(due.observer.user, due.job);
-        job_release(due.job);
+        call_with_job(due.observer, due.job);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "engine/worker/worker.h"
 
+#include "base/guard.h"
 #include "engine/attempt/attempt.h"
 #include "engine/steps/steps.h"
 #include "engine/worker/stop_signal.h"
@@ -100,13 +101,31 @@ static __attribute__((cold)) struct outcome outcome_of_isolated_native(const moo
     return outcome_failure(MOONQ_KIND_FATAL, job_result_format(MOONQ_KIND_FATAL, NULL, "%s", error.message));
 }
 
+struct native_call {
+    const struct native_task *task;
+    moonq_context context;
+};
+
+static void call_native(void *data) {
+    struct native_call *call = data;
+    call->task->run(call->task->user, &call->context);
+}
+
+static void fail_with_exception(void *data, const char *message) {
+    struct outcome *outcome = ((struct native_call *)data)->context.outcome;
+    job_result_free(outcome->result);
+    *outcome = outcome_failure(MOONQ_KIND_PANIC, job_result_failure(MOONQ_KIND_PANIC, slice_of(guard_message(message)),
+                                                                    slice_of(NULL), slice_of(NULL)));
+}
+
 static void run_task(struct worker *worker, const moonq_job *job, struct outcome *outcome) {
     const struct native_task *native = policy_table_native(&worker->attempt.generation->policy_table, job->task);
     if (!native) {
         struct instance *instance = instance_for(worker, job);
         instance->executor->run(instance, outcome);
     } else if (job->queue->isolation == ISOLATION_THREAD) {
-        native->run(native->user, &(moonq_context){&worker->attempt, outcome});
+        struct native_call call = {native, {&worker->attempt, outcome}};
+        guard_run(worker->attempt.generation->settings->host.guard, call_native, fail_with_exception, &call);
     } else {
         *outcome = outcome_of_isolated_native(job);
     }

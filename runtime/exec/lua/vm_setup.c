@@ -4,6 +4,7 @@
 #include "exec/lua/ctx.h"
 #include "exec/lua/finalizers.h"
 #include "exec/lua/force_stop.h"
+#include "exec/lua/host_guard.h"
 #include "exec/lua/library.h"
 #include "exec/lua/patterns.h"
 #include "exec/lua/safepoint.h"
@@ -173,6 +174,7 @@ static int set_up_state(lua_State *state) {
     vm_push_worker_field(state, "Control");
     lua_pushcclosure(state, vm_run_body, lua_gettop(state));
     lua_setfield(state, LUA_REGISTRYINDEX, VM_RUN_BODY_KEY);
+    host_guard_install(vm, state);
     if (!vm->setup.settings->lua.jit) {
         luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     }

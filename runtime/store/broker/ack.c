@@ -40,7 +40,7 @@ static bool chunk_add(struct chunk *chunk, struct delivery *delivery) {
 /* Settles and frees the chunk's deliveries, which are in `list`. */
 static moonq_code settle(struct broker *broker, struct delivery_list *list, const struct chunk *chunk) {
     int64_t started_ns = os_monotonic_ns();
-    moonq_code code = broker->methods->settle(broker->store, chunk->items.items, chunk->items.count, &broker->error);
+    moonq_code code = broker_call(broker, (struct method_call){METHOD_SETTLE, chunk->items.items, chunk->items.count});
     if (code) {
         return broker_check(broker, code);
     }

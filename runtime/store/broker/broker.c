@@ -9,7 +9,7 @@ static const int64_t UNUSED_DELIVERY_TTL_NS = MOONQ_SECOND;
 static void wake_thread(struct io_thread *io) {
     struct broker *broker = (struct broker *)io;
     if (broker->methods->interrupt) {
-        broker->methods->interrupt(broker->store);
+        broker_call(broker, (struct method_call){METHOD_INTERRUPT});
     } else {
         event_set(&broker->wakeup);
     }
@@ -18,8 +18,8 @@ static void wake_thread(struct io_thread *io) {
 static void wait_for_work(struct io_thread *io, int64_t until_ns) {
     struct broker *broker = (struct broker *)io;
     if (broker->methods->wait) {
-        broker->methods->wait(broker->store,
-                              until_ns == NEVER ? MOONQ_FOREVER : max_i64(until_ns - os_monotonic_ns(), 0));
+        int64_t timeout_ns = until_ns == NEVER ? MOONQ_FOREVER : max_i64(until_ns - os_monotonic_ns(), 0);
+        broker_call(broker, (struct method_call){METHOD_WAIT, .timeout_ns = timeout_ns});
     } else {
         event_wait(&broker->wakeup, until_ns);
     }
@@ -75,8 +75,7 @@ static int64_t serve(struct io_thread *io) {
 
 static moonq_code open_store(struct io_thread *io, moonq_error *error) {
     struct broker *broker = (struct broker *)io;
-    moonq_code code =
-        broker_check(broker, broker->methods->open(broker->user, &broker->host, &broker->store, &broker->error));
+    moonq_code code = broker_check(broker, broker_call(broker, (struct method_call){METHOD_OPEN}));
     *error = broker->error;
     return code;
 }
@@ -98,7 +97,7 @@ static void flush_before_closing(struct broker *broker) {
 static void close_store(struct io_thread *io) {
     struct broker *broker = (struct broker *)io;
     if (broker->methods->finish_claims) {
-        broker->methods->finish_claims(broker->store);
+        broker_call(broker, (struct method_call){METHOD_FINISH_CLAIMS});
     }
     deliveries_requeue_stale(broker, NEVER);
     flush_before_closing(broker);
@@ -113,7 +112,7 @@ static void close_store(struct io_thread *io) {
     for (const struct store_claim *claim = io->claims.first; claim; claim = claim->next) {
         delivery_release(broker, broker_claim_of(claim)->delivery);
     }
-    broker->methods->close(broker->store);
+    broker_call(broker, (struct method_call){METHOD_CLOSE});
 }
 
 static void destroy(struct io_thread *io) {
@@ -200,6 +199,7 @@ moonq_code broker_open(const struct store_setup *setup, const moonq_store_method
     broker->io.interface.missing_features = broker_lacks(methods);
     broker->methods = methods;
     broker->user = user;
+    broker->guard = setup->settings->host.guard;
     broker->next_poll_ns = NEVER;
     broker->put_size = chunk_size_start(setup->settings->limits.lease_ns, setup->settings->store.timeout_ns);
     broker->settle_size = broker->put_size;

@@ -35,7 +35,8 @@ void broker_log_status(struct broker *broker, moonq_code code) {
 moonq_code broker_put(struct broker *broker, const struct ring *messages) {
     moonq_store_message *const *list = (moonq_store_message *const *)messages->items;
     int64_t started_ns = os_monotonic_ns();
-    moonq_code code = broker_check(broker, broker->methods->put(broker->store, list, messages->count, &broker->error));
+    moonq_code code =
+        broker_check(broker, broker_call(broker, (struct method_call){METHOD_PUT, messages->items, messages->count}));
     size_t weight = 0;
     bool has_stored_any = false;
     for (size_t i = 0; i < messages->count; i++) {

@@ -18,7 +18,7 @@ void delivery_free(struct delivery *delivery) {
 
 static void release_claim(struct broker *broker, void *claim) {
     if (broker->methods->release) {
-        broker->methods->release(broker->store, claim);
+        broker_call(broker, (struct method_call){METHOD_RELEASE, &claim});
     }
 }
 
@@ -108,7 +108,8 @@ moonq_code deliveries_claim(struct broker *broker, const char *queue, size_t mos
     if (!ring_reserve(&broker->unread, most)) {
         return error_no_memory(&broker->error);
     }
-    moonq_code code = broker_check(broker, broker->methods->claim(broker->store, queue, most, &broker->error));
+    moonq_code code =
+        broker_check(broker, broker_call(broker, (struct method_call){METHOD_CLAIM, .queue = queue, .count = most}));
     return code ? code : deliveries_release_unread(broker);
 }
 

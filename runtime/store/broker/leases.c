@@ -54,8 +54,9 @@ static void find_expiring(const struct broker *broker, struct expiring *expiring
 static moonq_code extend(struct broker *broker, void *const *deliveries, void *const *claims, size_t count) {
     int64_t started_ns = os_monotonic_ns();
     bool *are_lost = calloc(count, sizeof *are_lost);
-    moonq_code code = are_lost ? broker->methods->extend(broker->store, claims, are_lost, count, &broker->error)
-                               : error_no_memory(&broker->error);
+    moonq_code code =
+        are_lost ? broker_call(broker, (struct method_call){METHOD_EXTEND, claims, count, .are_lost = are_lost})
+                 : error_no_memory(&broker->error);
     for (size_t i = 0; are_lost && i < count; i++) {
         struct delivery *delivery = deliveries[i];
         delivery->is_lost = are_lost[i];

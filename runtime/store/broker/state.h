@@ -62,6 +62,7 @@ struct broker {
     moonq_store_host host;
 
     const moonq_store_methods *methods;
+    moonq_guard guard; /* may be NULL */
     void *user;
     void *store; /* NULL until it is open */
 
@@ -135,6 +136,38 @@ static inline size_t count_queues(const struct broker *broker) {
 static inline bool is_transient(moonq_code code) {
     return code == MOONQ_UNAVAILABLE || code == MOONQ_UNKNOWN || code == MOONQ_NO_MEMORY;
 }
+
+/* ---- methods.c ---- */
+
+enum method {
+    METHOD_OPEN,
+    METHOD_PUT,
+    METHOD_CLAIM,
+    METHOD_SETTLE,
+    METHOD_EXTEND,
+    METHOD_COUNT,
+    METHOD_RELEASE,
+    METHOD_WAIT,
+    METHOD_INTERRUPT,
+    METHOD_FINISH_CLAIMS,
+    METHOD_CLOSE,
+    FIRST_METHOD_WITHOUT_CODE = METHOD_RELEASE
+};
+
+/* A method and its arguments. */
+struct method_call {
+    enum method method;
+    void *const *items; /* messages or claims */
+    size_t count;       /* of `items`, or the most to claim */
+    const char *queue;
+    bool *are_lost;
+    uint64_t *total;
+    int64_t timeout_ns;
+};
+
+/* Calls a method that the store has. A C++ exception becomes a transient failure in `broker->error`, or an entry in the
+ * log if the method returns no code. */
+moonq_code broker_call(struct broker *broker, struct method_call call);
 
 /* ---- calls.c ---- */
 

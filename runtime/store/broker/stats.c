@@ -3,9 +3,10 @@
 
 static moonq_code count_messages(struct broker *broker, const struct broker_queue *queue, uint64_t *count) {
     *count = 0;
-    moonq_code code = broker->methods->count
-                          ? broker->methods->count(broker->store, queue->queue->name, count, &broker->error)
-                          : MOONQ_OK;
+    moonq_code code =
+        broker->methods->count
+            ? broker_call(broker, (struct method_call){METHOD_COUNT, .queue = queue->queue->name, .total = count})
+            : MOONQ_OK;
     return broker_check(broker, code);
 }
 
