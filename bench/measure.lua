@@ -47,7 +47,7 @@ end
 
 -- In milliseconds, at the 99th percentile. A job finishes only after its state has been closed, so that counts too.
 measurements["stop-latency"] = function(rounds)
-  local script, timeout, grace = "spec/cases/runaways.lua", 0.05, 0.02
+  local script, timeout, grace = "spec/cases/runaways/plain.lua", 0.05, 0.02
   local runtime = assert(moonq.open({ workers = 1, scripts = { script }, limits = { stop_grace = grace } }))
   local latencies = {}
   for task in pairs(dofile(script)) do

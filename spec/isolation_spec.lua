@@ -10,7 +10,7 @@ local system = require("spec.support.system")
 local ISOLATED = { default = { isolation = "process" } }
 local WHO = [[local ffi = require("ffi") ffi.cdef("int getpid(void);")
   function tasks.who() return ffi.C.getpid() end ]]
-local CASES = { "spec/cases/runaways.lua", "spec/cases/crashes.lua" }
+local CASES = { "spec/cases/runaways/plain.lua", "spec/cases/crashes.lua" }
 -- RUNAWAY_ROUNDS=200 makes a long run of it.
 local ROUNDS = tonumber(os.getenv("RUNAWAY_ROUNDS")) or 3
 

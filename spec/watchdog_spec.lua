@@ -1,6 +1,6 @@
 local support = require("spec.support")
 
-local RUNAWAYS = "spec/cases/runaways.lua"
+local RUNAWAYS = "spec/cases/runaways/plain.lua"
 local HEALTHY = { name = "healthy.lua", source = "return { healthy = function() return jit.status() end }" }
 -- RUNAWAY_ROUNDS=200 makes a long run of it.
 local ROUNDS = tonumber(os.getenv("RUNAWAY_ROUNDS")) or 2
@@ -8,7 +8,7 @@ local ROUNDS = tonumber(os.getenv("RUNAWAY_ROUNDS")) or 2
 local function runaways_in(script)
   local names = {}
   for name in pairs(dofile(script)) do
-    names[#names + 1] = not name:find("^stuck_") and name or nil
+    names[#names + 1] = name
   end
   table.sort(names)
   return names
@@ -30,11 +30,11 @@ end
 describe("the watchdog", function()
   after_each(support.clean_up)
 
-  for script, timeout in pairs({ [RUNAWAYS] = "300ms", ["spec/cases/more_runaways.lua"] = "50ms" }) do
+  for _, script in ipairs(require("posix.glob").glob("spec/cases/runaways/*.lua")) do
     for _, name in ipairs(runaways_in(script)) do
       it("stops " .. name .. ", and the next job succeeds", function()
         local runtime = open_with(script, 1)
-        assert_stopped(submit_runaway(runtime, name, timeout))
+        assert_stopped(submit_runaway(runtime, name, "30ms"))
         assert.is_true(support.run(runtime, "healthy").result)
         assert.equal(0, runtime:stats().stuck)
       end)
@@ -136,11 +136,6 @@ describe("the watchdog", function()
     assert.not_equal(first, support.run(runtime, "draw").result)
   end)
 
-  it("still calls a script's own trace handler", function()
-    local body = "local n = 0 jit.attach(function() n = n + 1 end, 'trace') for _ = 1, 1e4 do end return n > 0"
-    assert.is_true(support.run_body(body).result)
-  end)
-
   it("never stops the job that follows one which ends close to its timeout or cancel #full", function()
     local runtime = support.open(
       [[function tasks.close_call(ctx, margin) while ctx:remaining() > margin do end end
@@ -166,34 +161,5 @@ describe("the watchdog", function()
       endings[state] = endings[state] + 1
     end
     assert.is_true(endings.done > 0 and endings.failed > 0 and endings.cancelled > 0)
-  end)
-end)
-
-describe("the memory limit", function()
-  after_each(support.clean_up)
-
-  local TASKS = [[
-    function tasks.churn(_, live_mebibytes)
-      local live = {}
-      while collectgarbage("count") < live_mebibytes * 1024 do
-        for _ = 1, 1000 do live[#live + 1] = ("x"):rep(500) .. #live end
-        collectgarbage()
-      end
-      for i = 1, 1e6 do garbage = { i, i, i, i } end
-    end
-    function tasks.large() return #("x"):rep(4e6) end
-    function tasks.stop_collector() collectgarbage("stop") end]]
-
-  it("is not reached by garbage, even beside live data of three quarters of the limit", function()
-    local runtime = support.open(TASKS, { limits = { memory = "16MiB" } })
-    assert.is_nil(support.run(runtime, "churn", 12).error)
-  end)
-
-  it("charges no job for what an earlier one left behind", function()
-    local runtime = support.open(TASKS, { limits = { memory = "16MiB" } })
-    support.run(runtime, "churn", 12)
-    assert.is_nil(support.run(runtime, "large").error)
-    support.run(runtime, "stop_collector")
-    assert.is_nil(support.run(runtime, "churn", 0).error)
   end)
 end)

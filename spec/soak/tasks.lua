@@ -7,7 +7,7 @@ ffi.cdef("int getpid(void);")
 
 local function cases_named(prefix)
   local names, all = {}, {}
-  for _, module in ipairs({ "spec.cases.runaways", "spec.cases.more_runaways" }) do
+  for _, module in ipairs({ "spec.cases.runaways.plain", "spec.cases.runaways.evasive" }) do
     for name, case in pairs(require(module)) do
       all[name] = case
       names[#names + 1] = name:find(prefix) and name or nil

@@ -1,4 +1,4 @@
--- More tasks that never end by themselves, named as in runaways.lua. Each is a way past a simpler watchdog.
+-- Each of these is a way past a simpler watchdog.
 local tasks = {}
 
 local function spin()
