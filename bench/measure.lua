@@ -45,21 +45,4 @@ for workers = 1, 2 do
   end
 end
 
--- In milliseconds, at the 99th percentile. A job finishes only after its state has been closed, so that counts too.
-measurements["stop-latency"] = function(rounds)
-  local script, timeout, grace = "spec/cases/runaways/plain.lua", 0.05, 0.02
-  local runtime = assert(moonq.open({ workers = 1, scripts = { script }, limits = { stop_grace = grace } }))
-  local latencies = {}
-  for task in pairs(dofile(script)) do
-    for _ = 1, task:find("^spin_") and rounds or 0 do
-      local job = assert(assert(runtime:submit(task, nil, { timeout = timeout })):wait())
-      assert(job.error.kind == "timeout")
-      latencies[#latencies + 1] = (job.finished_at - job.started_at - timeout - grace) * 1000
-    end
-  end
-  assert(runtime:close())
-  table.sort(latencies)
-  return latencies[math.ceil(#latencies * 0.99)]
-end
-
 print(measurements[arg[1]](assert(tonumber(arg[2])) --[[@as integer]]))

@@ -17,8 +17,14 @@ local function patterns()
   against_luajit("bench/pattern_tasks.lua", "pattern functions", 0.93)
 end
 
+---STOPS in the environment sets how often each task is stopped.
 local function stopping()
-  report("end of stop_grace to stopped, p99 in ms", "50 of each spin_* task", run(in_lua("stop-latency", 50)), "<=", 25)
+  local count = tonumber(os.getenv("STOPS")) or 1000
+  for _, name in ipairs(figures.task_names("bench/stopped_tasks.lua")) do
+    local times = figures.run_for_all(("%s bench/time_stops.lua %s %d"):format(arg[-1], name, count))
+    report("ms to stop, p99: " .. name, ("median %.3f"):format(times[1]), times[2], "<", 1)
+    figures.show("  to the job's outcome", ("median %.3f"):format(times[3]), times[4])
+  end
 end
 
 local function backlog()
