@@ -1,4 +1,3 @@
-local process = require("spec.support.process")
 local project = require("spec.support.project")
 local signal = require("posix.signal")
 local support = require("spec.support")

@@ -99,6 +99,98 @@ for _, isolation in ipairs({ "thread", "process" }) do
   end)
 end
 
+-- Each task is stopped in a different place, and must not get to note that it went on.
+local STOPPED = [[
+  local large = ("x"):rep(2 ^ 18)
+  local PLACES = {
+    execute = function(_, script) os.execute(script) end,
+    read = function(_, script) io.popen(script):read("*a") end,
+    write = function(_, script) io.popen(script, "w"):write(large) end,
+    close = function(_, script) io.popen(script):close() end,
+    collect = function(_, script) io.popen(script) collectgarbage() collectgarbage() end,
+    loop = function(_, script) kept = io.popen(script, "w") kept:write("buffered") while true do end end,
+  }
+  for name, place in pairs(PLACES) do
+    tasks[name] = function(...) pcall(place, ...) note("went_on", name) end
+  end
+  function tasks.polite(ctx, script)
+    kept = io.popen(script)
+    while not ctx:cancelled() do exists("nothing") end
+  end]]
+local PLACES = { "execute", "read", "write", "close", "collect", "loop", "polite" }
+
+for _, isolation in ipairs({ "thread", "process" }) do
+  describe("os.execute and io.popen in a " .. isolation, function()
+    after_each(support.clean_up)
+
+    local function open(body, limits, workers)
+      local scene = project("store: memory", body, "memory")
+      local queues = { default = { isolation = isolation } }
+      return scene, scene:open({ workers = workers or 1, queues = queues, limits = limits })
+    end
+
+    -- Cancels a job in each place, once its script has noted `count` ids. Returns all the ids.
+    local function cancel_everywhere(scene, runtime, script, count)
+      local futures = {}
+      for index, place in ipairs(PLACES) do
+        futures[index] = runtime:submit(place, ("cd %s; %s"):format(scene.folder, script))
+      end
+      local ids = scene:await_notes("ids", count * #PLACES)
+      for _, future in ipairs(futures) do
+        future:cancel()
+      end
+      assert(runtime:drain(60))
+      return ids
+    end
+
+    it("are stopped, and their whole groups die, though they ignore SIGTERM", function()
+      local descriptors = system.count_descriptors("self")
+      local scene, runtime = open(STOPPED, { exec_grace = "20ms" }, #PLACES)
+      assert_all_end(cancel_everywhere(scene, runtime, FAMILY, 3))
+      assert.same({ {}, 0 }, { scene:notes("went_on"), runtime:stats().stuck })
+      assert(runtime:close())
+      assert.same({ {}, descriptors }, { system.children(), system.count_descriptors("self") })
+    end)
+
+    it("give a program limits.exec_grace to clean up, even after its shell has died", function()
+      local scene, runtime = open(STOPPED, { exec_grace = "20s", stop_grace = "1ms" }, #PLACES)
+      local program = [[sh -c 'trap "sleep 0.2; echo >>cleaned; exit" TERM; sleep 1000 & echo $$ >>ids; wait'; true]]
+      assert_all_end(cancel_everywhere(scene, runtime, program, 1))
+      assert.equal(#PLACES, #scene:notes("cleaned"))
+    end)
+
+    it("let jobs share a pipe, whose program finishes its work when the state is replaced", function()
+      local body = [[
+        moonq.on_start(function() shared = io.popen("sort >>" .. moonq.settings.folder .. "/sorted", "w") end)
+        function tasks.add(_, line) assert(shared:write(line, "\n")) end
+        function tasks.polite(ctx) while not ctx:cancelled() do end end
+        function tasks.spin() while true do end end]]
+      local scene, runtime = open(body, { exec_grace = "20s", stop_grace = "200ms" })
+      runtime:submit("add", "b")
+      runtime:submit("polite", nil, { timeout = "1ms" })
+      runtime:submit("add", "a")
+      assert.equal("timeout", runtime:submit("spin", nil, { timeout = "1ms" }):wait().error.kind)
+      assert.same({ "a", "b" }, scene:await_notes("sorted", 2))
+    end)
+
+    local SLEEPER = '"echo $$ >>" .. moonq.settings.folder .. "/ids; exec sleep 1000"'
+    for name, body in pairs({
+      ["while loading"] = "os.execute(%s)",
+      ["in on_stop"] = "moonq.on_stop(function() io.popen(%s):read() end)",
+      ["when a pipe closes with its state"] = "moonq.on_start(function() kept = io.popen(%s) end)",
+    }) do
+      it("end within limits.load " .. name, function()
+        local yaml = "workers: 1\nlimits: {load: 400ms}\nqueues: {default: {isolation: %s}}"
+        local scene = project("store: memory\n" .. yaml:format(isolation), body:format(SLEEPER))
+        local result = scene:try("batch --task no_op", { input = "1" })
+        assert.is_nil(result.err:find("stuck"), result.err)
+        assert.equal(name ~= "when a pipe closes with its state", result.err:find("limits.load") ~= nil, result.err)
+        assert_all_end(scene:await_notes("ids", 1))
+      end)
+    end
+  end)
+end
+
 describe("io.popen", function()
   after_each(support.clean_up)
 

@@ -1,12 +1,14 @@
 -- An io.popen whose command dies with moonq. Only LuaJIT can make a file object, so an ordinary file is opened and
 -- its descriptor is replaced by the pipe.
 
+---@type fun()
+local flush_written = select(1, ...)
 ---@type fun(): userdata
-local new_process = select(1, ...)
+local new_process = select(2, ...)
 ---@type fun(process: userdata, file: file*, command: string, mode: string): true?, string?, integer?
-local start = select(2, ...)
+local start = select(3, ...)
 ---@type fun(process: userdata, gives_status: boolean): true?, string?, integer?
-local finish = select(3, ...)
+local finish = select(4, ...)
 
 -- A script may replace any global, and moonq must go on working.
 local error, rawget, select, type = error, rawget, select, type
@@ -35,6 +37,8 @@ rawset(io, "popen", function(command, mode)
   check_string(1, command)
   check_string(2, mode)
   ---@cast mode string
+  -- The command may read what the script has written.
+  flush_written()
   ---@type any The C library also knows "e", for close-on-exec.
   local null_mode = find(mode, "w") and "we" or "re"
   -- Finalizers run from the newest object to the oldest, and the pipe must close before the wait for its command.

@@ -8,6 +8,7 @@
 #include "os/exit_status.h"
 
 #include "os/platform.h"
+#include "os/wait_context.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -224,6 +225,15 @@ bool process_has_ended(const struct process *process) {
     siginfo_t information = {0};
     return !wait_for_child(direct_child(process), process->watch, WNOHANG | WNOWAIT, &information) ||
            information.si_pid != 0;
+}
+
+void process_await(const struct process *process, int64_t until_ns) {
+    enum { UNWATCHED_PERIOD_MS = 2 };
+    int timeout_ms = milliseconds_until(until_ns);
+    if (process->watch < 0 && timeout_ms > UNWATCHED_PERIOD_MS) {
+        timeout_ms = UNWATCHED_PERIOD_MS;
+    }
+    poll(&(struct pollfd){process->watch, POLLIN}, 1, timeout_ms);
 }
 
 struct process_exit process_reap(struct process *process) {

@@ -4,6 +4,7 @@
 #define MOONQ_OS_EXIT_STATUS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct process {
@@ -25,6 +26,8 @@ struct process_exit {
 int process_create(struct process *process, int (*run)(void *argument), void *argument);
 
 bool process_has_ended(const struct process *process);
+/* Waits until the process has ended, a signal has come or the OS time `until_ns` has passed. May return earlier. */
+void process_await(const struct process *process, int64_t until_ns);
 /* Blocks until the process has ended, and closes `watch`. */
 struct process_exit process_reap(struct process *process);
 

@@ -1,5 +1,9 @@
 #include "os/processes.h"
 
+#include "os/clock.h"
+#include "os/platform.h"
+
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +14,47 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+static bool is_zombie(pid_t process) {
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    struct buffer text = {0};
+    const char *line = buffer_read_file(&text, path, 4096, NULL) ? NULL : buffer_text(&text);
+    const char *name_end = line ? strrchr(line, ')') : NULL;
+    bool is_found = name_end && strncmp(name_end, ") Z", 3) == 0;
+    buffer_free(&text);
+    return is_found;
+}
+
+/* kill() counts zombies too, and process 1 may take long to reap those of a shell that has died. */
+static bool is_group_running(pid_t group) {
+    if (kill(-group, 0) != 0) {
+        return false;
+    }
+    DIR *processes = opendir("/proc");
+    bool has_zombie = false;
+    bool has_other = false;
+    for (const struct dirent *entry; processes && !has_other && (entry = readdir(processes));) {
+        pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (process > 0 && getpgid(process) == group) {
+            has_other = !is_zombie(process);
+            has_zombie |= !has_other;
+        }
+    }
+    if (processes) {
+        closedir(processes);
+    }
+    return has_other || !has_zombie;
+}
+
+/* The kernel has no event for this. */
+void process_await_group(pid_t group, int64_t until_ns) {
+    static const int64_t LONGEST_PAUSE_NS = 16 * MOONQ_MILLISECOND;
+    for (int64_t pause_ns = MOONQ_MILLISECOND / 2; os_monotonic_ns() < until_ns && is_group_running(group);) {
+        platform_sleep(max_i64(0, min_i64(pause_ns, until_ns - os_monotonic_ns())));
+        pause_ns = min_i64(2 * pause_ns, LONGEST_PAUSE_NS);
+    }
+}
 
 struct process_memory process_measure_memory(pid_t process) {
     enum { RESIDENT = 1, SHARED, DATA = 5, COLUMN_COUNT };

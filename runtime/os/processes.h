@@ -6,6 +6,9 @@
 
 #include <sys/types.h>
 
+/* Waits until the group has no process left but zombies, or the OS time `until_ns` has passed. */
+void process_await_group(pid_t group, int64_t until_ns);
+
 /* Bytes of private, writable memory. */
 struct process_memory {
     int64_t resident;

@@ -19,6 +19,7 @@ struct instance {
     volatile sig_atomic_t poisoned; /* code was stopped in the middle, so nothing in the instance can be trusted */
     size_t size;                    /* roughly, the bytes that closing it must free */
     bool needs_gc;                  /* the last job left garbage that the next job should not pay for */
+    bool has_programs;              /* closing it must wait for programs that its code has started */
 
     /* The engine's own. */
     const struct executor *executor;
@@ -97,6 +98,13 @@ struct executor {
      * wants this call makes itself its attempt's `interruptible`. For others, the signal only ends a system call. */
     void (*interrupt)(struct instance *instance);
 };
+
+/* The time that closing a poisoned instance may take for its programs: one limits.exec_grace for those that were
+ * stopped, one for the others to see the end of their input, and one for those to be stopped in turn. */
+static inline int64_t instance_time_for_programs(const struct instance *instance, const struct limits *limits) {
+    int64_t grace_ns = instance->has_programs ? limits->exec_grace_ns : 0;
+    return time_after(time_after(grace_ns, grace_ns), grace_ns);
+}
 
 static inline enum task_support instance_support(const struct instance *instance, const struct task *task) {
     return task->index < instance->support_count ? (enum task_support)instance->support[task->index] : TASK_ABSENT;

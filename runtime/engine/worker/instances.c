@@ -123,7 +123,9 @@ static void close_instance(struct worker *worker, enum isolation isolation) {
     bool poisoned = instance->poisoned;
     worker->instances[isolation] = NULL;
     worker->is_loaded = false;
-    begin_call_within(worker, poisoned ? (int64_t)instance->size * CLOSING_NS_PER_BYTE : NEVER);
+    int64_t programs_ns = instance_time_for_programs(instance, &worker->env->settings->limits);
+    begin_call_within(worker,
+                      poisoned ? time_after((int64_t)instance->size * CLOSING_NS_PER_BYTE, programs_ns) : NEVER);
     instance->executor->close(instance);
     /* A close that was merely slow has been signalled too, with nothing to stop. */
     watchdog_disarm_uncounted(worker);

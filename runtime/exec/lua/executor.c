@@ -4,6 +4,7 @@
 #include "exec/lua/codec.h"
 #include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
+#include "exec/lua/shell.h"
 #include "exec/lua/vm_setup.h"
 
 #include <stdlib.h>
@@ -76,6 +77,7 @@ static moonq_code run_hook(struct instance *instance, bool (*perform)(struct vm 
     struct hook_call call = {perform, data, false, error};
     error_describe(error, MOONQ_INVALID, "the script was stopped");
     moonq_code code = force_stop_run(vm, perform_call, &call, error);
+    shell_end_call(vm);
     vm->exit_called = false;
     instance->size = vm->memory.used;
     return code || call.succeeded ? code : MOONQ_INVALID;
@@ -278,6 +280,7 @@ static void run(struct instance *instance, struct outcome *outcome) {
     } else if (vm->exit_called) {
         fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
     }
+    shell_end_call(vm);
     /* The task may have been in the middle of something that outlives it, such as a transaction on a connection. */
     if (vm->was_unwound) {
         instance->poisoned = true;

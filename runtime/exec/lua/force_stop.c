@@ -1,6 +1,7 @@
 #include "exec/lua/force_stop.h"
 
 #include "exec/lua/safepoint.h"
+#include "exec/lua/streams.h"
 
 /* A finalizer, or other code for which LuaJIT has suspended hooks, is stopped by this many signals in a row. */
 enum { SIGNALS_TO_STOP_FINALIZER = 4 };
@@ -14,6 +15,7 @@ static void leave_as_panic(struct vm *vm, moonq_code code, const char *message) 
         vm->instance.poisoned = true;
         error_describe(&vm->panic, code, "%s", message);
         safepoint_prepare_close(vm->main);
+        streams_release(vm);
         siglongjmp(vm->panic_target, 1);
     }
 }
@@ -73,6 +75,7 @@ static IN_SIGNAL_HANDLER void begin_stop(struct vm *vm) {
 static IN_SIGNAL_HANDLER void unwind(struct vm *vm) {
     vm->must_unwind = true;
     safepoint_leave_compiled_code(vm->main);
+    streams_interrupt(vm);
 }
 
 static IN_SIGNAL_HANDLER bool are_hooks_suspended(const struct vm *vm) {

@@ -1,37 +1,185 @@
 #include "exec/lua/shell.h"
 
+#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
+#include "os/processes.h"
 #include "os/spawn.h"
+#include "os/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/wait.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 extern const char embedded_lua_moonq_shell_lua[];
 
-/* Returns 0 or an errno. `descriptors` become the shell's standard input and output. */
-static int start_shell(const char *command, const int descriptors[2], struct process *process) {
-    char *arguments[] = {"sh", "-c", "--", (char *)command, NULL};
+/* A shell and its process group. The vm owns it, so that it can outlive the Lua code that waits for it. */
+struct shell_command {
+    struct shell_command *next;
+    struct process process;
+    bool is_new;     /* the running job or hook call has started it */
+    bool is_stopped; /* it has had SIGTERM */
+    bool is_reaped;
+    int64_t kill_ns; /* when SIGKILL is due, in OS time; NEVER until it is stopped */
+};
+
+/* ---- Starting, waiting and stopping ---- */
+
+/* Returns NULL and sets errno on failure. `descriptors` become the shell's standard input and output. */
+static struct shell_command *start_command(struct vm *vm, const char *text, const int descriptors[2]) {
+    char *arguments[] = {"sh", "-c", "--", (char *)text, NULL};
     struct spawn_options options = {"/bin/sh", arguments, .descriptors = descriptors, .descriptor_count = 2,
                                     .inherits_descriptors = true};
-    return spawn_process(&options, process);
+    struct process process;
+    struct shell_command *command = malloc(sizeof *command);
+    int failure = command ? spawn_process(&options, &process) : ENOMEM;
+    if (failure) {
+        free(command);
+        errno = failure;
+        return NULL;
+    }
+    *command = (struct shell_command){vm->commands, process, .is_new = true, .kill_ns = NEVER};
+    vm->commands = command;
+    return command;
 }
 
-/* Returns the status as system() does, or -1 with errno set. */
-static int await_shell(struct process *process) {
-    int status = process_reap(process).wait_status;
-    kill_pipe_release(process->kill_pipe, process->id);
-    process->id = 0;
+/* What a command has left in the background goes on running, unless the command was stopped. */
+static void free_command(struct vm *vm, struct shell_command *command) {
+    struct shell_command **link = &vm->commands;
+    while (*link != command) {
+        link = &(*link)->next;
+    }
+    *link = command->next;
+    if (command->is_stopped) {
+        kill_pipe_close(command->process.kill_pipe);
+    } else {
+        kill_pipe_release(command->process.kill_pipe, command->process.id);
+    }
+    free(command);
+}
+
+static void stop_command(struct vm *vm, struct shell_command *command) {
+    if (!command->is_stopped) {
+        command->is_stopped = true;
+        command->kill_ns = time_after(os_monotonic_ns(), vm->setup.settings->limits.exec_grace_ns);
+        vm->instance.poisoned = true;
+        process_ask_to_end(&command->process);
+    }
+}
+
+/* Waits until the shell has ended, a signal has come or `until_ns` has passed. Sends SIGKILL if that is due. */
+static void wait_once(struct shell_command *command, int64_t until_ns) {
+    if (os_monotonic_ns() >= command->kill_ns) {
+        kill_pipe_signal(command->process.kill_pipe, SIGKILL);
+        process_await(&command->process, until_ns);
+    } else {
+        process_await(&command->process, min_i64(until_ns, command->kill_ns));
+    }
+}
+
+/* Returns the status as system() does, or -1 with errno set. A forced stop ends the wait, and stops the command. The
+ * caller must not use the command afterwards. */
+static int await_command(struct vm *vm, struct shell_command *command) {
+    while (!process_has_ended(&command->process)) {
+        if (vm->must_unwind) {
+            stop_command(vm, command);
+            errno = EINTR;
+            return -1;
+        }
+        wait_once(command, NEVER);
+    }
+    int status = process_reap(&command->process).wait_status;
+    command->is_reaped = true;
+    if (!command->is_stopped) {
+        free_command(vm, command);
+    }
     errno = ECHILD;
     return status;
 }
 
+void shell_end_call(struct vm *vm) {
+    struct attempt *attempt = vm->setup.attempt;
+    /* The list has the newest first. */
+    if (vm->commands && vm->commands->is_new) {
+        bool was_stopped = vm->is_stopping || (attempt->job && vm->setup.ops->stop_reason(attempt) != STOP_NONE);
+        for (struct shell_command *command = vm->commands; command && command->is_new; command = command->next) {
+            command->is_new = false;
+            if (was_stopped) {
+                stop_command(vm, command);
+            }
+        }
+    }
+    vm->instance.has_programs = vm->commands != NULL;
+}
+
+/* ---- Closing the state ---- */
+
+/* A shell dies of SIGTERM at once, so the grace is for the rest of its group too. */
+static void finish_stopped(struct vm *vm) {
+    struct shell_command *next;
+    for (struct shell_command *command = vm->commands; command; command = next) {
+        next = command->next;
+        if (!command->is_stopped) {
+            continue;
+        }
+        command->kill_ns = min_i64(command->kill_ns, vm->closing_end_ns);
+        while (!command->is_reaped && !process_has_ended(&command->process)) {
+            wait_once(command, NEVER);
+        }
+        if (!command->is_reaped) {
+            process_reap(&command->process);
+        }
+        if (kill_pipe_signal(command->process.kill_pipe, 0)) {
+            process_await_group(command->process.id, command->kill_ns);
+        }
+        free_command(vm, command);
+    }
+}
+
+/* A command such as gzip ends when its input does, and may have work left. */
+static void finish_others(struct vm *vm) {
+    int64_t grace_ns = vm->setup.settings->limits.exec_grace_ns;
+    int64_t now_ns = os_monotonic_ns();
+    int64_t left_ns = max_i64(0, vm->closing_end_ns - now_ns);
+    int64_t patience_ns = left_ns - min_i64(grace_ns, left_ns / 2);
+    int64_t stop_ns = now_ns + (vm->instance.poisoned ? min_i64(patience_ns, grace_ns) : patience_ns);
+    struct shell_command *next;
+    for (struct shell_command *command = vm->commands; command; command = next) {
+        next = command->next;
+        while (!command->is_stopped && !process_has_ended(&command->process) && os_monotonic_ns() < stop_ns) {
+            wait_once(command, stop_ns);
+        }
+        if (command->is_stopped || !process_has_ended(&command->process)) {
+            stop_command(vm, command);
+        } else {
+            await_command(vm, command);
+        }
+    }
+    finish_stopped(vm);
+}
+
+static void close_state(void *vm) {
+    force_stop_close(vm);
+}
+
+void shell_close_state(struct vm *vm) {
+    const struct limits *limits = &vm->setup.settings->limits;
+    int64_t allowed_ns = vm->instance.poisoned ? instance_time_for_programs(&vm->instance, limits) : NEVER;
+    vm->closing_end_ns = time_after(os_monotonic_ns(), min_i64(allowed_ns, limits->load_ns));
+    finish_stopped(vm);
+    /* Closing flushes the pipes of dead commands too, and under moonq.testing this thread is the host's. */
+    stream_without_sigpipe(close_state, vm);
+    finish_others(vm);
+}
+
+/* ---- os.execute ---- */
+
 int shell_execute(lua_State *state) {
-    struct process process;
-    errno = start_shell(luaL_checkstring(state, 1), (int[]){-1, -1}, &process);
-    int status = errno == 0 ? await_shell(&process) : -1;
+    struct vm *vm = vm_of(state);
+    struct shell_command *command = start_command(vm, luaL_checkstring(state, 1), (int[]){-1, -1});
+    int status = command ? await_command(vm, command) : -1;
+    force_stop_check(vm, state);
     if (lua_toboolean(state, 2)) {
         return luaL_execresult(state, status);
     }
@@ -41,58 +189,82 @@ int shell_execute(lua_State *state) {
 
 /* ---- The C half of lua/moonq/shell.lua ---- */
 
-/* Waits for the process, unless it never started or has been waited for. Returns what closing a pipe returns in Lua. */
+/* The first argument is a userdata that holds a command, or NULL if that never started or has been waited for. */
+static int await_argument(lua_State *state) {
+    struct shell_command **held = lua_touserdata(state, 1);
+    struct shell_command *command = *held;
+    *held = NULL;
+    return command ? await_command(vm_of(state), command) : 0;
+}
+
+/* Returns what closing a pipe returns in Lua. */
 static int finish(lua_State *state) {
-    struct process *process = lua_touserdata(state, 1);
-    int status = process->id == 0 ? 0 : await_shell(process);
+    int status = await_argument(state);
+    force_stop_check(vm_of(state), state);
     return lua_toboolean(state, 2) ? luaL_execresult(state, status) : luaL_fileresult(state, status != -1, NULL);
+}
+
+/* When the state is closing, finish_others does the waiting, within a time limit. */
+static int collect(lua_State *state) {
+    if (vm_of(state)->closing_end_ns == 0) {
+        await_argument(state);
+    }
+    return 0;
 }
 
 /* The upvalue is the metatable. */
 static int new_process(lua_State *state) {
-    struct process *process = lua_newuserdata(state, sizeof *process);
-    process->id = 0;
+    struct shell_command **held = lua_newuserdata(state, sizeof(struct shell_command *));
+    *held = NULL;
     lua_pushvalue(state, lua_upvalueindex(1));
     lua_setmetatable(state, -2);
     return 1;
 }
 
-/* Makes `descriptor` one end of a new pipe, and gives the shell the other. Returns 0 or an errno. */
-static int start_on_pipe(const char *command, int descriptor, bool is_read, struct process *process) {
+/* Makes `descriptor` one end of a new pipe, and gives the shell the other. Returns NULL and sets errno on failure. */
+static struct shell_command *start_on_pipe(struct vm *vm, const char *text, int descriptor, bool is_read) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) {
-        return errno;
+        return NULL;
     }
     int descriptors[] = {is_read ? -1 : ends[0], is_read ? ends[1] : -1};
     bool is_connected = dup3(ends[is_read ? 0 : 1], descriptor, O_CLOEXEC) >= 0;
-    int failure = is_connected ? start_shell(command, descriptors, process) : errno;
+    struct shell_command *command = is_connected ? start_command(vm, text, descriptors) : NULL;
+    int reason = errno;
     close(ends[0]);
     close(ends[1]);
-    return failure;
+    errno = reason;
+    return command;
 }
 
 enum { START_PROCESS = 1, START_FILE, START_COMMAND, START_MODE };
 
 static int start(lua_State *state) {
+    struct shell_command **held = lua_touserdata(state, START_PROCESS);
     /* As in Lua 5.1, a file's userdata begins with its stream. */
     FILE *const *file = lua_touserdata(state, START_FILE);
-    const char *command = lua_tostring(state, START_COMMAND);
+    const char *text = lua_tostring(state, START_COMMAND);
     const char *mode = lua_tostring(state, START_MODE);
     bool is_read = strchr(mode, 'r');
     bool is_valid = strspn(mode, "rwe") == strlen(mode) && is_read == !strchr(mode, 'w');
-    /* The command may read what the script has written. */
-    fflush(NULL);
-    errno = is_valid ? start_on_pipe(command, fileno(*file), is_read, lua_touserdata(state, START_PROCESS)) : EINVAL;
-    return luaL_fileresult(state, errno == 0, command);
+    errno = EINVAL;
+    *held = is_valid ? start_on_pipe(vm_of(state), text, fileno(*file), is_read) : NULL;
+    return luaL_fileresult(state, *held != NULL, text);
 }
 
-void shell_replace_popen(lua_State *state) {
+static void push_function(struct vm *vm, lua_State *state, lua_CFunction function) {
+    lua_pushlightuserdata(state, vm);
+    lua_pushcclosure(state, function, 1);
+}
+
+void shell_replace_popen(struct vm *vm, lua_State *state) {
     push_embedded_chunk(state, "=moonq/shell.lua", embedded_lua_moonq_shell_lua);
+    lua_insert(state, -2);
     lua_newtable(state);
-    lua_pushcfunction(state, finish);
+    push_function(vm, state, collect);
     lua_setfield(state, -2, "__gc");
     lua_pushcclosure(state, new_process, 1);
-    lua_pushcfunction(state, start);
-    lua_pushcfunction(state, finish);
-    lua_call(state, 3, 0);
+    push_function(vm, state, start);
+    push_function(vm, state, finish);
+    lua_call(state, 4, 0);
 }

@@ -40,6 +40,10 @@ struct vm {
     bool was_unwound;       /* a stop has raised an error in this job, which may have left its work half done */
     bool has_step_error;    /* a step of this job has raised; see vm_keep_step_error */
 
+    struct stream_use *volatile stream_use; /* of the innermost call on a file, or NULL; see streams.h */
+    struct shell_command *commands;         /* of os.execute and io.popen, newest first; see shell.h */
+    int64_t closing_end_ns; /* the OS time by which the commands must be gone; 0 until the state closes */
+
     struct buffer traceback; /* of the last error or stop */
     struct buffer result;
     msgpack_zone arena;

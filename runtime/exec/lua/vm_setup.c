@@ -10,6 +10,7 @@
 #include "exec/lua/safepoint.h"
 #include "exec/lua/scratch.h"
 #include "exec/lua/shell.h"
+#include "exec/lua/streams.h"
 
 #include <luajit.h>
 #include <lualib.h>
@@ -109,7 +110,7 @@ static int collect_garbage(lua_State *state) {
 
 /* ---- Opening and closing ---- */
 
-/* Replaces collectgarbage and io.popen, and pushes the table of the functions above. */
+/* Replaces collectgarbage and most of io, and pushes the table of the functions above. */
 static void push_worker_natives(struct vm *vm, lua_State *state) {
     static const luaL_Reg FUNCTIONS[] = {
         {"declare_task", declare_task},
@@ -127,7 +128,8 @@ static void push_worker_natives(struct vm *vm, lua_State *state) {
     lua_getglobal(state, "collectgarbage");
     lua_pushcclosure(state, collect_garbage, 2);
     lua_setglobal(state, "collectgarbage");
-    shell_replace_popen(state);
+    streams_guard(vm, state);
+    shell_replace_popen(vm, state);
     lua_newtable(state);
     vm_set_functions(vm, state, FUNCTIONS);
     lua_pushboolean(state, safepoint_probe() == SAFEPOINTS_WORK);
@@ -210,7 +212,7 @@ moonq_code vm_open(struct vm *vm, moonq_error *error) {
 
 void vm_close(struct vm *vm) {
     if (vm->main) {
-        force_stop_close(vm);
+        shell_close_state(vm);
     }
     if (vm->has_arena) {
         msgpack_zone_destroy(&vm->arena);

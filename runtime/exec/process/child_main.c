@@ -42,6 +42,7 @@ static struct channel *begin_reply(struct child_state *child) {
     channel_begin(reply, DONE);
     channel_put_number(reply, instance->poisoned);
     channel_put_number(reply, instance->needs_gc);
+    channel_put_number(reply, instance->has_programs);
     channel_put_number(reply, (int64_t)instance->size);
     int64_t page_faults = process_own_page_faults();
     channel_put_number(reply, page_faults != child->page_faults);

@@ -40,6 +40,7 @@ static bool await_reply(struct child *child, struct message *reply) {
         if (reply->type == DONE) {
             child->instance.poisoned |= message_number(reply) != 0;
             child->instance.needs_gc = message_number(reply) != 0;
+            child->instance.has_programs = message_number(reply) != 0;
             child->instance.size = (size_t)message_number_within(reply, 0, (int64_t)child->channel.limit * 2);
             bool has_grown = message_number(reply) != 0;
             return kill_on_failure(child, !has_grown || child_check_memory(child) ? CHANNEL_OK : CHANNEL_CLOSED);

@@ -22,7 +22,7 @@ enum { CHILD_STOP_SIGNAL = SIGURG, SHARED_CHUNK_SIZE = 128 * 1024 };
 
 enum message_type {
     HELLO, /* version, id of the thread that runs tasks */
-    DONE,  /* poisoned, needs_gc, the instance's size, whether new memory was touched, then the command's reply */
+    DONE,  /* poisoned, needs_gc, has_programs, size, whether new memory was touched, then the command's reply */
     ANSWER,
 
     COMMAND_LOAD,            /* seed, settings: status, then each task's name and support */

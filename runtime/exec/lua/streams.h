@@ -1,0 +1,17 @@
+/* Lets a forced stop end any call on a Lua file. The stop's signal ends a blocked read or write by itself. It does not
+ * end a wait for the lock of a stream that workers share, such as stdin, or a read that never blocks and never ends. */
+#ifndef MOONQ_EXEC_LUA_STREAMS_H
+#define MOONQ_EXEC_LUA_STREAMS_H
+
+#include "exec/lua/vm.h"
+
+/* Wraps the functions of io, the methods of files, and loadfile. Pushes a function that flushes the files that this
+ * state has written to. */
+void streams_guard(struct vm *vm, lua_State *state);
+
+/* For the signal handler, once the running code is being stopped by force. */
+void streams_interrupt(struct vm *vm);
+/* Unlocks the streams of the calls that are in progress, before a panic jumps over them. */
+void streams_release(struct vm *vm);
+
+#endif
