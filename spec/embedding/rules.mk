@@ -2,12 +2,12 @@
 # Installing its packages would also add a service and a user. Elsewhere, TARANTOOL=PATH names one of your own.
 .PHONY: tarantool
 
-UNPACKED_TARANTOOL := $(abspath $(BUILD))/tarantool/tarantool
-export TARANTOOL ?= $(UNPACKED_TARANTOOL)
+export TARANTOOL ?= $(abspath $(BUILD))/tarantool/tarantool
 
 tarantool: $(TARANTOOL)
 
-$(UNPACKED_TARANTOOL):
+# A pattern, because a make with another BUILD inherits the path.
+%/tarantool/tarantool:
 	@rm -rf $(@D) && mkdir -p $(@D)
 	@cd $(@D) && apt-get download -qq tarantool \
 		$$(apt-get install --simulate --no-install-recommends tarantool | awk '/^Inst lib/ { print $$2 }') || \
@@ -17,10 +17,15 @@ $(UNPACKED_TARANTOOL):
 		$(addsuffix /$(shell $(CC) -print-multiarch),$(@D)/root/usr/lib $(@D)/root/lib) $(@D)/root/usr/bin/tarantool >$@
 	@chmod +x $@
 
-$(BUILD)/spec/throwing_host: spec/embedding/throwing_host.cpp $(wildcard runtime/include/*.h) $(BUILD)/libmoonq.a
+# Tarantool cannot load a sanitized module.
+spec-programs: $(if $(SANITIZED),,$(TARANTOOL)) $(BUILD)/spec/throwing_host
+
+$(BUILD)/objects/spec/embedding/%.cpp.o: spec/embedding/%.cpp | $(BUILD)/libraries-found
 	@mkdir -p $(@D)
 	@echo "  CXX   $<"
-	@$(CXX) -std=c++17 -g -pthread -Wall -Wextra $(WERROR) $(INCLUDES) $(SANITIZE) $< $(BUILD)/libmoonq.a $(LIBS) \
-		$(if $(LDFLAGS),-x c $(LDFLAGS)) -o $@
+	@$(CXX) -std=c++17 -g -pthread -Wall -Wextra -Wshadow $(WERROR) -MMD -MP $(INCLUDES) $(SANITIZE) -c $< -o $@
 
-spec-programs: $(BUILD)/spec/throwing_host
+$(BUILD)/spec/throwing_host: $(call objects,spec/embedding/throwing_host.cpp) $(BUILD)/libmoonq.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) $^ $(LIBS) -lstdc++ -o $@
