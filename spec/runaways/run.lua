@@ -39,10 +39,10 @@ local function run_all()
   for _, runaway in ipairs(runaways.list()) do
     if (runaway.script .. " " .. runaway.name):find(os.getenv("FILTER") or "") then
       math.randomseed(SEED)
-      local started_at = os.time()
+      local started_at = os.clock()
       local outcome = stop_many_times(runaway, ROUNDS, WORKERS)
-      local text = "%5d stops, %3d too early, %3ds  %s"
-      text = text:format(outcome.stops, outcome.too_early, os.time() - started_at, outcome.growth)
+      local text = "%5d stops, %3d too early, %4.1fs of CPU; %s"
+      text = text:format(outcome.stops, outcome.too_early, os.clock() - started_at, outcome.growth)
       print_row(runaway.name, text, outcome.faults)
       failed, stops = failed + math.min(#outcome.faults, 1), stops + outcome.stops
       samples[#samples + 1] = resources.sample()

@@ -1,4 +1,4 @@
--- Lists the tasks of spec/cases/runaways that never end by themselves. It needs nothing but LuaJIT, so any host can load it.
+-- Lists the tasks in spec/cases/runaways. It needs nothing but LuaJIT, so any host can load it.
 local glob = require("spec.support.glob")
 
 local KINDS = { spin = "timeout", hog = "memory" }
