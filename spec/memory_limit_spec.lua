@@ -52,6 +52,24 @@ describe("the memory limit", function()
     assert.equal(1, support.run(runtime, "count", { 1 }).result)
   end)
 
+  -- A sanitizer needs far more address space than this.
+  if not support.sanitized then
+    it("is not blamed when the process runs out of memory first", function()
+      local folder = process.folder({
+        ["moonq.yaml"] = "scripts: [tasks.lua]\nworkers: 1\nlimits: {memory: 4GiB}",
+        ["tasks.lua"] = support.script([[function tasks.healthy() end
+          function tasks.hog() for i = 1, 1000 do last = ("x"):rep(i < 1000 and 1 or 1.5e9) end end]]),
+      })
+      local batch = process.run(
+        { "sh", "-c", 'ulimit -v 1000000 && exec "$0" batch', process.moonq },
+        { folder = folder, input = '{"task": "hog"}\n{"task": "healthy"}\n' }
+      )
+      local jobs = support.records(batch.out)
+      support.assert_contains("the process ran out of memory", jobs[1].error.message)
+      assert.same({ "memory", "done" }, { jobs[1].error.kind, jobs[2].state })
+    end)
+  end
+
   it("survives hoarding of many shapes, wherever the limit falls #full", function()
     local hoard = { name = "hoard.lua", source = process.read("spec/cases/hoard.lua") }
     -- HOARD_SEEDS=1000 makes a long run of it.

@@ -1,25 +1,15 @@
+local runaways = require("spec.support.runaways")
 local support = require("spec.support")
 
 local RUNAWAYS = "spec/cases/runaways/plain.lua"
 local HEALTHY = { name = "healthy.lua", source = "return { healthy = function() return jit.status() end }" }
--- RUNAWAY_ROUNDS=200 makes a long run of it.
-local ROUNDS = tonumber(os.getenv("RUNAWAY_ROUNDS")) or 2
-
-local function runaways_in(script)
-  local names = {}
-  for name in pairs(dofile(script)) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
 
 local function open_with(script, workers)
   return support.open(nil, { workers = workers, scripts = { script, HEALTHY }, limits = { memory = "16MiB" } })
 end
 
-local function submit_runaway(runtime, name, spin_timeout)
-  return assert(runtime:submit(name, nil, { timeout = name:find("^hog_") and "30s" or spin_timeout }))
+local function submit_runaway(runtime, name)
+  return assert(runtime:submit(name, nil, { timeout = name:find("^hog_") and "30s" or "30ms" }))
 end
 
 local function assert_stopped(future)
@@ -30,15 +20,13 @@ end
 describe("the watchdog", function()
   after_each(support.clean_up)
 
-  for _, script in ipairs(require("posix.glob").glob("spec/cases/runaways/*.lua")) do
-    for _, name in ipairs(runaways_in(script)) do
-      it("stops " .. name .. ", and the next job succeeds", function()
-        local runtime = open_with(script, 1)
-        assert_stopped(submit_runaway(runtime, name, "30ms"))
-        assert.is_true(support.run(runtime, "healthy").result)
-        assert.equal(0, runtime:stats().stuck)
-      end)
-    end
+  for _, runaway in ipairs(runaways.list()) do
+    it("stops " .. runaway.name .. ", and the next job succeeds", function()
+      local runtime = open_with(runaway.script, 1)
+      assert_stopped(submit_runaway(runtime, runaway.name))
+      assert.is_true(support.run(runtime, "healthy").result)
+      assert.equal(0, runtime:stats().stuck)
+    end)
   end
 
   for _, workers in ipairs({ 1, 8 }) do
@@ -47,8 +35,8 @@ describe("the watchdog", function()
       local function run_rounds(count)
         for _ = 1, count do
           local futures = {}
-          for i, name in ipairs(runaways_in(RUNAWAYS)) do
-            futures[i] = submit_runaway(runtime, name, ROUNDS > 2 and "300ms" or "30ms")
+          for name in pairs(dofile(RUNAWAYS)) do
+            futures[#futures + 1] = submit_runaway(runtime, name)
           end
           require("pl.tablex").foreachi(futures, assert_stopped)
         end
@@ -56,7 +44,7 @@ describe("the watchdog", function()
         return support.resources()
       end
       local before, kibibytes_before = run_rounds(2)
-      local after, kibibytes_after = run_rounds(ROUNDS)
+      local after, kibibytes_after = run_rounds(2)
       assert.same(before, after)
       assert.equal(0, runtime:stats().stuck)
       -- A leaked state is 16 MiB here. A sanitizer holds freed memory back on purpose.

@@ -5,17 +5,17 @@ local KINDS = { spin = "timeout", hog = "memory" }
 
 local runaways = {}
 
--- Returns {script, name, kind} for each task that a thread can stop, in order. `kind` is that of the job's error.
+-- Returns {script, name, kind} for each task, in order. `kind` is that of the job's error.
 function runaways.list()
   local list = {}
   for _, script in ipairs(glob("spec/cases/runaways/*.lua")) do
     local names = {}
     for name in pairs(dofile(script)) do
-      names[#names + 1] = not name:find("^stuck_") and name or nil
+      names[#names + 1] = name
     end
     table.sort(names)
     for _, name in ipairs(names) do
-      local kind = assert(KINDS[name:match("^(%a+)_")], name .. " must begin with spin_, hog_ or stuck_")
+      local kind = assert(KINDS[name:match("^(%a+)_")], name .. " must begin with spin_ or hog_")
       list[#list + 1] = { script = script, name = name, kind = kind }
     end
   end

@@ -181,8 +181,8 @@ void attempt_release_shared(struct attempt *attempt);
 
 /* ---- finish.c: from the outcome to the ack ---- */
 
-/* Replaces the outcome of an attempt that was told to stop, whatever its code did next. Only a shutdown lets a success
- * stand. */
+/* Replaces the outcome of an attempt that was told to stop, whatever its code did next. A shutdown lets a success
+ * stand, and a lack of memory lets a failure of that kind keep its message. */
 void finish_override_outcome(const struct engine_env *env, const moonq_job *job, const struct policy *policy,
                              enum stop_reason reason, int64_t wall_ns, struct outcome *outcome);
 

@@ -21,10 +21,11 @@ static struct job_result *describe_limit(const struct engine_env *env, const str
 
 void finish_override_outcome(const struct engine_env *env, const moonq_job *job, const struct policy *policy,
                              enum stop_reason reason, int64_t wall_ns, struct outcome *outcome) {
-    if (reason == STOP_SHUTDOWN && outcome->status == ATTEMPT_SUCCEEDED) {
+    struct job_result *own = outcome->result;
+    bool explains_itself = reason == STOP_MEMORY && own && outcome->kind == MOONQ_KIND_MEMORY;
+    if (explains_itself || (reason == STOP_SHUTDOWN && outcome->status == ATTEMPT_SUCCEEDED)) {
         return;
     }
-    struct job_result *own = outcome->result;
     if (reason == STOP_SHUTDOWN || reason == STOP_CANCELLED || reason == STOP_LEASE) {
         *outcome = outcome_of(reason == STOP_CANCELLED ? ATTEMPT_CANCELLED : ATTEMPT_RETURNED);
     } else {

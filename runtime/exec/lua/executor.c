@@ -187,17 +187,15 @@ static moonq_code encode_top(struct vm *vm, lua_State *state, const char *name, 
     return codec_encode(state, -1, name, (size_t)vm->setup.settings->limits.payload, &vm->result, error);
 }
 
-static void fail_as_panic(struct vm *vm, const char *message, struct outcome *outcome) {
+static void fail_as(struct vm *vm, moonq_kind kind, const char *message, struct outcome *outcome) {
     job_result_free(outcome->result);
-    struct job_result *result =
-        job_result_failure(MOONQ_KIND_PANIC, slice_of(message), traceback_of(vm), slice_of(NULL));
-    *outcome = outcome_failure(MOONQ_KIND_PANIC, result);
+    *outcome = outcome_failure(kind, job_result_failure(kind, slice_of(message), traceback_of(vm), slice_of(NULL)));
 }
 
 /* Turns the error on top of the stack into the outcome. A control value overrides `kind`. */
 static void take_failure(struct vm *vm, lua_State *state, moonq_kind kind, struct outcome *outcome) {
     if (vm->instance.poisoned || !describe_error(state)) {
-        fail_as_panic(vm, "the error could not be described", outcome);
+        fail_as(vm, MOONQ_KIND_PANIC, "the error could not be described", outcome);
         return;
     }
     struct slice action = string_at(state, DESCRIBED_ACTION);
@@ -275,10 +273,13 @@ static void run(struct instance *instance, struct outcome *outcome) {
     buffer_clear(&vm->traceback);
     vm->has_step_error = false;
     moonq_error error;
-    if (force_stop_run(vm, call_task, outcome, &error)) {
-        fail_as_panic(vm, error.message, outcome);
+    moonq_code code = force_stop_run(vm, call_task, outcome, &error);
+    if (vm->system_lacked_memory) {
+        fail_as(vm, MOONQ_KIND_MEMORY, "the process ran out of memory before the task reached limits.memory", outcome);
+    } else if (code) {
+        fail_as(vm, MOONQ_KIND_PANIC, error.message, outcome);
     } else if (vm->exit_called) {
-        fail_as_panic(vm, "the task called os.exit, which would end the whole process", outcome);
+        fail_as(vm, MOONQ_KIND_PANIC, "the task called os.exit, which would end the whole process", outcome);
     }
     shell_end_call(vm);
     /* The task may have been in the middle of something that outlives it, such as a transaction on a connection. */

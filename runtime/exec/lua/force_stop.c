@@ -138,6 +138,7 @@ static bool may_refuse(const struct vm *vm, enum memory_excess excess) {
 
 static bool on_memory_exceeded(struct memory_limit *memory, enum memory_excess excess) {
     struct vm *vm = vm_of_limit(memory);
+    vm->system_lacked_memory |= excess == EXCESS_UNAVAILABLE;
     if (vm->is_running && !vm->memory_reported) {
         vm->memory_reported = true;
         begin_stop(vm);
@@ -206,6 +207,7 @@ moonq_code force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *
         *error = vm->panic;
         return error->code;
     }
+    memory_limit_note_stack(&vm->memory);
     vm->body = body;
     vm->body_data = data;
     lua_pushvalue(vm->main, 1);

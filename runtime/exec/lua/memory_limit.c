@@ -89,12 +89,16 @@ static void *allocate(void *data, void *block, size_t old_size, size_t new_size)
     return moved;
 }
 
+void memory_limit_note_stack(struct memory_limit *memory) {
+    memory->stack_floor = (uintptr_t)__builtin_frame_address(0) - DEEPEST_STACK;
+}
+
 void memory_limit_attach(struct memory_limit *memory, lua_State *state) {
     memory->marker = lua_newuserdata(state, 1);
     lua_setfield(state, LUA_REGISTRYINDEX, "moonq.memory_limit");
 
     memory->state = state;
-    memory->stack_floor = (uintptr_t)__builtin_frame_address(0) - DEEPEST_STACK;
+    memory_limit_note_stack(memory);
     memory->used = (size_t)lua_gc(state, LUA_GCCOUNT, 0) * 1024 + (size_t)lua_gc(state, LUA_GCCOUNTB, 0);
     memory->base_alloc = lua_getallocf(state, &memory->base_alloc_data);
     lua_setallocf(state, allocate, memory);
@@ -112,6 +116,7 @@ void memory_limit_extend(struct memory_limit *memory) {
 }
 
 void memory_limit_begin_close(struct memory_limit *memory) {
+    memory_limit_note_stack(memory);
     /* With an empty range, every call of the allocator takes the slow path. */
     memory->is_closing = true;
     memory->range_start = 0;

@@ -43,6 +43,9 @@ struct memory_limit {
 
 /* Must be the first thing done to a new state, in a protected call. */
 void memory_limit_attach(struct memory_limit *memory, lua_State *state);
+/* Measures recursion from here on. Under moonq.testing, each call into Lua may come from another of the host's stacks.
+ */
+void memory_limit_note_stack(struct memory_limit *memory);
 /* The limit that is attached to this state, or NULL. */
 struct memory_limit *memory_limit_of(lua_State *state);
 /* Raises the limit enough for a stopped state to run its on_stop functions and finalizers. */

@@ -32,6 +32,7 @@ struct vm {
     unsigned stopped_finalizers;
     size_t used_after_finalizer; /* the state's memory when the last finalizer returned */
     bool memory_reported;        /* the engine knows that the memory limit was exceeded */
+    bool system_lacked_memory;   /* an allocation has failed within that limit */
     sigjmp_buf panic_target;
     moonq_error panic; /* its code is MOONQ_OK until there has been one */
 
