@@ -56,8 +56,8 @@ local function lowest(samples, name, first, last)
   return value
 end
 
--- Compares the second quarter of the samples with the last; the first is the warm-up. A state that is being closed
--- adds to a sample for a moment, whereas a leak lifts the floor, so each quarter counts with its lowest values.
+-- Compares the second quarter of the samples with the last; the first is the warm-up. A leak lifts the floor, so
+-- each quarter counts with its lowest values.
 -- Returns the changes as text, and adds a line to `faults` for each measure that has grown.
 function resources.check(samples, faults)
   local quarter, changes = math.floor(#samples / 4), {}

@@ -1,4 +1,5 @@
--- Offers the task that the settings name as `runaway`, which first reports progress to show that it has begun.
+-- Offers the task that the settings name as `runaway`, and a healthy one that waits for the host.
+-- Each first reports progress, to show that it has begun.
 local settings = require("moonq").settings
 local run = dofile(settings.script)[settings.name]
 
@@ -7,7 +8,11 @@ return {
     ctx:progress(0)
     return run(ctx)
   end,
-  healthy = function()
+  healthy = function(ctx)
+    ctx:progress(0)
+    while not ctx:shared("release") do
+      ctx:sleep("5ms")
+    end
     return (jit.status())
   end,
 }
