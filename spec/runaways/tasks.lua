@@ -9,6 +9,7 @@ return {
     return run(ctx)
   end,
   healthy = function(ctx)
+    collectgarbage()
     ctx:progress(0)
     while not ctx:shared("release") do
       ctx:sleep("5ms")
