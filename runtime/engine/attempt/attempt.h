@@ -79,6 +79,7 @@ struct attempt {
     struct event wake;                  /* ends ctx:sleep */
     _Atomic int wakeup;                 /* ends waits on descriptors; -1 until such a wait needs it */
     _Atomic bool runs_program;          /* ctx:exec is waiting for a program, which gets limits.exec_grace to end */
+    _Atomic pid_t awaited_process;      /* 0, or a process that is being stopped and that the thread waits for */
     struct instance *volatile interruptible; /* the instance that the stop signal acts on, or NULL */
 
     struct engine_env *env;

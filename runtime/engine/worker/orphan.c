@@ -10,7 +10,7 @@
 static void log_abandonment(struct worker_pool *pool, const moonq_job *job) {
     struct worker_counts counts = worker_pool_counts(pool);
     int64_t bound = pool->env->settings->limits.stuck;
-    const char *message = "a worker is stuck in C code or a finalizer, and has been abandoned";
+    const char *message = "a worker is stuck in C code, and has been abandoned";
     log_write(&pool->env->log, &(struct log_entry){MOONQ_LOG_ERROR, slice_of(message), job, job ? job->attempts : 0});
     if (counts.stuck > (uint64_t)bound) {
         log_format(&pool->env->log, MOONQ_LOG_ERROR,

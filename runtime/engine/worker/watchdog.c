@@ -4,11 +4,9 @@
 #include "engine/worker/stop_signal.h"
 #include "engine/worker/worker_pool.h"
 
-/* Steps 3 and 4 come this long after the first signal. */
+/* Both are measured by the stop timer. */
 static const int64_t JUMP_AFTER_NS = MOONQ_MILLISECOND;
 static const int64_t ABANDON_AFTER_NS = MOONQ_SECOND;
-/* A loop that is mostly in the VM's helper functions is seldom caught in its own code, so it takes many signals. */
-static const int64_t SIGNAL_PERIOD_NS = 40000;
 static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
 /* An abandoned thread may come back from C into a loop. */
 static const int64_t STUCK_SIGNAL_PERIOD_NS = 20 * MOONQ_MILLISECOND;
@@ -24,8 +22,8 @@ struct scan {
     enum stop_reason abandon_reason;
 };
 
-static void scan_again_in(struct scan *scan, int64_t wait_ns) {
-    scan->next_os_ns = min_i64(scan->next_os_ns, scan->os_ns + wait_ns);
+static void scan_again_at(struct scan *scan, int64_t os_ns) {
+    scan->next_os_ns = min_i64(scan->next_os_ns, os_ns);
 }
 
 static enum stop_reason reason_to_stop(const struct scan *scan, struct worker *worker, struct stop_state stop) {
@@ -57,13 +55,6 @@ static bool ask_to_stop(struct scan *scan, struct worker *worker, struct stop_st
     return true;
 }
 
-static enum phase forced_phase(int64_t forced_for_ns, const struct worker *worker) {
-    if (forced_for_ns >= ABANDON_AFTER_NS && !worker->stuck) {
-        return PHASE_ABANDONED;
-    }
-    return forced_for_ns >= JUMP_AFTER_NS ? PHASE_JUMPING : PHASE_HOOKED;
-}
-
 /* A task gets limits.stop_grace to stop by itself. If it is inside ctx:exec, that time begins once its program has
  * ended, or has had limits.exec_grace to end. */
 static void update_grace_end(const struct scan *scan, struct worker *worker, struct stop_state stop) {
@@ -72,6 +63,7 @@ static void update_grace_end(const struct scan *scan, struct worker *worker, str
     int64_t own_end_ns = time_after(scan->os_ns, limits->stop_grace_ns);
     if (worker->stopping_serial != stop.serial) {
         worker->stopping_serial = stop.serial;
+        worker->next_reading_ns = 0;
         worker->force_ns = time_after(own_end_ns, runs_program ? limits->exec_grace_ns : 0);
     }
     if (stop.phase >= PHASE_HOOKED) {
@@ -81,27 +73,69 @@ static void update_grace_end(const struct scan *scan, struct worker *worker, str
     }
 }
 
-/* Steps 2 to 4, once the grace has ended. Each sends a signal, and the next scan sends another until the code has
- * stopped. */
-static void stop_by_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
-    update_grace_end(scan, worker, stop);
-    if (scan->os_ns < worker->force_ns) {
-        scan_again_in(scan, worker->force_ns - scan->os_ns);
+static void send_signal(const struct scan *scan, const struct worker *worker) {
+    stop_signal_send(worker->thread, env_stop_signal(scan->env));
+}
+
+/* Step 2. The signal goes first, so that the readings do not delay it. */
+static void begin_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
+    struct stop_state forced = stop;
+    forced.phase = stop.phase == PHASE_ASKED ? PHASE_HOOKED : stop.phase;
+    if (!attempt_change(&worker->attempt, stop, forced)) {
+        scan_again_at(scan, scan->os_ns);
         return;
     }
+    send_signal(scan, worker);
+    int64_t limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->closing_allowance_ns);
+    worker->next_reading_ns =
+        stop_timer_start(&worker->stop_timer, limit_ns, scan->os_ns, cpu_time_of_thread_ns(worker->thread));
+    scan_again_at(scan, worker->next_reading_ns);
+}
+
+/* A worker that waits for a starved process is itself starved. */
+static enum run_state run_state_of_worker(const struct worker *worker) {
+    enum run_state state = run_state_of_thread(worker->thread_id);
+    pid_t awaited = state == RUN_STATE_BLOCKED ? atomic_load(&worker->attempt.awaited_process) : 0;
+    return awaited && run_state_of_process(awaited) == RUN_STATE_RUNNABLE ? RUN_STATE_RUNNABLE : state;
+}
+
+/* Repeats the signal until the code has stopped, and takes the last step once the code is stuck. */
+static void continue_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
+    enum run_state state = run_state_of_worker(worker);
+    struct stop_advice advice =
+        stop_timer_update(&worker->stop_timer, scan->os_ns, cpu_time_of_thread_ns(worker->thread), state);
+    worker->next_reading_ns = worker->stuck ? scan->os_ns + STUCK_SIGNAL_PERIOD_NS : advice.next_reading_ns;
+    bool abandons = advice.is_stuck && !worker->stuck && !scan->abandoned;
     struct stop_state next = stop;
-    if (stop.phase != PHASE_ABANDONED && !scan->abandoned) {
-        next.phase = forced_phase(scan->os_ns - worker->force_ns, worker);
+    if (stop.phase == PHASE_HOOKED && worker->stop_timer.used_ns >= JUMP_AFTER_NS) {
+        next.phase = PHASE_JUMPING;
     }
-    scan_again_in(scan, worker->stuck ? STUCK_SIGNAL_PERIOD_NS : SIGNAL_PERIOD_NS);
-    if (next.phase < PHASE_HOOKED || !attempt_change(&worker->attempt, stop, next)) {
+    next.phase = abandons ? PHASE_ABANDONED : next.phase;
+    if (!attempt_change(&worker->attempt, stop, next)) {
         return;
     }
-    if (next.phase == PHASE_ABANDONED && stop.phase != PHASE_ABANDONED) {
-        scan->abandon_reason = next.reason;
+    if (abandons) {
+        scan->abandon_reason = stop.reason;
         scan->abandoned = worker;
     }
-    stop_signal_send(worker->thread, env_stop_signal(scan->env));
+    if (advice.should_signal) {
+        send_signal(scan, worker);
+    }
+}
+
+/* For code that has been asked to stop, or has begun its own forced stop. */
+static void stop_by_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
+    update_grace_end(scan, worker, stop);
+    if (worker->next_reading_ns != 0) {
+        if (scan->os_ns >= worker->next_reading_ns) {
+            continue_force(scan, worker, stop);
+        }
+        scan_again_at(scan, worker->next_reading_ns);
+    } else if (scan->os_ns >= worker->force_ns) {
+        begin_force(scan, worker, stop);
+    } else {
+        scan_again_at(scan, worker->force_ns);
+    }
 }
 
 static void check_worker(struct scan *scan, struct worker *worker) {

@@ -5,6 +5,7 @@
 
 #include "engine/env/env.h"
 #include "engine/executor/executor.h"
+#include "engine/worker/stop_timer.h"
 
 /* What an abandoned worker leaves for another thread to finish. */
 struct orphan {
@@ -27,6 +28,8 @@ struct worker {
     struct engine_env *env;
     struct worker_pool *pool;
     pthread_t thread;
+    /* While the thread closes an instance: how much longer than other code that may take before it is stuck. */
+    _Atomic int64_t closing_allowance_ns;
 
     /* The thread's own. */
     struct instance *instances[ISOLATION_COUNT];
@@ -53,6 +56,8 @@ struct worker {
     const moonq_job *stuck_job; /* retained */
     uint64_t stopping_serial;   /* of the code that the watchdog is stopping */
     int64_t force_ns;           /* the OS time at which the grace of that code ends */
+    int64_t next_reading_ns;    /* the OS time at which the stop timer is next updated; 0 until the grace has ended */
+    struct stop_timer stop_timer;
 };
 
 /* The thread's entry point. */

@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* How long a forced stop may take before the child is killed. By then nearly every loop has stopped and sent its
- * traceback. */
+/* How long a forced stop may take by the stop timer, before the child is killed. By then nearly every loop has stopped
+ * and sent its traceback. */
 static const int64_t KILL_AFTER_NS = 100 * MOONQ_MILLISECOND;
 /* The parent polls the child's memory. A resource limit would only make malloc fail, which a task could ignore, and the
  * task's subprocesses would inherit it. */
@@ -44,14 +44,21 @@ bool child_check_memory(struct child *child) {
     return is_within;
 }
 
+/* Returns false if the child is stuck. The watchdog sets the pace, since each of its signals wakes the worker. */
 static bool forward_forced_stop(struct child *child, uint64_t serial, int64_t now_ns) {
+    pid_t process = child->process.id;
+    int64_t cpu_ns = cpu_time_of_process_ns(process);
+    bool is_stuck = false;
     if (child->forced_serial != serial) {
         child->forced_serial = serial;
-        child->kill_ns = now_ns + KILL_AFTER_NS;
+        atomic_store(&child->setup.attempt->awaited_process, process);
+        stop_timer_start(&child->stop_timer, KILL_AFTER_NS, now_ns, cpu_ns);
+    } else {
+        is_stuck = stop_timer_update(&child->stop_timer, now_ns, cpu_ns, run_state_of_process(process)).is_stuck;
     }
     child->instance.poisoned = true;
-    process_signal_thread(child->process.id, child->thread_id, CHILD_STOP_SIGNAL);
-    return now_ns < child->kill_ns;
+    process_signal_thread(process, child->thread_id, CHILD_STOP_SIGNAL);
+    return !is_stuck;
 }
 
 bool child_supervise(struct child *child) {
@@ -140,7 +147,9 @@ void child_kill(struct child *child, enum channel_status cause) {
     kill_pipe_signal(child->process.kill_pipe, SIGKILL);
     kill_pipe_close(child->process.kill_pipe);
     attempt_note_program(child->setup.attempt, 0);
+    atomic_store(&child->setup.attempt->awaited_process, child->process.id);
     child->end = process_reap(&child->process);
+    atomic_store(&child->setup.attempt->awaited_process, 0);
     child->end_cause = cause;
     child->process.id = 0;
 }

@@ -3,6 +3,7 @@
 #define MOONQ_EXEC_PROCESS_CHILD_H
 
 #include "engine/executor/executor.h"
+#include "engine/worker/stop_timer.h"
 #include "exec/process/protocol.h"
 #include "os/processes.h"
 #include "os/spawn.h"
@@ -19,8 +20,8 @@ struct child {
 
     struct process_memory baseline_memory;
     int64_t next_measurement_ns;
-    uint64_t forced_serial; /* the serial number of the stop state under which it was last stopped by force */
-    int64_t kill_ns;        /* when to kill it, if that forced stop has not worked */
+    uint64_t forced_serial;       /* the serial number of the stop state under which it was last stopped by force */
+    struct stop_timer stop_timer; /* says when to kill it, if that forced stop has not worked */
 };
 
 /* `child` must be zeroed except for its `setup`. Call child_free even after a failure. */

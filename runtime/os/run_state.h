@@ -1,0 +1,25 @@
+/* What the kernel's scheduler knows of a thread or a process: its processor time, and whether it can run. */
+#ifndef MOONQ_OS_RUN_STATE_H
+#define MOONQ_OS_RUN_STATE_H
+
+#include <pthread.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+enum run_state {
+    RUN_STATE_RUNNABLE, /* it has a core, or is waiting for one */
+    RUN_STATE_BLOCKED,  /* it is asleep in the kernel, suspended, or has ended */
+    RUN_STATE_UNKNOWN   /* /proc is absent, or no descriptor is left to read it */
+};
+
+/* For a thread of this process. */
+enum run_state run_state_of_thread(pid_t thread_id);
+/* A process is runnable if any of its threads is. */
+enum run_state run_state_of_process(pid_t process);
+
+/* The processor time used so far. If the system does not tell, both return OS time, as if the code never paused. The
+ * thread must not have ended. */
+int64_t cpu_time_of_thread_ns(pthread_t thread);
+int64_t cpu_time_of_process_ns(pid_t process);
+
+#endif
