@@ -74,7 +74,7 @@ int platform_start_thread(pthread_t *thread, size_t stack_size, void *(*run)(voi
     if (failure) {
         return failure;
     }
-    failure = pthread_attr_setstacksize(&attributes, stack_size);
+    failure = stack_size > 0 ? pthread_attr_setstacksize(&attributes, stack_size) : 0;
     if (!failure) {
         failure = pthread_create(thread, &attributes, run, argument);
     }
@@ -82,14 +82,50 @@ int platform_start_thread(pthread_t *thread, size_t stack_size, void *(*run)(voi
     return failure;
 }
 
-int platform_start_masked_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
-    sigset_t all;
+/* The signals that are left out belong to the thread that causes them: faults, abort(), and a profiler's ticks. */
+static sigset_t host_signals(void) {
+    static const int OWN[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT, SIGPROF};
+    sigset_t signals;
+    sigfillset(&signals);
+    for (size_t i = 0; i < sizeof OWN / sizeof *OWN; i++) {
+        sigdelset(&signals, OWN[i]);
+    }
+    return signals;
+}
+
+/* A thread inherits its creator's mask, so there is no moment at which it could take a signal. */
+int platform_start_masked_thread_with_stack(pthread_t *thread, size_t stack_size, void *(*run)(void *argument),
+                                            void *argument) {
+    sigset_t signals = host_signals();
     sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
-    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_BLOCK, &signals, &original);
+    int failure = platform_start_thread(thread, stack_size, run, argument);
     pthread_sigmask(SIG_SETMASK, &original, NULL);
     return failure;
+}
+
+int platform_start_masked_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+    return platform_start_masked_thread_with_stack(thread, 0, run, argument);
+}
+
+static _Thread_local bool unmasks_forks;
+
+static void unmask_fork(void) {
+    if (unmasks_forks) {
+        sigset_t signals = host_signals();
+        pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    }
+}
+
+/* This fails only without memory, and then a fork keeps the mask. */
+static void watch_forks(void) {
+    (void)pthread_atfork(NULL, NULL, unmask_fork);
+}
+
+void platform_unmask_forks(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    unmasks_forks = true;
 }
 
 pid_t platform_thread_id(void) {

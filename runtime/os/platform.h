@@ -39,9 +39,16 @@ int platform_random(void *bytes, size_t size);
 /* A number that changes only when the machine reboots, which also restarts OS time. 0 if it cannot be read. */
 int64_t platform_boot_id(void);
 
-/* Both return 0 or an errno. A masked thread has every signal blocked. */
+/* These return 0 or an errno. A `stack_size` of 0 is the system's default.
+ *
+ * Every thread in a host's process must be a masked one. It blocks all signals but those of faults, SIGABRT and
+ * SIGPROF, so that it takes none that is meant for the host. A write that would raise SIGPIPE or SIGXFSZ just fails. */
 int platform_start_thread(pthread_t *thread, size_t stack_size, void *(*run)(void *argument), void *argument);
 int platform_start_masked_thread(pthread_t *thread, void *(*run)(void *argument), void *argument);
+int platform_start_masked_thread_with_stack(pthread_t *thread, size_t stack_size, void *(*run)(void *argument),
+                                            void *argument);
+/* For a masked thread that runs foreign code: a process that it starts with fork() does not inherit the mask. */
+void platform_unmask_forks(void);
 pid_t platform_thread_id(void);
 void platform_name_thread(const char *name);
 /* Reduces the calling thread's timer slack, so that its short sleeps end on time. */

@@ -36,7 +36,7 @@ static int spawn(struct worker_pool *pool, enum role role, struct orphan orphan)
         worker->opening = !pool->is_open;
         worker->random = (uint64_t)os_monotonic_ns() ^ (uintptr_t)worker;
         size_t stack_size = pool->env->parts->executors[ISOLATION_THREAD]->stack_size;
-        failure = platform_start_thread(&worker->thread, stack_size, pool->thread_main, worker);
+        failure = platform_start_masked_thread_with_stack(&worker->thread, stack_size, pool->thread_main, worker);
     }
     if (failure) {
         generation_release(fresh_generation);
@@ -80,7 +80,6 @@ static void open_workers(struct worker_pool *pool, int64_t count) {
 
 /* One worker loads first, so that a broken script is run only once and no other worker starts. */
 moonq_code worker_pool_start(struct worker_pool *pool, moonq_error *error) {
-    pthread_sigmask(SIG_SETMASK, NULL, &pool->signal_mask);
     lock_acquire(&pool->lock);
     pool->wanted = (size_t)pool->env->settings->workers;
     open_workers(pool, 1);
@@ -303,8 +302,7 @@ bool worker_pool_has_stuck_job(struct worker_pool *pool, const moonq_filter *fil
 bool worker_pool_enter(struct worker *worker) {
     struct worker_pool *pool = worker->pool;
     platform_name_thread("moonq-worker");
-    /* Programs that a task starts inherit the mask, so it is the host's rather than a full one. */
-    pthread_sigmask(SIG_SETMASK, &pool->signal_mask, NULL);
+    platform_unmask_forks();
     stop_signal_unblock(env_stop_signal(worker->env));
     lock_acquire(&pool->lock);
     worker->thread_id = platform_thread_id();

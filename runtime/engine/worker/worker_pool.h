@@ -41,7 +41,6 @@ struct worker_pool {
     bool frozen;     /* a shutdown has begun, so the code and the number of workers stay as they are */
     bool is_reloading;
     moonq_error opening_error;
-    sigset_t signal_mask; /* of the thread that opened the runtime */
 };
 
 struct worker_counts {
