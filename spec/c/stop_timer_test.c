@@ -100,12 +100,18 @@ TEST(code_in_an_unknown_state_is_stuck_after_a_second_of_processor_time_or_ten_o
     CHECK(is_near(10000, pass(&idle, 60000, 0, RUN_STATE_UNKNOWN)));
 }
 
-TEST(running_code_gets_ten_signals_in_the_first_millisecond_and_then_fewer) {
+TEST(running_code_gets_ten_signals_a_millisecond) {
     struct simulation run = begin();
-    pass(&run, 1, 1, RUN_STATE_RUNNABLE);
-    CHECK_EQUAL(10, run.signals);
     pass(&run, 100, 1, RUN_STATE_RUNNABLE);
-    CHECK_EQUAL(60, run.signals);
+    CHECK_EQUAL(1000, run.signals);
+}
+
+TEST(blocked_code_gets_quick_signals_only_at_first) {
+    struct simulation run = begin();
+    pass(&run, 1, 0, RUN_STATE_BLOCKED);
+    CHECK(run.signals >= 5);
+    pass(&run, 100, 0, RUN_STATE_BLOCKED);
+    CHECK(run.signals >= 15 && run.signals < 30);
 }
 
 static void await_state(pid_t process, enum run_state state) {

@@ -79,16 +79,16 @@ void attempt_note_program(struct attempt *attempt, pid_t program) {
 
 void attempt_exceed_memory(struct attempt *attempt) {
     struct stop_state stop;
-    struct stop_state hooked;
+    struct stop_state forced;
     do {
         stop = attempt_stop_state(attempt);
-        if (stop.phase == PHASE_IDLE || stop.phase >= PHASE_HOOKED) {
+        if (stop.phase == PHASE_IDLE || stop.phase >= PHASE_FORCED) {
             return;
         }
-        hooked = stop;
-        hooked.phase = PHASE_HOOKED;
-        hooked.reason = stop.reason == STOP_NONE ? STOP_MEMORY : stop.reason;
-    } while (!attempt_change(attempt, stop, hooked));
+        forced = stop;
+        forced.phase = PHASE_FORCED;
+        forced.reason = stop.reason == STOP_NONE ? STOP_MEMORY : stop.reason;
+    } while (!attempt_change(attempt, stop, forced));
     env_wake_watchdog(attempt->env);
 }
 

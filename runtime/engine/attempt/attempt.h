@@ -18,8 +18,7 @@ enum phase {
     PHASE_IDLE,
     PHASE_RUNNING,
     PHASE_ASKED,    /* ctx:cancelled() gives the reason */
-    PHASE_HOOKED,   /* signals set a hook that raises an error */
-    PHASE_JUMPING,  /* signals may also jump out of compiled code */
+    PHASE_FORCED,   /* signals make the code raise an error */
     PHASE_ABANDONED /* the thread is stuck, and another has taken its job */
 };
 

@@ -82,7 +82,7 @@ static moonq_code wait_for_answer(struct send_buffer *buffer, struct waiter *wai
         }
         int64_t check_ns = attempt ? min_i64(until_ns, now_ns + STOP_CHECK_PERIOD_NS) : until_ns;
         if (!condition_wait(&buffer->changed, &buffer->lock, check_ns) && attempt &&
-            attempt_stop_state(attempt).phase >= PHASE_HOOKED) {
+            attempt_stop_state(attempt).phase >= PHASE_FORCED) {
             break;
         }
     }

@@ -124,11 +124,14 @@ static void close_instance(struct worker *worker, enum isolation isolation) {
     worker->instances[isolation] = NULL;
     worker->is_loaded = false;
     int64_t programs_ns = instance_time_for_programs(instance, &worker->env->settings->limits);
-    begin_call_within(worker,
-                      poisoned ? time_after((int64_t)instance->size * CLOSING_NS_PER_BYTE, programs_ns) : NEVER);
+    int64_t closing_ns = (int64_t)instance->size * CLOSING_NS_PER_BYTE;
+    /* A starved thread may reach the deadline with all of the work still to do. */
+    atomic_store(&worker->closing_allowance_ns, closing_ns);
+    begin_call_within(worker, poisoned ? time_after(closing_ns, programs_ns) : NEVER);
     instance->executor->close(instance);
     /* A close that was merely slow has been signalled too, with nothing to stop. */
     watchdog_disarm_uncounted(worker);
+    atomic_store(&worker->closing_allowance_ns, 0);
     if (poisoned && !worker->env->is_threadless) {
         platform_trim_stack();
     }

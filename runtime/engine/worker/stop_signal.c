@@ -43,7 +43,7 @@ static IN_SIGNAL_HANDLER bool is_own(const siginfo_t *information) {
 static IN_SIGNAL_HANDLER void time_out(struct attempt *attempt) {
     struct stop_state stop = attempt_stop_state(attempt);
     if (stop.phase != PHASE_IDLE) {
-        stop.phase = PHASE_HOOKED;
+        stop.phase = PHASE_FORCED;
         stop.reason = stop.reason == STOP_NONE ? STOP_TIMEOUT : stop.reason;
         attempt->stop_word = stop_state_pack(stop);
     }
@@ -60,7 +60,7 @@ static IN_SIGNAL_HANDLER void handle(int signal_number, siginfo_t *information, 
     }
     struct instance *instance = attempt ? attempt->interruptible : NULL;
     enum phase phase = instance ? (enum phase)(attempt->stop_word & PHASE_MASK) : PHASE_IDLE;
-    if (phase >= PHASE_HOOKED) {
+    if (phase >= PHASE_FORCED) {
         instance->executor->interrupt(instance);
     }
 }

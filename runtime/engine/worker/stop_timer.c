@@ -3,7 +3,8 @@
 #include "base/numbers.h"
 #include "moonq.h"
 
-/* The first signal nearly always works, and a finalizer that loops needs a few more. */
+/* The first signal nearly always works, but each finalizer that loops needs a few more. So the readings are quick at
+ * first, and afterwards for as long as the code is running. */
 enum { QUICK_READINGS = 10 };
 static const int64_t QUICK_PERIOD_NS = 100000;
 static const int64_t SLOW_PERIOD_NS = 2 * MOONQ_MILLISECOND;
@@ -36,6 +37,7 @@ static bool is_signal_due(const struct stop_timer *timer, enum run_state state) 
 }
 
 struct stop_advice stop_timer_update(struct stop_timer *timer, int64_t os_ns, int64_t cpu_ns, enum run_state state) {
+    bool is_running = state == RUN_STATE_RUNNABLE && cpu_ns > timer->cpu_ns;
     timer->used_ns += max_i64(cpu_ns - timer->cpu_ns, time_blocked_ns(timer, os_ns, state));
     timer->os_ns = os_ns;
     timer->cpu_ns = cpu_ns;
@@ -44,6 +46,6 @@ struct stop_advice stop_timer_update(struct stop_timer *timer, int64_t os_ns, in
         timer->used_at_signal_ns = timer->used_ns;
     }
     timer->readings += timer->readings < QUICK_READINGS;
-    int64_t period_ns = timer->readings < QUICK_READINGS ? QUICK_PERIOD_NS : SLOW_PERIOD_NS;
+    int64_t period_ns = is_running || timer->readings < QUICK_READINGS ? QUICK_PERIOD_NS : SLOW_PERIOD_NS;
     return (struct stop_advice){timer->used_ns >= timer->limit_ns, should_signal, os_ns + period_ns};
 }

@@ -1,12 +1,12 @@
-/* watchdog.h describes the four steps by which code is stopped. */
+/* watchdog.h describes the three steps by which code is stopped. */
 #include "engine/worker/watchdog.h"
 
 #include "engine/worker/stop_signal.h"
 #include "engine/worker/worker_pool.h"
 
-/* Both are measured by the stop timer. */
-static const int64_t JUMP_AFTER_NS = MOONQ_MILLISECOND;
+/* By the stop timer. */
 static const int64_t ABANDON_AFTER_NS = MOONQ_SECOND;
+static const int64_t AWAITING_SIGNAL_PERIOD_NS = MOONQ_MILLISECOND;
 static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
 /* An abandoned thread may come back from C into a loop. */
 static const int64_t STUCK_SIGNAL_PERIOD_NS = 20 * MOONQ_MILLISECOND;
@@ -66,7 +66,7 @@ static void update_grace_end(const struct scan *scan, struct worker *worker, str
         worker->next_reading_ns = 0;
         worker->force_ns = time_after(own_end_ns, runs_program ? limits->exec_grace_ns : 0);
     }
-    if (stop.phase >= PHASE_HOOKED) {
+    if (stop.phase >= PHASE_FORCED) {
         worker->force_ns = min_i64(worker->force_ns, scan->os_ns);
     } else if (!runs_program) {
         worker->force_ns = min_i64(worker->force_ns, own_end_ns);
@@ -77,40 +77,44 @@ static void send_signal(const struct scan *scan, const struct worker *worker) {
     stop_signal_send(worker->thread, env_stop_signal(scan->env));
 }
 
-/* Step 2. The signal goes first, so that the readings do not delay it. */
+/* Returns the OS time for the timer's first reading. */
+static int64_t start_stop_timer(const struct scan *scan, struct worker *worker) {
+    int64_t limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->closing_allowance_ns);
+    return stop_timer_start(&worker->stop_timer, limit_ns, scan->os_ns, cpu_time_of_thread_ns(worker->thread));
+}
+
+/* Step 2. The signal goes first, so that reading the thread's clock does not delay it. */
 static void begin_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
     struct stop_state forced = stop;
-    forced.phase = stop.phase == PHASE_ASKED ? PHASE_HOOKED : stop.phase;
+    forced.phase = PHASE_FORCED;
     if (!attempt_change(&worker->attempt, stop, forced)) {
         scan_again_at(scan, scan->os_ns);
         return;
     }
     send_signal(scan, worker);
-    int64_t limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->closing_allowance_ns);
-    worker->next_reading_ns =
-        stop_timer_start(&worker->stop_timer, limit_ns, scan->os_ns, cpu_time_of_thread_ns(worker->thread));
+    worker->next_reading_ns = start_stop_timer(scan, worker);
     scan_again_at(scan, worker->next_reading_ns);
 }
 
-/* A worker that waits for a starved process is itself starved. */
-static enum run_state run_state_of_worker(const struct worker *worker) {
+/* A worker is not stuck while the process that it is stopping can still run, however starved that process is. */
+static struct stop_advice take_reading(const struct scan *scan, struct worker *worker) {
+    pid_t awaited = atomic_load(&worker->attempt.awaited_process);
+    if (awaited && run_state_of_process(awaited) == RUN_STATE_RUNNABLE) {
+        start_stop_timer(scan, worker);
+        return (struct stop_advice){.should_signal = true, .next_reading_ns = scan->os_ns + AWAITING_SIGNAL_PERIOD_NS};
+    }
     enum run_state state = run_state_of_thread(worker->thread_id);
-    pid_t awaited = state == RUN_STATE_BLOCKED ? atomic_load(&worker->attempt.awaited_process) : 0;
-    return awaited && run_state_of_process(awaited) == RUN_STATE_RUNNABLE ? RUN_STATE_RUNNABLE : state;
+    return stop_timer_update(&worker->stop_timer, scan->os_ns, cpu_time_of_thread_ns(worker->thread), state);
 }
 
-/* Repeats the signal until the code has stopped, and takes the last step once the code is stuck. */
+/* Repeats the signal until the code has stopped, and takes step 3 once the code is stuck. */
 static void continue_force(struct scan *scan, struct worker *worker, struct stop_state stop) {
-    enum run_state state = run_state_of_worker(worker);
-    struct stop_advice advice =
-        stop_timer_update(&worker->stop_timer, scan->os_ns, cpu_time_of_thread_ns(worker->thread), state);
+    struct stop_advice advice = take_reading(scan, worker);
     worker->next_reading_ns = worker->stuck ? scan->os_ns + STUCK_SIGNAL_PERIOD_NS : advice.next_reading_ns;
     bool abandons = advice.is_stuck && !worker->stuck && !scan->abandoned;
     struct stop_state next = stop;
-    if (stop.phase == PHASE_HOOKED && worker->stop_timer.used_ns >= JUMP_AFTER_NS) {
-        next.phase = PHASE_JUMPING;
-    }
-    next.phase = abandons ? PHASE_ABANDONED : next.phase;
+    next.phase = abandons ? PHASE_ABANDONED : stop.phase;
+    /* This fails if the code has ended during the reading. */
     if (!attempt_change(&worker->attempt, stop, next)) {
         return;
     }
@@ -262,7 +266,7 @@ struct stop_state watchdog_disarm_uncounted(struct worker *worker) {
         stop_state_unpack(atomic_exchange(&attempt->stop_word, stop_state_pack((struct stop_state){.serial = serial})));
     if (worker->test_timer) {
         set_test_timer(worker, NEVER);
-    } else if (stop.phase >= PHASE_HOOKED) {
+    } else if (stop.phase >= PHASE_FORCED) {
         /* Waits for the end of any scan that may still signal this thread. */
         lock_acquire(&worker->pool->lock);
         lock_release(&worker->pool->lock);
@@ -274,7 +278,7 @@ struct stop_state watchdog_disarm_uncounted(struct worker *worker) {
 
 struct stop_state watchdog_disarm(struct worker *worker) {
     struct stop_state stop = watchdog_disarm_uncounted(worker);
-    if (stop.phase >= PHASE_HOOKED && stop.phase != PHASE_ABANDONED) {
+    if (stop.phase >= PHASE_FORCED && stop.phase != PHASE_ABANDONED) {
         atomic_fetch_add(&worker->env->metrics.forced_stops, 1);
     }
     return stop;

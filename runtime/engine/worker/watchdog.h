@@ -1,12 +1,12 @@
 /* The watchdog is the thread that stops a user's code, such as an endless loop, when it times out, is cancelled or
  * loses its lease. It also wakes a worker when a scheduled job comes due, and ends a shutdown's grace.
  *
- * A Lua hook alone cannot stop a loop, because compiled code never looks at hooks. So there are four steps, and each is
- * taken only when the one before has failed:
+ * There are three steps, and each is taken only when the one before has failed:
  *   1. PHASE_ASKED: ask the code to stop, and wait for limits.stop_grace;
- *   2. PHASE_HOOKED: signal the thread, whose handler (stop_signal.c) has the executor set a hook that raises an error;
- *   3. PHASE_JUMPING: also let the executor jump out of compiled code;
- *   4. PHASE_ABANDONED: abandon the thread as stuck, and start another.
+ *   2. PHASE_FORCED: signal the thread, again and again. The handler (stop_signal.c) has the executor raise an error at
+ *      the code's next safepoint, and the signal ends a blocking system call with EINTR;
+ *   3. PHASE_ABANDONED: abandon the thread as stuck in foreign C code, and start another. This comes once the thread
+ * has run or been blocked for a second in all, as stop_timer.h measures it.
  *
  * The watchdog sleeps until the earliest deadline that it has been told of, even if that job has ended. Later jobs then
  * find it due to wake early enough, so they make no system call. After the last job it wakes once more. */

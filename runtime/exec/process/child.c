@@ -64,7 +64,7 @@ static bool forward_forced_stop(struct child *child, uint64_t serial, int64_t no
 bool child_supervise(struct child *child) {
     int64_t now_ns = os_monotonic_ns();
     struct stop_state stop = attempt_stop_state(child->setup.attempt);
-    if (stop.phase >= PHASE_HOOKED && !forward_forced_stop(child, stop.serial, now_ns)) {
+    if (stop.phase >= PHASE_FORCED && !forward_forced_stop(child, stop.serial, now_ns)) {
         return false;
     }
     struct process_memory growth;
