@@ -73,6 +73,7 @@ limits:
   lease: 15s # until the jobs of a frozen process (on Redis and RocketMQ, also a dead one) run elsewhere
   crashes: 5 # a job fails once this many processes have died while they had claimed it
   stuck: 8 # how many stuck workers may be replaced
+  stuck_wait: 1m # how long batch, and a wait without a timeout, go on while every worker is stuck
   stop_signal: SIGURG # interrupts a worker to stop its task
 
 # Retention of finished jobs. keep.done also applies to cancelled jobs. These are the memory store's defaults.

@@ -1,9 +1,11 @@
+local api = require("spec.support.api")
 local process = require("spec.support.process")
+local socket = require("posix.sys.socket")
 local stuck = require("spec.support.stuck")
 local support = require("spec.support")
 
 describe("a worker that is stuck #full", function()
-  after_each(support.clean_up)
+  after_each(api.clean_up)
 
   local PRELUDE = [[
     local moonq = require("moonq")
@@ -76,7 +78,7 @@ describe("a worker that is stuck #full", function()
   it("is not replaced past limits.stuck, until one returns", function()
     local host = run_host(
       gated_tasks(),
-      [[local runtime = open({ stuck = 0 })
+      [[local runtime = open({ stuck = 0, stuck_wait = "50ms" })
       local at_rest = threads()
       print(run_until_stuck(runtime, "gated").error.kind)
       local waiting = runtime:submit("healthy", nil, { timeout = 60 })
@@ -105,10 +107,148 @@ describe("a worker that is stuck #full", function()
     end)
   end
 
+  it("has had a second of processor time, however little of a core it gets", function()
+    local gates = { gate, stuck.gate() }
+    local tasks = ("function tasks.one() %s end function tasks.two() %s end"):format(gates[1].spin, gates[2].spin)
+    local server = api.start({ tasks = tasks, workers = 2 })
+    local id = tostring(server.worker.id)
+    local core = process.read("/proc/" .. id .. "/status"):match("Cpus_allowed_list:%s*(%d+)")
+    assert.equal(0, process.run({ "taskset", "--all-tasks", "--cpu-list", "--pid", core, id }).status)
+    local function processor_seconds()
+      local user, system = process.read("/proc/" .. id .. "/stat"):match(".*%)" .. (" %S+"):rep(11) .. " (%d+) (%d+)")
+      return (user + system) / require("posix.unistd").sysconf(require("posix.unistd")._SC_CLK_TCK)
+    end
+    server:post("/v1/jobs", { { task = "one" }, { task = "two" } })
+    support.await(function()
+      return gates[1]:is_entered() and gates[2]:is_entered()
+    end)
+    local before = processor_seconds()
+    server:post("/v1/jobs/cancel?all=true")
+    server.worker:await("err", "a worker is stuck.*a worker is stuck")
+    -- The readings are in whole ticks.
+    assert.is_true(processor_seconds() - before >= 2 - 0.05)
+  end)
+
   it("while it loads names its script", function()
     local files = { ["slow.lua"] = gate.block, ["moonq.yaml"] = "limits: {load: 50ms}" }
     local check = support.command("check --script slow.lua", files)
     assert.equal(2, check.status)
     support.assert_contains("slow.lua: loading did not end within limits.load (50ms)", check.err)
+  end)
+end)
+
+describe("while every worker is stuck #full", function()
+  local gate
+  before_each(function()
+    gate = stuck.gate()
+  end)
+  after_each(api.clean_up)
+
+  local LIMITS = "limits: {stuck: 0}\n"
+
+  -- A cancel stops the task only once it is known to be in C.
+  local function stick_worker(server)
+    local id = server:enqueue({ task = "query" })
+    support.await(function()
+      return gate:is_entered()
+    end)
+    server:post("/v1/jobs/" .. id .. "/cancel")
+    server.worker:await("err", "no worker is left")
+    server:await(id, "cancelled")
+  end
+
+  local function start(store, yaml)
+    local tasks = "function tasks.query() " .. gate.block .. " end"
+    return api.start({ store = store, tasks = tasks, yaml = yaml or LIMITS })
+  end
+
+  it("moonq run is unhealthy, accepts jobs and reloads, and goes on when a worker returns", function()
+    local manager, path = assert(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM, 0)), process.folder() .. "/notify"
+    assert(socket.bind(manager, { family = socket.AF_UNIX, path = path }))
+    finally(function()
+      require("posix.unistd").close(manager)
+    end)
+    local function await_notice(text)
+      repeat
+        assert(require("posix.poll").rpoll(manager, support.timeout * 1000) == 1)
+      until socket.recv(manager, 256) == text
+    end
+    require("posix.stdlib").setenv("NOTIFY_SOCKET", path)
+    local server = start("memory", "limits: {stuck: 0, stuck_wait: 0}")
+    require("posix.stdlib").setenv("NOTIFY_SOCKET", nil)
+
+    stick_worker(server)
+    await_notice("STATUS=every worker is stuck; jobs wait until one returns")
+    server:assert_refuses("503 unavailable", "no worker is left: 1 stuck", "GET", "/healthz")
+    assert.same({ 0, 1 }, { server:metrics().workers, server:metrics().stuck_workers })
+    local id = server:enqueue({ task = "echo" })
+    server.project:write("tasks.lua", "return { echo = function() return 'new' end }")
+    server.worker:signal("SIGHUP")
+    server.worker:await("err", "reloaded")
+    assert.equal("ready", server:get("/v1/jobs/" .. id).state)
+
+    gate:open()
+    assert.equal("new", server:await(id, "done").result)
+    await_notice("STATUS=")
+    server:get("/healthz")
+    server.worker:await("err", "a stuck worker has returned.*a worker is taking jobs again")
+    server.worker:signal("SIGTERM")
+    assert.equal(0, server.worker:finish().status)
+  end)
+
+  it("another process gets the jobs of a durable store, and SIGTERM ends moonq run at once", function()
+    local server = start("sqlite", "limits: {stuck: 0, stuck_wait: none, shutdown_grace: none}")
+    stick_worker(server)
+    local id = server:enqueue({ task = "echo" })
+    assert.equal(1, server:start_another():await(id, "done").attempts)
+    server.worker:signal("SIGTERM")
+    support.assert_exited(1, "1 stuck worker is still running", server.worker:finish())
+  end)
+
+  it("a shutdown runs the jobs in memory if a worker returns within the grace", function()
+    local server = start("memory")
+    stick_worker(server)
+    server:enqueue({ task = "echo" })
+    server.worker:signal("SIGTERM")
+    server.worker:await("err", "shutting down")
+    gate:open()
+    support.assert_exited(0, "1 done, 0 failed, 1 cancelled", server.worker:finish())
+  end)
+
+  it("a shutdown without a limit to its grace ends after limits.stuck_wait", function()
+    local server = start("memory", "limits: {stuck: 0, stuck_wait: 200ms, shutdown_grace: none}")
+    stick_worker(server)
+    server:enqueue({ task = "echo" })
+    server.worker:signal("SIGTERM")
+    support.assert_exited(1, "0 done, 0 failed, 2 cancelled", server.worker:finish())
+  end)
+
+  it("moonq batch keeps its jobs, and runs them when a worker returns", function()
+    local files = { ["moonq.yaml"] = LIMITS }
+    files["tasks.lua"] = support.script("function tasks.query() " .. gate.block .. " end function tasks.echo() end")
+    local input = '{"task": "query", "timeout": "300ms"}\n' .. ('{"task": "echo"}\n'):rep(3)
+    local batch = support.start_command("batch --script tasks.lua --workers 1", files, { input = input })
+    batch:await("err", "no worker is left")
+    gate:open()
+    support.assert_exited(1, "3 done, 1 failed, 0 cancelled", batch:finish())
+  end)
+
+  it("a wait without a timeout goes on until a worker returns", function()
+    local runtime = support.open("function tasks.query() " .. gate.block .. " end function tasks.echo() end", {
+      limits = { stuck = 0 },
+    })
+    local query = runtime:submit("query")
+    support.await(function()
+      return gate:is_entered()
+    end)
+    query:cancel()
+    assert.same({ "cancelled", 0 }, { support.outcome(query).state, runtime:stats().workers })
+    local waiting = runtime:submit("echo")
+    -- The gate opens once this thread is asleep, which it is only in the wait.
+    local id = require("posix.unistd").getpid()
+    local script = "until grep -q ') S' /proc/%d/stat; do sleep 0.01; done; touch %s"
+    local opener = process.start({ "sh", "-c", script:format(id, gate.path) })
+    assert.equal("done", assert(waiting:wait()).state)
+    opener:finish()
   end)
 end)

@@ -55,6 +55,7 @@
 ---@field lease moonq.Duration?
 ---@field crashes integer?
 ---@field stuck integer?
+---@field stuck_wait moonq.Duration?
 ---@field stop_signal string?
 
 ---@class moonq.Retention

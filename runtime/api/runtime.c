@@ -5,8 +5,15 @@
 #include "engine/engine.h"
 
 moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error) {
+    moonq_stall stall;
+    return moonq_read_status(runtime, &stall, error);
+}
+
+moonq_code moonq_read_status(moonq_runtime *runtime, moonq_stall *stall, moonq_error *error) {
+    REQUIRE(stall);
+    *stall = MOONQ_STALL_NONE;
     REQUIRE_OPEN(runtime);
-    return worker_pool_status(&runtime->engine->pool, error);
+    return worker_pool_status(&runtime->engine->pool, stall, error);
 }
 
 moonq_code moonq_health(moonq_runtime *runtime, moonq_error *error) {

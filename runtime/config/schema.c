@@ -111,6 +111,7 @@ static const struct field LIMIT_FIELDS[] = {
     {"exec_grace", read_duration, offsetof(struct limits, exec_grace_ns)},
     {"shutdown_grace", read_duration, offsetof(struct limits, shutdown_grace_ns), 0, NEVER},
     {"stuck", read_integer, offsetof(struct limits, stuck), 0, MOST_WORKERS},
+    {"stuck_wait", read_duration, offsetof(struct limits, stuck_wait_ns), 0, NEVER},
     {"stop_signal", read_signal, offsetof(struct limits, stop_signal)},
     {"lease", read_duration, offsetof(struct limits, lease_ns), 100 * MOONQ_MILLISECOND, 86400 * MOONQ_SECOND},
     {"crashes", read_integer, offsetof(struct limits, crashes), 1, INT32_MAX},

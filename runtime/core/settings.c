@@ -20,6 +20,7 @@ static const struct limits BUILT_IN_LIMITS = {
     .lease_ns = 15 * MOONQ_SECOND,
     .crashes = 5,
     .stuck = 8,
+    .stuck_wait_ns = 60 * MOONQ_SECOND,
     .stop_signal = SIGURG,
 };
 

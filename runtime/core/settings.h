@@ -137,6 +137,7 @@ struct limits {
     int64_t lease_ns;
     int64_t crashes;
     int64_t stuck;
+    int64_t stuck_wait_ns;
     int64_t stop_signal;
 };
 

@@ -193,6 +193,15 @@ MOONQ_API void moonq_free(moonq_runtime *runtime);
  * MOONQ_CLOSED once a shutdown has run its course. Any such change makes moonq_fd readable. */
 MOONQ_API moonq_code moonq_status(moonq_runtime *runtime, moonq_error *error);
 
+typedef enum moonq_stall {
+    MOONQ_STALL_NONE,    /* the status is not about stuck workers */
+    MOONQ_STALL_STUCK,   /* every worker is stuck; the jobs are kept, and run once one returns */
+    MOONQ_STALL_TOO_LONG /* the same, and that has lasted for limits.stuck_wait */
+} moonq_stall;
+
+/* Like moonq_status, and also sets `stall`. Each change of that makes moonq_fd readable. */
+MOONQ_API moonq_code moonq_read_status(moonq_runtime *runtime, moonq_stall *stall, moonq_error *error);
+
 /* The child processes of a queue with `isolation: process` run the configuration's `executable` with this one
  * argument. To be that executable, a host's main must call moonq_serve_parent before it opens any descriptor, and
  * return the result. Blocks. */

@@ -225,8 +225,9 @@ static void fail_batch(struct batch *batch, const moonq_error *error) {
 
 static bool has_ended(struct batch *batch) {
     moonq_error error;
-    moonq_code health = moonq_status(batch->runtime, &error);
-    if (health == MOONQ_UNAVAILABLE && !batch->failure) {
+    moonq_stall stall;
+    moonq_code health = moonq_read_status(batch->runtime, &stall, &error);
+    if (health == MOONQ_UNAVAILABLE && stall != MOONQ_STALL_STUCK && !batch->failure) {
         fail_batch(batch, &error);
     }
     if (batch->stopping || !lines_are_exhausted(&batch->lines) || batch->held.position > 0 ||

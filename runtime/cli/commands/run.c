@@ -162,6 +162,18 @@ static int longest_sleep(moonq_runtime *runtime, const struct arguments *argumen
     return arguments->watch ? WATCH_PERIOD_MS : -1;
 }
 
+/* Stuck workers are no reason to exit: their calls may return, and the memory store's jobs would be lost. */
+static moonq_code check_status(moonq_runtime *runtime, bool *was_stalled, moonq_error *error) {
+    moonq_stall stall;
+    moonq_code code = moonq_read_status(runtime, &stall, error);
+    bool is_stalled = stall != MOONQ_STALL_NONE;
+    if (is_stalled != *was_stalled) {
+        notify(is_stalled ? "STATUS=every worker is stuck; jobs wait until one returns" : "STATUS=");
+    }
+    *was_stalled = is_stalled;
+    return is_stalled ? MOONQ_OK : code;
+}
+
 /* Returns once the runtime has shut down, or can do no more. */
 static moonq_code supervise(moonq_runtime *runtime, int signals, const struct arguments *arguments,
                             moonq_error *error) {
@@ -176,6 +188,7 @@ static moonq_code supervise(moonq_runtime *runtime, int signals, const struct ar
         announce_start(runtime);
     }
     int handled = 0;
+    bool is_stalled = false;
     while (!code) {
         signals_acknowledge();
         moonq_poll(runtime, MOONQ_FOREVER, NULL, NULL);
@@ -187,7 +200,7 @@ static moonq_code supervise(moonq_runtime *runtime, int signals, const struct ar
             until_idle = false;
             moonq_shutdown(runtime, MOONQ_CONFIGURED, NULL);
         }
-        code = moonq_status(runtime, error);
+        code = check_status(runtime, &is_stalled, error);
         if (!code) {
             poll(polled, 2, longest_sleep(runtime, arguments));
         }

@@ -265,9 +265,9 @@ bool completions_is_watched(struct completions *completions, const moonq_job *jo
     return is_subscribed || (job_future(job) && future_is_wanted(job_future(job)));
 }
 
-void completions_workers_changed(struct completions *completions, bool stalled) {
+void completions_workers_changed(struct completions *completions, bool ends_waits) {
     lock_acquire(&completions->lock);
-    completions->stalled = stalled;
+    completions->ends_waits = ends_waits;
     for (struct drain *drain = completions->drains; drain; drain = drain->next) {
         drain->workers_changed = true;
     }
@@ -441,7 +441,7 @@ void completions_remove_drain(struct completions *completions, struct drain *dra
 }
 
 static moonq_code wait_for_change(struct completions *completions, int64_t until_ns) {
-    if (completions->stalled && until_ns == NEVER) {
+    if (completions->ends_waits && until_ns == NEVER) {
         return MOONQ_UNAVAILABLE;
     }
     return condition_wait(&completions->changed, &completions->lock, until_ns) ? MOONQ_OK : MOONQ_TIMEOUT;

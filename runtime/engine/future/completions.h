@@ -47,9 +47,9 @@ struct completions {
     _Atomic size_t unobserved;    /* how many were left out for lack of memory, which the next poll reports */
     bool observer_is_next;
     struct drain *drains;
-    bool stalled;   /* no worker can run a job */
-    int descriptor; /* see moonq_fd; -1 until the host asks for it */
-    bool raised;    /* the descriptor is readable */
+    bool ends_waits; /* no worker can run a job, and none is expected to */
+    int descriptor;  /* see moonq_fd; -1 until the host asks for it */
+    bool raised;     /* the descriptor is readable */
 };
 
 void completions_close(struct completions *completions);
@@ -66,7 +66,7 @@ void completions_job_finished(struct completions *completions, const moonq_job *
 /* Whether the host will be shown the outcome of this unfinished job. */
 bool completions_is_watched(struct completions *completions, const moonq_job *job);
 /* Makes drains count again, and wakes the host. */
-void completions_workers_changed(struct completions *completions, bool stalled);
+void completions_workers_changed(struct completions *completions, bool ends_waits);
 /* Makes the descriptor readable, so that the host looks at the runtime's health. */
 void completions_wake_host(struct completions *completions);
 /* Takes the callbacks, and has the next polls give them `status`. */
@@ -83,7 +83,7 @@ void completions_close_descriptor(struct completions *completions);
 void completions_add_drain(struct completions *completions, struct drain *drain);
 void completions_remove_drain(struct completions *completions, struct drain *drain);
 /* Waits until `count` matching jobs have finished since the last call, or the workers have changed. Gives MOONQ_TIMEOUT
- * at `until_ns`. If that is NEVER, it gives MOONQ_UNAVAILABLE while the workers are stalled. */
+ * at `until_ns`. If that is NEVER, it gives MOONQ_UNAVAILABLE while `ends_waits` is set. */
 moonq_code completions_wait_for_drain(struct completions *completions, struct drain *drain, size_t count,
                                       int64_t until_ns);
 /* Waits until the future has finished, and fails in the same ways. */

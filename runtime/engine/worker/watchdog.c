@@ -10,6 +10,7 @@ static const int64_t AWAITING_SIGNAL_PERIOD_NS = MOONQ_MILLISECOND;
 static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
 /* An abandoned thread may come back from C into a loop. */
 static const int64_t STUCK_SIGNAL_PERIOD_NS = 20 * MOONQ_MILLISECOND;
+static const int64_t SPAWN_RETRY_NS = MOONQ_SECOND;
 
 /* One pass over all workers. */
 struct scan {
@@ -20,6 +21,8 @@ struct scan {
     int64_t next_os_ns;
     struct worker *abandoned; /* at most one in a scan */
     enum stop_reason abandon_reason;
+    size_t returned; /* stuck workers that have ended since the last scan */
+    bool has_no_worker;
 };
 
 static void scan_again_at(struct scan *scan, int64_t os_ns) {
@@ -170,7 +173,13 @@ static void scan_workers(struct scan *scan) {
     if (scan->abandoned) {
         orphan = worker_pool_abandon(scan->abandoned, scan->abandon_reason);
     }
-    worker_pool_spawn_missing(pool);
+    if (!worker_pool_spawn_missing(pool)) {
+        scan_again_at(scan, scan->os_ns + SPAWN_RETRY_NS);
+    }
+    scan_again_at(scan, worker_pool_check_stuck_wait(pool, scan->os_ns));
+    scan->returned = pool->returned;
+    pool->returned = 0;
+    scan->has_no_worker = pool->stalled && pool->serving == 0;
     lock_release(&pool->lock);
     if (orphan.is_pending) {
         orphan_ack(pool, &orphan);
@@ -180,13 +189,26 @@ static void scan_workers(struct scan *scan) {
     }
 }
 
+static void log_changes(struct watchdog *watchdog, const struct scan *scan) {
+    struct log *log = &scan->env->log;
+    for (size_t i = 0; i < scan->returned; i++) {
+        log_format(log, MOONQ_LOG_INFO, "a stuck worker has returned");
+    }
+    if (scan->has_no_worker && !watchdog->had_no_worker) {
+        log_format(log, MOONQ_LOG_ERROR, "no worker is left, so jobs wait until a stuck one returns");
+    } else if (!scan->has_no_worker && watchdog->had_no_worker && worker_pool_counts(scan->pool).serving > 0) {
+        log_format(log, MOONQ_LOG_INFO, "a worker is taking jobs again");
+    }
+    watchdog->had_no_worker = scan->has_no_worker;
+}
+
 static void end_grace_if_due(struct worker_pool *pool, struct instant now) {
     struct engine_env *env = pool->env;
     struct shutdown *shutdown = &env->shutdown;
     if (!atomic_load(&shutdown->begun) || atomic_load(&shutdown->grace_is_over)) {
         return;
     }
-    if (now.monotonic_ns >= atomic_load(&shutdown->grace_end_ns) || worker_pool_counts(pool).stalled) {
+    if (now.monotonic_ns >= atomic_load(&shutdown->grace_end_ns) || worker_pool_counts(pool).ends_waits) {
         env->store->shutdown(env->store, now, now);
         atomic_store(&shutdown->grace_is_over, true);
     }
@@ -219,6 +241,7 @@ static void *watchdog_main(void *argument) {
         end_grace_if_due(watchdog->pool, now);
         wake_worker_if_due(env, now);
         scan_workers(&scan);
+        log_changes(watchdog, &scan);
         event_wait(&env->watchdog.event, min_i64(scan.next_os_ns, next_wakeup_ns(env)));
     }
     return NULL;

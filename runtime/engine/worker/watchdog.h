@@ -19,6 +19,7 @@ struct watchdog {
     struct worker_pool *pool;
     _Atomic bool stopping;
     pthread_t thread;
+    bool had_no_worker; /* at the last scan */
 };
 
 moonq_code watchdog_start(struct watchdog *watchdog, struct worker_pool *pool, moonq_error *error);

@@ -52,15 +52,34 @@ static int spawn(struct worker_pool *pool, enum role role, struct orphan orphan)
     return 0;
 }
 
+/* Stuck workers may return at any moment, whereas scripts that have failed to load several times need a person. */
+static bool is_all_stuck(const struct worker_pool *pool) {
+    return pool->stalled && pool->serving == 0;
+}
+
+static bool ends_waits(const struct worker_pool *pool) {
+    return pool->stalled && (!is_all_stuck(pool) || pool->is_past_stuck_wait);
+}
+
+static void update_stuck_wait(struct worker_pool *pool) {
+    if (!is_all_stuck(pool)) {
+        pool->stuck_wait_end_ns = NEVER;
+        pool->is_past_stuck_wait = false;
+    } else if (pool->stuck_wait_end_ns == NEVER) {
+        pool->stuck_wait_end_ns = time_after(os_monotonic_ns(), pool->env->settings->limits.stuck_wait_ns);
+    }
+}
+
 void worker_pool_announce(struct worker_pool *pool) {
     pool->stalled =
         pool->wanted > 0 && pool->is_open && !pool->stopping && !pool->has_orphan && pool->failing == pool->serving;
+    update_stuck_wait(pool);
     atomic_store(&pool->has_excess, pool->serving > pool->wanted);
     if (pool->prefetcher && pool->is_open) {
         prefetcher_set_workers(pool->prefetcher, pool->serving - pool->failing);
     }
     condition_broadcast(&pool->changed);
-    completions_workers_changed(pool->completions, pool->stalled);
+    completions_workers_changed(pool->completions, ends_waits(pool));
     if (pool->stalled) {
         env_wake_watchdog(pool->env);
     }
@@ -157,13 +176,23 @@ void worker_pool_set_wanted(struct worker_pool *pool, size_t wanted) {
     event_end_round(&pool->env->work);
 }
 
+static size_t count_stuck_reloaders(const struct worker_pool *pool) {
+    size_t count = 0;
+    for (const struct worker *worker = pool->workers; worker; worker = worker->next) {
+        count += worker->stuck && worker->role == ROLE_RELOADING;
+    }
+    return count;
+}
+
+/* Stuck tasks do not prevent a reload, which may well bring their cure. */
 moonq_code worker_pool_spawn_reloader(struct worker_pool *pool, moonq_error *error) {
     if (pool->frozen) {
         return refuse_change_in_shutdown(error);
     }
-    if (pool->stuck > 0 && pool->stuck >= (uint64_t)pool->env->settings->limits.stuck) {
-        return error_set(error, MOONQ_UNAVAILABLE, "the stuck workers number %zu, and limits.stuck allows no more",
-                         pool->stuck);
+    size_t stuck = count_stuck_reloaders(pool);
+    if (stuck > 0 && stuck >= (uint64_t)pool->env->settings->limits.stuck) {
+        return error_set(error, MOONQ_UNAVAILABLE, "the stuck reloads number %zu, and limits.stuck allows no more",
+                         stuck);
     }
     int failure = spawn(pool, ROLE_RELOADING, (struct orphan){0});
     return failure ? error_system(error, "start a thread to reload", failure) : MOONQ_OK;
@@ -239,17 +268,37 @@ struct orphan worker_pool_abandon(struct worker *worker, enum stop_reason reason
     return orphan;
 }
 
-void worker_pool_spawn_missing(struct worker_pool *pool) {
-    while (wants_another(pool) && spawn(pool, ROLE_SERVING, (struct orphan){0}) == 0) {
+bool worker_pool_spawn_missing(struct worker_pool *pool) {
+    while (wants_another(pool)) {
+        if (spawn(pool, ROLE_SERVING, (struct orphan){0}) != 0) {
+            return false;
+        }
         worker_pool_announce(pool);
     }
+    return true;
+}
+
+int64_t worker_pool_check_stuck_wait(struct worker_pool *pool, int64_t os_ns) {
+    if (!is_all_stuck(pool) || pool->is_past_stuck_wait) {
+        return NEVER;
+    }
+    if (os_ns < pool->stuck_wait_end_ns) {
+        return pool->stuck_wait_end_ns;
+    }
+    pool->is_past_stuck_wait = true;
+    worker_pool_announce(pool);
+    return NEVER;
 }
 
 /* ---- What other threads may ask ---- */
 
 struct worker_counts worker_pool_counts(struct worker_pool *pool) {
     lock_acquire(&pool->lock);
-    struct worker_counts counts = {pool->active, pool->serving, pool->stuck, pool->stalled};
+    struct worker_counts counts = {pool->active, pool->serving, pool->stuck, pool->stalled,
+                                   .ends_waits = ends_waits(pool)};
+    if (is_all_stuck(pool)) {
+        counts.stall = pool->is_past_stuck_wait ? MOONQ_STALL_TOO_LONG : MOONQ_STALL_STUCK;
+    }
     lock_release(&pool->lock);
     return counts;
 }
@@ -270,16 +319,18 @@ struct job_snapshot *worker_pool_snapshots(struct worker_pool *pool, size_t *cou
     return snapshots;
 }
 
-moonq_code worker_pool_status(struct worker_pool *pool, moonq_error *error) {
+moonq_code worker_pool_status(struct worker_pool *pool, moonq_stall *stall, moonq_error *error) {
     bool stopping = atomic_load(&pool->stopping);
     struct worker_counts counts = worker_pool_counts(pool);
     if (stopping && counts.active == 0) {
         return error_set(error, MOONQ_CLOSED, "the runtime has shut down");
     }
-    if (!counts.stalled) {
-        return pool->prefetcher && !atomic_load(&pool->env->shutdown.begun) ? prefetcher_health(pool->prefetcher, error)
-                                                                            : MOONQ_OK;
+    bool needs_store = pool->prefetcher && !atomic_load(&pool->env->shutdown.begun);
+    moonq_code code = needs_store ? prefetcher_health(pool->prefetcher, error) : MOONQ_OK;
+    if (code || !counts.stalled) {
+        return code;
     }
+    *stall = counts.stall;
     if (counts.serving > 0) {
         return error_set(error, MOONQ_UNAVAILABLE, "no worker can load the scripts; the log says why");
     }
@@ -382,6 +433,7 @@ void worker_pool_exit(struct worker *worker) {
     struct worker *previous = NULL;
     if (stuck) {
         pool->stuck--;
+        pool->returned++;
         /* The watchdog starts any replacement, because a thread started from here would inherit this thread's low
          * priority. */
         env_wake_watchdog(pool->env);

@@ -33,12 +33,15 @@ struct worker_pool {
     size_t active;  /* all that are not stuck */
     size_t serving; /* the active workers that take jobs */
     size_t stuck;
+    size_t returned; /* stuck workers that have ended, and that the watchdog has yet to log */
     size_t opening;
     size_t failing;
     bool is_open;
     bool has_orphan; /* the watchdog is acknowledging a stuck worker's job, so a wait for that job can still end */
     bool stalled;    /* workers are wanted, and none can run a job */
-    bool frozen;     /* a shutdown has begun, so the code and the number of workers stay as they are */
+    int64_t stuck_wait_end_ns; /* in OS time; NEVER unless the pool is stalled for want of a worker */
+    bool is_past_stuck_wait;
+    bool frozen; /* a shutdown has begun, so the code and the number of workers stay as they are */
     bool is_reloading;
     moonq_error opening_error;
 };
@@ -48,6 +51,8 @@ struct worker_counts {
     size_t serving;
     size_t stuck;
     bool stalled;
+    moonq_stall stall;
+    bool ends_waits; /* the pool is stalled, and nothing should wait any longer for that to pass */
 };
 
 /* Returns once every worker has loaded its scripts, or one has failed to. With `workers: 0`, one worker loads them and
@@ -67,8 +72,8 @@ void worker_pool_wake_sleepers(struct worker_pool *pool);
 struct worker_counts worker_pool_counts(struct worker_pool *pool);
 /* A snapshot of each worker that serves or is stuck, oldest first, for free(). NULL without memory. */
 struct job_snapshot *worker_pool_snapshots(struct worker_pool *pool, size_t *count);
-/* See moonq_status. */
-moonq_code worker_pool_status(struct worker_pool *pool, moonq_error *error);
+/* See moonq_read_status. */
+moonq_code worker_pool_status(struct worker_pool *pool, moonq_stall *stall, moonq_error *error);
 bool worker_pool_has_stuck_job(struct worker_pool *pool, const moonq_filter *filter);
 
 static inline moonq_code refuse_change_in_shutdown(moonq_error *error) {
@@ -82,8 +87,11 @@ void worker_pool_init_worker(struct worker_pool *pool, struct worker *worker);
 
 /* Starts or stops workers, and has every worker look for a new generation. */
 void worker_pool_set_wanted(struct worker_pool *pool, size_t wanted);
-/* Starts the replacements that limits.stuck or the system did not allow earlier. */
-void worker_pool_spawn_missing(struct worker_pool *pool);
+/* Starts the replacements that limits.stuck or the system did not allow earlier. Returns false if the system refuses.
+ */
+bool worker_pool_spawn_missing(struct worker_pool *pool);
+/* Notes that limits.stuck_wait has passed, if it has. Returns the OS time at which it will, or NEVER. */
+int64_t worker_pool_check_stuck_wait(struct worker_pool *pool, int64_t os_ns);
 moonq_code worker_pool_spawn_reloader(struct worker_pool *pool, moonq_error *error);
 /* Detaches a stuck worker's thread, and hands its job to a replacement. If no replacement can start, the orphan that is
  * returned `is_pending`. */
