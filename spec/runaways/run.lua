@@ -60,7 +60,7 @@ end
 
 -- This program's own traces would pass for growth.
 jit.off()
-print(("%s, %d workers, %d busy processes, seed %d"):format(jit.version, WORKERS, BUSY, SEED))
+print(("%s, %d workers, %d busy processes, seed %d"):format(arg[-1], WORKERS, BUSY, SEED))
 local busy_ids = start_busy_processes()
 local finished, result = pcall(run_all)
 if #busy_ids > 0 then
