@@ -1,58 +1,44 @@
 -- The parts of a worker's string.find and string.gmatch that keep their callers' loops compiled. The rest is in
 -- runtime/exec/lua/patterns.c. C is reached by tail calls, so that its errors name the script's call and line.
 
----@type function, function, function
-local original_find, stoppable_find, next_match = ...
+---@type lightuserdata, function, function
+local find_briefly_address, stoppable_find, next_match = ...
 
 local type = type
 
--- LuaJIT compiles its own search for plain text into a trace, where a call of a C function would end the trace. That
--- search cannot be stopped, so it gets only what takes it at most about 0.2 ms.
-local MAX_TEXT_SIZE = 128
-local MAX_SUBJECT_SIZE = 2 ^ 14
-local MAX_SUBJECT_SIZE_FOR_ONE_BYTE = 2 ^ 21
+-- A call of a Lua C function ends a trace, and a call through the FFI does not. But a function that the FFI calls
+-- cannot be stopped, so this one searches only for plain text, and only briefly.
+local FIND_BRIEFLY_TYPE = "int (**)(const char *, int, double, const char *, int, int)"
+local find_briefly_in_c = require("ffi").cast(FIND_BRIEFLY_TYPE, find_briefly_address)[0]
 
--- Whether a pattern has no special character. Patterns that are built from data must neither fill the memory nor keep
--- the others out for good, so the first few misses of each period are remembered until the period ends.
-local REMEMBERED_MISSES, MISSES_IN_PERIOD = 256, 2 ^ 16
----@type table<string, boolean>
-local is_text = {}
-local misses = 0
-
----@param pattern string
-local function note_miss(pattern)
-  misses = misses + 1
-  if misses <= REMEMBERED_MISSES then
-    is_text[pattern] = not stoppable_find(pattern, "[$%%(*+.?[^-]")
-  elseif misses == MISSES_IN_PERIOD then
-    is_text, misses = {}, 0
+---The FFI is slow unless it is compiled. This function takes no `...`, so it is compiled even if its caller is not.
+---@param subject any
+---@param pattern any
+---@param init any
+---@param plain any
+---@return integer position Of the text. 0 if it is absent, -1 if nothing was tried, or else minus where to go on.
+local function find_briefly(subject, pattern, init, plain)
+  if type(subject) == "string" and type(pattern) == "string" and (type(init) == "nil" or type(init) == "number") then
+    return (find_briefly_in_c(subject, #subject, init or 1, pattern, #pattern, plain and 1 or 0))
   end
+  return -1
 end
 
 ---Takes `...`, because an error message tells a missing argument from nil.
 ---@param ... any
 ---@return any ...
 local function find(...)
-  local subject, pattern, init, plain = ...
-  if type(pattern) == "string" and #pattern <= MAX_TEXT_SIZE then
-    local is_plain = plain or is_text[pattern]
-    if is_plain == nil then
-      note_miss(pattern)
-    elseif
-      is_plain
-      and type(subject) == "string"
-      and (#subject <= MAX_SUBJECT_SIZE or #pattern == 1 and #subject <= MAX_SUBJECT_SIZE_FOR_ONE_BYTE)
-      and (type(init) == "nil" or type(init) == "number")
-    then
-      -- This cannot raise, and is no tail call because a trace may have only a few.
-      local first, last = original_find(subject, pattern, init, true)
-      if first then
-        return first, last
-      end
-      return nil
-    end
+  local position = find_briefly(...)
+  if position == -1 then
+    return stoppable_find(...)
+  elseif position == 0 then
+    return nil
   end
-  return stoppable_find(...)
+  local subject, pattern = ...
+  if position > 0 then
+    return position, position + #pattern - 1
+  end
+  return stoppable_find(subject, pattern, -position, true)
 end
 
 ---A trace that calls a C closure fits only that closure, and keeps it alive. One trace fits all of these.

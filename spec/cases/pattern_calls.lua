@@ -206,19 +206,21 @@ end
 -- Subjects, texts and results around the sizes at which a worker's functions change their method.
 function tasks.long_strings()
   local lines = {}
-  for _, size in ipairs({ 127, 128, 511, 512, 513, 2 ^ 14 - 1, 2 ^ 14, 2 ^ 16 - 1, 2 ^ 16, 2 ^ 16 + 1, 2 ^ 17 + 1 }) do
+  for _, size in ipairs({ 255, 256, 511, 512, 513, 1024, 1025, 1026, 2 ^ 16 - 1, 2 ^ 16, 2 ^ 16 + 1, 2 ^ 17 + 1 }) do
     local run = "<" .. ("a"):rep(size - 1)
     local subject = run .. "b" .. run .. "c"
     local doubled = subject:gsub("<a+", "%0%0")
     lines[#lines + 1] = describe(size, subject:find("c", 1, true), subject:find("bd"), subject:find("b."))
     lines[#lines + 1] = describe(size, subject:find(run .. "c", 1, true), subject:find(run .. "d"), run:find("aa", -2))
+    lines[#lines + 1] = describe(size, subject:find("ab"), subject:find("b"), run:find("ab"), run:find("b", -size))
+    lines[#lines + 1] = describe(size, (run .. "."):find("a.", 1, true), subject:find("ac", -size - 1))
     lines[#lines + 1] = describe(size, subject:match("^(<a*)b%1()") == run, subject:find("^(<a*b)%1"))
     lines[#lines + 1] = describe(size, doubled == run .. run .. "b" .. run .. run .. "c", run:gsub(".", "%0") == run)
   end
   return lines
 end
 
--- Loops that run for long enough to be compiled, with more patterns than a worker remembers.
+-- Loops that run for long enough to be compiled.
 function tasks.hot_loops()
   local lines = {}
   for _, pattern in ipairs({ "", "b", "1b", "1.", "%d+", "]", "\0", "\0." }) do
@@ -231,11 +233,6 @@ function tasks.hot_loops()
       lines[#lines + 1] = describe(pattern, plain, sum)
     end
   end
-  local sum = 0
-  for i = 1, 70000 do
-    sum = sum + (("1234567"):find(i % 2 == 0 and tostring(i) or i .. "?") or 0)
-  end
-  lines[#lines + 1] = describe(sum)
   return lines
 end
 

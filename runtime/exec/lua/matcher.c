@@ -70,18 +70,55 @@ bool matcher_find_text(struct matcher *matcher, const char *from, struct slice t
     return true;
 }
 
-bool matcher_is_text(const struct matcher *matcher, struct slice pattern) {
+static inline bool has_special(const char *pattern, size_t size) {
     static const bool IS_SPECIAL[256] = {
         ['^'] = true, ['$'] = true, ['*'] = true, ['+'] = true, ['?'] = true,
         ['.'] = true, ['('] = true, ['['] = true, ['%'] = true, ['-'] = true,
     };
-    for (size_t i = 0; i < pattern.size; i++) {
-        check_stop(matcher);
-        if (IS_SPECIAL[(uint8_t)pattern.data[i]]) {
-            return false;
+    for (size_t i = 0; i < size; i++) {
+        if (IS_SPECIAL[(uint8_t)pattern[i]]) {
+            return true;
         }
     }
+    return false;
+}
+
+bool matcher_is_text(const struct matcher *matcher, struct slice pattern) {
+    const char *end = pattern.data + pattern.size;
+    while (pattern.data < end) {
+        check_stop(matcher);
+        size_t size = next_chunk_size(pattern.data, end);
+        if (has_special(pattern.data, size)) {
+            return false;
+        }
+        pattern.data += size;
+    }
     return true;
+}
+
+enum brief_result matcher_find_briefly(const char **from, const char *end, struct slice pattern, bool is_plain) {
+    enum { MAX_TEXT_SIZE = 256, MAX_COMPARISONS = 1024 };
+    if (pattern.size == 0 || pattern.size > MAX_TEXT_SIZE || (!is_plain && has_special(pattern.data, pattern.size))) {
+        return BRIEF_DECLINED;
+    }
+    if (pattern.size > (size_t)(end - *from)) {
+        return BRIEF_ABSENT;
+    }
+    const char *too_late = end - pattern.size + 1;
+    const char *limit = *from + next_chunk_size(*from, too_late);
+    for (int i = 0; i < MAX_COMPARISONS; i++) {
+        const char *found = memchr(*from, pattern.data[0], (size_t)(limit - *from));
+        if (!found) {
+            *from = limit;
+            break;
+        }
+        if (memcmp(found + 1, pattern.data + 1, pattern.size - 1) == 0) {
+            *from = found;
+            return BRIEF_FOUND;
+        }
+        *from = found + 1;
+    }
+    return *from == too_late ? BRIEF_ABSENT : BRIEF_UNFINISHED;
 }
 
 /* ---- Items: the parts of a pattern that match one byte ---- */

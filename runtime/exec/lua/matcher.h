@@ -1,5 +1,6 @@
 /* Searches a string for a Lua pattern or for plain text, with LuaJIT's results and errors. Every loop looks for a
- * forced stop, so any function here may raise. The process's locale has no effect: character classes hold only ASCII.
+ * forced stop, so a function that takes a matcher may raise. The process's locale has no effect: character classes hold
+ * only ASCII.
  */
 #ifndef MOONQ_EXEC_LUA_MATCHER_H
 #define MOONQ_EXEC_LUA_MATCHER_H
@@ -37,5 +38,15 @@ bool matcher_find_text(struct matcher *matcher, const char *from, struct slice t
 
 /* Whether string.find takes `pattern` for plain text, because it has no special character. */
 bool matcher_is_text(const struct matcher *matcher, struct slice pattern);
+
+enum brief_result {
+    BRIEF_FOUND,      /* at `*from` */
+    BRIEF_ABSENT,     /* from the rest of the subject */
+    BRIEF_UNFINISHED, /* the search must go on at `*from`, which has advanced */
+    BRIEF_DECLINED    /* the pattern is not a short text */
+};
+
+/* Searches for plain text for a few microseconds at most. It needs no Lua state, and never raises. */
+enum brief_result matcher_find_briefly(const char **from, const char *end, struct slice pattern, bool is_plain);
 
 #endif

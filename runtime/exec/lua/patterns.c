@@ -67,16 +67,22 @@ static inline int push_captures(const struct matcher *matcher) {
 
 /* ---- string.find and string.match ---- */
 
+/* The byte at a position that counts from either end. NULL if it is not in the subject or just behind it. */
+static const char *at_position(struct slice subject, lua_Number position) {
+    lua_Number size = (lua_Number)subject.size;
+    if (position >= 1 && position <= size + 1) {
+        return subject.data + (ptrdiff_t)position - 1;
+    }
+    return position <= -1 && position >= -size ? subject.data + subject.size + (ptrdiff_t)position : NULL;
+}
+
 /* Where the search starts, or NULL if it finds nothing. What a position outside the subject means depends on how LuaJIT
  * was built and on the processor, so LuaJIT is asked where it finds the empty string from there. */
 static const char *check_init(lua_State *state, struct slice subject) {
     lua_Number init = luaL_optnumber(state, INIT, 1);
-    lua_Number size = (lua_Number)subject.size;
-    if (init >= 1 && init <= size + 1) {
-        return subject.data + (ptrdiff_t)init - 1;
-    }
-    if (init <= -1 && init >= -size) {
-        return subject.data + subject.size + (ptrdiff_t)init;
+    const char *from = at_position(subject, init);
+    if (from) {
+        return from;
     }
     lua_pushvalue(state, ORIGINAL_FIND);
     lua_pushvalue(state, SUBJECT);
@@ -123,6 +129,25 @@ static int string_match(lua_State *state) {
         return 1;
     }
     return push_captures(&matcher);
+}
+
+/* Called through the FFI by lua/moonq/patterns.lua, which declares it and says what it returns. */
+static int find_briefly(const char *subject, int size, double init, const char *pattern, int pattern_size,
+                        int is_plain) {
+    const char *from = at_position((struct slice){subject, (size_t)size}, init);
+    if (!from) {
+        return -1;
+    }
+    switch (matcher_find_briefly(&from, subject + size, (struct slice){pattern, (size_t)pattern_size}, is_plain)) {
+    case BRIEF_FOUND:
+        return (int)(from - subject) + 1;
+    case BRIEF_ABSENT:
+        return 0;
+    case BRIEF_UNFINISHED:
+        return (int)(subject - from) - 1;
+    default:
+        return -1;
+    }
 }
 
 /* ---- string.gmatch ---- */
@@ -319,6 +344,7 @@ static void replace(struct vm *vm, lua_State *state, int library, luaL_Reg funct
 }
 
 void patterns_install(struct vm *vm, lua_State *state) {
+    static __typeof__(find_briefly) *const FIND_BRIEFLY = find_briefly;
     lua_getglobal(state, LUA_STRLIBNAME);
     int library = lua_gettop(state);
     int original_find = library + 1;
@@ -328,7 +354,7 @@ void patterns_install(struct vm *vm, lua_State *state) {
     replace(vm, state, library, (luaL_Reg){"gsub", string_gsub}, original_find);
 
     push_embedded_chunk(state, "=moonq/patterns.lua", embedded_lua_moonq_patterns_lua);
-    lua_pushvalue(state, original_find);
+    lua_pushlightuserdata(state, (void *)&FIND_BRIEFLY);
     lua_getfield(state, library, "find");
     lua_pushcfunction(state, next_match);
     lua_call(state, 3, 2);

@@ -1,7 +1,7 @@
--- Single calls of the pattern functions that would take minutes or more, and loops around calls that take long.
+-- Single calls of the pattern functions that would take seconds or far more, and loops around calls that take long.
 local tasks = {}
 
-local MEGABYTE = 2 ^ 20
+local LONG = 2 ^ 17
 
 function tasks.spin_find_backtracking()
   return ("a"):rep(40):find(("a*"):rep(20) .. "b")
@@ -28,55 +28,55 @@ function tasks.spin_trim_of_inner_spaces()
 end
 
 function tasks.spin_match_long_subject()
-  return ("a"):rep(MEGABYTE):match("%a+%d")
+  return ("a"):rep(LONG):match("%a+%d")
 end
 
 function tasks.spin_match_long_pattern()
-  return ("a"):rep(MEGABYTE):match(("a"):rep(MEGABYTE / 2) .. "b")
+  return ("a"):rep(LONG):match(("a"):rep(LONG / 2) .. "b")
 end
 
 function tasks.spin_match_long_set()
-  return ("a"):rep(MEGABYTE):match("[" .. ("b"):rep(MEGABYTE) .. "]")
+  return ("a"):rep(LONG):match("[" .. ("b"):rep(LONG) .. "]")
 end
 
 function tasks.spin_match_long_frontier()
-  return ("a"):rep(MEGABYTE):match("%f[" .. ("b"):rep(MEGABYTE) .. "]")
+  return ("a"):rep(LONG):match("%f[" .. ("b"):rep(LONG) .. "]")
 end
 
 function tasks.spin_match_unbalanced()
-  return ("("):rep(MEGABYTE):match("%b()")
+  return ("("):rep(LONG):match("%b()")
 end
 
 function tasks.spin_match_back_reference()
-  return ("a"):rep(MEGABYTE):match("(.*)%1b")
+  return ("a"):rep(LONG):match("(.*)%1b")
 end
 
 function tasks.spin_find_long_text()
-  return ("a"):rep(3 * MEGABYTE):find(("a"):rep(MEGABYTE) .. "b", 1, true)
+  while not ("a"):rep(3 * LONG):find(("a"):rep(LONG) .. "b", 1, true) do end
 end
 
 function tasks.spin_find_long_pattern_without_specials()
-  return ("a"):rep(3 * MEGABYTE):find(("a"):rep(MEGABYTE) .. "b")
+  while not ("a"):rep(3 * LONG):find(("a"):rep(LONG) .. "b") do end
 end
 
--- The slowest search that is left to LuaJIT's compiled code.
+-- Never leaves compiled code.
 function tasks.spin_find_short_text()
-  local subject, text = ("a"):rep(2 ^ 14), ("a"):rep(127) .. "b"
+  local subject, text = ("a"):rep(1200), ("a"):rep(255) .. "b"
   local init = 1
   while not subject:find(text, init, true) do init = 3 - init end
 end
 
 function tasks.spin_gsub_long_replacement()
-  return ("a"):rep(MEGABYTE):gsub("(b?)", ("%1"):rep(MEGABYTE / 2))
+  return ("a"):rep(LONG):gsub("(b?)", ("%1"):rep(LONG / 2))
 end
 
 function tasks.spin_gsub_c_function()
-  local subject = ("a"):rep(MEGABYTE)
+  local subject = ("a"):rep(LONG)
   while true do subject:gsub(".", string.upper) end
 end
 
 function tasks.spin_gsub_table()
-  local subject = ("a"):rep(MEGABYTE)
+  local subject = ("a"):rep(LONG)
   while true do subject:gsub(".", { a = "" }) end
 end
 
@@ -85,7 +85,7 @@ function tasks.spin_gsub_nested()
 end
 
 function tasks.hog_gsub_result()
-  return #("a"):rep(MEGABYTE):gsub(".", ("b"):rep(1024))
+  return #("a"):rep(2 ^ 16):gsub(".", ("b"):rep(1024))
 end
 
 return tasks
