@@ -90,10 +90,13 @@ end)
 
 -- fflush(NULL) would also wait for the files of other workers.
 return function()
-  for file in next, written do
+  -- A finalizer may add a file meanwhile, which a `for` loop would not survive.
+  local file = next(written)
+  while file do
     written[file] = nil
     if file_type(file) == "file" then
       flush(file)
     end
+    file = next(written)
   end
 end
