@@ -19,8 +19,7 @@ function loops.interpreted_loop()
 end
 
 function loops.os_clock()
-  while true do
-    os.clock()
+  while os.clock() >= 0 do
   end
 end
 
@@ -63,6 +62,7 @@ function loops.os_execute()
   os.execute("sleep 3")
 end
 
+---@type { due_at: number, ended_at: number }
 local times
 
 -- on_stop is the first of a script's code to run after a stop, and it comes before the state is closed.
@@ -77,7 +77,7 @@ for name, loop in pairs(loops) do
   ---@param ctx moonq.Context
   ---@param address number
   tasks[name] = function(ctx, address)
-    times = ffi.cast("struct { double due_at, ended_at; } *", address)
+    times = ffi.cast("struct { double due_at, ended_at; } *", address) --[[@as any]]
     times.due_at = seconds_now() + ctx:remaining()
     loop()
   end
