@@ -112,7 +112,8 @@ static void append_escape(struct buffer *buffer, unsigned char byte) {
     } else if (byte == '\t') {
         buffer_append_text(buffer, "\\t");
     } else {
-        buffer_format(buffer, "\\x%02x", byte);
+        const char escape[] = {'\\', 'x', text_hex_digit(byte / 16), text_hex_digit(byte % 16)};
+        buffer_append(buffer, escape, sizeof escape);
     }
 }
 

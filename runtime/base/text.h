@@ -19,6 +19,11 @@ static inline bool text_is_letter(char character) {
     return text_lower(character) >= 'a' && text_lower(character) <= 'z';
 }
 
+/* `value` is below 16. */
+static inline char text_hex_digit(int value) {
+    return "0123456789abcdef"[value];
+}
+
 bool text_starts_ignoring_case(struct slice text, struct slice start);
 bool text_equals_ignoring_case(struct slice text, const char *other);
 

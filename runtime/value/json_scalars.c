@@ -122,7 +122,8 @@ static void write_escape(struct buffer *output, unsigned char character) {
         buffer_append_byte(output, '\\');
         buffer_append_byte(output, ESCAPE_LETTERS[special - ESCAPED]);
     } else {
-        buffer_format(output, "\\u%04x", character);
+        const char escape[] = {'\\', 'u', '0', '0', text_hex_digit(character / 16), text_hex_digit(character % 16)};
+        buffer_append(output, escape, sizeof escape);
     }
 }
 
