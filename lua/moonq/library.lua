@@ -161,10 +161,12 @@ end
 internals.ffi = ffi
 
 ---@param value ffi.cdata*
----@return integer kind 1 for int64_t, 2 for uint64_t, otherwise 0.
+---@return integer kind 1 for int64_t, 2 for uint64_t, 3 for a NULL `void *`, otherwise 0.
 function internals.integer_kind(value)
   if ffi().istype("int64_t", value) then
     return 1
+  elseif ffi().istype("void *", value) and value == nil then
+    return 3
   end
   return ffi().istype("uint64_t", value) and 2 or 0
 end

@@ -14,7 +14,7 @@
 #define LONGEST_DURATION (36525 * DAY)
 #define VARIES (-1)
 
-enum { MOST_SPELLINGS = 4 };
+enum { MOST_SPELLINGS = 4, LONGEST_DURATION_TEXT = 1024 };
 
 struct unit {
     const char *symbol; /* NULL if amounts are never written in it */
@@ -196,6 +196,9 @@ static const char *finish_sum(const struct sum *sum, int64_t *duration_ns) {
 }
 
 const char *duration_parse(const char *text, int64_t *duration_ns) {
+    if (strnlen(text, LONGEST_DURATION_TEXT + 1) > LONGEST_DURATION_TEXT) {
+        return NOT_A_DURATION;
+    }
     text_skip_blanks(&text);
     if (*text == '-') {
         return "is negative; a duration is 0 or more";

@@ -3,10 +3,12 @@
 #ifndef MOONQ_VALUE_JSON_H
 #define MOONQ_VALUE_JSON_H
 
+#include "base/stoppable.h"
 #include "value/value.h"
 
 /* Appends one JSON value as MessagePack. A repeated key is refused as ambiguous. */
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error);
+moonq_code json_to_msgpack_stoppably(struct slice text, stop_flag *stop, struct buffer *output, moonq_error *error);
 
 /* Splits a JSON object that wraps a payload into two MessagePack values. The member under `key`, if present, is
  * appended to `member`, and the wrapper does not count towards its depth limit. The rest of the object is appended to
@@ -27,7 +29,8 @@ moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_er
 /* Like json_from_msgpack, for other programs, which do not know the marked forms. It refuses a number or a key that
  * would need a mark, and the message gives the path to it, starting from `name`. If `name` is NULL, it is
  * json_from_msgpack. */
-moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error);
+moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, stop_flag *stop, struct buffer *output,
+                                      moonq_error *error);
 
 /* Like json_write, into a new string that the caller must free(). */
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error);

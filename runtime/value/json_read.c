@@ -15,6 +15,7 @@ struct parser {
     const char *next;
     const char *end;
     const char *split_key; /* the member of the outermost object whose depth counts from 0, or NULL */
+    stop_flag *stop;
     msgpack_zone arena;
     struct buffer pending; /* the items of the arrays and objects that are open, as msgpack_object */
     struct buffer scratch;
@@ -219,7 +220,9 @@ static int compare_keys(const void *one, const void *other) {
 
 /* Sorts the members, which brings equal keys together. */
 static moonq_code refuse_repeated_keys(const struct parser *parser, msgpack_object_kv *members, size_t count) {
-    qsort(members, count, sizeof *members, compare_keys);
+    if (!stoppable_sort(members, count, sizeof *members, compare_keys, parser->stop)) {
+        return error_stopped(parser->error);
+    }
     for (size_t i = 1; i < count; i++) {
         const msgpack_object *key = &members[i].key;
         if (compare_keys(&members[i - 1], &members[i]) == 0) {
@@ -234,7 +237,7 @@ static moonq_code refuse_repeated_keys(const struct parser *parser, msgpack_obje
 
 static moonq_code unmark_keys(struct parser *parser, msgpack_object_kv *members, size_t count) {
     moonq_code code = MOONQ_OK;
-    for (size_t i = 0; i < count && !code; i++) {
+    for (size_t i = 0; i < count && !code && !*parser->stop; i++) {
         msgpack_object key;
         if (json_unmark_key(value_string_of(&members[i].key), &parser->scratch, &key)) {
             code = keep_scratch(parser, &key);
@@ -317,6 +320,9 @@ static moonq_code parse_nested(struct parser *parser, int depth, msgpack_object 
 }
 
 static moonq_code parse_value(struct parser *parser, int depth, msgpack_object *value) {
+    if (*parser->stop) {
+        return error_stopped(parser->error);
+    }
     char first = peek(parser);
     if (first == '"') {
         return parse_string(parser, value);
@@ -370,10 +376,10 @@ static moonq_code convert(struct parser *parser, struct buffer *member, struct b
     return has_failed ? error_no_memory(parser->error) : MOONQ_OK;
 }
 
-moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
-                      moonq_error *error) {
+static moonq_code read_whole(struct slice text, const char *key, stop_flag *stop, struct buffer *member,
+                             struct buffer *others, moonq_error *error) {
     const char *start = text.data ? text.data : "";
-    struct parser parser = {start, start, start + text.size, key, .error = error};
+    struct parser parser = {start, start, start + text.size, key, stop, .error = error};
     if (!msgpack_zone_init(&parser.arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
@@ -384,6 +390,15 @@ moonq_code json_split(struct slice text, const char *key, struct buffer *member,
     return code;
 }
 
+moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
+                      moonq_error *error) {
+    return read_whole(text, key, &NEVER_STOPPED, member, others, error);
+}
+
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error) {
-    return json_split(text, NULL, NULL, output, error);
+    return read_whole(text, NULL, &NEVER_STOPPED, NULL, output, error);
+}
+
+moonq_code json_to_msgpack_stoppably(struct slice text, stop_flag *stop, struct buffer *output, moonq_error *error) {
+    return read_whole(text, NULL, stop, NULL, output, error);
 }

@@ -12,6 +12,7 @@ enum { DEEPEST_WRITTEN = 4 * VALUE_MAX_DEPTH, ARENA_SIZE = 2000 };
 struct writer {
     struct buffer *output;
     bool is_strict; /* it refuses the numbers and keys that need a mark */
+    stop_flag *stop;
     msgpack_zone arena;
     struct buffer scratch;
     moonq_error *error;
@@ -69,6 +70,9 @@ static moonq_code write_scalar(struct writer *writer, const msgpack_object *scal
 
 /* Spells a key that is a number or a boolean, or that needs a mark. */
 static moonq_code spell_key(struct writer *writer, struct member *member, bool is_marked) {
+    if (*writer->stop) {
+        return error_stopped(writer->error);
+    }
     const msgpack_object *key = &member->pair->key;
     struct buffer *text = &writer->scratch;
     text->size = 0;
@@ -117,6 +121,11 @@ static int compare_members(const void *one, const void *other) {
     return order != 0 ? order : (left->pair > right->pair) - (left->pair < right->pair);
 }
 
+static moonq_code sort_members(const struct writer *writer, struct member *members, size_t count) {
+    bool is_sorted = stoppable_sort(members, count, sizeof *members, compare_members, writer->stop);
+    return is_sorted ? MOONQ_OK : error_stopped(writer->error);
+}
+
 static bool shares_key_with_next(const struct member *members, size_t index, size_t count) {
     return index + 1 < count && slice_compare(members[index].key, members[index + 1].key) == 0;
 }
@@ -131,10 +140,7 @@ static moonq_code resolve_collision(struct writer *writer, struct member *member
     for (size_t i = 0; i < count && !code; i++) {
         code = value_is_string(&members[i].pair->key) ? MOONQ_OK : spell_key(writer, &members[i], true);
     }
-    if (!code) {
-        qsort(members, count, sizeof *members, compare_members);
-    }
-    return code;
+    return code ? code : sort_members(writer, members, count);
 }
 
 /* A host's MessagePack can have the very same key twice. A task sees the last of them, and so JSON shows that. */
@@ -159,15 +165,15 @@ static moonq_code list_members(struct writer *writer, const msgpack_object_map *
             return code;
         }
     }
-    qsort(members, *count, sizeof *members, compare_members);
-    for (size_t i = 0; i < *count; i++) {
+    moonq_code sorting = sort_members(writer, members, *count);
+    for (size_t i = 0; i < *count && !sorting; i++) {
         if (shares_key_with_next(members, i, *count)) {
             moonq_code code = resolve_collision(writer, members, *count, members[i].key);
             *count = code ? 0 : drop_repeats(members, *count);
             return code;
         }
     }
-    return MOONQ_OK;
+    return sorting;
 }
 
 static bool looks_like_marked_value(struct writer *writer, const struct member *only_member) {
@@ -233,6 +239,9 @@ static moonq_code write_array(struct writer *writer, const msgpack_object_array 
 }
 
 static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, int depth) {
+    if (*writer->stop) {
+        return error_stopped(writer->error);
+    }
     if (depth > DEEPEST_WRITTEN) {
         return error_set(writer->error, MOONQ_INVALID, "the value is nested too deeply");
     }
@@ -253,8 +262,9 @@ static moonq_code write_tree(struct writer *writer, const msgpack_object *tree, 
 /* ---- Whole values ---- */
 
 /* `name` is NULL unless the writer is to be strict. */
-static moonq_code write_whole(struct buffer *output, const msgpack_object *tree, const char *name, moonq_error *error) {
-    struct writer writer = {.output = output, .is_strict = name != NULL, .error = error};
+static moonq_code write_whole(struct buffer *output, const msgpack_object *tree, const char *name, stop_flag *stop,
+                              moonq_error *error) {
+    struct writer writer = {.output = output, .is_strict = name != NULL, .stop = stop, .error = error};
     if (!msgpack_zone_init(&writer.arena, ARENA_SIZE)) {
         return error_no_memory(error);
     }
@@ -270,7 +280,8 @@ static moonq_code write_whole(struct buffer *output, const msgpack_object *tree,
     return code;
 }
 
-moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, struct buffer *output, moonq_error *error) {
+moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, stop_flag *stop, struct buffer *output,
+                                      moonq_error *error) {
     msgpack_zone arena;
     if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
         return error_no_memory(error);
@@ -278,14 +289,14 @@ moonq_code json_from_msgpack_strictly(struct slice bytes, const char *name, stru
     msgpack_object tree;
     moonq_code code = value_unpack(bytes, &arena, &tree, error);
     if (!code) {
-        code = write_whole(output, &tree, name, error);
+        code = write_whole(output, &tree, name, stop, error);
     }
     msgpack_zone_destroy(&arena);
     return code;
 }
 
 moonq_code json_write(struct buffer *output, const msgpack_object *tree, moonq_error *error) {
-    return write_whole(output, tree, NULL, error);
+    return write_whole(output, tree, NULL, &NEVER_STOPPED, error);
 }
 
 void json_append(struct buffer *output, msgpack_object tree) {
@@ -293,7 +304,7 @@ void json_append(struct buffer *output, msgpack_object tree) {
 }
 
 moonq_code json_from_msgpack(struct slice bytes, struct buffer *output, moonq_error *error) {
-    return json_from_msgpack_strictly(bytes, NULL, output, error);
+    return json_from_msgpack_strictly(bytes, NULL, &NEVER_STOPPED, output, error);
 }
 
 moonq_code json_to_text(const msgpack_object *tree, char **text, moonq_error *error) {

@@ -212,6 +212,11 @@ moonq_code enqueuer_add_async(struct enqueuer *enqueuer, const moonq_request *re
                                       (struct recipients){NULL, callback, request->options.fails_fast}, error);
 }
 
+moonq_code enqueuer_check_parent(const moonq_request *request, moonq_error *error) {
+    const struct attempt *parent = request->options.parent;
+    return parent && attempt_stop_state(parent).phase > PHASE_ASKED ? refuse_stopped_parent(error) : MOONQ_OK;
+}
+
 /* An entry that an earlier attempt has stored needs no item, but later entries can still depend on it. */
 static moonq_code build_items(const struct enqueue_call *call, struct enqueue_item *items, size_t *item_count,
                               moonq_error *error) {
@@ -223,7 +228,8 @@ static moonq_code build_items(const struct enqueue_call *call, struct enqueue_it
         if (!code && !request->options.is_stored) {
             id = items[(*item_count)++].id;
         }
-        if (code || (code = workflow_add(workflow, request, id, error))) {
+        if (code || (code = workflow_add(workflow, request, id, error)) ||
+            (i > 0 && (code = enqueuer_check_parent(request, error)))) {
             error_prefix(error, "entry %zu: ", i + 1);
             release_items(items, *item_count, true);
             return code;

@@ -20,6 +20,9 @@ moonq_code enqueuer_add(struct enqueuer *enqueuer, const moonq_request *request,
 moonq_code enqueuer_add_many(struct enqueuer *enqueuer, const moonq_request *const *requests, size_t count,
                              char (*ids)[MOONQ_ID_SIZE], moonq_error *error);
 
+/* Fails if the task that makes the request is being stopped by force. Preparing a large batch can take seconds. */
+moonq_code enqueuer_check_parent(const moonq_request *request, moonq_error *error);
+
 /* Does not wait for the store. The callback may be NULL, and is taken only if this succeeds. */
 moonq_code enqueuer_add_async(struct enqueuer *enqueuer, const moonq_request *request, struct status_callback *callback,
                               moonq_error *error);

@@ -186,7 +186,8 @@ static moonq_code match_all(struct attempt *attempt, struct child *children, siz
     }
     moonq_code code = state->has_read_children ? MOONQ_OK : read_records(attempt, state, error);
     for (size_t i = 0; i < count && !code; i++) {
-        code = match(state, &children[i], &arena, error);
+        code = i > 0 ? enqueuer_check_parent(&children[i].request, error) : MOONQ_OK;
+        code = code ? code : match(state, &children[i], &arena, error);
     }
     msgpack_zone_destroy(&arena);
     return code;

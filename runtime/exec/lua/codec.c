@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "exec/lua/force_stop.h"
 
 #include <lauxlib.h>
 
@@ -10,7 +11,7 @@
 /* lua_type gives this for FFI data, but lua.h does not name it. */
 enum { TYPE_CDATA = 10, SLOTS_PER_LEVEL = 6 };
 
-enum integer_kind { NOT_AN_INTEGER, SIGNED_INTEGER, UNSIGNED_INTEGER };
+enum integer_kind { NOT_AN_INTEGER, SIGNED_INTEGER, UNSIGNED_INTEGER, NULL_POINTER };
 
 /* A table that is being written, and the member that the encoder is at. */
 struct level {
@@ -25,6 +26,9 @@ struct encoder {
     msgpack_packer packer;
     const char *name;
     size_t limit;
+    size_t most_values;
+    size_t value_count;
+    stop_flag *stop; /* one step through a table can be slow, if the table is sparse or its keys collide */
     moonq_error *error;
     int depth;
     struct level levels[VALUE_MAX_DEPTH];
@@ -74,6 +78,8 @@ static moonq_code encode_cdata(struct encoder *encoder, int index) {
         msgpack_pack_int64(&encoder->packer, *(const int64_t *)lua_topointer(state, index));
     } else if (kind == UNSIGNED_INTEGER) {
         msgpack_pack_uint64(&encoder->packer, *(const uint64_t *)lua_topointer(state, index));
+    } else if (kind == NULL_POINTER) {
+        msgpack_pack_nil(&encoder->packer);
     } else {
         return encode_error(encoder, encoder->depth, "cannot be stored: it is ", "cdata other than a 64-bit integer");
     }
@@ -81,11 +87,12 @@ static moonq_code encode_cdata(struct encoder *encoder, int index) {
 }
 
 /* Whether the keys are exactly 1 to `length`. */
-static bool is_sequence(lua_State *state, int index, size_t length) {
+static bool is_sequence(const struct encoder *encoder, int index, size_t length) {
+    lua_State *state = encoder->state;
     size_t count = 0;
     for (lua_pushnil(state); lua_next(state, index); lua_pop(state, 1)) {
         double key = lua_type(state, -2) == LUA_TNUMBER ? lua_tonumber(state, -2) : 0;
-        if (key < 1 || key > (double)length || key != (double)(size_t)key) {
+        if (key < 1 || key > (double)length || key != (double)(size_t)key || *encoder->stop) {
             lua_pop(state, 2);
             return false;
         }
@@ -174,8 +181,7 @@ static moonq_code encode_table(struct encoder *encoder, int index) {
         return encode_error(encoder, encoder->depth, "is nested deeper than the limit of 32", "");
     }
     size_t length = lua_objlen(encoder->state, index);
-    bool is_array =
-        (length > 0 || is_marked_as_array(encoder->state, index)) && is_sequence(encoder->state, index, length);
+    bool is_array = (length > 0 || is_marked_as_array(encoder->state, index)) && is_sequence(encoder, index, length);
     struct level *level = &encoder->levels[encoder->depth++];
     *level = (struct level){.table = table};
     moonq_code code = is_array ? encode_elements(encoder, index, length, level) : encode_members(encoder, index, level);
@@ -191,6 +197,13 @@ static moonq_code encode_value(struct encoder *encoder, int index) {
     }
     if (encoder->output->failed) {
         return error_no_memory(encoder->error);
+    }
+    if (++encoder->value_count > encoder->most_values) {
+        return error_set(encoder->error, MOONQ_INVALID, "%s has more keys and values than the limit of %zu",
+                         encoder->name, encoder->most_values);
+    }
+    if (*encoder->stop) {
+        return error_stopped(encoder->error);
     }
     if (type == LUA_TSTRING) {
         value_pack_string(&encoder->packer, string_at(state, index));
@@ -212,6 +225,11 @@ static moonq_code encode_value(struct encoder *encoder, int index) {
 
 moonq_code codec_encode(lua_State *state, int index, const char *name, size_t limit, struct buffer *output,
                         moonq_error *error) {
+    return codec_encode_counted(state, index, name, limit, SIZE_MAX, output, error);
+}
+
+moonq_code codec_encode_counted(lua_State *state, int index, const char *name, size_t limit, size_t most_values,
+                                struct buffer *output, moonq_error *error) {
     if (lua_isnoneornil(state, index)) {
         return MOONQ_OK;
     }
@@ -222,6 +240,9 @@ moonq_code codec_encode(lua_State *state, int index, const char *name, size_t li
     encoder.packer = value_packer(output);
     encoder.name = name;
     encoder.limit = limit;
+    encoder.most_values = most_values;
+    encoder.value_count = 0;
+    encoder.stop = stop_flag_of(state);
     encoder.error = error;
     encoder.depth = 0;
     int top = lua_gettop(state);
@@ -252,10 +273,19 @@ static void push_integer(lua_State *state, const msgpack_object *integer) {
     }
 }
 
+/* Even a small map can take long, because the sender can choose keys that collide. */
+static void check_stop_at(lua_State *state, uint32_t position) {
+    enum { MEMBERS_BETWEEN_CHECKS = 16 };
+    if (position % MEMBERS_BETWEEN_CHECKS == 1 && *stop_flag_of(state)) {
+        force_stop_raise(state);
+    }
+}
+
 static void push_array(lua_State *state, const msgpack_object_array *array, msgpack_zone *arena) {
     luaL_checkstack(state, LUA_MINSTACK, "a value is nested too deeply");
     lua_createtable(state, (int)array->size, 0);
     for (uint32_t i = 0; i < array->size; i++) {
+        check_stop_at(state, i);
         codec_push_tree(state, &array->ptr[i], arena);
         lua_rawseti(state, -2, (int)i + 1);
     }
@@ -269,6 +299,7 @@ static void push_map(lua_State *state, const msgpack_object_map *map, msgpack_zo
     luaL_checkstack(state, LUA_MINSTACK, "a value is nested too deeply");
     lua_createtable(state, 0, (int)map->size);
     for (uint32_t i = 0; i < map->size; i++) {
+        check_stop_at(state, i);
         codec_push_tree(state, &map->ptr[i].key, arena);
         codec_push_tree(state, &map->ptr[i].val, arena);
         lua_rawset(state, -3);

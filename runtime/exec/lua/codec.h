@@ -19,9 +19,15 @@ static inline struct slice string_at(lua_State *state, int index) {
 }
 
 /* Appends the value at `index`, or nothing for nil. Metatables are ignored, so none of the user's Lua code runs. An
- * error message gives the path to the bad value, starting from `name`. Fails once `output` exceeds `limit` bytes. */
+ * error message gives the path to the bad value, starting from `name`. Fails once `output` exceeds `limit` bytes,
+ * and at a forced stop. */
 moonq_code codec_encode(lua_State *state, int index, const char *name, size_t limit, struct buffer *output,
                         moonq_error *error);
+
+/* Like codec_encode, but also fails beyond `most_values` keys and values. A table may appear in a value any number of
+ * times, and a byte of output takes dozens once it is unpacked. */
+moonq_code codec_encode_counted(lua_State *state, int index, const char *name, size_t limit, size_t most_values,
+                                struct buffer *output, moonq_error *error);
 
 /* These push one value, and may raise. The caller clears the arena. */
 void codec_push_tree(lua_State *state, const msgpack_object *tree, msgpack_zone *arena);

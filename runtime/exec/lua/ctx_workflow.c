@@ -3,6 +3,7 @@
 #include "exec/lua/codec.h"
 #include "exec/lua/ctx.h"
 #include "exec/lua/entry.h"
+#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
 
@@ -87,6 +88,7 @@ static moonq_code fill_requests(lua_State *state, struct scratch *scratch, int c
 static int enqueue_many(lua_State *state) {
     enum { SCRATCH = 4 };
     struct attempt *attempt = ctx_check(state);
+    nesting_enter(&vm_of(state)->nesting, state);
     luaL_checktype(state, 2, LUA_TTABLE);
     int count = (int)lua_objlen(state, 2);
     lua_pushnil(state);
@@ -129,6 +131,7 @@ static int inputs(lua_State *state) {
     lua_newtable(state);
     struct slice rest = buffer_slice(&scratch->bytes);
     for (int number = 1; rest.size > 0; number++) {
+        force_stop_check(vm_of(state), state);
         struct slice result = inputs_take(&rest);
         if (result.size > 0) {
             codec_push_value(state, result, &scratch->arena);

@@ -1,17 +1,18 @@
 #include "exec/lua/entry.h"
 
 #include "exec/lua/codec.h"
+#include "exec/lua/vm.h"
 
 #include <lauxlib.h>
 
 /* Enough for the ids of the most dependencies that a job may have. */
-enum { LARGEST_OPTIONS = 32 << 20 };
+enum { LARGEST_OPTIONS = 32 << 20, MOST_OPTION_VALUES = MOST_DEPENDENCIES + 100000 };
 
 moonq_code entry_read_options(lua_State *state, int index, options_reader read, moonq_request *request,
                               moonq_error *error) {
     struct buffer *packed = &request->packed_options;
     buffer_clear(packed);
-    moonq_code code = codec_encode(state, index, "options", LARGEST_OPTIONS, packed, error);
+    moonq_code code = codec_encode_counted(state, index, "options", LARGEST_OPTIONS, MOST_OPTION_VALUES, packed, error);
     return code ? code : read(request, buffer_slice(packed), error);
 }
 
@@ -54,10 +55,11 @@ moonq_code entry_read(lua_State *state, int index, size_t payload_limit, options
     int top = lua_gettop(state);
     int entry = index < 0 ? top + 1 + index : index;
     moonq_code code = MOONQ_OK;
+    stop_flag *stop = stop_flag_of(state);
     request_reset(request);
     lua_newtable(state);
     for (lua_pushnil(state); !code && lua_next(state, entry); lua_pop(state, 1)) {
-        code = read_member(state, payload_limit, request, error);
+        code = *stop ? error_stopped(error) : read_member(state, payload_limit, request, error);
     }
     if (!code) {
         code = entry_read_options(state, top + 1, read, request, error);

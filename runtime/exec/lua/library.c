@@ -4,6 +4,7 @@
 #include "core/record.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/scratch.h"
+#include "exec/lua/vm.h"
 #include "value/json.h"
 
 #include <math.h>
@@ -14,8 +15,8 @@ extern const char embedded_lua_moonq_library_lua[];
 #define INTERNALS "moonq.internals"
 #define MAKE_SUCCESS "moonq.make_success"
 
-/* moonq.json works in C memory, which limits.memory does not see. */
-enum { LARGEST_JSON = 64 << 20 };
+/* moonq.json works in C memory, which limits.memory does not see. A value takes two bytes of JSON or more. */
+enum { LARGEST_JSON = 64 << 20, MOST_JSON_VALUES = LARGEST_JSON / 2 };
 
 void push_embedded_chunk(lua_State *state, const char *name, const char *source) {
     if (luaL_loadbuffer(state, source, strlen(source), name) != 0) {
@@ -114,10 +115,10 @@ static int encode_as_json(lua_State *state, bool is_strict) {
     lua_settop(state, 1);
     struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
-    moonq_code code = codec_encode(state, 1, "value", LARGEST_JSON, &scratch->bytes, &error);
+    moonq_code code = codec_encode_counted(state, 1, "value", LARGEST_JSON, MOST_JSON_VALUES, &scratch->bytes, &error);
     if (!code) {
-        code = json_from_msgpack_strictly(buffer_slice(&scratch->bytes), is_strict ? "value" : NULL, &scratch->text,
-                                          &error);
+        code = json_from_msgpack_strictly(buffer_slice(&scratch->bytes), is_strict ? "value" : NULL,
+                                          stop_flag_of(state), &scratch->text, &error);
     }
     if (code) {
         scratch_release(state, 2);
@@ -144,7 +145,8 @@ static int json_decode(lua_State *state) {
     moonq_error error;
     moonq_code code = text.size > LARGEST_JSON
                           ? error_set(&error, MOONQ_INVALID, "the JSON is larger than the limit of 64MiB")
-                          : json_to_msgpack(text_without_byte_order_mark(text), &scratch->bytes, &error);
+                          : json_to_msgpack_stoppably(text_without_byte_order_mark(text), stop_flag_of(state),
+                                                      &scratch->bytes, &error);
     if (code) {
         scratch_release(state, 2);
         return library_push_failure(state, &error);

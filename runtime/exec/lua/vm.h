@@ -5,8 +5,10 @@
 #ifndef MOONQ_EXEC_LUA_VM_H
 #define MOONQ_EXEC_LUA_VM_H
 
+#include "base/stoppable.h"
 #include "engine/executor/executor.h"
 #include "exec/lua/memory_limit.h"
+#include "exec/lua/nesting.h"
 #include "net/http_client.h"
 
 #include <lauxlib.h>
@@ -50,6 +52,8 @@ struct vm {
     msgpack_zone arena;
     bool has_arena;
     struct http_client *http_client; /* NULL until ctx:http needs it */
+
+    struct nesting nesting;
 };
 
 /* The upvalues of vm_run_body, after the vm. A body can use them as indexes. */
@@ -82,6 +86,12 @@ static inline struct vm *vm_of_limit(struct memory_limit *memory) {
 static inline struct vm *vm_find(lua_State *state) {
     struct memory_limit *memory = memory_limit_of(state);
     return memory ? vm_of_limit(memory) : NULL;
+}
+
+/* What a forced stop sets, for code that may run in a host's state too. */
+static inline stop_flag *stop_flag_of(lua_State *state) {
+    const struct vm *vm = vm_find(state);
+    return vm ? &vm->must_unwind : &NEVER_STOPPED;
 }
 
 /* Adds functions to the table on top of the stack, each with the vm as its upvalue. */
