@@ -136,6 +136,31 @@ local function collect_garbage(option, argument)
   return collectgarbage(option, argument or 0)
 end
 
+-- Each running coroutine is a C frame, and enough of them would overflow the C stack.
+
+local check_nesting = debug.getregistry()["moonq.check_nesting"]
+local resume, wrap = coroutine.resume, coroutine.wrap
+
+---@param ... any
+---@return any ...
+local function resume_within_limit(...)
+  check_nesting()
+  return resume(...)
+end
+
+---@param ... any
+---@return function
+local function wrap_within_limit(...)
+  if type((...)) ~= "function" then
+    return wrap(...)
+  end
+  local step = wrap(...)
+  return function(...)
+    check_nesting()
+    return step(...)
+  end
+end
+
 ---@param globals table
 ---@return fun(chunk: string|function, name: string?, mode: string?, environment: table?): function?, string?
 local function new_load(globals)
@@ -190,6 +215,7 @@ local function new_libraries()
     libraries[name] = members == true and copy(original)
       or select_members(original, members --[[@as string]], name .. ".")
   end
+  libraries.coroutine.resume, libraries.coroutine.wrap = resume_within_limit, wrap_within_limit
   return libraries
 end
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "exec/lua/force_stop.h"
+#include "exec/lua/stop_flag.h"
 
 #include <lauxlib.h>
 
@@ -276,8 +276,8 @@ static void push_integer(lua_State *state, const msgpack_object *integer) {
 /* Even a small map can take long, because the sender can choose keys that collide. */
 static void check_stop_at(lua_State *state, uint32_t position) {
     enum { MEMBERS_BETWEEN_CHECKS = 16 };
-    if (position % MEMBERS_BETWEEN_CHECKS == 1 && *stop_flag_of(state)) {
-        force_stop_raise(state);
+    if (position % MEMBERS_BETWEEN_CHECKS == 1) {
+        stop_flag_check(state);
     }
 }
 

@@ -4,7 +4,7 @@
 #include "core/record.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/vm.h"
+#include "exec/lua/stop_flag.h"
 #include "value/json.h"
 
 #include <math.h>

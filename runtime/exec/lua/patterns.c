@@ -295,6 +295,7 @@ static void append_replacement(const struct matcher *matcher, struct output *out
 }
 
 static int string_gsub(lua_State *state) {
+    nesting_enter(&vm_of(state)->nesting, state);
     struct slice subject = check_string(state, SUBJECT);
     const char *pattern = check_string(state, PATTERN).data;
     int max_count = (int)luaL_optinteger(state, MAX_COUNT, (lua_Integer)subject.size + 1);

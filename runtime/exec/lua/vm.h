@@ -5,7 +5,6 @@
 #ifndef MOONQ_EXEC_LUA_VM_H
 #define MOONQ_EXEC_LUA_VM_H
 
-#include "base/stoppable.h"
 #include "engine/executor/executor.h"
 #include "exec/lua/memory_limit.h"
 #include "exec/lua/nesting.h"
@@ -86,12 +85,6 @@ static inline struct vm *vm_of_limit(struct memory_limit *memory) {
 static inline struct vm *vm_find(lua_State *state) {
     struct memory_limit *memory = memory_limit_of(state);
     return memory ? vm_of_limit(memory) : NULL;
-}
-
-/* What a forced stop sets, for code that may run in a host's state too. */
-static inline stop_flag *stop_flag_of(lua_State *state) {
-    const struct vm *vm = vm_find(state);
-    return vm ? &vm->must_unwind : &NEVER_STOPPED;
 }
 
 /* Adds functions to the table on top of the stack, each with the vm as its upvalue. */

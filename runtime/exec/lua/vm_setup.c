@@ -1,6 +1,7 @@
 #include "exec/lua/vm_setup.h"
 
 #include "engine/executor/tasks.h"
+#include "exec/lua/builtins.h"
 #include "exec/lua/ctx.h"
 #include "exec/lua/finalizers.h"
 #include "exec/lua/force_stop.h"
@@ -164,6 +165,7 @@ static int set_up_state(lua_State *state) {
     lua_pushvalue(state, 1);
     lua_pushcclosure(state, vm_handle_error, 1);
     patterns_install(vm, state);
+    builtins_install(state);
     push_worker(vm, state);
     lua_pushvalue(state, -1);
     lua_setfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
