@@ -115,6 +115,17 @@ void shell_end_call(struct vm *vm) {
 
 /* ---- Closing the state ---- */
 
+/* On a busy machine even a killed process needs time to end, and the watchdog must not count that against the worker.
+ */
+static void reap_stopped(struct vm *vm, struct shell_command *command) {
+    atomic_store(&vm->setup.attempt->awaited_process, command->process.id);
+    while (!process_has_ended(&command->process)) {
+        wait_once(command, NEVER);
+    }
+    atomic_store(&vm->setup.attempt->awaited_process, 0);
+    process_reap(&command->process);
+}
+
 /* A shell dies of SIGTERM at once, so the grace is for the rest of its group too. */
 static void finish_stopped(struct vm *vm) {
     struct shell_command *next;
@@ -124,11 +135,8 @@ static void finish_stopped(struct vm *vm) {
             continue;
         }
         command->kill_ns = min_i64(command->kill_ns, vm->closing_end_ns);
-        while (!command->is_reaped && !process_has_ended(&command->process)) {
-            wait_once(command, NEVER);
-        }
         if (!command->is_reaped) {
-            process_reap(&command->process);
+            reap_stopped(vm, command);
         }
         if (kill_pipe_signal(command->process.kill_pipe, 0)) {
             process_await_group(command->process.id, command->kill_ns);
