@@ -138,6 +138,25 @@ describe("moonq in Tarantool #full", function()
     assert.equal("9\n", output_of(start(source .. "os.exit(0)", tasks)))
   end)
 
+  it("runs the jobs of moonq.testing from any fiber", function()
+    local source = [[
+      local runtime = require("moonq.testing").open({ scripts = { "tasks.lua" } })
+      local states = {}
+      for _ = 1, 100 do
+        fiber.create(function()
+          states[runtime:run("allocate").state] = true
+          fiber.sleep(600)
+        end)
+      end
+      return states]]
+    assert.same({ done = true }, result_of(source, "function tasks.allocate() return {} end"))
+  end)
+
+  it("stores box.NULL as null", function()
+    local source = [[return run(open({}), "it", json.decode('{"key": null}')).result]]
+    assert.is_true(result_of(source, "function tasks.it(_, payload) return payload.key == moonq.null end"))
+  end)
+
   it("finishes its jobs when Tarantool's shutdown closes it", function()
     local source = [[
       box.cfg({ log_level = 2, wal_mode = "none" })
