@@ -8,7 +8,7 @@ struct named_value {
     struct id_entry entry;
     const char *name;
     void *value;
-    struct named_value *older, *newer;
+    LIST_ENTRY(named_value) link;
 };
 
 static struct job_id key_of(const void *scope, const char *name) {
@@ -38,11 +38,8 @@ bool name_table_set(struct name_table *table, const void *scope, const char *nam
         if (!named) {
             return false;
         }
-        *named = (struct named_value){.entry.id = key, .older = table->newest};
-        if (named->older) {
-            named->older->newer = named;
-        }
-        table->newest = named;
+        *named = (struct named_value){.entry.id = key};
+        LIST_INSERT_HEAD(&table->newest_first, named, link);
         id_table_add(&table->entries, &named->entry);
     }
     named->name = name;
@@ -56,25 +53,23 @@ void *name_table_remove(struct name_table *table, const void *scope, const char 
         return NULL;
     }
     void *value = named->value;
-    *(named->newer ? &named->newer->older : &table->newest) = named->older;
-    if (named->older) {
-        named->older->newer = named->newer;
-    }
+    LIST_REMOVE(named, link);
     id_table_remove(&table->entries, &named->entry);
     free(named);
     return value;
 }
 
 void name_table_visit(const struct name_table *table, void (*visit)(void *value, void *context), void *context) {
-    for (const struct named_value *named = table->newest; named; named = named->older) {
+    const struct named_value *named;
+    LIST_FOREACH(named, &table->newest_first, link) {
         visit(named->value, context);
     }
 }
 
 void name_table_close(struct name_table *table, void (*free_value)(void *value)) {
-    while (table->newest) {
-        struct named_value *named = table->newest;
-        table->newest = named->older;
+    while (!LIST_EMPTY(&table->newest_first)) {
+        struct named_value *named = LIST_FIRST(&table->newest_first);
+        LIST_REMOVE(named, link);
         if (free_value) {
             free_value(named->value);
         }

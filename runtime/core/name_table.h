@@ -7,12 +7,14 @@
 
 #include "core/id_table.h"
 
-/* A zeroed table is empty. */
+#include <sys/queue.h>
+
+/* A zeroed table is empty. One that has entries must not be moved, because they point back into it. */
 struct name_table {
     struct id_table entries;
     /* Closing frees the entries in this order. In the order of the buckets, it would scatter malloc's free lists, and
      * slow whatever allocates next. */
-    struct named_value *newest;
+    LIST_HEAD(, named_value) newest_first;
 };
 
 /* NULL if the name is not in the table. */
