@@ -7,34 +7,39 @@ local TASKS = [[
     if not exists("open") then ctx:sleep("1h") end
   end]]
 
-describe("a pause on SQLite", function()
+describe("an idle worker on SQLite", function()
+  local project, doomed
+
   after_each(support.clean_up)
 
-  -- A command first recovers the jobs of dead processes. The worker must hear of those, and the spec sends nothing
-  -- else to the store while it waits, because any other commit would wake the worker too.
-  it("wakes an idle worker for a job of another queue that it has recovered", function()
-    local project = new_project("queues: {other: {}}", TASKS)
-    local doomed = project:start_worker()
+  local function start_job_in_another_process(yaml)
+    project = new_project(yaml, TASKS)
+    doomed = project:start_worker()
     project:command("enqueue held_until_open")
     project:await_notes("starts", 1)
-    local runtime = project:open({ workers = 1, queues = { other = {} } })
-    assert(runtime:submit("echo"):wait("1m"))
+  end
+
+  -- Returns a runtime whose worker has run a job of `queue`, and is idle when the other process dies.
+  local function outlive_that_process(queues, queue)
+    local runtime = project:open({ workers = 1, queues = queues })
+    assert(runtime:submit("echo", nil, { queue = queue }):wait("1m"))
     project:write("open")
     doomed:signal("SIGKILL")
     doomed:finish()
+    return runtime
+  end
+
+  -- A command first recovers the jobs of dead processes. The worker must hear of those, and the spec sends nothing
+  -- else to the store while it waits, because any other commit would wake the worker too.
+  it("wakes for a job that the pause of another queue has recovered", function()
+    start_job_in_another_process("queues: {other: {}}")
+    local runtime = outlive_that_process({ other = {} }, "default")
     assert(runtime:pause("other"))
     assert.equal(2, #project:await_notes("starts", 2))
   end)
-end)
 
-describe("recovery on SQLite", function()
-  after_each(support.clean_up)
-
-  it("wakes an idle worker for the concurrency slot of a prefetched job that it cancels", function()
-    local project = new_project("queues: {default: {concurrency: 1}}", TASKS)
-    local doomed = project:start_worker()
-    project:command("enqueue held_until_open")
-    project:await_notes("starts", 1)
+  it("wakes for the concurrency slot of a prefetched job that recovery cancels", function()
+    start_job_in_another_process("queues: {default: {concurrency: 1}}")
     project:command("enqueue held_until_open")
     -- The first job as it would be if a process without the limit had prefetched it, and it had then been cancelled.
     project:sql([[
@@ -43,11 +48,7 @@ describe("recovery on SQLite", function()
       UPDATE queues SET reserved = running, running = 0;
       UPDATE held SET cancelling = 1;
       COMMIT]])
-    local runtime = project:open({ workers = 1, queues = { default = { concurrency = 1 }, own = {} } })
-    assert(runtime:submit("echo", nil, { queue = "own" }):wait("1m"))
-    project:write("open")
-    doomed:signal("SIGKILL")
-    doomed:finish()
+    outlive_that_process({ default = { concurrency = 1 }, own = {} }, "own")
     assert.equal(2, #project:await_notes("starts", 2))
   end)
 end)
