@@ -71,11 +71,16 @@ function Connection:post(path, body)
   return self:request("POST", path, body)
 end
 
-function Connection:receive()
-  assert(poll.rpoll(self.descriptor, support.timeout * 1000) == 1, "no reply came")
-  local text = assert(socket.recv(self.descriptor, 2 ^ 22))
-  assert(text ~= "", "the server hung up")
-  self.received = self.received .. text
+-- Adds at least `size` bytes to `received`, by default one.
+function Connection:receive(size)
+  local pieces, missing = { self.received }, size or 1
+  while missing > 0 do
+    assert(poll.rpoll(self.descriptor, support.timeout * 1000) == 1, "no reply came")
+    local text = assert(socket.recv(self.descriptor, 2 ^ 16))
+    assert(text ~= "", "the server hung up")
+    pieces[#pieces + 1], missing = text, missing - #text
+  end
+  self.received = table.concat(pieces)
 end
 
 -- Gives the next reply's status, body and head.
@@ -85,9 +90,7 @@ function Connection:reply()
   end
   local head = self.received:match("^.-\r\n\r\n")
   local size = #head + tonumber(head:match("Content%-Length: (%d+)") or 0)
-  while #self.received < size do
-    self:receive()
-  end
+  self:receive(size - #self.received)
   local body = self.received:sub(#head + 1, size)
   self.received = self.received:sub(size + 1)
   return tonumber(head:match("^HTTP/1.1 (%d+)")), body, head

@@ -3,6 +3,8 @@ local assert = require("luassert")
 local moonq = require("moonq")
 local process = require("spec.support.process")
 
+local FIRST_PAUSE_NANOSECONDS, LONGEST_PAUSE_NANOSECONDS = 1e5, 1e7
+
 local support = {
   -- In seconds, and far longer than anything should take. A spec waits for events; this only ends one that hangs.
   timeout = tonumber(os.getenv("SPEC_TIMEOUT")) or 60,
@@ -61,15 +63,17 @@ function support.run_body(body, payload, options, configuration)
   return support.run(runtime, "it", payload, options)
 end
 
+-- The pause between tries grows, because a condition that asks a server or runs a program would keep a core busy.
 function support.await(condition)
-  local deadline = os.time() + support.timeout
+  local deadline, pause = os.time() + support.timeout, FIRST_PAUSE_NANOSECONDS
   while true do
     local result = condition()
     if result then
       return result
     end
     assert(os.time() < deadline, "the awaited event never came")
-    require("posix.time").nanosleep({ tv_sec = 0, tv_nsec = 100000 })
+    require("posix.time").nanosleep({ tv_sec = 0, tv_nsec = pause })
+    pause = math.min(2 * pause, LONGEST_PAUSE_NANOSECONDS)
   end
 end
 

@@ -2,12 +2,14 @@
 local poll = require("posix.poll")
 local results = require("spec.support.results")
 local signal = require("posix.signal")
+local spawn = require("spec.support.spawn")
 local stdlib = require("posix.stdlib")
 local unistd = require("posix.unistd")
 local wait = require("posix.sys.wait")
 
 local TIMEOUT_MILLISECONDS = 180000
 local MAX_RECENT_CHILDREN = 8
+local PIPE_BYTES = 2 ^ 16
 
 local process = {
   root = unistd.getcwd(),
@@ -47,26 +49,6 @@ Child.__index = Child
 
 local children, recent = {}, {}
 
-local function exec_child(command, options, input, output, errors)
-  unistd.dup2(input, 0)
-  unistd.dup2(output, 1)
-  unistd.dup2(errors, 2)
-  for descriptor = 3, 1023 do
-    unistd.close(descriptor)
-  end
-  -- Whatever runs the specs may have been told to ignore these.
-  for _, name in ipairs({ "SIGHUP", "SIGINT", "SIGQUIT" }) do
-    signal.signal(signal[name], signal.SIG_DFL)
-  end
-  stdlib.setenv("MOONQ_CONFIG", nil)
-  for name, value in pairs(options.env or {}) do
-    stdlib.setenv(name, value)
-  end
-  unistd.chdir(options.folder or process.root)
-  unistd.execp(command[1], { unpack(command, 2) })
-  unistd._exit(127)
-end
-
 -- Options: folder, env, and input, which is text. With input = true, the child reads what Child:send writes.
 function process.start(command, options)
   options = options or {}
@@ -78,10 +60,7 @@ function process.start(command, options)
   end
   local from_output, output = unistd.pipe()
   local from_errors, errors = unistd.pipe()
-  local id = assert(unistd.fork())
-  if id == 0 then
-    exec_child(command, options, input, output, errors)
-  end
+  local id = spawn(command, options.folder or process.root, options.env or {}, { input, output, errors })
   unistd.close(input)
   unistd.close(output)
   unistd.close(errors)
@@ -95,10 +74,10 @@ function process.start(command, options)
   return child
 end
 
--- Reads what has come, and returns false if nothing did in time.
-function Child:read(milliseconds)
+-- Adds what has come to the lists `pieces.out` and `pieces.err`, and returns false if nothing did in time.
+local function read_pieces(child, milliseconds, pieces)
   local descriptors = {}
-  for descriptor in pairs(self.streams) do
+  for descriptor in pairs(child.streams) do
     descriptors[descriptor] = { events = { IN = true } }
   end
   if next(descriptors) == nil or poll.poll(descriptors, milliseconds) == 0 then
@@ -106,14 +85,30 @@ function Child:read(milliseconds)
   end
   for descriptor, state in pairs(descriptors) do
     if state.revents and (state.revents.IN or state.revents.HUP) then
-      local name, text = self.streams[descriptor], unistd.read(descriptor, 2 ^ 20)
-      self[name] = self[name] .. text
+      local name, text = child.streams[descriptor], unistd.read(descriptor, PIPE_BYTES)
+      table.insert(pieces[name], text)
       if text == "" then
-        self:close_stream(name)
+        child:close_stream(name)
       end
     end
   end
   return true
+end
+
+-- Reads what has come, and returns false if nothing did in time. With `to_the_end`, it goes on until that happens or
+-- the streams end. The pieces are joined only then, because each join copies all the output so far.
+function Child:read(milliseconds, to_the_end)
+  local pieces = { out = {}, err = {} }
+  local has_come = read_pieces(self, milliseconds, pieces)
+  while to_the_end and has_come do
+    has_come = read_pieces(self, milliseconds, pieces)
+  end
+  for name, list in pairs(pieces) do
+    if #list > 0 then
+      self[name] = self[name] .. table.concat(list)
+    end
+  end
+  return has_come
 end
 
 function Child:close_stream(name)
@@ -150,8 +145,7 @@ end
 -- Sets status, which for a signal is its name as text.
 function Child:finish()
   self:close_input()
-  while self:read(TIMEOUT_MILLISECONDS) do
-  end
+  self:read(TIMEOUT_MILLISECONDS, true)
   assert(next(self.streams) == nil, "the program hangs: " .. self.err)
   local _, how, status = wait.wait(self.id)
   children[self] = nil

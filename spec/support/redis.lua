@@ -34,7 +34,7 @@ local function receiver(descriptor)
   return function(size)
     local stop = size and at + size or text:find("\r\n", at, true)
     while not stop or stop + 1 > #text do
-      local more = unistd.read(descriptor, 2 ^ 20)
+      local more = unistd.read(descriptor, math.max(size or 0, 2 ^ 12))
       assert(more and more ~= "", "the server has closed the connection")
       text, at = text:sub(at) .. more, 1
       stop = size and at + size or text:find("\r\n", at, true)
