@@ -153,7 +153,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       server:assert_refuses("400 invalid", "cursor", "GET", "/v1/jobs?order=age&cursor=" .. cursor)
     end)
 
-    it("ends a page of large jobs early, and misses none #full", function()
+    it("ends a page of large jobs early, and misses none #full #large", function()
       local server, ids = start(), {}
       for number = 1, 7 do
         ids[number] = server:enqueue('{"task": "echo", "delay": "1h", "payload": "' .. ("x"):rep(1e6) .. '"}')

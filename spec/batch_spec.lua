@@ -248,7 +248,7 @@ describe("batch", function()
     assert_contains("--from-line 2\n", child.err)
   end)
 
-  it("does not let the programs that tasks start read its input", function()
+  it("does not let the programs that tasks start read its input #large", function()
     local result = batch("", '{"task": "swallow"}\n' .. ('{"task": "echo"}\n'):rep(20000))
     assert_contains("20001 done", result.err)
   end)

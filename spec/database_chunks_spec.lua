@@ -4,7 +4,7 @@ local new_project = require("spec.support.project")
 local process = require("spec.support.process")
 local support = require("spec.support")
 
-local JOBS = tonumber(os.getenv("CHUNKS_JOBS")) or 4000
+local JOBS = tonumber(os.getenv("CHUNKS_JOBS")) or support.sanitized and 2000 or 4000
 local MOST_CHANGES_A_COMMIT = 3500
 
 local YAML = ([[

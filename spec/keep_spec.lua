@@ -14,7 +14,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       return new_project(nil, nil, store):open(configuration)
     end
 
-    it("limits done jobs by their bytes, by default #full", function()
+    it("limits done jobs by their bytes, by default #full #large", function()
       local runtime = open({ limits = { payload = "8MiB" } })
       local payload, ids = ("x"):rep(4e6), {}
       for i = 1, 10 do
@@ -46,7 +46,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
     end)
 
     if store == "memory" then
-      it("limits failed jobs by their bytes too", function()
+      it("limits failed jobs by their bytes too #large", function()
         local runtime = open({ limits = { payload = "8MiB" } })
         for _ = 1, 20 do
           support.run(runtime, "fail", ("x"):rep(4e6))
@@ -83,7 +83,7 @@ for _, store in ipairs({ "memory", "sqlite", "redis" }) do
       return
     end
 
-    it("keeps every failed job, by default", function()
+    it("keeps every failed job, by default #large", function()
       local runtime, count = open({}), 10100
       assert(runtime:on_finish(function() end))
       assert(runtime:enqueue_many(entries(count, "fail")))

@@ -4,10 +4,10 @@
 
 INTERPRETER ?= $(LUAJIT)
 
-$(BUILD)/spec/tests: $(call objects,$(wildcard spec/c/*.c spec/c/*/*.c)) $(LIBRARY_OBJECTS)
+$(BUILD)/spec/tests: $(call objects,$(wildcard spec/c/*.c spec/c/*/*.c)) $(BUILD)/objects/whole.o
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) $(WHOLE_LIBRARY) $^ $(LIBS) -o $@
+	@$(LINK) $^ $(LIBS) -o $@
 
 $(BUILD)/spec/interpreter: $(call objects,spec/support/interpreter.c)
 	@mkdir -p $(@D)
@@ -56,25 +56,27 @@ check:
 
 CHECK_PROGRAMS := all $(addprefix $(BUILD)/,spec/tests spec/faulty_disk.so spec/stuck.so examples/spool examples/spool.so) \
 	$(filter $(BUILD)/%,$(INTERPRETER))
-RUN_SPECS = BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' $(INTERPRETER) spec/run.lua
+
+# The specs spend about half of their time waiting, so there are two processes for each core.
+SPEC_PROCESSES ?= $$((2 * $(JOBS)))
+RUN_SPECS = SPEC_PROCESSES=$(SPEC_PROCESSES) BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' \
+	$(INTERPRETER) spec/run.lua
 
 spec-programs: $(CHECK_PROGRAMS) $(EXAMPLE_PROGRAMS)
 
 specs: spec-programs
 	@$(RUN_SPECS) $(SPECS)
 
-# The specs spend about half of their time waiting, so there are two processes for each core.
-SPEC_PROCESSES ?= $$((2 * $(JOBS)))
-
 check-specs: $(CHECK_PROGRAMS)
-	@SPEC_PROCESSES=$(SPEC_PROCESSES) $(RUN_SPECS) --exclude-tags=full $(SPECS)
+	@$(RUN_SPECS) --exclude-tags=full $(SPECS)
 
 # spec-programs only builds.
 SANITIZED_GOAL ?= specs
 
 # sanitized FOLDER SANITIZERS
+# A report names only functions and lines, which -g1 gives.
 sanitized = $(MAKE) -j$(JOBS) $(SANITIZED_GOAL) BUILD=$(BUILD)/$(1) INTERPRETER=$(BUILD)/$(1)/spec/interpreter WHOLE_LIBRARY= \
-	CFLAGS='-O1 -g' SANITIZE='-fsanitize=$(2) -fno-sanitize-recover=all -fno-omit-frame-pointer'
+	CFLAGS='-O1 -g1' SANITIZE='-fsanitize=$(2) -fno-sanitize-recover=all -fno-omit-frame-pointer'
 
 sanitize:
 	@.ci/packages install build test
@@ -85,8 +87,9 @@ sanitize-address sanitize-thread: export SANITIZED = 1
 sanitize-address:
 	@$(call sanitized,address,address -fsanitize=undefined)
 
-# These files would show ThreadSanitizer no thread that the others do not. Naming one in SPECS still runs it.
+# These files, and the specs with the tag #large, would show ThreadSanitizer no thread that the others do not. Naming a
+# file in SPECS still runs all of it.
 WITHOUT_THREADS := config environment fuzz input json locale refusals testing url
-sanitize-thread: export SPECS ?= $(WITHOUT_THREADS:%=--exclude-pattern=^%_spec)
+sanitize-thread: export SPECS ?= $(WITHOUT_THREADS:%=--exclude-pattern=^%_spec) --exclude-tags=large
 sanitize-thread:
 	@TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 $(call sanitized,thread,thread) LDFLAGS=spec/support/thread_sanitizer.c

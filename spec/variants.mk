@@ -40,4 +40,4 @@ flakes:
 	@$(MAKE) -j$(JOBS) spec-programs
 	@rm -rf $(BUILD)/flakes && mkdir -p $(BUILD)/flakes
 	@seq $(RUNS) | xargs -P $(AT_ONCE) -I RUN sh -c \
-		'$(MAKE) specs >$(BUILD)/flakes/RUN.log 2>&1 && echo "run RUN passed" || { echo "see $(BUILD)/flakes/RUN.log"; false; }'
+		'$(MAKE) specs SPEC_PROCESSES=1 >$(BUILD)/flakes/RUN.log 2>&1 && echo "run RUN passed" || { echo "see $(BUILD)/flakes/RUN.log"; false; }'
