@@ -219,7 +219,8 @@ describe("batch", function()
 
   it("exits 1, and says why, when limits.stuck leaves it no worker #full", function()
     local input = (stuck.gate().block .. "\n"):rep(5)
-    local result = batch("--task eval --lines --workers 1 --timeout 100ms", input, "limits: {stuck: 1}")
+    local flags = "--task eval --lines --workers 1 --timeout 100ms"
+    local result = batch(flags, input, "limits: {stuck: 1, stuck_wait: 50ms}")
     assert.equal(1, result.status)
     assert_contains("giving up: no worker is left: 2 stuck, with limits.stuck at 1", result.err)
     assert_contains("2 failed, 3 cancelled", result.err)
