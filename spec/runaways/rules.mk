@@ -2,7 +2,8 @@
 #   ROUNDS=1000   the stops of each runaway
 #   FILTER=hog_   a Lua pattern that chooses runaways by file or name
 #   BUSY=20       the busy processes to run beside; none by default
-#   WORKERS, SEED the number of workers, and the seed of the timeouts
+#   HOSTS=2       the processes that divide the runaways among them; by default 1, and one more for every two busy ones
+#   WORKERS, SEED the workers of each host, and the seed of the timeouts
 .PHONY: runaways-module test-runaways test-runaways-luajit2 test-runaways-tarantool
 
 # run_runaways HOST

@@ -11,8 +11,12 @@ local function number_from(variable, default)
 end
 
 local ROUNDS, SEED, BUSY = number_from("ROUNDS", 1000), number_from("SEED", 1), number_from("BUSY", 0)
+local WORKERS = number_from("WORKERS", 4)
 -- The system shares the processors by thread, so beside busy processes it takes many workers to get a large share.
-local WORKERS = number_from("WORKERS", 4 + 2 * BUSY)
+-- They are spread over several hosts, because the threads of one process wait for each other to map memory.
+local HOSTS = number_from("HOSTS", 1 + math.floor(BUSY / 2))
+-- Which of the hosts this is, from 0. The process that starts the hosts has no number.
+local HOST_NUMBER = number_from("HOST_NUMBER", HOSTS == 1 and 0 or nil)
 
 -- Returns their ids. Each also ends by itself if this process dies.
 local function start_busy_processes()
@@ -34,40 +38,69 @@ local function print_row(name, text, faults)
   io.stdout:flush()
 end
 
-local function run_all()
-  local samples, failed, stops = {}, 0, 0
+local function chosen_runaways()
+  local chosen = {}
   for _, runaway in ipairs(runaways.list()) do
-    if (runaway.script .. " " .. runaway.name):find(os.getenv("FILTER") or "") then
+    chosen[#chosen + 1] = (runaway.script .. " " .. runaway.name):find(os.getenv("FILTER") or "") and runaway or nil
+  end
+  assert(#chosen > 0, "no runaway matches FILTER")
+  return chosen
+end
+
+-- Returns how many runaways passed and how many checks failed.
+local function run_own_share()
+  local samples, passed, failed = {}, 0, 0
+  for index, runaway in ipairs(chosen_runaways()) do
+    if index % HOSTS == HOST_NUMBER then
       math.randomseed(SEED)
       local started_at = os.clock()
       local outcome = stop_many_times(runaway, ROUNDS, WORKERS)
       local text = "%5d stops, %3d too early, %4.1fs of CPU; %s"
       text = text:format(outcome.stops, outcome.too_early, os.clock() - started_at, outcome.growth)
       print_row(runaway.name, text, outcome.faults)
-      failed, stops = failed + math.min(#outcome.faults, 1), stops + outcome.stops
+      passed = passed + (#outcome.faults == 0 and 1 or 0)
+      failed = failed + #outcome.faults
       samples[#samples + 1] = resources.sample()
     end
   end
-  assert(#samples > 0, "no runaway matches FILTER")
   -- A leak that is too slow to show in one runaway's stops adds up over all of them.
   local faults = {}
-  if #samples >= 8 then
-    print_row("the whole run", resources.check(samples, faults), faults)
+  if #samples >= 4 then
+    print_row("all of this host's", resources.check(samples, faults), faults)
   end
-  print(("%d runaways, %d stops, %d failed"):format(#samples, stops, failed))
-  return failed == 0 and #faults == 0
+  return passed, failed + #faults
+end
+
+-- Runs this program in each host, and adds up their last lines. A host that crashes leaves runaways that did not pass.
+local function run_in_hosts()
+  local command = 'for number in $(seq 0 %d); do BUSY=0 HOSTS=%d HOST_NUMBER=$number "%s" "%s" & done; wait'
+  local hosts = assert(io.popen(command:format(HOSTS - 1, HOSTS, arg[-1], arg[0])))
+  local passed, failed = 0, 0
+  for line in hosts:lines() do
+    local more_passed, more_failed = line:match("^(%d+) of %d+ runaways passed; (%d+)")
+    if more_passed then
+      passed, failed = passed + tonumber(more_passed), failed + tonumber(more_failed)
+    else
+      print(line)
+      io.stdout:flush()
+    end
+  end
+  hosts:close()
+  return passed, failed
 end
 
 -- This program's own traces would pass for growth.
 jit.off()
-print(("%s, %d workers, %d busy processes, seed %d"):format(arg[-1], WORKERS, BUSY, SEED))
+local total, is_started_by_run = #chosen_runaways(), os.getenv("HOST_NUMBER") ~= nil
+if not is_started_by_run then
+  print(("%d x %s with %d workers, %d busy processes, seed %d"):format(HOSTS, arg[-1], WORKERS, BUSY, SEED))
+end
 local busy_ids = start_busy_processes()
-local finished, result = pcall(run_all)
+local finished, passed, failed = pcall(HOST_NUMBER and run_own_share or run_in_hosts)
 if #busy_ids > 0 then
   os.execute("kill " .. table.concat(busy_ids, " "))
 end
-if not finished then
-  print(result)
-end
+assert(finished, passed)
+print(("%d of %d runaways passed; %d checks failed"):format(passed, total, failed))
 io.stdout:flush()
-os.exit(finished and result and 0 or 1)
+os.exit(passed == total and failed == 0 and 0 or 1)
