@@ -115,9 +115,7 @@ if not native.has_safepoints then
   rawset(jit, "on", function() end)
 end
 
-local open_profiler = package.preload["jit.profile"]
-
----Starting or stopping LuaJIT's profiler changes the mode that gives safepoints.
+---Wraps a function that can change the compiler's mode, or the handler that sets it.
 ---@param change function
 ---@return function
 local function keeping_safepoints(change)
@@ -126,6 +124,10 @@ local function keeping_safepoints(change)
     native.enable_safepoints()
   end
 end
+
+rawset(jit, "attach", keeping_safepoints(rawget(jit, "attach")))
+
+local open_profiler = package.preload["jit.profile"]
 
 package.preload["jit.profile"] = open_profiler
   and function(...)

@@ -17,6 +17,7 @@ enum { FLAG_SUSPENDED = 0x10, FLAG_COMPILER_EVENT = 0x20, FLAG_FINALIZER = 0x40,
 
 enum {
     CHECK_EACH_LINE = 'l',
+    NO_LINE = -1,
     /* The profiler's mode comes last of all the fields, and is within this many bytes of the global state's start. */
     MODE_SEARCH_SIZE = 8192,
     SAMPLE_SIZE = 1024,
@@ -92,6 +93,25 @@ static int32_t activity_of(lua_State *state) {
 void safepoint_enable(lua_State *state) {
     if (layout.profiler_mode) {
         *(int *)(global_of(state) + layout.profiler_mode) = CHECK_EACH_LINE;
+    }
+}
+
+/* LuaJIT calls this before it records each instruction. The field before the mode is the line of the trace's last test
+ * of the flag. Every cycle of compiled code passes the start of a trace, so the mode is on only for the first test. */
+static int choose_mode(lua_State *state) {
+    int *mode = (int *)(global_of(state) + layout.profiler_mode);
+    *mode = mode[-1] == NO_LINE ? CHECK_EACH_LINE : 0;
+    return 0;
+}
+
+void safepoint_minimize(lua_State *state) {
+    if (layout.profiler_mode) {
+        lua_getglobal(state, LUA_JITLIBNAME);
+        lua_getfield(state, -1, "attach");
+        lua_pushcfunction(state, choose_mode);
+        lua_pushliteral(state, "record");
+        lua_call(state, 2, 0);
+        lua_pop(state, 1);
     }
 }
 
@@ -309,6 +329,7 @@ static int run_probe(lua_State *state) {
     }
     find_settings(state);
     safepoint_enable(state);
+    safepoint_minimize(state);
     probe->allocate = lua_getallocf(state, &probe->allocator_data);
     lua_setallocf(state, sample_and_allocate, probe);
     find_running_fields(probe);

@@ -24,6 +24,10 @@ enum safepoint_support safepoint_probe(void);
 
 /* Gives safepoints to all code that the state compiles from now on. */
 void safepoint_enable(lua_State *state);
+/* Makes that one safepoint in each trace, where there would be one on each line, which costs a fifth of the speed. It
+ * attaches a handler to the "record" event of jit.attach. Whatever replaces that handler must call safepoint_enable.
+ * May raise. */
+void safepoint_minimize(lua_State *state);
 
 /* ---- Stopping. These may run in a signal handler on the state's thread, or in its allocator. ---- */
 

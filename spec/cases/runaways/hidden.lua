@@ -90,6 +90,12 @@ function tasks.spin_in_record_handler()
   spin()
 end
 
+function tasks.spin_after_own_record_handler()
+  for _ = 1, 1000 do rawset(_G, "last", nil) end
+  jit.attach(function() end, "record")
+  spin()
+end
+
 function tasks.spin_after_profiling()
   local profiler = require("jit.profile")
   profiler.start("fi1000000", function() end)
