@@ -79,6 +79,7 @@ struct attempt {
     _Atomic int wakeup;                 /* ends waits on descriptors; -1 until such a wait needs it */
     _Atomic bool runs_program;          /* ctx:exec is waiting for a program, which gets limits.exec_grace to end */
     _Atomic pid_t awaited_process;      /* 0, or a process that is being stopped and that the thread waits for */
+    _Atomic int64_t heap_work_ns;       /* see attempt_allow_heap_work */
     struct instance *volatile interruptible; /* the instance that the stop signal acts on, or NULL */
 
     struct engine_env *env;
@@ -135,6 +136,15 @@ static inline void attempt_wake(struct attempt *attempt) {
     if (wakeup >= 0) {
         platform_wakeup_signal(wakeup);
     }
+}
+
+/* A cycle of the garbage collector cannot be stopped, and nor can the freeing of a state. So that neither is taken for
+ * stuck code, this gives the running code more time, in proportion to the heap. Returns that time. */
+static inline IN_SIGNAL_HANDLER int64_t attempt_allow_heap_work(struct attempt *attempt, size_t heap_size) {
+    enum { NS_PER_BYTE = 20 };
+    int64_t allowed_ns = (int64_t)heap_size * NS_PER_BYTE;
+    atomic_store(&attempt->heap_work_ns, allowed_ns);
+    return allowed_ns;
 }
 
 /* Call it just before the attempt is armed. */

@@ -11,7 +11,6 @@
 /* The time for on_stop after a forced stop. A job's ack waits until its poisoned instance is closed, so that must not
  * take all of limits.load. */
 static const int64_t CLEANUP_GRACE_NS = 500 * MOONQ_MILLISECOND;
-static const int64_t CLOSING_NS_PER_BYTE = 20;
 
 static void begin_call_within(struct worker *worker, int64_t longest_ns) {
     struct engine_env *env = worker->env;
@@ -124,14 +123,12 @@ static void close_instance(struct worker *worker, enum isolation isolation) {
     worker->instances[isolation] = NULL;
     worker->is_loaded = false;
     int64_t programs_ns = instance_time_for_programs(instance, &worker->env->settings->limits);
-    int64_t closing_ns = (int64_t)instance->size * CLOSING_NS_PER_BYTE;
-    /* A starved thread may reach the deadline with all of the work still to do. */
-    atomic_store(&worker->closing_allowance_ns, closing_ns);
+    int64_t closing_ns = attempt_allow_heap_work(&worker->attempt, instance->size);
     begin_call_within(worker, poisoned ? time_after(closing_ns, programs_ns) : NEVER);
     instance->executor->close(instance);
     /* A close that was merely slow has been signalled too, with nothing to stop. */
     watchdog_disarm_uncounted(worker);
-    atomic_store(&worker->closing_allowance_ns, 0);
+    attempt_allow_heap_work(&worker->attempt, 0);
     if (poisoned && !worker->env->is_threadless) {
         platform_trim_stack();
     }

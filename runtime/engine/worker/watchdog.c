@@ -82,8 +82,7 @@ static void send_signal(const struct scan *scan, const struct worker *worker) {
 
 /* Returns the OS time for the timer's first reading. */
 static int64_t start_stop_timer(const struct scan *scan, struct worker *worker) {
-    int64_t limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->closing_allowance_ns);
-    return stop_timer_start(&worker->stop_timer, limit_ns, scan->os_ns, cpu_time_of_thread_ns(worker->thread));
+    return stop_timer_start(&worker->stop_timer, ABANDON_AFTER_NS, scan->os_ns, cpu_time_of_thread_ns(worker->thread));
 }
 
 /* Step 2. The signal goes first, so that reading the thread's clock does not delay it. */
@@ -106,6 +105,7 @@ static struct stop_advice take_reading(const struct scan *scan, struct worker *w
         start_stop_timer(scan, worker);
         return (struct stop_advice){.should_signal = true, .next_reading_ns = scan->os_ns + AWAITING_SIGNAL_PERIOD_NS};
     }
+    worker->stop_timer.limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->attempt.heap_work_ns);
     enum run_state state = run_state_of_thread(worker->thread_id);
     return stop_timer_update(&worker->stop_timer, scan->os_ns, cpu_time_of_thread_ns(worker->thread), state);
 }

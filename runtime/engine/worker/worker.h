@@ -28,8 +28,6 @@ struct worker {
     struct engine_env *env;
     struct worker_pool *pool;
     pthread_t thread;
-    /* While the thread closes an instance: how much longer than other code that may take before it is stuck. */
-    _Atomic int64_t closing_allowance_ns;
 
     /* The thread's own. */
     struct instance *instances[ISOLATION_COUNT];

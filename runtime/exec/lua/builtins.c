@@ -233,7 +233,6 @@ static const struct {
 };
 
 void builtins_install(lua_State *state) {
-    object_layout_probe(state);
     for (int builtin = 0; builtin < BUILTIN_COUNT; builtin++) {
         lua_getglobal(state, REPLACEMENTS[builtin].library);
         lua_getfield(state, -1, REPLACEMENTS[builtin].function.name);

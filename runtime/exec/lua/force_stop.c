@@ -1,12 +1,20 @@
 #include "exec/lua/force_stop.h"
 
 #include "exec/lua/safepoint.h"
-#include "exec/lua/streams.h"
+#include "os/stream.h"
 
 /* A finalizer, or other code for which LuaJIT has suspended hooks, is stopped by this many signals in a row. */
 enum { SIGNALS_TO_STOP_FINALIZER = 4 };
 
 /* ---- Panics ---- */
+
+static void unlock_streams(struct vm *vm) {
+    while (vm->stream_use) {
+        struct stream_use *use = vm->stream_use;
+        vm->stream_use = use->outer;
+        stream_unlock(use);
+    }
+}
 
 /* Returns only if no code of the state is running. */
 static void leave_as_panic(struct vm *vm, moonq_code code, const char *message) {
@@ -15,7 +23,7 @@ static void leave_as_panic(struct vm *vm, moonq_code code, const char *message) 
         vm->instance.poisoned = true;
         error_describe(&vm->panic, code, "%s", message);
         safepoint_prepare_close(vm->main);
-        streams_release(vm);
+        unlock_streams(vm);
         siglongjmp(vm->panic_target, 1);
     }
 }
@@ -75,7 +83,9 @@ static IN_SIGNAL_HANDLER void begin_stop(struct vm *vm) {
 static IN_SIGNAL_HANDLER void unwind(struct vm *vm) {
     vm->must_unwind = true;
     safepoint_leave_compiled_code(vm->main);
-    streams_interrupt(vm);
+    if (vm->stream_use) {
+        stream_cut(vm->stream_use);
+    }
 }
 
 static IN_SIGNAL_HANDLER bool are_hooks_suspended(const struct vm *vm) {
@@ -88,6 +98,9 @@ IN_SIGNAL_HANDLER void force_stop_interrupt(struct instance *instance) {
         return;
     }
     begin_stop(vm);
+    if (safepoint_is_inside_vm(vm->main)) {
+        attempt_allow_heap_work(vm->setup.attempt, vm->memory.used);
+    }
     if (!are_hooks_suspended(vm)) {
         vm->signals_deferred = 0;
         unwind(vm);

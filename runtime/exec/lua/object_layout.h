@@ -1,12 +1,9 @@
 /* Two fields of LuaJIT's objects that its API does not give: the C code of a builtin function, and the size of a
- * table's array part. Both are found by looking for a known value in a sample object. */
+ * table's array part. safepoint_probe finds both, and layout.c has the code. */
 #ifndef MOONQ_EXEC_LUA_OBJECT_LAYOUT_H
 #define MOONQ_EXEC_LUA_OBJECT_LAYOUT_H
 
 #include <lua.h>
-
-/* Finds the fields, unless they are known. Call it before the others. May raise. */
-void object_layout_probe(lua_State *state);
 
 /* Where the builtin function at `index` keeps its C code, or NULL if that is not known. If the interpreter has a fast
  * path for the builtin, the C code handles only the other cases. The compiler knows a builtin by a number instead, so

@@ -1,4 +1,4 @@
-/* Makes LuaJIT's compiled code stop at safepoints. Only this file knows anything of LuaJIT's memory layout.
+/* Makes LuaJIT's compiled code stop at safepoints. The code is in layout.c.
  *
  * Compiled code (a "trace") never calls hooks. But in the mode that LuaJIT has for profiling by line, a trace tests one
  * flag at each new line, and returns to the interpreter if the flag is set. The interpreter then calls the hook. moonq
@@ -36,6 +36,9 @@ void safepoint_set_hook(lua_State *state, lua_Hook hook);
 /* If compiled code is running, makes it return to the interpreter. Hooks must be set, and must not be suspended. */
 void safepoint_leave_compiled_code(lua_State *state);
 
+/* Whether LuaJIT is in its collector or its compiler, where no hook runs and an error can crash it. */
+bool safepoint_is_inside_vm(lua_State *state);
+
 /* LuaJIT suspends hooks while it runs Lua code of these kinds. */
 enum hook_suspension { HOOKS_NOT_SUSPENDED, IN_FINALIZER, IN_COMPILER_EVENT, IN_HOOK };
 
@@ -49,8 +52,6 @@ void safepoint_reset(lua_State *state);
 
 /* ---- Refusing memory. For the state's allocator. ---- */
 
-/* Whether LuaJIT is in its collector or its compiler, where an error can crash it. */
-bool safepoint_is_inside_vm(lua_State *state);
 /* Brings the running coroutine's stack pointers up to date. Before 2023, LuaJIT raised its memory error without doing
  * so, and overwrote live frames. */
 void safepoint_prepare_error(lua_State *state);

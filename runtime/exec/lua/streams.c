@@ -14,24 +14,6 @@ extern const char embedded_lua_moonq_streams_lua[];
  * returns that file, or nil if the file is the first argument. */
 enum { FILE_METATABLE = 2, ORIGINAL, FILE_SOURCE, UPVALUE_COUNT = FILE_SOURCE };
 
-IN_SIGNAL_HANDLER void streams_interrupt(struct vm *vm) {
-    if (vm->stream_use) {
-        stream_cut(vm->stream_use);
-    }
-}
-
-static void release_innermost(struct vm *vm) {
-    struct stream_use *use = vm->stream_use;
-    vm->stream_use = use->outer;
-    stream_unlock(use);
-}
-
-void streams_release(struct vm *vm) {
-    while (vm->stream_use) {
-        release_innermost(vm);
-    }
-}
-
 /* NULL if the value is not an open file. */
 static FILE *stream_at(lua_State *state, int index) {
     /* As in Lua 5.1, a file's userdata begins with its stream. */
@@ -90,7 +72,8 @@ static int call_original(lua_State *state, FILE *stream, bool is_for_reading) {
     }
     int status = lua_pcall(state, lua_gettop(state) - 1, LUA_MULTRET, 0);
     if (stream) {
-        release_innermost(vm);
+        vm->stream_use = use.outer;
+        stream_unlock(&use);
     }
     force_stop_check(vm, state);
     return status == 0 ? lua_gettop(state) : raise_again(state, status);

@@ -9,9 +9,4 @@
  * state has written to. */
 void streams_guard(struct vm *vm, lua_State *state);
 
-/* For the signal handler, once the running code is being stopped by force. */
-void streams_interrupt(struct vm *vm);
-/* Unlocks the streams of the calls that are in progress, before a panic jumps over them. */
-void streams_release(struct vm *vm);
-
 #endif

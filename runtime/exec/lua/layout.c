@@ -1,5 +1,7 @@
+/* All that moonq knows of LuaJIT's memory layout: the functions of safepoint.h and object_layout.h, and the probe that
+ * finds their fields in a scratch state. */
+#include "exec/lua/object_layout.h"
 #include "exec/lua/safepoint.h"
-
 #include "os/sync.h"
 
 #include <lauxlib.h>
@@ -23,11 +25,14 @@ enum {
     SAMPLE_SIZE = 1024,
     /* The global state directly follows the main coroutine, which is smaller than this. */
     COROUTINE_SIZE = 256,
+    /* These are the offsets with GC64, and the largest. */
+    LAST_CODE_OFFSET = 40,
+    LAST_ARRAY_SIZE_OFFSET = 48,
     HOT_LOOP = 200, /* turns after which a loop has been compiled */
     INTERPRETING = -1,
 };
 
-/* Offsets into the global state. 0 means that the field was not found. */
+/* Offsets into the global state, unless the name says otherwise. 0 means that the field was not found. */
 struct layout {
     size_t reference_size; /* 8 in a LuaJIT with GC64, otherwise 4 */
     size_t hook_flags;
@@ -36,6 +41,8 @@ struct layout {
     size_t coroutine;              /* a reference to the running coroutine */
     size_t trace_base;             /* a reference to the stack frame of the running trace, or 0 */
     int32_t activity_in_collector; /* the codes of the compiler are lower */
+    size_t code_in_function;
+    size_t array_size_in_table;
 };
 
 static struct layout layout;
@@ -84,7 +91,11 @@ static IN_SIGNAL_HANDLER char *trace_base_of(lua_State *state) {
     return layout.trace_base ? read_reference(global_of(state) + layout.trace_base) : NULL;
 }
 
-static int32_t activity_of(lua_State *state) {
+static char *object_at(lua_State *state, int index) {
+    return (char *)lua_topointer(state, index);
+}
+
+static IN_SIGNAL_HANDLER int32_t activity_of(lua_State *state) {
     return layout.activity ? read_integer(global_of(state) + layout.activity) : 0;
 }
 
@@ -157,7 +168,7 @@ void safepoint_reset(lua_State *state) {
 
 /* ---- Refusing memory ---- */
 
-bool safepoint_is_inside_vm(lua_State *state) {
+IN_SIGNAL_HANDLER bool safepoint_is_inside_vm(lua_State *state) {
     return layout.activity && activity_of(state) <= layout.activity_in_collector;
 }
 
@@ -178,7 +189,35 @@ void safepoint_prepare_close(lua_State *state) {
     }
 }
 
+/* ---- Objects ---- */
+
+lua_CFunction *object_layout_code_of(lua_State *state, int index) {
+    char *function = layout.code_in_function && lua_iscfunction(state, index) ? object_at(state, index) : NULL;
+    return function ? (void *)(function + layout.code_in_function) : NULL;
+}
+
+size_t object_layout_array_size(lua_State *state, int index) {
+    return layout.array_size_in_table ? (size_t)read_integer(object_at(state, index) + layout.array_size_in_table) : 0;
+}
+
 /* ---- Finding the fields ---- */
+
+/* It takes two tables, because a part of an address could equal one size. Their arrays have a place for the key 0. */
+static void find_object_fields(lua_State *state) {
+    lua_pushcfunction(state, lua_error);
+    lua_createtable(state, 20, 0);
+    lua_createtable(state, 22, 0);
+    lua_CFunction code = lua_error;
+    for (size_t offset = 0; offset <= LAST_CODE_OFFSET && !layout.code_in_function; offset += sizeof code) {
+        layout.code_in_function = memcmp(object_at(state, -3) + offset, &code, sizeof code) == 0 ? offset : 0;
+    }
+    for (size_t offset = 0; offset <= LAST_ARRAY_SIZE_OFFSET && !layout.array_size_in_table; offset += 4) {
+        if (read_integer(object_at(state, -2) + offset) == 21 && read_integer(object_at(state, -1) + offset) == 23) {
+            layout.array_size_in_table = offset;
+        }
+    }
+    lua_pop(state, 3);
+}
 
 static void do_nothing_in_hook(lua_State *state, lua_Debug *event) {
     (void)state;
@@ -316,6 +355,7 @@ static bool stops_compiled_loop(struct probe *probe) {
 static int run_probe(lua_State *state) {
     struct probe *probe = lua_touserdata(state, 1);
     lua_gc(state, LUA_GCSTOP, 0);
+    find_object_fields(state);
     lua_pushcfunction(state, luaopen_jit);
     lua_call(state, 0, 0);
     probe->coroutine = lua_newthread(state);
