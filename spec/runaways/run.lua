@@ -54,7 +54,7 @@ local function run_own_share()
     if index % HOSTS == HOST_NUMBER then
       math.randomseed(SEED)
       local started_at = os.clock()
-      local outcome = stop_many_times(runaway, ROUNDS, WORKERS)
+      local outcome = stop_many_times(runaway, { rounds = ROUNDS, workers = WORKERS, ample_seconds = 0.2 * HOSTS })
       local text = "%5d stops, %3d too early, %4.1fs of CPU; %s"
       text = text:format(outcome.stops, outcome.too_early, os.clock() - started_at, outcome.growth)
       print_row(runaway.name, text, outcome.faults)

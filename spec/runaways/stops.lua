@@ -25,21 +25,13 @@ local function open(runaway, workers)
   }))
 end
 
--- A loop is compiled in well under a millisecond. The few long timeouts are for tasks that have more to prepare.
-local function draw_timeout(runaway)
-  if runaway.kind == "memory" then
-    return PATIENCE
+-- Runs a job for each timeout, checks how it ended, and returns the records.
+local function stop_jobs(runtime, runaway, timeouts)
+  local jobs = {}
+  for index, timeout in ipairs(timeouts) do
+    jobs[index] = assert(runtime:submit("runaway", nil, { timeout = runaway.kind == "memory" and PATIENCE or timeout }))
   end
-  return (0.002 + 0.003 * math.random()) * (math.random(50) == 1 and 8 or 1)
-end
-
--- Returns how many of the jobs had begun their task when they were stopped.
-local function stop_jobs(runtime, runaway, count)
-  local futures, begun = {}, 0
-  for index = 1, count do
-    futures[index] = assert(runtime:submit("runaway", nil, { timeout = draw_timeout(runaway) }))
-  end
-  for _, future in ipairs(futures) do
+  for index, future in ipairs(jobs) do
     local job = assert(future:wait(PATIENCE))
     local failure = job.error or { kind = job.state, message = "the task returned" }
     if failure.kind ~= runaway.kind then
@@ -47,9 +39,42 @@ local function stop_jobs(runtime, runaway, count)
     elseif runtime:stats().stuck > 0 then
       error("a worker is stuck", 0)
     end
-    begun = begun + (job.progress and 1 or 0)
+    jobs[index] = job
   end
-  return begun
+  return jobs
+end
+
+-- A task that runs away in one call of a C function may take a while to build its arguments, and a stop during that
+-- proves nothing. Returns the traceback of that call, if a few jobs with ample time are all stopped in it.
+local function find_long_call(runtime, runaway, ample)
+  local jobs = stop_jobs(runtime, runaway, { ample, ample, ample, ample })
+  local traceback = jobs[1].error.traceback or ""
+  for _, job in ipairs(jobs) do
+    if job.error.traceback ~= traceback then
+      return nil
+    end
+  end
+  return traceback:find("^stack traceback:%s*%[") and traceback or nil
+end
+
+-- Adds stops until there are `goal`. A loop is compiled in well under a millisecond, so the timeouts start at 2 to 5ms.
+-- They grow while most jobs are stopped too early.
+local function stop_until(goal, runtime, runaway, outcome)
+  while outcome.stops < goal do
+    local timeouts, too_early = {}, 0
+    for index = 1, math.min(goal - outcome.stops, 16 + outcome.stops) do
+      timeouts[index] = (0.002 + 0.003 * math.random()) * outcome.stretch
+    end
+    for _, job in ipairs(stop_jobs(runtime, runaway, timeouts)) do
+      local is_under_way = job.progress and (not outcome.long_call or job.error.traceback == outcome.long_call)
+      too_early = too_early + (is_under_way and 0 or 1)
+    end
+    outcome.stops, outcome.too_early = outcome.stops + #timeouts - too_early, outcome.too_early + too_early
+    if too_early > #timeouts / 2 and (#timeouts >= 8 or outcome.stops < 8) then
+      outcome.stretch = math.min(outcome.stretch * 1.5, 200)
+    end
+    assert(outcome.too_early < 200 + 10 * goal, "nearly every job is stopped before its task is under way")
+  end
 end
 
 -- Holds every worker in a healthy job, so that each has one state and none is being closed or prepared.
@@ -72,28 +97,24 @@ local function sample_at_rest(runtime, workers)
   return sample
 end
 
-local function stop_in_batches(runtime, runaway, rounds, workers, outcome)
+local function stop_in_batches(runtime, runaway, options, outcome)
   local threads, samples = table.concat(resources.threads()), {}
+  outcome.long_call = find_long_call(runtime, runaway, options.ample_seconds)
   for batch = 1, BATCHES do
-    local goal = math.ceil(rounds * batch / BATCHES)
-    while outcome.stops < goal do
-      local count = goal - outcome.stops
-      local begun = stop_jobs(runtime, runaway, count)
-      outcome.stops, outcome.too_early = outcome.stops + begun, outcome.too_early + count - begun
-      assert(outcome.too_early < 100 + 10 * rounds, "nearly every job is stopped before its task begins")
-    end
-    samples[batch] = sample_at_rest(runtime, workers)
+    stop_until(math.ceil(options.rounds * batch / BATCHES), runtime, runaway, outcome)
+    samples[batch] = sample_at_rest(runtime, options.workers)
     -- The stats do not count a stuck thread once it has returned, but a new thread has taken its place.
     assert(table.concat(resources.threads()) == threads, "a thread was abandoned or replaced")
   end
   outcome.growth = resources.check(samples, outcome.faults)
 end
 
--- Returns {stops, too_early, growth, faults}. A job whose task had not begun is too early, and is not among the stops.
-return function(runaway, rounds, workers)
-  local outcome = { stops = 0, too_early = 0, growth = "", faults = {} }
-  local runtime = open(runaway, workers)
-  local _, problem = pcall(stop_in_batches, runtime, runaway, rounds, workers, outcome)
+-- Returns {stops, too_early, growth, faults}. A job whose task was not under way is too early, and is not a stop.
+-- `options` has rounds, workers, and ample_seconds, in which any task gets under way.
+return function(runaway, options)
+  local outcome = { stops = 0, too_early = 0, stretch = 1, growth = "", faults = {} }
+  local runtime = open(runaway, options.workers)
+  local _, problem = pcall(stop_in_batches, runtime, runaway, options, outcome)
   outcome.faults[#outcome.faults + 1] = problem
   local closed, message = runtime:close({ grace = 0 })
   outcome.faults[#outcome.faults + 1] = not closed and message or nil
