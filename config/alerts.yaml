@@ -62,6 +62,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps stopping scripts by force."
 
+      - alert: MoonqAllWorkersStuck
+        expr: moonq_workers == 0 and moonq_stuck_workers > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} runs no jobs, because every worker is stuck in C code. Restart it."
+
       - alert: MoonqWorkerStuck
         expr: moonq_stuck_workers > 0
         for: 5m

@@ -35,7 +35,7 @@ function Processes:start_victims()
 end
 
 local function new(folder, store, url)
-  local processes = { folder = folder, store = store, kills = 0, shutdowns = 0, stuck_ends = 0 }
+  local processes = { folder = folder, store = store, kills = 0, shutdowns = 0 }
   setmetatable(processes, Processes)
   local configuration = require("spec.soak.configuration")(url)
   process.write(folder .. "/moonq.yaml", require("dkjson").encode(configuration))
@@ -66,14 +66,9 @@ function Processes:scrape()
   connection:close()
 end
 
--- A process that ends while it has a stuck worker says so, and exits with 1.
-function Processes:finish(child, status)
+local function finish(child, status)
   system.await_end(child.id)
   child:finish()
-  if child.status == 1 then
-    self.stuck_ends = self.stuck_ends + 1
-    status = select(2, process.read(self.folder .. "/log"):gsub("closed, but %d+ stuck", "")) == self.stuck_ends and 1
-  end
   assert(child.status == status, ("the %s has ended with %s"):format(child.name, child.status))
 end
 
@@ -89,11 +84,11 @@ function Processes:replace_victims()
   if (self.kills + self.shutdowns) % 4 == 3 then
     self.shutdowns = self.shutdowns + 1
     self.victim:signal("SIGTERM")
-    self:finish(self.victim, 0)
+    finish(self.victim, 0)
   else
     self.kills = self.kills + 1
     self.victim:signal("SIGKILL")
-    self:finish(self.victim, "signal 9")
+    finish(self.victim, "signal 9")
   end
   kill(self.watcher)
   self:start_victims()
@@ -121,14 +116,14 @@ function Processes:stop_workers(audit)
   for _, child in ipairs({ self.worker, self.victim }) do
     audit.victims[child.name] = true
     child:signal("SIGTERM")
-    self:finish(child, 0)
+    finish(child, 0)
   end
   self.survivors = { self.host }
 end
 
 function Processes:stop_host()
   self.host:close_input()
-  self:finish(self.host, 0)
+  finish(self.host, 0)
 end
 
 return new

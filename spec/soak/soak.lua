@@ -15,19 +15,16 @@ local MOST_UNFINISHED = 100
 -- Without jobs, a store has only its counters, and a few entries for its queues and processes.
 local MOST_ENTRIES_WHEN_EMPTY = 30
 
--- A runaway that gets too little of a busy machine to be stopped within a second is abandoned. The gauge of threads
--- shows whether it ends after that.
-local ABANDONED = "a worker is stuck"
-
 -- Any other warning or error is a fault.
 local EXPECTED_IN_LOG = {
   "attempt failed",
   "job failed",
+  "a finalizer raised an error",
+  "a finalizer did not end in time",
   "keep.failed has dropped",
   "the reload failed, and nothing has changed: reloaded.lua",
   "the child process was ended by signal 9",
   "on_stop has not finished: the child process was ended by signal 9",
-  ABANDONED,
 }
 
 local name, seconds, rate = arg[1], arg[2] * 60, tonumber(arg[3])
@@ -127,9 +124,9 @@ local function shut_down(processes, audit, measure_store)
   processes:stop_host()
 end
 
--- Returns the numbers of reloads, and of workers abandoned.
+-- Returns the number of reloads.
 local function read_log()
-  local reloads, abandoned = 0, 0
+  local reloads = 0
   for line in io.lines(folder .. "/log") do
     local level, message = line:match("^%d%S+ (%a+) +(.*)")
     local is_expected = not level or level:lower() == "info"
@@ -140,19 +137,18 @@ local function read_log()
       report_fault("the log says: " .. message:gsub(" %a+=.*", ""), line)
     end
     reloads = reloads + (message == "reloaded" and 1 or 0)
-    abandoned = abandoned + (line:find(ABANDONED, 1, true) and 1 or 0)
   end
-  return reloads, abandoned
+  return reloads
 end
 
 local function report(processes, audit)
   audit:catch_up()
-  local counts, reloads, abandoned = audit:check_all(report_fault), read_log()
+  local counts, reloads = audit:check_all(report_fault), read_log()
   print(("  %d numbered jobs: %d done, %d failed, %d cancelled; %d children, handlers and ticks"):format(
     audit.last_number, counts.done, counts.failed, counts.cancelled, counts.others))
   print(("  %d kills, %d shutdowns, %d attempts run again"):format(
     processes.kills, processes.shutdowns, counts.repeats))
-  print(("  %d forced stops, %d workers abandoned"):format(counts.forced, abandoned))
+  print(("  %d forced stops"):format(counts.forced))
   print(("  %d reloads, %d refused"):format(reloads, audit.reloads.refused))
   print(gauges.check(samples, report_fault))
   if math.min(processes.kills, counts.forced, reloads, audit.reloads.refused) == 0 then
