@@ -3,6 +3,7 @@
 #include "os/clock.h"
 #include "os/platform.h"
 
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -100,6 +101,24 @@ TEST(code_in_an_unknown_state_is_stuck_after_a_second_of_processor_time_or_ten_o
     CHECK(is_near(10000, pass(&idle, 60000, 0, RUN_STATE_UNKNOWN)));
 }
 
+TEST(code_that_waits_for_a_lock_in_a_starved_process_is_stuck_only_after_a_minute) {
+    struct simulation run = begin();
+    int64_t took_ms = pass(&run, 600000, 0, RUN_STATE_LOCKED);
+    CHECK(took_ms >= 60000 && took_ms < 60010);
+}
+
+TEST(a_process_is_starved_if_its_runnable_threads_wait_for_cores) {
+    struct starvation starvation = {0};
+    starvation_update(&starvation, 100 * MS, 0, 0);
+    CHECK(!starvation.is_starved);
+    starvation_update(&starvation, 200 * MS, 390 * MS, 4);
+    CHECK(!starvation.is_starved);
+    starvation_update(&starvation, 300 * MS, 590 * MS, 4);
+    CHECK(starvation.is_starved);
+    starvation_update(&starvation, 400 * MS, 590 * MS, 1);
+    CHECK(starvation.is_starved);
+}
+
 TEST(running_code_gets_ten_signals_a_millisecond) {
     struct simulation run = begin();
     pass(&run, 100, 1, RUN_STATE_RUNNABLE);
@@ -145,4 +164,37 @@ TEST(the_system_tells_a_process_that_runs_from_one_that_is_blocked) {
     CHECK_EQUAL(RUN_STATE_UNKNOWN, run_state_of_process(child));
     close(gate[0]);
     close(gate[1]);
+}
+
+struct sleeper {
+    _Atomic pid_t thread_id;
+    sem_t semaphore;
+    int gate[2];
+};
+
+static void *wait_then_read(void *argument) {
+    struct sleeper *sleeper = argument;
+    sleeper->thread_id = platform_thread_id();
+    CHECK(sem_wait(&sleeper->semaphore) == 0);
+    CHECK(read(sleeper->gate[0], &(char){0}, 1) == 0);
+    return NULL;
+}
+
+static void await_thread_state(const struct sleeper *sleeper, enum run_state state) {
+    while (run_state_of_thread(sleeper->thread_id) != state) {
+        platform_sleep(MS);
+    }
+}
+
+TEST(the_system_tells_a_thread_that_waits_for_a_lock_from_one_that_reads) {
+    struct sleeper sleeper = {0};
+    pthread_t thread;
+    CHECK(sem_init(&sleeper.semaphore, 0, 0) == 0 && pipe(sleeper.gate) == 0);
+    CHECK(platform_start_thread(&thread, 0, wait_then_read, &sleeper) == 0);
+    await_thread_state(&sleeper, RUN_STATE_LOCKED);
+    sem_post(&sleeper.semaphore);
+    await_thread_state(&sleeper, RUN_STATE_BLOCKED);
+    close(sleeper.gate[1]);
+    pthread_join(thread, NULL);
+    close(sleeper.gate[0]);
 }

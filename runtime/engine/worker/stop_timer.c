@@ -13,8 +13,9 @@ static const int64_t LONGEST_SIGNAL_GAP_NS = 8 * MOONQ_MILLISECOND;
 /* One reading says little about a long interval, in which the reader itself was starved or suspended. So it takes at
  * least this many readings to use up the limit in real time. */
 enum { FEWEST_BLOCKED_READINGS = 10 };
-/* If blocked code cannot be told from starved code, real time passes this many times more slowly. */
-enum { UNKNOWN_STATE_SLOWDOWN = 10 };
+/* Where blocked code cannot be told from starved code, real time passes this many times more slowly. It must still
+ * pass, or a deadlock on a machine that is always busy would never end. */
+enum { UNKNOWN_STATE_SLOWDOWN = 10, LOCKED_SLOWDOWN = 60 };
 
 int64_t stop_timer_start(struct stop_timer *timer, int64_t limit_ns, int64_t os_ns, int64_t cpu_ns) {
     *timer = (struct stop_timer){.limit_ns = limit_ns, .os_ns = os_ns, .cpu_ns = cpu_ns};
@@ -26,6 +27,9 @@ static int64_t time_blocked_ns(const struct stop_timer *timer, int64_t os_ns, en
         return 0;
     }
     int64_t elapsed_ns = min_i64(os_ns - timer->os_ns, timer->limit_ns / FEWEST_BLOCKED_READINGS);
+    if (state == RUN_STATE_LOCKED) {
+        return elapsed_ns / LOCKED_SLOWDOWN;
+    }
     return state == RUN_STATE_BLOCKED ? elapsed_ns : elapsed_ns / UNKNOWN_STATE_SLOWDOWN;
 }
 
@@ -48,4 +52,10 @@ struct stop_advice stop_timer_update(struct stop_timer *timer, int64_t os_ns, in
     timer->readings += timer->readings < QUICK_READINGS;
     int64_t period_ns = is_running || timer->readings < QUICK_READINGS ? QUICK_PERIOD_NS : SLOW_PERIOD_NS;
     return (struct stop_advice){timer->used_ns >= timer->limit_ns, should_signal, os_ns + period_ns};
+}
+
+/* The threads are starved if they got less than three quarters of a core each. */
+void starvation_update(struct starvation *starvation, int64_t os_ns, int64_t cpu_ns, unsigned runnable) {
+    bool is_starved = runnable > 0 && (cpu_ns - starvation->cpu_ns) / runnable < (os_ns - starvation->os_ns) / 4 * 3;
+    *starvation = (struct starvation){is_starved, os_ns, cpu_ns};
 }

@@ -4,12 +4,17 @@
 #include "engine/worker/stop_signal.h"
 #include "engine/worker/worker_pool.h"
 
+#include <unistd.h>
+
 /* By the stop timer. */
 static const int64_t ABANDON_AFTER_NS = MOONQ_SECOND;
 static const int64_t AWAITING_SIGNAL_PERIOD_NS = MOONQ_MILLISECOND;
 static const int64_t TEST_SIGNAL_PERIOD_NS = 100000;
 /* An abandoned thread may come back from C into a loop. */
 static const int64_t STUCK_SIGNAL_PERIOD_NS = 20 * MOONQ_MILLISECOND;
+/* Reading every thread's state is slow, so with many threads it is done less often. */
+static const int64_t STARVATION_PERIOD_NS = 20 * MOONQ_MILLISECOND;
+enum { STARVATION_PAUSE_PER_COST = 10 };
 static const int64_t SPAWN_RETRY_NS = MOONQ_SECOND;
 
 /* One pass over all workers. */
@@ -23,6 +28,8 @@ struct scan {
     enum stop_reason abandon_reason;
     size_t returned; /* stuck workers that have ended since the last scan */
     bool has_no_worker;
+    bool is_starved; /* the process, when that was last measured */
+    bool saw_lock_wait;
 };
 
 static void scan_again_at(struct scan *scan, int64_t os_ns) {
@@ -99,7 +106,7 @@ static void begin_force(struct scan *scan, struct worker *worker, struct stop_st
 }
 
 /* A worker is not stuck while the process that it is stopping can still run, however starved that process is. */
-static struct stop_advice take_reading(const struct scan *scan, struct worker *worker) {
+static struct stop_advice take_reading(struct scan *scan, struct worker *worker) {
     pid_t awaited = atomic_load(&worker->attempt.awaited_process);
     if (awaited && run_state_of_process(awaited) == RUN_STATE_RUNNABLE) {
         start_stop_timer(scan, worker);
@@ -107,6 +114,10 @@ static struct stop_advice take_reading(const struct scan *scan, struct worker *w
     }
     worker->stop_timer.limit_ns = ABANDON_AFTER_NS + atomic_load(&worker->attempt.heap_work_ns);
     enum run_state state = run_state_of_thread(worker->thread_id);
+    if (state == RUN_STATE_LOCKED && !worker->stuck) {
+        scan->saw_lock_wait = true;
+        state = scan->is_starved ? RUN_STATE_LOCKED : RUN_STATE_BLOCKED;
+    }
     return stop_timer_update(&worker->stop_timer, scan->os_ns, cpu_time_of_thread_ns(worker->thread), state);
 }
 
@@ -189,6 +200,18 @@ static void scan_workers(struct scan *scan) {
     }
 }
 
+static void measure_starvation_if_due(struct watchdog *watchdog) {
+    if (os_monotonic_ns() < watchdog->next_starvation_ns) {
+        return;
+    }
+    int64_t own_cpu_ns = cpu_time_of_thread_ns(pthread_self());
+    unsigned runnable = count_other_runnable_threads();
+    int64_t cost_ns = cpu_time_of_thread_ns(pthread_self()) - own_cpu_ns;
+    int64_t os_ns = os_monotonic_ns();
+    starvation_update(&watchdog->starvation, os_ns, cpu_time_of_process_ns(getpid()), runnable);
+    watchdog->next_starvation_ns = os_ns + max_i64(STARVATION_PERIOD_NS, cost_ns * STARVATION_PAUSE_PER_COST);
+}
+
 static void log_changes(struct watchdog *watchdog, const struct scan *scan) {
     struct log *log = &scan->env->log;
     for (size_t i = 0; i < scan->returned; i++) {
@@ -238,11 +261,16 @@ static void *watchdog_main(void *argument) {
     while (!atomic_load(&watchdog->stopping)) {
         struct instant now = clock_now(&env->clock);
         struct scan scan = {env, watchdog->pool, now.monotonic_ns, os_monotonic_ns(), .next_os_ns = NEVER};
+        scan.is_starved = watchdog->starvation.is_starved;
         end_grace_if_due(watchdog->pool, now);
         wake_worker_if_due(env, now);
         scan_workers(&scan);
         log_changes(watchdog, &scan);
         event_wait(&env->watchdog.event, min_i64(scan.next_os_ns, next_wakeup_ns(env)));
+        /* After the wait, because the scan's signals have made blocked threads runnable for a moment. */
+        if (scan.saw_lock_wait) {
+            measure_starvation_if_due(watchdog);
+        }
     }
     return NULL;
 }

@@ -19,7 +19,9 @@ struct watchdog {
     struct worker_pool *pool;
     _Atomic bool stopping;
     pthread_t thread;
-    bool had_no_worker; /* at the last scan */
+    bool had_no_worker;           /* at the last scan */
+    struct starvation starvation; /* measured only while a thread that is being stopped waits for a lock */
+    int64_t next_starvation_ns;
 };
 
 moonq_code watchdog_start(struct watchdog *watchdog, struct worker_pool *pool, moonq_error *error);
