@@ -5,7 +5,7 @@
 local ceil, concat, floor, min = math.ceil, table.concat, math.floor, math.min
 local rawget, tonumber, type = rawget, tonumber, type
 -- Only a LuaJIT that has rawlen obeys __len for tables.
-local length = rawget(_G, "rawlen") or table.getn -- luacheck: ignore 143
+local rawlen = rawget(_G, "rawlen")
 
 -- The slowest number takes about a microsecond.
 local SLICE = 2 ^ 17
@@ -47,7 +47,7 @@ end
 ---@return string
 local function concat_range(list, separator, i, j)
   local first = type(i) == "nil" and 1 or to_position(i)
-  local last = type(j) == "nil" and length(list) or to_position(j)
+  local last = type(j) == "nil" and (rawlen and rawlen(list) or #list) or to_position(j)
   if not first or not last or last - first < SLICE then
     return concat(list, separator, i, j)
   end
@@ -64,8 +64,13 @@ local function concat_range(list, separator, i, j)
 end
 
 rawset(table, "concat", function(list, separator, i, j)
-  if type(list) == "table" and (i or j or length(list) > SLICE) then
-    return concat_range(list, separator, i, j)
+  -- Most ranges lie within the first slice. The test is written out, because calls are slow in the interpreter.
+  if type(list) == "table" then
+    local last = j or rawlen and rawlen(list) or #list
+    local ends_early = (not j or type(j) == "number") and last >= 0 and last <= SLICE
+    if not ends_early or i and not (type(i) == "number" and i >= 0 and i <= SLICE) then
+      return concat_range(list, separator, i, j)
+    end
   end
   return concat(list, separator, i, j)
 end)
