@@ -8,7 +8,9 @@
 
 /* Appends one JSON value as MessagePack. A repeated key is refused as ambiguous. */
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error);
-moonq_code json_to_msgpack_stoppably(struct slice text, stop_flag *stop, struct buffer *output, moonq_error *error);
+
+/* Reads one JSON value as a tree that points into `text` and `arena`. */
+moonq_code json_read(struct slice text, stop_flag *stop, msgpack_zone *arena, msgpack_object *tree, moonq_error *error);
 
 /* Splits a JSON object that wraps a payload into two MessagePack values. The member under `key`, if present, is
  * appended to `member`, and the wrapper does not count towards its depth limit. The rest of the object is appended to

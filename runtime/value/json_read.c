@@ -16,7 +16,7 @@ struct parser {
     const char *end;
     const char *split_key; /* the member of the outermost object whose depth counts from 0, or NULL */
     stop_flag *stop;
-    msgpack_zone arena;
+    msgpack_zone *arena;
     struct buffer pending; /* the items of the arrays and objects that are open, as msgpack_object */
     struct buffer scratch;
     moonq_error *error;
@@ -98,7 +98,7 @@ static bool accept_word(struct parser *parser, const char *word) {
 static moonq_code keep_scratch(struct parser *parser, msgpack_object *value) {
     bool is_kept = !parser->scratch.failed;
     if (is_kept && value_is_string(value)) {
-        value->via.str.ptr = arena_copy(&parser->arena, value_string_of(value));
+        value->via.str.ptr = arena_copy(parser->arena, value_string_of(value));
         is_kept = value->via.str.ptr != NULL;
     }
     return is_kept ? MOONQ_OK : error_no_memory(parser->error);
@@ -176,7 +176,7 @@ static moonq_code parse_number(struct parser *parser, msgpack_object *value) {
 /* Moves the pending items from `start` on into the arena. Returns NULL without memory. */
 static void *take_pending(struct parser *parser, size_t start) {
     size_t size = parser->pending.size - start;
-    void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(&parser->arena, size);
+    void *items = parser->pending.failed ? NULL : msgpack_zone_malloc(parser->arena, size);
     parser->pending.size = start;
     return items ? memcpy(items, parser->pending.data + start, size) : NULL;
 }
@@ -359,46 +359,46 @@ static void move_member(msgpack_object *tree, const char *key, struct buffer *ou
     memmove(&map->ptr[index], &map->ptr[index + 1], (map->size - index) * sizeof *map->ptr);
 }
 
-static moonq_code convert(struct parser *parser, struct buffer *member, struct buffer *others) {
-    msgpack_object tree;
-    moonq_code code = parse_value(parser, 0, &tree);
-    if (code) {
-        return code;
-    }
-    if (peek(parser) != '\0' || parser->next != parser->end) {
-        return refuse_token(parser, "the end of the text");
-    }
-    if (member) {
-        move_member(&tree, parser->split_key, member);
-    }
-    value_pack_tree(others, &tree);
-    bool has_failed = parser->scratch.failed || others->failed || (member && member->failed);
-    return has_failed ? error_no_memory(parser->error) : MOONQ_OK;
-}
-
-static moonq_code read_whole(struct slice text, const char *key, stop_flag *stop, struct buffer *member,
-                             struct buffer *others, moonq_error *error) {
+static moonq_code read_tree(struct slice text, const char *split_key, stop_flag *stop, msgpack_zone *arena,
+                            msgpack_object *tree, moonq_error *error) {
     const char *start = text.data ? text.data : "";
-    struct parser parser = {start, start, start + text.size, key, stop, .error = error};
-    if (!msgpack_zone_init(&parser.arena, ARENA_SIZE)) {
-        return error_no_memory(error);
+    struct parser parser = {start, start, start + text.size, split_key, stop, arena, .error = error};
+    moonq_code code = parse_value(&parser, 0, tree);
+    if (!code && (peek(&parser) != '\0' || parser.next != parser.end)) {
+        code = refuse_token(&parser, "the end of the text");
     }
-    moonq_code code = convert(&parser, member, others);
+    if (!code && parser.scratch.failed) {
+        code = error_no_memory(error);
+    }
     buffer_free(&parser.scratch);
     buffer_free(&parser.pending);
-    msgpack_zone_destroy(&parser.arena);
     return code;
+}
+
+moonq_code json_read(struct slice text, stop_flag *stop, msgpack_zone *arena, msgpack_object *tree,
+                     moonq_error *error) {
+    return read_tree(text, NULL, stop, arena, tree, error);
 }
 
 moonq_code json_split(struct slice text, const char *key, struct buffer *member, struct buffer *others,
                       moonq_error *error) {
-    return read_whole(text, key, &NEVER_STOPPED, member, others, error);
+    msgpack_zone arena;
+    if (!msgpack_zone_init(&arena, ARENA_SIZE)) {
+        return error_no_memory(error);
+    }
+    msgpack_object tree;
+    moonq_code code = read_tree(text, key, &NEVER_STOPPED, &arena, &tree, error);
+    if (!code) {
+        if (member) {
+            move_member(&tree, key, member);
+        }
+        value_pack_tree(others, &tree);
+        code = others->failed || (member && member->failed) ? error_no_memory(error) : MOONQ_OK;
+    }
+    msgpack_zone_destroy(&arena);
+    return code;
 }
 
 moonq_code json_to_msgpack(struct slice text, struct buffer *output, moonq_error *error) {
-    return read_whole(text, NULL, &NEVER_STOPPED, NULL, output, error);
-}
-
-moonq_code json_to_msgpack_stoppably(struct slice text, stop_flag *stop, struct buffer *output, moonq_error *error) {
-    return read_whole(text, NULL, stop, NULL, output, error);
+    return json_split(text, NULL, NULL, output, error);
 }

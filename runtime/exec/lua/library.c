@@ -143,15 +143,16 @@ static int json_decode(lua_State *state) {
     lua_settop(state, 1);
     struct scratch *scratch = scratch_acquire(state);
     moonq_error error;
-    moonq_code code = text.size > LARGEST_JSON
-                          ? error_set(&error, MOONQ_INVALID, "the JSON is larger than the limit of 64MiB")
-                          : json_to_msgpack_stoppably(text_without_byte_order_mark(text), stop_flag_of(state),
-                                                      &scratch->bytes, &error);
+    msgpack_object tree;
+    moonq_code code =
+        text.size > LARGEST_JSON
+            ? error_set(&error, MOONQ_INVALID, "the JSON is larger than the limit of 64MiB")
+            : json_read(text_without_byte_order_mark(text), stop_flag_of(state), &scratch->arena, &tree, &error);
     if (code) {
         scratch_release(state, 2);
         return library_push_failure(state, &error);
     }
-    codec_push_value(state, buffer_slice(&scratch->bytes), &scratch->arena);
+    codec_push_tree(state, &tree, &scratch->arena);
     scratch_release(state, 2);
     return 1;
 }
