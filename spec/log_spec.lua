@@ -145,6 +145,11 @@ describe("the log", function()
     assert.same({ a = 10, b = 10, c = 10 }, counts)
   end)
 
+  it("truncates a message at 16 MiB #full", function()
+    local project = new_project("", 'function tasks.it() print(("x"):rep(2 ^ 24 - 1) .. "yz") end')
+    support.assert_contains("xy task=it", project:try("batch", { input = '{"task": "it"}\n' }).err:sub(2 ^ 24))
+  end)
+
   it("has what a task printed just before its process died", function()
     local result = new_project("", TASKS):try("batch", { input = '{"task": "crash"}\n' })
     assert.equal("signal 9", result.status)

@@ -8,6 +8,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+/* Nothing can stop a task while its message is being escaped. */
+enum { LONGEST_LOGGED_MESSAGE = 16 << 20 };
+
 const char *const LEVEL_NAMES[LEVEL_COUNT] = {"debug", "info", "warn", "error"};
 
 static void put_job(msgpack_object *map, const struct log_entry *entry, char id[MOONQ_ID_SIZE]) {
@@ -145,8 +148,10 @@ void log_write(struct log *log, const struct log_entry *entry) {
     if (!log_wants(log, entry->level)) {
         return;
     }
+    struct log_entry shortened = *entry;
+    shortened.message = text_truncate(entry->message, LONGEST_LOGGED_MESSAGE);
     struct buffer line = {0};
-    format_entry(log, entry, &line);
+    format_entry(log, &shortened, &line);
     if (log->queue) {
         log_queue_push(log->queue, entry->level, &line, entry->waiter);
     } else {
