@@ -132,6 +132,13 @@ function tasks.load()
       run(reader(source, " -- more"))
     end
   end
+  local has_buffers, buffer = pcall(require, "string.buffer")
+  for _, source in ipairs(has_buffers and { "return 1", "x = = 1", (" "):rep(3000) .. "error('here')" } or {}) do
+    run(buffer.new():put(source))
+    run(buffer.new():put(source), "=named")
+  end
+  run()
+  run(io.stdin)
   run(reader("return ", 1, 2, "", "3"))
   run(reader("return ", {}))
   run(reader())

@@ -81,6 +81,8 @@ static int sort(lua_State *state) {
 
 /* ---- Loading source ---- */
 
+enum { SOURCE = 1, NAME };
+
 /* A reader for `load`. The hook of a forced stop runs at each call of it. */
 static int read_piece(lua_State *state) {
     enum { READER = lua_upvalueindex(1), TEXT = lua_upvalueindex(2), OFFSET = lua_upvalueindex(3) };
@@ -102,18 +104,41 @@ static int read_piece(lua_State *state) {
     return 1;
 }
 
+/* `load` takes a string.buffer too, and gives it an empty name. */
+static bool is_buffer(lua_State *state, int index) {
+    if (!lua_isuserdata(state, index) || !luaL_getmetafield(state, index, "__metatable")) {
+        return false;
+    }
+    bool matches = slice_equals(string_at(state, -1), "buffer");
+    lua_pop(state, 1);
+    return matches;
+}
+
+/* Pops the name that the chunk has unless the caller gave one. */
+static void set_default_name(lua_State *state) {
+    if (lua_isnil(state, NAME)) {
+        lua_replace(state, NAME);
+    } else {
+        lua_pop(state, 1);
+    }
+}
+
 /* Replaces a long source, or a reader that might give one, with a reader of short pieces. */
 static void split_source(lua_State *state) {
-    enum { SOURCE = 1, NAME };
+    if (lua_gettop(state) == SOURCE) {
+        lua_pushnil(state);
+    }
+    if (is_buffer(state, SOURCE) && luaL_callmeta(state, SOURCE, "__tostring")) {
+        lua_replace(state, SOURCE);
+        lua_pushliteral(state, "");
+        set_default_name(state);
+    }
     if (lua_isfunction(state, SOURCE)) {
         lua_pushvalue(state, SOURCE);
         lua_pushliteral(state, "");
     } else if (lua_type(state, SOURCE) == LUA_TSTRING && lua_objlen(state, SOURCE) > SOURCE_PIECE_SIZE) {
-        if (lua_isnoneornil(state, NAME)) {
-            lua_settop(state, lua_gettop(state) < NAME ? NAME : lua_gettop(state));
-            lua_pushvalue(state, SOURCE);
-            lua_replace(state, NAME);
-        }
+        lua_pushvalue(state, SOURCE);
+        set_default_name(state);
         lua_pushnil(state);
         lua_pushvalue(state, SOURCE);
     } else {
