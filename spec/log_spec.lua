@@ -14,7 +14,6 @@ local TASKS = [[
     for i = 1, 1000 do io[stream]:write("line " .. i .. " " .. ("x"):rep(1000) .. "\n") end
   end
   function tasks.scrawl(_, stream) while true do io[stream]:write(("x"):rep(1000), "\n") end end
-  jit.off(tasks.scrawl) -- a compiled loop that is nearly always in C can be stuck whoever reads
   function tasks.pipe() return io.popen("echo piped"):read("*l") end
   function tasks.spin() while true do end end
   function tasks.crash() print("last words") ffi.C.kill(ffi.C.getpid(), 9) end]]
