@@ -20,6 +20,8 @@ enum { FLAG_SUSPENDED = 0x10, FLAG_COMPILER_EVENT = 0x20, FLAG_FINALIZER = 0x40,
 enum {
     CHECK_EACH_LINE = 'l',
     NO_LINE = -1,
+    /* From ITERC on, the opcodes are those of iterators, returns, loops, jumps and the starts of functions. */
+    FIRST_CONTROL_OPCODE = 69,
     /* The profiler's mode comes last of all the fields, and is within this many bytes of the global state's start. */
     MODE_SEARCH_SIZE = 8192,
     SAMPLE_SIZE = 1024,
@@ -107,23 +109,47 @@ void safepoint_enable(lua_State *state) {
     }
 }
 
-/* LuaJIT calls this before it records each instruction. The field before the mode is the line of the trace's last test
- * of the flag. Every cycle of compiled code passes the start of a trace, so the mode is on only for the first test. */
+enum { EVENT_FUNCTION = 2, EVENT_POSITION };
+
+/* Whether the instruction that is about to be recorded could close a cycle. The upvalue is jit.util.funcbc. */
+static bool records_control_flow(lua_State *state) {
+    if (lua_tointeger(state, EVENT_POSITION) < 0) {
+        return false;
+    }
+    lua_pushvalue(state, lua_upvalueindex(1));
+    lua_pushvalue(state, EVENT_FUNCTION);
+    lua_pushvalue(state, EVENT_POSITION);
+    lua_call(state, 2, 1);
+    return (lua_tointeger(state, -1) & 0xff) >= FIRST_CONTROL_OPCODE;
+}
+
+/* LuaJIT calls this before it records each instruction of a trace. One safepoint is enough for a trace, and one at its
+ * very start would keep LuaJIT from compiling a second form of a loop for other types. The field before the mode is the
+ * line of the trace's last safepoint. */
 static int choose_mode(lua_State *state) {
     int *mode = (int *)(global_of(state) + layout.profiler_mode);
-    *mode = mode[-1] == NO_LINE ? CHECK_EACH_LINE : 0;
+    *mode = CHECK_EACH_LINE; /* in case the call below raises */
+    if (mode[-1] != NO_LINE || !records_control_flow(state)) {
+        *mode = 0;
+    }
     return 0;
 }
 
 void safepoint_minimize(lua_State *state) {
-    if (layout.profiler_mode) {
-        lua_getglobal(state, LUA_JITLIBNAME);
-        lua_getfield(state, -1, "attach");
-        lua_pushcfunction(state, choose_mode);
-        lua_pushliteral(state, "record");
-        lua_call(state, 2, 0);
-        lua_pop(state, 1);
+    if (!layout.profiler_mode) {
+        return;
     }
+    int top = lua_gettop(state);
+    lua_getfield(state, LUA_REGISTRYINDEX, "_PRELOAD");
+    lua_getfield(state, -1, LUA_JITLIBNAME ".util");
+    lua_call(state, 0, 1);
+    lua_getglobal(state, LUA_JITLIBNAME);
+    lua_getfield(state, -1, "attach");
+    lua_getfield(state, -3, "funcbc");
+    lua_pushcclosure(state, choose_mode, 1);
+    lua_pushliteral(state, "record");
+    lua_call(state, 2, 0);
+    lua_settop(state, top);
 }
 
 IN_SIGNAL_HANDLER void safepoint_set_hook(lua_State *state, lua_Hook hook) {
