@@ -1,5 +1,4 @@
 -- CPU-heavy tasks of different kinds, for against_luajit.lua. Each returns a number that depends on all of its work.
--- A worker's compiled code has a safepoint on each line, so these are laid out as ordinary code is.
 local bit = require("bit")
 local ffi = require("ffi")
 

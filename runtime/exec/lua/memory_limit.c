@@ -56,9 +56,27 @@ static enum memory_excess excess_of(const struct memory_limit *memory, size_t us
     return used / 2 <= memory->limit ? EXCESS_LARGE : EXCESS_HUGE;
 }
 
-/* The allocator's slow path. Returns whether the allocation may go ahead. */
-static __attribute__((noinline)) bool check_allocation(struct memory_limit *memory, const void *block, size_t old_size,
-                                                       size_t new_size) {
+static size_t count_bytes(lua_State *state) {
+    return (size_t)lua_gc(state, LUA_GCCOUNT, 0) * 1024 + (size_t)lua_gc(state, LUA_GCCOUNTB, 0);
+}
+
+static __attribute__((noinline, cold)) void *report_unavailable(struct memory_limit *memory) {
+    memory->used = count_bytes(memory->state);
+    memory->on_exceeded(memory, EXCESS_UNAVAILABLE);
+    return NULL;
+}
+
+static inline void *call_base(struct memory_limit *memory, void *block, size_t old_size, size_t new_size) {
+    memory->used += new_size - old_size;
+    if (new_size == 0) {
+        return memory->base_alloc(memory->base_alloc_data, block, old_size, 0);
+    }
+    void *moved = memory->base_alloc(memory->base_alloc_data, block, old_size, new_size);
+    return moved ? moved : report_unavailable(memory);
+}
+
+static __attribute__((noinline)) void *allocate_with_checks(struct memory_limit *memory, void *block, size_t old_size,
+                                                            size_t new_size) {
     size_t used = memory->used - old_size + new_size;
     uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
     if (memory->is_closing) {
@@ -66,27 +84,22 @@ static __attribute__((noinline)) bool check_allocation(struct memory_limit *memo
     } else if (used <= memory->limit && used - memory->range_start > memory->range_size) {
         set_range(memory, used);
     }
-    if (new_size <= old_size || (used <= memory->limit && frame >= memory->stack_floor)) {
-        return true;
-    }
-    return !memory->on_exceeded(memory, excess_of(memory, used, frame));
-}
-
-static void *allocate(void *data, void *block, size_t old_size, size_t new_size) {
-    struct memory_limit *memory = data;
-    size_t used = memory->used - old_size + new_size;
-    bool unusual =
-        used - memory->range_start > memory->range_size || (uintptr_t)__builtin_frame_address(0) < memory->stack_floor;
-    if (unusual && !check_allocation(memory, block, old_size, new_size)) {
+    bool is_excess = new_size > old_size && (used > memory->limit || frame < memory->stack_floor);
+    if (is_excess && memory->on_exceeded(memory, excess_of(memory, used, frame))) {
         return NULL;
     }
-    memory->used = used;
-    void *moved = memory->base_alloc(memory->base_alloc_data, block, old_size, new_size);
-    if (!moved && new_size > 0) {
-        memory->used += old_size - new_size;
-        memory->on_exceeded(memory, EXCESS_UNAVAILABLE);
+    return call_base(memory, block, old_size, new_size);
+}
+
+/* A script may make and free ten million objects a second. So this function saves as few registers as it can, and a
+ * free is a jump to LuaJIT's own allocator. */
+static void *allocate(void *data, void *block, size_t old_size, size_t new_size) {
+    struct memory_limit *memory = data;
+    if (memory->used - old_size + new_size - memory->range_start > memory->range_size ||
+        (new_size > 0 && (uintptr_t)__builtin_dwarf_cfa() < memory->stack_floor)) {
+        return allocate_with_checks(memory, block, old_size, new_size);
     }
-    return moved;
+    return call_base(memory, block, old_size, new_size);
 }
 
 void memory_limit_note_stack(struct memory_limit *memory) {
@@ -99,7 +112,7 @@ void memory_limit_attach(struct memory_limit *memory, lua_State *state) {
 
     memory->state = state;
     memory_limit_note_stack(memory);
-    memory->used = (size_t)lua_gc(state, LUA_GCCOUNT, 0) * 1024 + (size_t)lua_gc(state, LUA_GCCOUNTB, 0);
+    memory->used = count_bytes(state);
     memory->base_alloc = lua_getallocf(state, &memory->base_alloc_data);
     lua_setallocf(state, allocate, memory);
 }

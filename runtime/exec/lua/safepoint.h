@@ -24,7 +24,7 @@ enum safepoint_support safepoint_probe(void);
 
 /* Gives safepoints to all code that the state compiles from now on. */
 void safepoint_enable(lua_State *state);
-/* Makes that one safepoint in each trace, where there would be one on each line, which costs a fifth of the speed. It
+/* Makes that one safepoint in each trace, where there would be one on each line, which is a tenth slower. It
  * attaches a handler to the "record" event of jit.attach. Whatever replaces that handler must call safepoint_enable.
  * May raise. */
 void safepoint_minimize(lua_State *state);
