@@ -1,4 +1,4 @@
--- Finds each finalizer before the collector calls it, so that runtime/exec/lua/finalizers.c can protect it.
+-- Finds each finalizer before the collector calls it, so that runtime/exec/lua/stdlib/finalizers.c can protect it.
 
 ---@class moonq.FinalizersNative
 ---@field protect fun(finalizer: any): function

@@ -1,5 +1,5 @@
 -- The parts of a worker's string.find and string.gmatch that keep their callers' loops compiled. The rest is in
--- runtime/exec/lua/patterns.c. C is reached by tail calls, so that its errors name the script's call and line.
+-- runtime/exec/lua/stdlib/patterns.c. C is reached by tail calls, so that its errors name the script's call and line.
 
 ---@type lightuserdata, function, function
 local find_briefly_address, stoppable_find, next_match = ...

@@ -108,7 +108,7 @@ rawset(_G, "dofile", function(path)
   return chunk()
 end)
 
--- Compiled code must always have safepoints; see runtime/exec/lua/safepoint.h.
+-- Compiled code must always have safepoints; see runtime/exec/lua/state/safepoint.h.
 
 if not native.has_safepoints then
   jit.off()

@@ -1,4 +1,4 @@
--- Wraps the functions that use a file, so that a forced stop can end them. runtime/exec/lua/streams.h says why.
+-- Wraps the functions that use a file, so that a forced stop can end them. runtime/exec/lua/stdlib/streams.h says why.
 -- Each wrapper ends in a tail call, so that an error names the script's line.
 
 ---@type fun(kind: "read"|"other"|"lines"|"open_lines", original: function, file_source?: file*|function): function

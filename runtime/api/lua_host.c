@@ -4,7 +4,7 @@
 #include "exec/lua/codec.h"
 #include "exec/lua/entry.h"
 #include "exec/lua/library.h"
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 #include "moonq_lua.h"
 
 enum { LARGEST_CONFIGURATION = 64 << 20 };

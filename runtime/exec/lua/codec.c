@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "exec/lua/stop_flag.h"
+#include "exec/lua/state/stop_flag.h"
 
 #include <lauxlib.h>
 

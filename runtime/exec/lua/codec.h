@@ -2,6 +2,7 @@
 #ifndef MOONQ_EXEC_LUA_CODEC_H
 #define MOONQ_EXEC_LUA_CODEC_H
 
+#include "exec/lua/state/stack.h"
 #include "value/value.h"
 
 #include <lua.h>
@@ -10,13 +11,6 @@
 #define CODEC_ARRAY_METATABLE "moonq.array"
 #define CODEC_INTEGER_KIND "moonq.integer_kind"
 #define CODEC_MAKE_INTEGER "moonq.make_integer"
-
-/* The string or number at `index`. For any other value, the slice has no data. */
-static inline struct slice string_at(lua_State *state, int index) {
-    struct slice string = {0};
-    string.data = lua_tolstring(state, index, &string.size);
-    return string;
-}
 
 /* Appends the value at `index`, or nothing for nil. Metatables are ignored, so none of the user's Lua code runs. An
  * error message gives the path to the bad value, starting from `name`. Fails once `output` exceeds `limit` bytes,

@@ -3,7 +3,7 @@
 #ifndef MOONQ_EXEC_LUA_CTX_H
 #define MOONQ_EXEC_LUA_CTX_H
 
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
 /* Each adds its file's methods to the table on top of the stack. */
 void ctx_add_workflow_methods(struct vm *vm, lua_State *state);

@@ -3,9 +3,9 @@
 #include "exec/lua/codec.h"
 #include "exec/lua/ctx.h"
 #include "exec/lua/entry.h"
-#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
 #include "exec/lua/scratch.h"
+#include "exec/lua/state/force_stop.h"
 
 static size_t payload_limit(lua_State *state) {
     return (size_t)vm_of(state)->setup.settings->limits.payload;

@@ -1,7 +1,7 @@
 #include "exec/lua/entry.h"
 
 #include "exec/lua/codec.h"
-#include "exec/lua/stop_flag.h"
+#include "exec/lua/state/stop_flag.h"
 
 #include <lauxlib.h>
 

@@ -2,9 +2,9 @@
 
 #include "base/units.h"
 #include "exec/lua/codec.h"
-#include "exec/lua/force_stop.h"
 #include "exec/lua/library.h"
-#include "exec/lua/shell.h"
+#include "exec/lua/state/force_stop.h"
+#include "exec/lua/stdlib/shell.h"
 #include "exec/lua/vm_setup.h"
 
 #include <stdlib.h>

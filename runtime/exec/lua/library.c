@@ -4,7 +4,7 @@
 #include "core/record.h"
 #include "exec/lua/codec.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/stop_flag.h"
+#include "exec/lua/state/stop_flag.h"
 #include "value/json.h"
 
 #include <math.h>
@@ -17,12 +17,6 @@ extern const char embedded_lua_moonq_library_lua[];
 
 /* moonq.json works in C memory, which limits.memory does not see. A value takes two bytes of JSON or more. */
 enum { LARGEST_JSON = 64 << 20, MOST_JSON_VALUES = LARGEST_JSON / 2 };
-
-void push_embedded_chunk(lua_State *state, const char *name, const char *source) {
-    if (luaL_loadbuffer(state, source, strlen(source), name) != 0) {
-        lua_error(state);
-    }
-}
 
 int64_t library_check_duration(lua_State *state, int argument) {
     int64_t duration_ns = NEVER;

@@ -3,11 +3,9 @@
 #define MOONQ_EXEC_LUA_LIBRARY_H
 
 #include "core/job.h"
+#include "exec/lua/state/stack.h"
 
 #include <lauxlib.h>
-
-/* Pushes a file of lua/moonq as a function. The build embeds each as a symbol that is made of its path. May raise. */
-void push_embedded_chunk(lua_State *state, const char *name, const char *source);
 
 /* Pushes the module, and above it the table of its internals. A state has one of each. May raise. */
 void library_push(lua_State *state);

@@ -1,17 +1,17 @@
 #include "exec/lua/vm_setup.h"
 
 #include "engine/executor/tasks.h"
-#include "exec/lua/builtins.h"
 #include "exec/lua/ctx.h"
-#include "exec/lua/finalizers.h"
-#include "exec/lua/force_stop.h"
 #include "exec/lua/host_guard.h"
 #include "exec/lua/library.h"
-#include "exec/lua/patterns.h"
-#include "exec/lua/safepoint.h"
 #include "exec/lua/scratch.h"
-#include "exec/lua/shell.h"
-#include "exec/lua/streams.h"
+#include "exec/lua/state/force_stop.h"
+#include "exec/lua/state/safepoint.h"
+#include "exec/lua/stdlib/builtins.h"
+#include "exec/lua/stdlib/finalizers.h"
+#include "exec/lua/stdlib/patterns.h"
+#include "exec/lua/stdlib/shell.h"
+#include "exec/lua/stdlib/streams.h"
 
 #include <luajit.h>
 #include <lualib.h>

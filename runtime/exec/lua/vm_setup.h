@@ -2,7 +2,7 @@
 #ifndef MOONQ_EXEC_LUA_VM_SETUP_H
 #define MOONQ_EXEC_LUA_VM_SETUP_H
 
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
 /* `vm` must be zeroed except for its `setup`. Call vm_close even after a failure. */
 moonq_code vm_open(struct vm *vm, moonq_error *error);

@@ -1,7 +1,7 @@
 /* Two fields of LuaJIT's objects that its API does not give: the C code of a builtin function, and the size of a
  * table's array part. safepoint_probe finds both, and layout.c has the code. */
-#ifndef MOONQ_EXEC_LUA_OBJECT_LAYOUT_H
-#define MOONQ_EXEC_LUA_OBJECT_LAYOUT_H
+#ifndef MOONQ_EXEC_LUA_STATE_OBJECT_LAYOUT_H
+#define MOONQ_EXEC_LUA_STATE_OBJECT_LAYOUT_H
 
 #include <lua.h>
 

@@ -1,6 +1,6 @@
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
-#include "exec/lua/codec.h"
+#include "exec/lua/state/stack.h"
 
 #define STEP_ERROR "moonq.step_error"
 #define STEP_TRACEBACK "moonq.step_traceback"

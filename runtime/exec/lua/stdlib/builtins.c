@@ -1,12 +1,11 @@
 /* Each function here takes the place of a builtin's C code. It does the long part of the work in steps, and calls the
  * original as plain C for the rest. So the original runs in the builtin's own frame, and its errors read as usual. */
-#include "exec/lua/builtins.h"
+#include "exec/lua/stdlib/builtins.h"
+#include "exec/lua/state/stack.h"
 
-#include "exec/lua/codec.h"
-#include "exec/lua/library.h"
-#include "exec/lua/object_layout.h"
-#include "exec/lua/stop_flag.h"
-#include "exec/lua/table_sort.h"
+#include "exec/lua/state/object_layout.h"
+#include "exec/lua/state/stop_flag.h"
+#include "exec/lua/stdlib/table_sort.h"
 
 #include <limits.h>
 #include <lualib.h>

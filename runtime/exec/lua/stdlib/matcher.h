@@ -2,10 +2,10 @@
  * forced stop, so a function that takes a matcher may raise. The process's locale has no effect: character classes hold
  * only ASCII.
  */
-#ifndef MOONQ_EXEC_LUA_MATCHER_H
-#define MOONQ_EXEC_LUA_MATCHER_H
+#ifndef MOONQ_EXEC_LUA_STDLIB_MATCHER_H
+#define MOONQ_EXEC_LUA_STDLIB_MATCHER_H
 
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
 /* The most bytes that one call of memchr, memcmp or memcpy is given, because a stop has to wait for it. */
 enum { MATCHER_CHUNK_SIZE = 1 << 16 };

@@ -1,4 +1,4 @@
-#include "exec/lua/memory_limit.h"
+#include "exec/lua/state/memory_limit.h"
 
 enum {
     OVERSHOOT = 1 << 20,

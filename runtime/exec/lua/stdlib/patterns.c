@@ -1,8 +1,8 @@
-#include "exec/lua/patterns.h"
+#include "exec/lua/stdlib/patterns.h"
 
-#include "exec/lua/force_stop.h"
-#include "exec/lua/library.h"
-#include "exec/lua/matcher.h"
+#include "exec/lua/state/force_stop.h"
+#include "exec/lua/state/stack.h"
+#include "exec/lua/stdlib/matcher.h"
 
 #include <lualib.h>
 #include <string.h>

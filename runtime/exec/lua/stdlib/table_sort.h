@@ -1,6 +1,6 @@
 /* table.sort without a comparator, in a form that a forced stop can end. */
-#ifndef MOONQ_EXEC_LUA_TABLE_SORT_H
-#define MOONQ_EXEC_LUA_TABLE_SORT_H
+#ifndef MOONQ_EXEC_LUA_STDLIB_TABLE_SORT_H
+#define MOONQ_EXEC_LUA_STDLIB_TABLE_SORT_H
 
 #include <lua.h>
 

@@ -1,9 +1,9 @@
 /* Lets code that has no vm at hand, or that runs in a host's state too, see a forced stop. */
-#ifndef MOONQ_EXEC_LUA_STOP_FLAG_H
-#define MOONQ_EXEC_LUA_STOP_FLAG_H
+#ifndef MOONQ_EXEC_LUA_STATE_STOP_FLAG_H
+#define MOONQ_EXEC_LUA_STATE_STOP_FLAG_H
 
 #include "base/stoppable.h"
-#include "exec/lua/force_stop.h"
+#include "exec/lua/state/force_stop.h"
 
 static inline stop_flag *stop_flag_of(lua_State *state) {
     const struct vm *vm = vm_find(state);

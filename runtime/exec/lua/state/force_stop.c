@@ -1,6 +1,6 @@
-#include "exec/lua/force_stop.h"
+#include "exec/lua/state/force_stop.h"
 
-#include "exec/lua/safepoint.h"
+#include "exec/lua/state/safepoint.h"
 #include "os/stream.h"
 
 /* A finalizer, or other code for which LuaJIT has suspended hooks, is stopped by this many signals in a row. */
@@ -228,7 +228,9 @@ moonq_code force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *
     int status = lua_pcall(vm->main, 0, 0, 0);
     vm->is_running = false;
     if (status != 0) {
-        error_describe(error, status == LUA_ERRMEM ? MOONQ_NO_MEMORY : MOONQ_INVALID, "%s", message_on_top(vm->main));
+        /* moonq's own functions raise this message when malloc fails. */
+        bool lacked_memory = status == LUA_ERRMEM || strcmp(message_on_top(vm->main), "out of memory") == 0;
+        error_describe(error, lacked_memory ? MOONQ_NO_MEMORY : MOONQ_INVALID, "%s", message_on_top(vm->main));
         lua_pop(vm->main, 1);
         return error->code;
     }

@@ -1,13 +1,13 @@
-/* One worker's LuaJIT state, which the other files of this folder work on.
+/* One worker's LuaJIT state, which the files under exec/lua work on.
  *
  * Any call into Lua can raise, because of a forced stop (force_stop.h) or the memory limit. So across such a call, a
- * function in this folder holds no lock, and no memory that the vm or the collector does not own. */
-#ifndef MOONQ_EXEC_LUA_VM_H
-#define MOONQ_EXEC_LUA_VM_H
+ * C function holds no lock, and no memory that the vm or the collector does not own. */
+#ifndef MOONQ_EXEC_LUA_STATE_VM_H
+#define MOONQ_EXEC_LUA_STATE_VM_H
 
 #include "engine/executor/executor.h"
-#include "exec/lua/memory_limit.h"
-#include "exec/lua/nesting.h"
+#include "exec/lua/state/memory_limit.h"
+#include "exec/lua/state/nesting.h"
 #include "net/http_client.h"
 
 #include <lauxlib.h>

@@ -1,7 +1,7 @@
 /* A quicksort whose pivot is the median of the first, the middle and the last element. */
-#include "exec/lua/table_sort.h"
+#include "exec/lua/stdlib/table_sort.h"
 
-#include "exec/lua/stop_flag.h"
+#include "exec/lua/state/stop_flag.h"
 
 enum { TABLE = 1 };
 

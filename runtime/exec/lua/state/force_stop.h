@@ -9,10 +9,10 @@
  *
  * A panic is LuaJIT's last call before it ends the process, as when compiled code calls back into Lua through the FFI.
  * moonq leaves a panic by longjmp, and then does nothing with the state but close it. */
-#ifndef MOONQ_EXEC_LUA_FORCE_STOP_H
-#define MOONQ_EXEC_LUA_FORCE_STOP_H
+#ifndef MOONQ_EXEC_LUA_STATE_FORCE_STOP_H
+#define MOONQ_EXEC_LUA_STATE_FORCE_STOP_H
 
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
 /* Makes a new state stoppable, and then calls `set_up` on it in protected mode, with the vm as its argument. */
 moonq_code force_stop_set_up(struct vm *vm, lua_CFunction set_up, moonq_error *error);

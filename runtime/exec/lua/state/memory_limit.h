@@ -3,8 +3,8 @@
  * LuaJIT has no emergency collection, so the collector is made to work harder as the state nears the limit. An
  * allocation that passes the limit only a little goes ahead, and the owner is told to stop the code. That leaves LuaJIT
  * the memory that it needs to reach a safepoint and to raise an error. An allocation that goes further is refused. */
-#ifndef MOONQ_EXEC_LUA_MEMORY_LIMIT_H
-#define MOONQ_EXEC_LUA_MEMORY_LIMIT_H
+#ifndef MOONQ_EXEC_LUA_STATE_MEMORY_LIMIT_H
+#define MOONQ_EXEC_LUA_STATE_MEMORY_LIMIT_H
 
 #include <lua.h>
 #include <stdbool.h>

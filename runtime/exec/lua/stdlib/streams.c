@@ -1,8 +1,8 @@
 /* The C half of lua/moonq/streams.lua. */
-#include "exec/lua/streams.h"
+#include "exec/lua/stdlib/streams.h"
+#include "exec/lua/state/stack.h"
 
-#include "exec/lua/force_stop.h"
-#include "exec/lua/library.h"
+#include "exec/lua/state/force_stop.h"
 #include "os/stream.h"
 
 #include <lualib.h>

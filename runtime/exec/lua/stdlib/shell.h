@@ -3,10 +3,10 @@
  * A wait for a command ends by a forced stop, like a loop. The commands of the stopped code then get SIGTERM, and the
  * state is poisoned. Closing the state waits out limits.exec_grace and sends SIGKILL, so no command outlives its state.
  */
-#ifndef MOONQ_EXEC_LUA_SHELL_H
-#define MOONQ_EXEC_LUA_SHELL_H
+#ifndef MOONQ_EXEC_LUA_STDLIB_SHELL_H
+#define MOONQ_EXEC_LUA_STDLIB_SHELL_H
 
-#include "exec/lua/vm.h"
+#include "exec/lua/state/vm.h"
 
 /* A Lua function that runs a command to its end. If its second argument is true, it returns what Lua 5.2's os.execute
  * does. Its upvalue is the vm. */

@@ -1,7 +1,7 @@
 /* All that moonq knows of LuaJIT's memory layout: the functions of safepoint.h and object_layout.h, and the probe that
  * finds their fields in a scratch state. */
-#include "exec/lua/object_layout.h"
-#include "exec/lua/safepoint.h"
+#include "exec/lua/state/object_layout.h"
+#include "exec/lua/state/safepoint.h"
 #include "os/sync.h"
 
 #include <lauxlib.h>

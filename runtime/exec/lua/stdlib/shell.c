@@ -1,7 +1,7 @@
-#include "exec/lua/shell.h"
+#include "exec/lua/stdlib/shell.h"
 
-#include "exec/lua/force_stop.h"
-#include "exec/lua/library.h"
+#include "exec/lua/state/force_stop.h"
+#include "exec/lua/state/stack.h"
 #include "os/processes.h"
 #include "os/spawn.h"
 #include "os/stream.h"

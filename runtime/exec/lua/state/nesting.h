@@ -4,8 +4,8 @@
  *
  * An error may end a call at any point, so calls are not counted down. A call has ended once a later one begins at the
  * same depth of the C stack, or above it. */
-#ifndef MOONQ_EXEC_LUA_NESTING_H
-#define MOONQ_EXEC_LUA_NESTING_H
+#ifndef MOONQ_EXEC_LUA_STATE_NESTING_H
+#define MOONQ_EXEC_LUA_STATE_NESTING_H
 
 #include <lauxlib.h>
 #include <stdint.h>

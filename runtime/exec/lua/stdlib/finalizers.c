@@ -1,7 +1,7 @@
-#include "exec/lua/finalizers.h"
+#include "exec/lua/stdlib/finalizers.h"
 
-#include "exec/lua/force_stop.h"
-#include "exec/lua/library.h"
+#include "exec/lua/state/force_stop.h"
+#include "exec/lua/state/stack.h"
 
 #include <stdio.h>
 

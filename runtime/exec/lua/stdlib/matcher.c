@@ -1,6 +1,6 @@
-#include "exec/lua/matcher.h"
+#include "exec/lua/stdlib/matcher.h"
 
-#include "exec/lua/force_stop.h"
+#include "exec/lua/state/force_stop.h"
 
 #include <string.h>
 

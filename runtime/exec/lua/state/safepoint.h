@@ -6,8 +6,8 @@
  *
  * LuaJIT does not publish where those fields are. safepoint_probe finds them by watching a scratch state. If it fails,
  * the other functions do what is possible with LuaJIT's public API alone. */
-#ifndef MOONQ_EXEC_LUA_SAFEPOINT_H
-#define MOONQ_EXEC_LUA_SAFEPOINT_H
+#ifndef MOONQ_EXEC_LUA_STATE_SAFEPOINT_H
+#define MOONQ_EXEC_LUA_STATE_SAFEPOINT_H
 
 #include <lua.h>
 #include <stdbool.h>
