@@ -6,7 +6,8 @@ local figures = require("bench.figures")
 local moonq = require("moonq")
 local seconds_now = require("bench.seconds_now")
 
-local TIMEOUT, GRACE = 0.004, 0.001
+-- The grace begins when the watchdog notices the timeout, so only without one is its end known exactly.
+local TIMEOUT, GRACE = 0.004, tonumber(os.getenv("GRACE")) or 0
 
 local name, count = arg[1], assert(tonumber(arg[2]))
 local runtime = assert(moonq.open({

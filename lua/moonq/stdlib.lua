@@ -137,23 +137,25 @@ package.preload["jit.profile"] = open_profiler
     return profiler
   end
 
----Makes the function that runs a job. It returns no values if the task returned none, which C can check quickly.
+---Makes the function that runs a job.
 ---@param tasks table<integer, moonq.TaskFunction>
 ---@param ctx moonq.Context
----@return fun(index: integer, payload: any): any, any
-function stdlib.new_caller(tasks, ctx)
+---@param read_payload fun(): any
+---@param take_returned fun(result: any, err: any) Not called if the task has returned nothing.
+---@return fun(index: integer, has_payload: true?)
+function stdlib.new_caller(tasks, ctx, read_payload, take_returned)
   -- The fields of ctx raise outside a job.
   function is_in_job()
     return (pcall(function()
       return ctx.attempt
     end))
   end
-  local function call(index, payload)
+  local function call(index, has_payload)
     local task = tasks[index]
-    local result, err = task(ctx, payload)
+    local result, err = task(ctx, has_payload and read_payload())
     -- Comparing with nil would take a NULL pointer for nothing.
     if result or err or result == false or err == false then
-      return result, err
+      take_returned(result, err)
     end
   end
   -- If this were compiled, a single trace would have to serve every task.

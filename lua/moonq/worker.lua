@@ -43,9 +43,11 @@ local owners = {}
 package.loaded.moonq = moonq
 
 ---@param ctx moonq.Context
+---@param read_payload function
+---@param take_returned function
 ---@return function
-function worker.new_caller(ctx)
-  return stdlib.new_caller(runs, ctx)
+function worker.new_caller(ctx, read_payload, take_returned)
+  return stdlib.new_caller(runs, ctx, read_payload, take_returned)
 end
 
 -- Errors.

@@ -12,9 +12,6 @@
 /* Where describe_error leaves its results. */
 enum { DESCRIBED_ACTION = -4, DESCRIBED_MESSAGE, DESCRIBED_WAIT, DESCRIBED_DATA };
 
-/* The stack of a job that has returned: the error handler, and the task's results. */
-enum { HANDLER = 1, FIRST, SECOND };
-
 struct retry_if_call {
     const struct task *task;
     const struct job_result *failure;
@@ -76,7 +73,7 @@ static moonq_code run_hook(struct instance *instance, bool (*perform)(struct vm 
     struct vm *vm = (struct vm *)instance;
     struct hook_call call = {perform, data, false, error};
     error_describe(error, MOONQ_INVALID, "the script was stopped");
-    moonq_code code = force_stop_run(vm, perform_call, &call, error);
+    moonq_code code = force_stop_run(vm, perform_call, &call, 0, error);
     shell_end_call(vm);
     vm->exit_called = false;
     instance->size = vm->memory.used;
@@ -237,7 +234,8 @@ static bool is_control_value(lua_State *state, int index) {
     return same;
 }
 
-static void take_returned(struct vm *vm, lua_State *state, struct outcome *outcome) {
+static void take_returned(struct vm *vm, lua_State *state, void *outcome) {
+    enum { FIRST = 1, SECOND };
     if (!lua_isnil(state, SECOND) && !lua_toboolean(state, FIRST)) {
         take_failure(vm, state, MOONQ_KIND_ERROR, outcome);
         return;
@@ -250,21 +248,28 @@ static void take_returned(struct vm *vm, lua_State *state, struct outcome *outco
     }
 }
 
-static void call_task(struct vm *vm, lua_State *state, void *outcome) {
+static void take_error(struct vm *vm, lua_State *state, void *outcome) {
+    vm->was_unwound |= !vm->instance.poisoned && vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
+    take_failure(vm, state, MOONQ_KIND_PANIC, outcome);
+}
+
+/* Entering Lua costs a tenth of an empty job, so a job that raises nothing enters it once. VM_CALL calls back for the
+ * payload, and hands what the task returns to take_returned. */
+static moonq_code call_task(struct vm *vm, struct outcome *outcome, moonq_error *error) {
     const moonq_job *job = vm->setup.attempt->job;
-    lua_pushvalue(state, VM_HANDLER);
-    lua_pushvalue(state, VM_CALL);
-    lua_pushinteger(state, (lua_Integer)job->task->index + 1);
+    vm->body = take_returned;
+    vm->body_data = outcome;
+    lua_pushvalue(vm->main, VM_CALL);
+    lua_pushinteger(vm->main, (lua_Integer)job->task->index + 1);
     if (job->payload_size > 0) {
-        codec_push_value(state, job_payload(job), &vm->arena);
-        msgpack_zone_clear(&vm->arena);
+        lua_pushboolean(vm->main, true);
     }
-    if (lua_pcall(state, job->payload_size > 0 ? 2 : 1, LUA_MULTRET, HANDLER) != 0) {
-        vm->was_unwound |= !vm->instance.poisoned && vm->setup.ops->stop_reason(vm->setup.attempt) != STOP_NONE;
-        take_failure(vm, state, MOONQ_KIND_PANIC, outcome);
-    } else if (lua_gettop(state) >= FIRST) {
-        take_returned(vm, state, outcome);
+    if (force_stop_pcall(vm, job->payload_size > 0 ? 2 : 1, VM_HANDLER) == 0) {
+        return MOONQ_OK;
     }
+    job_result_free(outcome->result);
+    outcome->result = NULL;
+    return force_stop_run(vm, take_error, outcome, 1, error);
 }
 
 /* When the engine has stopped a task, it replaces the outcome with the reason. */
@@ -273,7 +278,7 @@ static void run(struct instance *instance, struct outcome *outcome) {
     buffer_clear(&vm->traceback);
     vm->has_step_error = false;
     moonq_error error;
-    moonq_code code = force_stop_run(vm, call_task, outcome, &error);
+    moonq_code code = call_task(vm, outcome, &error);
     if (vm->system_lacked_memory) {
         fail_as(vm, MOONQ_KIND_MEMORY, "the process ran out of memory before the task reached limits.memory", outcome);
     } else if (code) {

@@ -1,6 +1,7 @@
 #include "exec/lua/vm_setup.h"
 
 #include "engine/executor/tasks.h"
+#include "exec/lua/codec.h"
 #include "exec/lua/ctx.h"
 #include "exec/lua/host_guard.h"
 #include "exec/lua/library.h"
@@ -17,6 +18,8 @@
 #include <lualib.h>
 #include <stdio.h>
 #include <unistd.h>
+
+#define SLOTS_KEY "moonq.slots"
 
 extern const char embedded_lua_moonq_sandbox_lua[];
 extern const char embedded_lua_moonq_stdlib_lua[];
@@ -74,6 +77,13 @@ static int read_module(lua_State *state) {
 static int forget_module(lua_State *state) {
     ops_of(state)->forget_module(&vm_of(state)->setup, luaL_checkstring(state, 1));
     return 0;
+}
+
+static int read_payload(lua_State *state) {
+    struct vm *vm = vm_of(state);
+    codec_push_value(state, job_payload(vm->setup.attempt->job), &vm->arena);
+    msgpack_zone_clear(&vm->arena);
+    return 1;
 }
 
 static int log_printed(lua_State *state) {
@@ -152,6 +162,44 @@ static void push_worker(struct vm *vm, lua_State *state) {
     lua_call(state, 5, 1);
 }
 
+static void push_closure(struct vm *vm, lua_State *state, lua_CFunction function) {
+    lua_pushlightuserdata(state, vm);
+    lua_pushcclosure(state, function, 1);
+}
+
+/* A protected C function can return nothing, so this leaves the slots in the registry. */
+static void save_slots(struct vm *vm, lua_State *state) {
+    lua_createtable(state, VM_SLOTS, 0);
+    int slots = lua_gettop(state);
+    push_closure(vm, state, vm_handle_error);
+    lua_rawseti(state, slots, VM_HANDLER);
+
+    lua_pushlightuserdata(state, vm);
+    lua_getfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
+    vm_push_worker_field(state, "Control");
+    lua_pushcclosure(state, vm_run_body, 3);
+    lua_rawseti(state, slots, VM_RUN_BODY);
+
+    vm_push_worker_field(state, "new_caller");
+    lua_newtable(state);
+    ctx_add_workflow_methods(vm, state);
+    ctx_add_io_methods(vm, state);
+    ctx_push(vm, state);
+    push_closure(vm, state, read_payload);
+    lua_rawgeti(state, slots, VM_RUN_BODY);
+    lua_call(state, 3, 1);
+    lua_rawseti(state, slots, VM_CALL);
+    lua_setfield(state, LUA_REGISTRYINDEX, SLOTS_KEY);
+}
+
+static void push_slots(lua_State *state) {
+    lua_getfield(state, LUA_REGISTRYINDEX, SLOTS_KEY);
+    for (int slot = 1; slot <= VM_SLOTS; slot++) {
+        lua_rawgeti(state, 1, slot);
+    }
+    lua_remove(state, 1);
+}
+
 static int set_up_state(lua_State *state) {
     struct vm *vm = lua_touserdata(state, 1);
     luaL_openlibs(state);
@@ -161,24 +209,11 @@ static int set_up_state(lua_State *state) {
     lua_getglobal(state, "require");
     lua_pushliteral(state, LUA_FFILIBNAME);
     lua_call(state, 1, 0);
-    /* The vm, which is the argument, and then the slots in their order. */
-    lua_settop(state, 1);
-    lua_pushvalue(state, 1);
-    lua_pushcclosure(state, vm_handle_error, 1);
     patterns_install(vm, state);
     builtins_install(state);
     push_worker(vm, state);
-    lua_pushvalue(state, -1);
     lua_setfield(state, LUA_REGISTRYINDEX, VM_WORKER_KEY);
-    vm_push_worker_field(state, "new_caller");
-    lua_newtable(state);
-    ctx_add_workflow_methods(vm, state);
-    ctx_add_io_methods(vm, state);
-    ctx_push(vm, state);
-    lua_call(state, 1, 1);
-    vm_push_worker_field(state, "Control");
-    lua_pushcclosure(state, vm_run_body, lua_gettop(state));
-    lua_setfield(state, LUA_REGISTRYINDEX, VM_RUN_BODY_KEY);
+    save_slots(vm, state);
     host_guard_install(vm, state);
     if (!vm->setup.settings->lua.jit) {
         luaJIT_setmode(state, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
@@ -209,7 +244,7 @@ moonq_code vm_open(struct vm *vm, moonq_error *error) {
     if (code) {
         return code;
     }
-    lua_getfield(vm->main, LUA_REGISTRYINDEX, VM_RUN_BODY_KEY);
+    push_slots(vm->main);
     return MOONQ_OK;
 }
 

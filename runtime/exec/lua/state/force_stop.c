@@ -213,20 +213,31 @@ moonq_code force_stop_set_up(struct vm *vm, lua_CFunction set_up, moonq_error *e
     return MOONQ_OK;
 }
 
+int force_stop_pcall(struct vm *vm, int argument_count, int handler) {
+    if (sigsetjmp(vm->panic_target, 0) != 0) {
+        return FORCE_STOP_PANIC;
+    }
+    memory_limit_note_stack(&vm->memory);
+    vm->is_running = true;
+    int status = lua_pcall(vm->main, argument_count, 0, handler);
+    vm->is_running = false;
+    return status;
+}
+
 moonq_code force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data,
-                          moonq_error *error) {
-    (void)sigsetjmp(vm->panic_target, 0);
-    if (vm->panic.code) {
+                          int argument_count, moonq_error *error) {
+    int status = FORCE_STOP_PANIC;
+    if (!vm->panic.code) {
+        vm->body = body;
+        vm->body_data = data;
+        lua_pushvalue(vm->main, VM_RUN_BODY);
+        lua_insert(vm->main, -argument_count - 1);
+        status = force_stop_pcall(vm, argument_count, 0);
+    }
+    if (status == FORCE_STOP_PANIC) {
         *error = vm->panic;
         return error->code;
     }
-    memory_limit_note_stack(&vm->memory);
-    vm->body = body;
-    vm->body_data = data;
-    lua_pushvalue(vm->main, 1);
-    vm->is_running = true;
-    int status = lua_pcall(vm->main, 0, 0, 0);
-    vm->is_running = false;
     if (status != 0) {
         /* moonq's own functions raise this message when malloc fails. */
         bool lacked_memory = status == LUA_ERRMEM || strcmp(message_on_top(vm->main), "out of memory") == 0;

@@ -17,10 +17,16 @@
 /* Makes a new state stoppable, and then calls `set_up` on it in protected mode, with the vm as its argument. */
 moonq_code force_stop_set_up(struct vm *vm, lua_CFunction set_up, moonq_error *error);
 
-/* Calls `body` in protected mode, on an empty stack and with the slots of vm.h at hand. Fails if `body` raises or is
+enum { FORCE_STOP_PANIC = -1 };
+
+/* Like lua_pcall on the main stack, with no results, for code that can be stopped. After FORCE_STOP_PANIC, `vm->panic`
+ * says why, and the stack must not be used. */
+int force_stop_pcall(struct vm *vm, int argument_count, int handler);
+
+/* Calls `body` in that way, and moves the arguments from the main stack to its own. Fails if `body` raises or is
  * stopped, and at once if the state has had a panic. */
 moonq_code force_stop_run(struct vm *vm, void (*body)(struct vm *vm, lua_State *state, void *data), void *data,
-                          moonq_error *error);
+                          int argument_count, moonq_error *error);
 
 /* Closes the state. Its finalizers can be stopped. */
 void force_stop_close(struct vm *vm);

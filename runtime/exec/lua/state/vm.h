@@ -18,7 +18,7 @@ struct vm {
     struct instance_setup setup;
     struct memory_limit memory;
 
-    lua_State *main; /* between calls, its stack holds only vm_run_body */
+    lua_State *main;
     const void *ctx; /* the ctx userdata */
     void (*body)(struct vm *vm, lua_State *state, void *data);
     void *body_data;
@@ -55,18 +55,22 @@ struct vm {
     struct nesting nesting;
 };
 
-/* The upvalues of vm_run_body, after the vm. A body can use them as indexes. */
+/* What stays on the main stack between calls. */
 enum vm_slot {
-    VM_HANDLER = lua_upvalueindex(2), /* vm_handle_error */
-    VM_WORKER = lua_upvalueindex(3),  /* the table that lua/moonq/worker.lua returns */
-    VM_CALL = lua_upvalueindex(4),    /* a function of a task's index plus one and a payload, which runs that task */
-    VM_CONTROL =
-        lua_upvalueindex(5) /* the metatable of the control values: moonq.fatal, moonq.retry and moonq.snooze */
+    VM_HANDLER = 1, /* vm_handle_error */
+    VM_RUN_BODY,    /* vm_run_body */
+    VM_CALL,        /* the function that stdlib.new_caller makes, which runs a task */
+    VM_SLOTS = VM_CALL
 };
 
-/* Where the registry holds VM_WORKER and vm_run_body. */
+/* The upvalues of vm_run_body, after the vm. A body can use them as indexes. */
+enum {
+    VM_WORKER = lua_upvalueindex(2), /* the table that lua/moonq/worker.lua returns */
+    VM_CONTROL = lua_upvalueindex(3) /* the metatable of moonq.fatal, moonq.retry and moonq.snooze */
+};
+
+/* Where the registry holds VM_WORKER. */
 #define VM_WORKER_KEY "moonq.worker"
-#define VM_RUN_BODY_KEY "moonq.run_body"
 
 /* The vm of the running C function, which vm_set_functions has registered. */
 static inline struct vm *vm_of(lua_State *state) {
@@ -90,7 +94,7 @@ static inline struct vm *vm_find(lua_State *state) {
 /* Adds functions to the table on top of the stack, each with the vm as its upvalue. */
 void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions);
 
-/* Calls `vm->body`. */
+/* Calls `vm->body`, whose stack holds the arguments. */
 int vm_run_body(lua_State *state);
 /* Pushes a field of VM_WORKER, for a C function that is not a body. */
 void vm_push_worker_field(lua_State *state, const char *name);
