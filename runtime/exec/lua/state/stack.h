@@ -1,11 +1,10 @@
-/* Small additions to Lua's API for the stack, which work on a host's state too. */
+/* Small additions to Lua's API, which work on a host's state too. */
 #ifndef MOONQ_EXEC_LUA_STATE_STACK_H
 #define MOONQ_EXEC_LUA_STATE_STACK_H
 
 #include "base/buffer.h"
 
 #include <lauxlib.h>
-#include <string.h>
 
 /* The string or number at `index`. For any other value, the slice has no data. */
 static inline struct slice string_at(lua_State *state, int index) {
@@ -15,10 +14,6 @@ static inline struct slice string_at(lua_State *state, int index) {
 }
 
 /* Pushes a file of lua/moonq as a function. The build embeds each as a symbol that is made of its path. May raise. */
-static inline void push_embedded_chunk(lua_State *state, const char *name, const char *source) {
-    if (luaL_loadbuffer(state, source, strlen(source), name) != 0) {
-        lua_error(state);
-    }
-}
+void push_embedded_chunk(lua_State *state, const char *name, const char *source);
 
 #endif
