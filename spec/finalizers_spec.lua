@@ -17,6 +17,12 @@ local WAYS_TO_SET = {
   ["a proxy's second"] = "local m = getmetatable(newproxy(true)) m.__gc = type rawset(m, '__gc', finalize)",
   ["a shared proxy's"] = "shared = newproxy(true) newproxy(shared) getmetatable(shared).__gc = finalize",
   ["debug.setmetatable's"] = "debug.setmetatable(newproxy(), { __gc = finalize })",
+  ["set after debug.setmetatable"] = "local m = {} debug.setmetatable(newproxy(), m) m.__gc = finalize",
+  ["set a cycle after debug.setmetatable"] = "local p, m = newproxy(), {} debug.setmetatable(p, m) "
+    .. "collectgarbage() m.__gc = finalize",
+  ["set after debug.setfenv"] = "local p = debug.setfenv(newproxy(true), {}) "
+    .. "collectgarbage() getmetatable(p).__gc = finalize",
+  ["set after ffi.metatype"] = "local m = {} local new = ffi.metatype('struct { int x; }', m) m.__gc = finalize new()",
   ["ffi.gc's"] = "ffi.gc(ffi.new('int[1]'), finalize)",
   ["ffi.metatype's"] = "ffi.metatype('struct { int x; }', { __gc = finalize })()",
   ["a C module's"] = "getmetatable(io.stdout).__gc = finalize collectgarbage() io.tmpfile():close()",
@@ -36,6 +42,40 @@ describe("a finalizer", function()
       support.assert_contains("a finalizer raised an error: tasks.lua:2: cannot let go", log)
     end)
   end
+
+  it("that raises is logged and harms no job, if it is of a C module that the job has just loaded", function()
+    local folder = process.folder({
+      ["brittle.c"] = [[#include <lauxlib.h>
+        static int finalize(lua_State *state) {
+          luaL_dostring(state, "kept = 1");
+          return luaL_error(state, "cannot let go");
+        }
+        static int make(lua_State *state) {
+          lua_newuserdata(state, 1);
+          luaL_setmetatable(state, "brittle");
+          return 1;
+        }
+        int luaopen_brittle(lua_State *state) {
+          luaL_newmetatable(state, "brittle");
+          lua_pushcfunction(state, finalize);
+          lua_setfield(state, -2, "__gc");
+          lua_pushcfunction(state, make);
+          return 1;
+        }]],
+    })
+    local compile = "cc -shared -fPIC $(pkg-config --cflags luajit) brittle.c -o brittle.so"
+    assert.equal(0, process.run({ "sh", "-c", compile }, { folder = folder }).status)
+    local job, _, log = run_batch(
+      [[function tasks.it()
+        collectgarbage()
+        require("brittle")()
+        for i = 1, 1e9 do garbage = { i } if kept then return "unharmed" end end
+      end]],
+      ("lua: {cpath: [%q]}"):format(folder .. "/?.so")
+    )
+    assert.equal("unharmed", job.result)
+    support.assert_contains("a finalizer raised an error: cannot let go", log)
+  end)
 
   it("that raises something else than a string is logged with its type", function()
     local job, _, log = run_batch("function tasks.it() ffi.gc(ffi.new('int[1]'), error) collectgarbage() end")

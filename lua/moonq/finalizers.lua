@@ -2,7 +2,7 @@
 
 ---@class moonq.FinalizersNative
 ---@field protect fun(finalizer: any): function
----@field protect_metatable fun(metatable: any) Replaces its __gc field, if it has one.
+---@field protect_metatable fun(metatable: any): boolean? Replaces an unprotected __gc field, and then returns true.
 ---@field protect_proxy fun(guard: userdata)
 
 ---@type moonq.FinalizersNative
@@ -14,7 +14,10 @@ local get_metatable, set_metatable, set_environment = debug.getmetatable, debug.
 local new_proxy = rawget(_G, "newproxy")
 local protect, protect_metatable = native.protect, native.protect_metatable
 
--- The FFI takes a finalizer once, in a call.
+---@type table<table, true> The metatables that scripts have given to objects. Each can get a new __gc field later.
+local watched = setmetatable({}, { __mode = "k" })
+
+-- The FFI takes a finalizer once for each object: in ffi.gc, or from the metatable when it makes the object.
 
 local ffi = require("ffi")
 local ffi_gc, ffi_metatype = ffi.gc, ffi.metatype
@@ -22,45 +25,71 @@ local ffi_gc, ffi_metatype = ffi.gc, ffi.metatype
 ---@type table<any, function> With this cache, a loop around ffi.gc can be compiled.
 local protected = setmetatable({}, { __mode = "kv" })
 
-rawset(ffi, "gc", function(object, finalizer)
-  if not finalizer then
-    return ffi_gc(object, nil)
-  end
+---@param finalizer any
+---@return function
+local function protect_once(finalizer)
   local wrapper = protected[finalizer]
   if not wrapper then
     wrapper = protect(finalizer)
     protected[finalizer] = wrapper
   end
-  return ffi_gc(object, wrapper)
+  return wrapper
+end
+
+rawset(ffi, "gc", function(object, finalizer)
+  return ffi_gc(object, finalizer and protect_once(finalizer) or nil)
 end)
 
 rawset(ffi, "metatype", function(ctype, metatable)
-  protect_metatable(metatable)
+  if type(metatable) == "table" then
+    protect_metatable(metatable)
+    watched[metatable] = true
+  end
   return ffi_metatype(ctype, metatable)
 end)
 
--- A script can set the finalizer of a proxy at any time. So each proxy has a guard that dies with it. The newer object
--- is finalized first, and the guard then protects whatever finalizer the proxy has.
+-- A LuaJIT that lets an error leave a finalizer keeps each cdata's finalizer in the environment of ffi.gc.
+local cdata_finalizers = debug.getfenv(ffi_gc)
+
+local function protect_existing_cdata()
+  for object, finalizer in next, cdata_finalizers do
+    if type(object) == "cdata" then
+      cdata_finalizers[object] = protect_once(finalizer)
+    end
+  end
+end
+
+-- The collector reads a userdata's finalizer only when it calls it, and finalizes newer objects first. So a userdata
+-- gets a newer one as its guard, whose finalizer protects whatever finalizer the older one has by then.
 
 local GUARD = { __gc = native.protect_proxy }
+
+---@param object userdata It must have a metatable.
+---@return table pair Keeps the guard alive. If the object outlives its guard, protect_known takes over.
+local function add_guard(object)
+  local guard = new_proxy()
+  local pair = { object, guard }
+  set_metatable(guard, GUARD)
+  set_environment(guard, pair)
+  watched[get_metatable(object)] = true
+  return pair
+end
 
 rawset(_G, "newproxy", function(kind)
   local proxy = new_proxy(kind)
   if kind then
-    local guard = new_proxy()
-    local pair = { proxy, guard }
-    set_metatable(guard, GUARD)
-    set_environment(guard, pair)
-    set_environment(proxy, pair)
+    set_environment(proxy, add_guard(proxy))
   end
   return proxy
 end)
 
 rawset(debug, "setmetatable", function(value, metatable)
-  if type(value) == "userdata" then
+  local result = set_metatable(value, metatable)
+  if type(value) == "userdata" and metatable then
     protect_metatable(metatable)
+    add_guard(value)
   end
-  return set_metatable(value, metatable)
+  return result
 end)
 
 -- C modules keep their metatables in the registry, and can add one at any time.
@@ -73,11 +102,44 @@ local function protect_registered()
   end
 end
 
+---@param ... any
+---@return any ...
+local function after_opening(...)
+  protect_registered()
+  return ...
+end
+
+-- These two loaders find C modules.
+for index = 3, 4 do
+  local find = package.loaders[index]
+  package.loaders[index] = function(name)
+    local open = find(name)
+    if type(open) ~= "function" then
+      return open
+    end
+    return function(...)
+      return after_opening(open(...))
+    end
+  end
+end
+
+local function protect_known()
+  protect_registered()
+  local has_changed = false
+  for metatable in next, watched do
+    has_changed = protect_metatable(metatable) or has_changed
+  end
+  if has_changed then
+    protect_existing_cdata()
+  end
+end
+
+-- The sentinel is finalized before every cdata, and before every userdata that has survived a cycle.
 local function protect_in_each_cycle()
   local sentinel = new_proxy(true)
   get_metatable(sentinel).__gc = protect(function()
     protect_in_each_cycle()
-    protect_registered()
+    protect_known()
   end)
 end
 

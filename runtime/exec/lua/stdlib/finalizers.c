@@ -55,7 +55,8 @@ static int protect(lua_State *state) {
     return 1;
 }
 
-/* Protects the __gc field of the value on top of the stack, if that is a table with such a field. */
+/* Protects the __gc field of the value on top of the stack, if that is a table with such a field. Returns true to Lua
+ * if the field was not protected yet. */
 static int protect_metatable(lua_State *state) {
     if (!lua_istable(state, -1)) {
         return 0;
@@ -63,11 +64,13 @@ static int protect_metatable(lua_State *state) {
     lua_pushliteral(state, "__gc");
     lua_pushvalue(state, -1);
     lua_rawget(state, -3);
-    if (!lua_isnil(state, -1)) {
-        protect_top(state);
-        lua_rawset(state, -3);
+    if (lua_isnil(state, -1) || lua_tocfunction(state, -1) == call_protected) {
+        return 0;
     }
-    return 0;
+    protect_top(state);
+    lua_rawset(state, -3);
+    lua_pushboolean(state, true);
+    return 1;
 }
 
 /* The finalizer of a proxy's guard, whose environment holds the proxy. It is in C, so that no stop can skip it. */
