@@ -109,18 +109,17 @@ void safepoint_enable(lua_State *state) {
     }
 }
 
-enum { EVENT_FUNCTION = 2, EVENT_POSITION };
+enum { EVENT_TRACE = 1, EVENT_FUNCTION, EVENT_POSITION };
 
 /* Whether the instruction that is about to be recorded could close a cycle. The upvalue is jit.util.funcbc. */
 static bool records_control_flow(lua_State *state) {
     if (lua_tointeger(state, EVENT_POSITION) < 0) {
         return false;
     }
-    lua_pushvalue(state, lua_upvalueindex(1));
-    lua_pushvalue(state, EVENT_FUNCTION);
-    lua_pushvalue(state, EVENT_POSITION);
-    lua_call(state, 2, 1);
-    return (lua_tointeger(state, -1) & 0xff) >= FIRST_CONTROL_OPCODE;
+    /* In Tarantool, lua_call ends the recording. So funcbc runs in this frame. Its first result is the instruction. */
+    lua_remove(state, EVENT_TRACE);
+    int result_count = lua_tocfunction(state, lua_upvalueindex(1))(state);
+    return result_count == 0 || (lua_tointeger(state, -result_count) & 0xff) >= FIRST_CONTROL_OPCODE;
 }
 
 /* LuaJIT calls this before it records each instruction of a trace. One safepoint is enough for a trace, and one at its
