@@ -196,13 +196,26 @@ describe("while every worker is stuck #full", function()
     assert.equal(0, server.worker:finish().status)
   end)
 
-  it("another process gets the jobs of a durable store, and SIGTERM ends moonq run at once", function()
-    local server = start("sqlite", "limits: {stuck: 0, stuck_wait: none, shutdown_grace: none}")
+  for _, store in ipairs({ "sqlite", "redis" }) do
+    it("another process gets the jobs in " .. store .. ", and SIGTERM ends moonq run at once", function()
+      local server = start(store, "limits: {stuck: 0, stuck_wait: none, shutdown_grace: none}")
+      stick_worker(server)
+      local id = server:enqueue({ task = "echo" })
+      assert.equal(1, server:start_another():await(id, "done").attempts)
+      server.worker:signal("SIGTERM")
+      support.assert_exited(1, "1 stuck worker is still running", server.worker:finish())
+    end)
+  end
+
+  it("a schedule fires, and its job runs when a worker returns", function()
+    local server = start("redis", LIMITS .. "schedules: {tick: {task: echo, every: 1s}}")
     stick_worker(server)
-    local id = server:enqueue({ task = "echo" })
-    assert.equal(1, server:start_another():await(id, "done").attempts)
-    server.worker:signal("SIGTERM")
-    support.assert_exited(1, "1 stuck worker is still running", server.worker:finish())
+    local waiting = support.await(function()
+      return server:get("/v1/jobs?state=ready").jobs[1]
+    end)
+    assert.equal("echo", waiting.task)
+    gate:open()
+    assert.equal(1, server:await(waiting.id, "done").attempts)
   end)
 
   it("a shutdown runs the jobs in memory if a worker returns within the grace", function()
