@@ -77,6 +77,21 @@ describe("a finalizer", function()
     support.assert_contains("a finalizer raised an error: cannot let go", log)
   end)
 
+  it("is looked for in a large registry whose values change type", function()
+    local job, _, log = run_batch(
+      [[local registry = debug.getregistry()
+      for i = 1000, 2000 do registry[-i] = {} end
+      function tasks.it()
+        for _, value in ipairs({ {}, "text", 1, true, print }) do
+          registry[1] = value
+          collectgarbage()
+        end
+      end]],
+      "tasks: {it: {timeout: 5s}}"
+    )
+    assert.equal("done", job.state, log)
+  end)
+
   it("that raises something else than a string is logged with its type", function()
     local job, _, log = run_batch("function tasks.it() ffi.gc(ffi.new('int[1]'), error) collectgarbage() end")
     assert.equal("done", job.state)

@@ -102,6 +102,10 @@ local function protect_registered()
   end
 end
 
+-- This runs both in and outside of finalizers. In Debian 12's LuaJIT, a compiled loop over `next` that meets a value of
+-- another type repeats until a side trace is recorded, and none is recorded in a finalizer.
+jit.off(protect_registered)
+
 ---@param ... any
 ---@return any ...
 local function after_opening(...)
