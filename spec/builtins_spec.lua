@@ -42,6 +42,8 @@ describe("the library of a worker", function()
   for call, message in pairs({
     ["table.insert({}, math.huge, 1)"] = "bad argument #2 to 'insert' (position out of bounds)",
     ["table.insert({}, 0 / 0, 1)"] = "position out of bounds",
+    ["collectgarbage('x')"] = "bad argument #1 to 'collectgarbage' (invalid option 'x')",
+    ["dofile({})"] = "bad argument #1 to 'dofile' (string expected, got table)",
     ["os.date(('x'):rep(65537))"] = "the format is longer than the limit of 64KiB",
     ["ctx:sleep(('0s'):rep(513))"] = "is not a duration",
     ["local t = {} for _ = 1, 21 do t = { t, t } end assert(ctx:enqueue('it', 1, t))"] = "than the limit of 1100000",

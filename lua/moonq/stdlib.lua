@@ -72,7 +72,7 @@ end
 
 ---@type fun(): boolean
 local is_in_job
-local load, original_loadfile = load, loadfile
+local load, original_dofile, original_loadfile = load, dofile, loadfile
 
 ---@param path? string
 ---@param mode? string
@@ -101,6 +101,9 @@ rawset(_G, "loadfile", load_file)
 
 ---@param path? string
 rawset(_G, "dofile", function(path)
+  if type(path) ~= "string" then
+    return original_dofile(path)
+  end
   local chunk, problem = load_file(path)
   if not chunk then
     error(problem, 0)

@@ -108,15 +108,12 @@ static int request_exit(lua_State *state) {
     return 0;
 }
 
-/* Replaces collectgarbage. The original function is the second upvalue. */
+/* Replaces collectgarbage. The original is the second upvalue, and runs in this frame so that its errors name it. */
 static int collect_garbage(lua_State *state) {
     struct vm *vm = vm_of(state);
     const char *option = luaL_optstring(state, 1, "collect");
     vm->collector_stopped |= strcmp(option, "stop") == 0;
-    lua_pushvalue(state, lua_upvalueindex(2));
-    lua_insert(state, 1);
-    lua_call(state, lua_gettop(state) - 1, 1);
-    return 1;
+    return lua_tocfunction(state, lua_upvalueindex(2))(state);
 }
 
 /* ---- Opening and closing ---- */
