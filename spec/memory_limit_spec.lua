@@ -52,6 +52,16 @@ describe("the memory limit", function()
     assert.equal(1, support.run(runtime, "count", { 1 }).result)
   end)
 
+  it("stops a recursion through coroutines before it overflows the stack of a test's own thread", function()
+    local host = process.run_lua(
+      [[local runtime = require("moonq.testing").open({ scripts = { "tasks.lua" } })
+      print(runtime:run("recur").error.kind)
+      runtime:close()]],
+      { ["tasks.lua"] = support.script("function tasks.recur() coroutine.wrap(tasks.recur)() end") }
+    )
+    assert.equal("memory\n", host.out, host.err)
+  end)
+
   -- A sanitizer needs far more address space than this.
   if not support.sanitized then
     it("is not blamed when the process runs out of memory first", function()

@@ -146,20 +146,22 @@ void platform_demote_thread(pid_t thread_id) {
     (void)setpriority(PRIO_PROCESS, (id_t)thread_id, LOWEST_PRIORITY);
 }
 
-void platform_trim_stack(void) {
+struct stack_extent platform_thread_stack(void) {
+    struct stack_extent stack = {0};
     pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes) != 0) {
-        return;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        (void)pthread_attr_getstack(&attributes, &stack.lowest, &stack.size);
+        pthread_attr_destroy(&attributes);
     }
-    void *lowest;
-    size_t size;
-    if (pthread_attr_getstack(&attributes, &lowest, &size) == 0) {
-        size_t unused = (size_t)((char *)__builtin_frame_address(0) - (char *)lowest);
-        if (unused < size && unused > STACK_KEPT) {
-            (void)madvise(lowest, unused - STACK_KEPT, MADV_DONTNEED);
-        }
+    return stack;
+}
+
+void platform_trim_stack(void) {
+    struct stack_extent stack = platform_thread_stack();
+    size_t unused = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.lowest;
+    if (unused < stack.size && unused > STACK_KEPT) {
+        (void)madvise(stack.lowest, unused - STACK_KEPT, MADV_DONTNEED);
     }
-    pthread_attr_destroy(&attributes);
 }
 
 void platform_signal_thread(pthread_t thread, int signal_number, void *marker) {

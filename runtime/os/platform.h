@@ -55,6 +55,14 @@ void platform_name_thread(const char *name);
 void platform_sharpen_timers(void);
 /* Gives a thread the lowest scheduling priority. */
 void platform_demote_thread(pid_t thread_id);
+
+struct stack_extent {
+    void *lowest;
+    size_t size; /* 0 if it is not known */
+};
+
+/* The calling thread's own stack. A host's fiber runs on another. */
+struct stack_extent platform_thread_stack(void);
 /* Returns to the system the pages of the calling thread's stack that lie far below its current depth. */
 void platform_trim_stack(void);
 

@@ -103,7 +103,11 @@ static void *allocate(void *data, void *block, size_t old_size, size_t new_size)
 }
 
 void memory_limit_note_stack(struct memory_limit *memory) {
-    memory->stack_floor = (uintptr_t)__builtin_frame_address(0) - DEEPEST_STACK;
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+    size_t unused = frame - (uintptr_t)memory->thread_stack.lowest;
+    /* A host's thread may have a small stack. Half of it is left for the stop. */
+    bool is_small = unused < memory->thread_stack.size && unused / 2 < DEEPEST_STACK;
+    memory->stack_floor = frame - (is_small ? unused / 2 : DEEPEST_STACK);
 }
 
 void memory_limit_attach(struct memory_limit *memory, lua_State *state) {
@@ -111,6 +115,7 @@ void memory_limit_attach(struct memory_limit *memory, lua_State *state) {
     lua_setfield(state, LUA_REGISTRYINDEX, "moonq.memory_limit");
 
     memory->state = state;
+    memory->thread_stack = platform_thread_stack();
     memory_limit_note_stack(memory);
     memory->used = count_bytes(state);
     memory->base_alloc = lua_getallocf(state, &memory->base_alloc_data);

@@ -6,6 +6,8 @@
 #ifndef MOONQ_EXEC_LUA_STATE_MEMORY_LIMIT_H
 #define MOONQ_EXEC_LUA_STATE_MEMORY_LIMIT_H
 
+#include "os/platform.h"
+
 #include <lua.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -36,6 +38,7 @@ struct memory_limit {
     /* While `used` stays in this range, an allocation needs no further checks and the collector no tuning. */
     size_t range_start;
     size_t range_size;
+    struct stack_extent thread_stack;
     uintptr_t stack_floor; /* a C frame below this address is too deep */
     const char *marker;    /* a userdata that is freed only when the state is closed */
     bool is_closing;
