@@ -246,6 +246,21 @@ describe("while every worker is stuck #full", function()
     support.assert_exited(1, "3 done, 1 failed, 0 cancelled", batch:finish())
   end)
 
+  it("a new worker does not count while on_start gets stuck, until one has started", function()
+    local tasks = ([[function tasks.spin() note("slow") while true do end end
+      moonq.on_start(function() if exists("slow") then %s end end)]]):format(gate.block)
+    local server = api.start({ tasks = tasks, yaml = "limits: {load: 1s, stuck: 100}" })
+    local id = server:enqueue({ task = "spin" })
+    server.project:await_notes("slow", 1)
+    server:post("/v1/jobs/" .. id .. "/cancel")
+    server.worker:await("err", "no worker is left")
+    server:assert_refuses("503 unavailable", "stuck in loading or in on_start", "GET", "/healthz")
+    local waiting = server:enqueue({ task = "echo" })
+    gate:open()
+    server:await(waiting, "done")
+    server:get("/healthz")
+  end)
+
   it("a wait without a timeout goes on until a worker returns", function()
     local runtime = support.open("function tasks.query() " .. gate.block .. " end function tasks.echo() end", {
       limits = { stuck = 0 },

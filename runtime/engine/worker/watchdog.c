@@ -28,6 +28,7 @@ struct scan {
     enum stop_reason abandon_reason;
     size_t returned; /* stuck workers that have ended since the last scan */
     bool has_no_worker;
+    bool takes_jobs;
     bool is_starved; /* the process, when that was last measured */
     bool saw_lock_wait;
 };
@@ -190,7 +191,8 @@ static void scan_workers(struct scan *scan) {
     scan_again_at(scan, worker_pool_check_stuck_wait(pool, scan->os_ns));
     scan->returned = pool->returned;
     pool->returned = 0;
-    scan->has_no_worker = pool->stalled && pool->serving == 0;
+    scan->has_no_worker = worker_pool_is_all_stuck(pool);
+    scan->takes_jobs = pool->serving > 0 && !pool->stalled && !pool->stopping;
     lock_release(&pool->lock);
     if (orphan.is_pending) {
         orphan_ack(pool, &orphan);
@@ -219,7 +221,7 @@ static void log_changes(struct watchdog *watchdog, const struct scan *scan) {
     }
     if (scan->has_no_worker && !watchdog->had_no_worker) {
         log_format(log, MOONQ_LOG_ERROR, "no worker is left, so jobs wait until a stuck one returns");
-    } else if (!scan->has_no_worker && watchdog->had_no_worker && worker_pool_counts(scan->pool).serving > 0) {
+    } else if (scan->takes_jobs && watchdog->had_no_worker) {
         log_format(log, MOONQ_LOG_INFO, "a worker is taking jobs again");
     }
     watchdog->had_no_worker = scan->has_no_worker;

@@ -5,8 +5,8 @@
  *   1. PHASE_ASKED: ask the code to stop, and wait for limits.stop_grace;
  *   2. PHASE_FORCED: signal the thread, again and again. The handler (stop_signal.c) has the executor raise an error at
  *      the code's next safepoint, and the signal ends a blocking system call with EINTR;
- *   3. PHASE_ABANDONED: abandon the thread as stuck in foreign C code, and start another. This comes once the thread
- * has run or been blocked for a second in all, as stop_timer.h measures it.
+ *   3. PHASE_ABANDONED: abandon the thread as stuck in foreign C code, and start another. This comes once the
+ *      thread has run or been blocked for a second in all, as stop_timer.h measures it.
  *
  * The watchdog sleeps until the earliest deadline that it has been told of, even if that job has ended. Later jobs then
  * find it due to wake early enough, so they make no system call. After the last job it wakes once more. */

@@ -209,11 +209,18 @@ static void run_if_runnable(struct worker *worker, const struct policy *policy) 
     }
 }
 
+static moonq_code load(struct worker *worker, moonq_error *error) {
+    worker_pool_set_loading(worker, true);
+    moonq_code code = instances_open(worker, error);
+    worker_pool_set_loading(worker, false);
+    return code;
+}
+
 /* The instance that ran the job may have been closed, and then a new instance answers. */
 static void consult_retry_if(struct worker *worker) {
     const moonq_job *job = worker->attempt.claim->job;
     moonq_error error;
-    if (!worker->is_loaded && instances_open(worker, &error)) {
+    if (!worker->is_loaded && load(worker, &error)) {
         return;
     }
     struct instance *instance = instance_for(worker, job);
@@ -262,7 +269,7 @@ moonq_code worker_prepare(struct worker *worker, moonq_error *error) {
         worker->attempt.generation = env_retain_generation(worker->env);
         worker->load_failures = 0;
     }
-    return worker->is_loaded || worker->abandoned ? MOONQ_OK : instances_open(worker, error);
+    return worker->is_loaded || worker->abandoned ? MOONQ_OK : load(worker, error);
 }
 
 /* A job that starts after a reload runs the new code, or is put back if that will not load here. */

@@ -50,6 +50,8 @@ struct worker {
     enum role role; /* only its own thread changes this, and may read it without the lock */
     bool opening;   /* moonq_open is waiting for it */
     bool failing;   /* it cannot load its scripts */
+    bool loading;   /* it is loading its scripts, or running on_start */
+    bool untried;   /* it was started while loads were getting stuck, and its own load has yet to end */
     bool stuck;
     const moonq_job *stuck_job; /* retained */
     uint64_t stopping_serial;   /* of the code that the watchdog is stopping */

@@ -34,6 +34,7 @@ static int spawn(struct worker_pool *pool, enum role role, struct orphan orphan)
         worker->role = role;
         worker->loads_only = role == ROLE_LEAVING;
         worker->opening = !pool->is_open;
+        worker->untried = role == ROLE_SERVING && pool->loads_get_stuck;
         worker->random = (uint64_t)os_monotonic_ns() ^ (uintptr_t)worker;
         size_t stack_size = pool->env->parts->executors[ISOLATION_THREAD]->stack_size;
         failure = platform_start_masked_thread_with_stack(&worker->thread, stack_size, pool->thread_main, worker);
@@ -49,20 +50,21 @@ static int spawn(struct worker_pool *pool, enum role role, struct orphan orphan)
     pool->active++;
     pool->serving += role == ROLE_SERVING;
     pool->opening += worker->opening;
+    pool->untried += worker->untried;
     return 0;
 }
 
-/* Stuck workers may return at any moment, whereas scripts that have failed to load several times need a person. */
-static bool is_all_stuck(const struct worker_pool *pool) {
-    return pool->stalled && pool->serving == 0;
+bool worker_pool_is_all_stuck(const struct worker_pool *pool) {
+    return pool->stalled && (pool->serving == 0 || pool->untried > 0);
 }
 
+/* Stuck workers may return at any moment, whereas scripts that have failed to load several times need a person. */
 static bool ends_waits(const struct worker_pool *pool) {
-    return pool->stalled && (!is_all_stuck(pool) || pool->is_past_stuck_wait);
+    return pool->stalled && (!worker_pool_is_all_stuck(pool) || pool->is_past_stuck_wait);
 }
 
 static void update_stuck_wait(struct worker_pool *pool) {
-    if (!is_all_stuck(pool)) {
+    if (!worker_pool_is_all_stuck(pool)) {
         pool->stuck_wait_end_ns = NEVER;
         pool->is_past_stuck_wait = false;
     } else if (pool->stuck_wait_end_ns == NEVER) {
@@ -71,12 +73,12 @@ static void update_stuck_wait(struct worker_pool *pool) {
 }
 
 void worker_pool_announce(struct worker_pool *pool) {
-    pool->stalled =
-        pool->wanted > 0 && pool->is_open && !pool->stopping && !pool->has_orphan && pool->failing == pool->serving;
+    size_t able = pool->serving - pool->failing - pool->untried;
+    pool->stalled = pool->wanted > 0 && pool->is_open && !pool->stopping && !pool->has_orphan && able == 0;
     update_stuck_wait(pool);
     atomic_store(&pool->has_excess, pool->serving > pool->wanted);
     if (pool->prefetcher && pool->is_open) {
-        prefetcher_set_workers(pool->prefetcher, pool->serving - pool->failing);
+        prefetcher_set_workers(pool->prefetcher, able);
     }
     condition_broadcast(&pool->changed);
     completions_workers_changed(pool->completions, ends_waits(pool));
@@ -225,6 +227,8 @@ static void stop_serving(struct worker *worker) {
     pool->serving -= worker->role == ROLE_SERVING;
     pool->failing -= worker->failing;
     worker->failing = false;
+    pool->untried -= worker->untried;
+    worker->untried = false;
 }
 
 static bool wants_another(const struct worker_pool *pool) {
@@ -249,6 +253,7 @@ struct orphan worker_pool_abandon(struct worker *worker, enum stop_reason reason
     struct worker_pool *pool = worker->pool;
     struct orphan orphan = take_orphan(worker, reason);
     worker->stuck = true;
+    pool->loads_get_stuck |= worker->loading && worker->role == ROLE_SERVING;
     atomic_fetch_add(&pool->env->metrics.forced_stops, 1);
     pool->stuck++;
     pool->active--;
@@ -263,7 +268,7 @@ struct orphan worker_pool_abandon(struct worker *worker, enum stop_reason reason
     if (wants_another(pool) && spawn(pool, ROLE_SERVING, orphan) == 0) {
         orphan.is_pending = false;
     }
-    pool->has_orphan = orphan.is_pending;
+    pool->has_orphan = orphan.is_pending && orphan.claim;
     worker_pool_announce(pool);
     return orphan;
 }
@@ -279,7 +284,7 @@ bool worker_pool_spawn_missing(struct worker_pool *pool) {
 }
 
 int64_t worker_pool_check_stuck_wait(struct worker_pool *pool, int64_t os_ns) {
-    if (!is_all_stuck(pool) || pool->is_past_stuck_wait) {
+    if (!worker_pool_is_all_stuck(pool) || pool->is_past_stuck_wait) {
         return NEVER;
     }
     if (os_ns < pool->stuck_wait_end_ns) {
@@ -296,7 +301,7 @@ struct worker_counts worker_pool_counts(struct worker_pool *pool) {
     lock_acquire(&pool->lock);
     struct worker_counts counts = {pool->active, pool->serving, pool->stuck, pool->stalled,
                                    .ends_waits = ends_waits(pool)};
-    if (is_all_stuck(pool)) {
+    if (worker_pool_is_all_stuck(pool)) {
         counts.stall = pool->is_past_stuck_wait ? MOONQ_STALL_TOO_LONG : MOONQ_STALL_STUCK;
     }
     lock_release(&pool->lock);
@@ -331,6 +336,9 @@ moonq_code worker_pool_status(struct worker_pool *pool, moonq_stall *stall, moon
         return code;
     }
     *stall = counts.stall;
+    if (counts.serving > 0 && counts.stall != MOONQ_STALL_NONE) {
+        return error_set(error, MOONQ_UNAVAILABLE, "no worker is left: new ones get stuck in loading or in on_start");
+    }
     if (counts.serving > 0) {
         return error_set(error, MOONQ_UNAVAILABLE, "no worker can load the scripts; the log says why");
     }
@@ -386,6 +394,21 @@ void worker_pool_set_failing(struct worker *worker, bool failing) {
     if (worker->failing != failing && !worker->stuck) {
         worker->failing = failing;
         pool->failing = failing ? pool->failing + 1 : pool->failing - 1;
+        worker_pool_announce(pool);
+    }
+    lock_release(&pool->lock);
+}
+
+void worker_pool_set_loading(struct worker *worker, bool loading) {
+    struct worker_pool *pool = worker->pool;
+    lock_acquire(&pool->lock);
+    worker->loading = loading;
+    if (!loading && !worker->stuck) {
+        pool->loads_get_stuck = false;
+    }
+    if (!loading && worker->untried) {
+        worker->untried = false;
+        pool->untried--;
         worker_pool_announce(pool);
     }
     lock_release(&pool->lock);

@@ -36,10 +36,12 @@ struct worker_pool {
     size_t returned; /* stuck workers that have ended, and that the watchdog has yet to log */
     size_t opening;
     size_t failing;
+    size_t untried;
+    bool loads_get_stuck; /* a worker was abandoned as it loaded, and no load has ended since */
     bool is_open;
     bool has_orphan; /* the watchdog is acknowledging a stuck worker's job, so a wait for that job can still end */
     bool stalled;    /* workers are wanted, and none can run a job */
-    int64_t stuck_wait_end_ns; /* in OS time; NEVER unless the pool is stalled for want of a worker */
+    int64_t stuck_wait_end_ns; /* in OS time; NEVER unless every worker is stuck */
     bool is_past_stuck_wait;
     bool frozen; /* a shutdown has begun, so the code and the number of workers stay as they are */
     bool is_reloading;
@@ -87,9 +89,10 @@ void worker_pool_init_worker(struct worker_pool *pool, struct worker *worker);
 
 /* Starts or stops workers, and has every worker look for a new generation. */
 void worker_pool_set_wanted(struct worker_pool *pool, size_t wanted);
-/* Starts the replacements that limits.stuck or the system did not allow earlier. Returns false if the system refuses.
- */
+/* Starts the replacements that were not allowed earlier. Returns false if the system refuses a thread. */
 bool worker_pool_spawn_missing(struct worker_pool *pool);
+/* Whether the pool is stalled because of stuck workers. */
+bool worker_pool_is_all_stuck(const struct worker_pool *pool);
 /* Notes that limits.stuck_wait has passed, if it has. Returns the OS time at which it will, or NEVER. */
 int64_t worker_pool_check_stuck_wait(struct worker_pool *pool, int64_t os_ns);
 moonq_code worker_pool_spawn_reloader(struct worker_pool *pool, moonq_error *error);
@@ -108,6 +111,9 @@ bool worker_pool_enter(struct worker *worker);
 /* Reports how loading went, waits for the other workers, and returns whether to go on and serve. */
 bool worker_pool_report_loaded(struct worker *worker, moonq_code code, const moonq_error *error);
 void worker_pool_set_failing(struct worker *worker, bool failing);
+/* Brackets each load in an open runtime. If a load gets stuck, as when on_start waits for a slow database, the next is
+ * likely to as well. So until one ends, a new worker does not count as able to run jobs. */
+void worker_pool_set_loading(struct worker *worker, bool loading);
 /* Returns early if there is a new generation, or if the worker may have to leave. */
 void worker_pool_back_off(struct worker *worker, int64_t duration_ns);
 /* Ends the worker's service if more are serving than are wanted, and returns whether it did. */
