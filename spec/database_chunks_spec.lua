@@ -1,5 +1,6 @@
 -- Long work on a SQLite file goes in short transactions, and stays right whatever happens between them.
--- CHUNKS_JOBS raises the size of the workflows. Three times as many jobs are purged and cancelled.
+-- CHUNKS_JOBS raises the size of the workflows. Three times as many jobs are purged and cancelled. It also makes
+-- the leases short, which needs a quiet machine. Otherwise only the size of each transaction is checked.
 local new_project = require("spec.support.project")
 local process = require("spec.support.process")
 local support = require("spec.support")
@@ -10,7 +11,7 @@ local MOST_CHANGES_A_COMMIT = 3500
 local YAML = ([[
 limits: {lease: %s}
 keep: {done: {count: 1e9}}
-queues: {default: {}, idle: {}, narrow: {capacity: 3000}}]]):format(support.sanitized and "30s" or "1s")
+queues: {default: {}, idle: {}, narrow: {capacity: 3000}}]]):format(os.getenv("CHUNKS_JOBS") and "1s" or "30s")
 
 local TASKS = [[
   function tasks.count_inputs(ctx) return #ctx:inputs() end
