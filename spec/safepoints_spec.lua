@@ -28,6 +28,32 @@ describe("safepoints", function()
     assert.equal("true", process.read(path))
   end)
 
+  it("are in a loop that is compiled at the very end of the Lua stack", function()
+    local runtime = support.open(
+      [[local function down(levels, call) return 1 + (levels > 0 and down(levels - 1, call) or call()) end
+      jit.off(down)
+      function tasks.spin(ctx, locals)
+        local fits, overflows = 1, 65536
+        while overflows - fits > 1 do
+          local levels = math.floor((fits + overflows) / 2)
+          if pcall(down, levels, function() return 0 end) then fits = levels else overflows = levels end
+        end
+        loadstring("local i = 0 while i < 1000 do i = i + 1 end")()
+        local spin = loadstring("local a" .. (", a"):rep(locals) .. " for _ = 1, 1e18 do end")
+        ctx:progress(0)
+        pcall(down, fits - 16, spin)
+        while true do end
+      end]],
+      { limits = { stop_grace = "10ms" } }
+    )
+    for locals = 24, 48, 4 do
+      local future = runtime:submit("spin", locals)
+      support.await_progress(runtime, future.id)
+      future:cancel()
+      assert.same({ "cancelled", 0 }, { support.outcome(future).state, runtime:stats().stuck })
+    end
+  end)
+
   it("leave a host's profiler running, and never call it from a worker", function()
     local host = process.run_lua(
       [[local profiler, samples = require("jit.profile"), 0

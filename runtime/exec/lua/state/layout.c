@@ -1,5 +1,6 @@
 /* All that moonq knows of LuaJIT's memory layout: the functions of safepoint.h and object_layout.h, and the probe that
  * finds their fields in a scratch state. */
+#include "exec/lua/state/memory_limit.h"
 #include "exec/lua/state/object_layout.h"
 #include "exec/lua/state/safepoint.h"
 #include "os/sync.h"
@@ -128,6 +129,10 @@ static bool records_control_flow(lua_State *state) {
 static int choose_mode(lua_State *state) {
     int *mode = (int *)(global_of(state) + layout.profiler_mode);
     *mode = CHECK_EACH_LINE; /* in case the call below raises */
+    const struct memory_limit *memory = memory_limit_of(state);
+    if (memory && memory->had_full_stack) {
+        return 0;
+    }
     if (mode[-1] != NO_LINE || !records_control_flow(state)) {
         *mode = 0;
     }
@@ -195,6 +200,11 @@ void safepoint_reset(lua_State *state) {
 
 IN_SIGNAL_HANDLER bool safepoint_is_inside_vm(lua_State *state) {
     return layout.activity && activity_of(state) <= layout.activity_in_collector;
+}
+
+bool safepoint_is_running_stack(lua_State *state, const void *block, size_t size) {
+    return layout.coroutine &&
+           (uintptr_t)stack_of(read_reference(global_of(state) + layout.coroutine))->base - (uintptr_t)block < size;
 }
 
 void safepoint_prepare_error(lua_State *state) {

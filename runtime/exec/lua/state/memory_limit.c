@@ -1,5 +1,7 @@
 #include "exec/lua/state/memory_limit.h"
 
+#include "exec/lua/state/safepoint.h"
+
 enum {
     OVERSHOOT = 1 << 20,
     CLEANUP_MEMORY = 16 << 20,
@@ -11,6 +13,8 @@ enum {
     /* As much as the luajit command has. An error takes a few microseconds to leave each level, so more would make a
      * stop slow. Lua's own limit bounds how much deeper a recursion can get between two allocations, at 100 MiB. */
     DEEPEST_STACK = 8 << 20,
+    /* A Lua stack has at most 65,500 slots of 8 bytes. */
+    FULL_LUA_STACK = 65000 * 8,
 };
 
 /* Starts each collection cycle before half of the available memory is used, and runs it fast enough to end within the
@@ -75,6 +79,15 @@ static inline void *call_base(struct memory_limit *memory, void *block, size_t o
     return moved ? moved : report_unavailable(memory);
 }
 
+/* At the end of a Lua stack, LuaJIT cannot call the handler of safepoint_minimize, and would compile a loop with no
+ * safepoint. So a state that gets near there has a safepoint on each line from then on. */
+static void note_large_block(struct memory_limit *memory, const void *block, size_t old_size) {
+    if (safepoint_is_running_stack(memory->state, block, old_size)) {
+        memory->had_full_stack = true;
+        safepoint_enable(memory->state);
+    }
+}
+
 static __attribute__((noinline)) void *allocate_with_checks(struct memory_limit *memory, void *block, size_t old_size,
                                                             size_t new_size) {
     size_t used = memory->used - old_size + new_size;
@@ -83,6 +96,9 @@ static __attribute__((noinline)) void *allocate_with_checks(struct memory_limit 
         detach_if_finalized(memory, block, old_size);
     } else if (used <= memory->limit && used - memory->range_start > memory->range_size) {
         set_range(memory, used);
+    }
+    if (new_size > FULL_LUA_STACK) {
+        note_large_block(memory, block, old_size);
     }
     bool is_excess = new_size > old_size && (used > memory->limit || frame < memory->stack_floor);
     if (is_excess && memory->on_exceeded(memory, excess_of(memory, used, frame))) {
@@ -95,7 +111,7 @@ static __attribute__((noinline)) void *allocate_with_checks(struct memory_limit 
  * free is a jump to LuaJIT's own allocator. */
 static void *allocate(void *data, void *block, size_t old_size, size_t new_size) {
     struct memory_limit *memory = data;
-    if (memory->used - old_size + new_size - memory->range_start > memory->range_size ||
+    if (memory->used - old_size + new_size - memory->range_start > memory->range_size || new_size > FULL_LUA_STACK ||
         (new_size > 0 && (uintptr_t)__builtin_dwarf_cfa() < memory->stack_floor)) {
         return allocate_with_checks(memory, block, old_size, new_size);
     }

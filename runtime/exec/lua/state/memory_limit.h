@@ -42,6 +42,7 @@ struct memory_limit {
     uintptr_t stack_floor; /* a C frame below this address is too deep */
     const char *marker;    /* a userdata that is freed only when the state is closed */
     bool is_closing;
+    bool had_full_stack; /* a Lua stack has come close to LuaJIT's limit */
 };
 
 /* Must be the first thing done to a new state, in a protected call. */

@@ -50,8 +50,10 @@ void safepoint_reached(lua_State *state);
 /* Removes the hook, and all that the functions above have set. No Lua code may be running. */
 void safepoint_reset(lua_State *state);
 
-/* ---- Refusing memory. For the state's allocator. ---- */
+/* ---- For the state's allocator ---- */
 
+/* Whether this block of memory is the Lua stack of the running coroutine. */
+bool safepoint_is_running_stack(lua_State *state, const void *block, size_t size);
 /* Brings the running coroutine's stack pointers up to date. Before 2023, LuaJIT raised its memory error without doing
  * so, and overwrote live frames. */
 void safepoint_prepare_error(lua_State *state);
