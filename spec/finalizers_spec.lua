@@ -92,6 +92,23 @@ describe("a finalizer", function()
     assert.equal("done", job.state, log)
   end)
 
+  it("is looked for without harm when the Lua stack is nearly full", function()
+    local job, next_job = run_batch([[
+      local function down(levels, call) return 1 + (levels > 0 and down(levels - 1, call) or call()) end
+      jit.off(down)
+      local function churn() for i = 1, 1e5 do garbage = { i } end return 0 end
+      function tasks.it()
+        local fits, overflows = 1, 65536
+        while overflows - fits > 1 do
+          local levels = math.floor((fits + overflows) / 2)
+          if pcall(down, levels, function() return 0 end) then fits = levels else overflows = levels end
+        end
+        churn()
+        return down(fits - 2, churn) > 0
+      end]])
+    assert.same({ true, "done" }, { job.result, next_job.state })
+  end)
+
   it("that raises something else than a string is logged with its type", function()
     local job, _, log = run_batch("function tasks.it() ffi.gc(ffi.new('int[1]'), error) collectgarbage() end")
     assert.equal("done", job.state)

@@ -9,10 +9,18 @@
 local native = ...
 
 -- A script may replace any global, and moonq must go on working.
-local next, type = next, type
+local next, pcall, type = next, pcall, type
 local get_metatable, set_metatable, set_environment = debug.getmetatable, debug.setmetatable, debug.setfenv
 local new_proxy = rawget(_G, "newproxy")
 local protect, protect_metatable = native.protect, native.protect_metatable
+
+---Makes the metatable of one of this file's own objects. At the end of a Lua stack, even calling a finalizer raises.
+---Only pcall needs no room there, and it calls the object.
+---@param finalizer function
+---@return table
+local function finalized_by(finalizer)
+  return { __gc = pcall, __call = finalizer }
+end
 
 ---@type table<table, true> The metatables that scripts have given to objects. Each can get a new __gc field later.
 local watched = setmetatable({}, { __mode = "k" })
@@ -62,7 +70,7 @@ end
 -- The collector reads a userdata's finalizer only when it calls it, and finalizes newer objects first. So a userdata
 -- gets a newer one as its guard, whose finalizer protects whatever finalizer the older one has by then.
 
-local GUARD = { __gc = native.protect_proxy }
+local GUARD = finalized_by(native.protect_proxy)
 
 ---@param object userdata It must have a metatable.
 ---@return table pair Keeps the guard alive. If the object outlives its guard, protect_known takes over.
@@ -139,14 +147,17 @@ local function protect_known()
 end
 
 -- The sentinel is finalized before every cdata, and before every userdata that has survived a cycle.
-local function protect_in_each_cycle()
-  local sentinel = new_proxy(true)
-  get_metatable(sentinel).__gc = protect(function()
-    protect_in_each_cycle()
-    protect_known()
-  end)
+local SENTINEL
+
+local function add_sentinel()
+  set_metatable(new_proxy(), SENTINEL)
 end
 
-protect_in_each_cycle()
+SENTINEL = finalized_by(protect(function()
+  add_sentinel()
+  protect_known()
+end))
+
+add_sentinel()
 
 return protect_registered
