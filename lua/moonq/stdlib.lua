@@ -101,7 +101,7 @@ rawset(_G, "loadfile", load_file)
 
 ---@param path? string
 rawset(_G, "dofile", function(path)
-  if type(path) ~= "string" then
+  if path ~= nil and type(path) ~= "string" and type(path) ~= "number" then
     return original_dofile(path)
   end
   local chunk, problem = load_file(path)
