@@ -11,10 +11,9 @@ local start = select(3, ...)
 local finish = select(4, ...)
 
 -- A script may replace any global, and moonq must go on working.
-local error, rawget, select, type = error, rawget, select, type
-local find, format = string.find, string.format
+local find, rawget, select, type = string.find, rawget, select, type
 local get_environment, set_environment = debug.getfenv, debug.setfenv
-local file_type, open, output = io.type, io.open, io.output
+local file_type, open, original_popen, output = io.type, io.open, io.popen, io.output
 local methods = getmetatable(io.stdout).__index
 local close_file = methods.close
 
@@ -22,21 +21,17 @@ local has_lua_5_2_library = rawget(table, "pack") ~= nil
 -- The key of the process in the environment of its file. The two are thus collected together.
 local PROCESS = {}
 
----@param position integer
----@param value any
-local function check_string(position, value)
-  if type(value) ~= "string" and type(value) ~= "number" then
-    error(format("bad argument #%d to 'popen' (string expected, got %s)", position, type(value)), 3)
-  end
-end
+local IS_TEXT = { string = true, number = true }
 
----@param command string
----@param mode? string
-rawset(io, "popen", function(command, mode)
-  mode = mode == nil and "r" or mode
-  check_string(1, command)
-  check_string(2, mode)
-  ---@cast mode string
+---Takes `...`, because an error message tells a missing argument from nil.
+---@param ... any The command, and the mode.
+rawset(io, "popen", function(...)
+  local command, mode = ...
+  mode = type(mode) == "nil" and "r" or mode
+  if not (IS_TEXT[type(command)] and IS_TEXT[type(mode)]) then
+    -- This only raises. In a tail call, its error names the script's call and line.
+    return original_popen(...)
+  end
   -- The command may read what the script has written.
   flush_written()
   ---@type any The C library also knows "e", for close-on-exec.
