@@ -1,10 +1,15 @@
--- The parts of a worker's string.find and string.gmatch that keep their callers' loops compiled. The rest is in
+-- The part of a worker's string.find that keeps its caller's loop compiled. The rest is in
 -- runtime/exec/lua/stdlib/patterns.c. C is reached by tail calls, so that its errors name the script's call and line.
 
----@type lightuserdata, function, function
-local find_briefly_address, stoppable_find, next_match = ...
+-- The two functions have the same C code. But the compiler knows the builtin, and where that looks for plain text,
+-- compiled code searches by itself and cannot be stopped. So the builtin gets only short strings.
+---@type function, function, lightuserdata
+local builtin_find, stoppable_find, find_briefly_address = ...
 
 local type = type
+
+-- The longest search in such strings takes about a tenth of a millisecond.
+local SHORT_SUBJECT = 4096
 
 -- A call of a Lua C function ends a trace, and a call through the FFI does not. But a function that the FFI calls
 -- cannot be stopped, so this one searches only for plain text, and only briefly.
@@ -28,28 +33,19 @@ end
 ---@param ... any
 ---@return any ...
 local function find(...)
+  local subject, pattern = ...
+  if type(subject) == "string" and #subject <= SHORT_SUBJECT then
+    return builtin_find(...)
+  end
   local position = find_briefly(...)
   if position == -1 then
     return stoppable_find(...)
   elseif position == 0 then
     return nil
-  end
-  local subject, pattern = ...
-  if position > 0 then
+  elseif position > 0 then
     return position, position + #pattern - 1
   end
   return stoppable_find(subject, pattern, -position, true)
 end
 
----A trace that calls a C closure fits only that closure, and keeps it alive. One trace fits all of these.
----@param iteration userdata
----@param subject string
----@param pattern string
----@return function
-local function new_iterator(iteration, subject, pattern)
-  return function()
-    return next_match(iteration, subject, pattern)
-  end
-end
-
-return find, new_iterator
+return find

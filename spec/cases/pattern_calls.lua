@@ -226,8 +226,10 @@ function tasks.hot_loops()
   for _, pattern in ipairs({ "", "b", "1b", "1.", "%d+", "]", "\0", "\0." }) do
     for _, plain in ipairs({ false, true }) do
       local sum = 0
-      for i = 1, 300 do
-        local first, last = ("a" .. i .. "b]1.\0"):find(pattern, i % 7 - 2, plain)
+      for i = 1, 600 do
+        -- Short and long subjects are searched by different code.
+        local padding = (" "):rep(i % 2 * 5000)
+        local first, last = ("a" .. i .. padding .. "b]1.\0"):find(pattern, i % 7 - 2, plain)
         sum = sum + (first and first * i + last or 0)
       end
       lines[#lines + 1] = describe(pattern, plain, sum)

@@ -66,6 +66,21 @@ function tasks.spin_find_short_text()
   while not subject:find(text, init, true) do init = 3 - init end
 end
 
+function tasks.spin_find_short_text_in_long_subject()
+  local subject, text = ("b"):rep(8192) .. ("a"):rep(1200), ("a"):rep(255) .. "b"
+  local init = 1
+  while not subject:find(text, init, true) do init = 3 - init end
+end
+
+-- The loop is compiled for short strings, and then gets long ones.
+function tasks.spin_find_long_text_in_compiled_loop()
+  local subjects, texts = { "a", ("a"):rep(3 * LONG) }, { "b", ("a"):rep(LONG) .. "b" }
+  for turn = 1, math.huge do
+    local index = math.min(1 + math.floor(turn / 300), 2)
+    if subjects[index]:find(texts[index], 1, true) then return end
+  end
+end
+
 function tasks.spin_gsub_long_replacement()
   return ("a"):rep(LONG):gsub("(b?)", ("%1"):rep(LONG / 2))
 end

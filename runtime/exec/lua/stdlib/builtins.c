@@ -1,5 +1,6 @@
 /* Each function here takes the place of a builtin's C code. It does the long part of the work in steps, and calls the
- * original as plain C for the rest. So the original runs in the builtin's own frame, and its errors read as usual. */
+ * original as plain C for the rest. So the original runs in the builtin's own frame, and its errors read as usual.
+ * A replacement must not use lua_call in a case that LuaJIT compiles: the compiler would record that call too. */
 #include "exec/lua/stdlib/builtins.h"
 #include "exec/lua/state/stack.h"
 

@@ -1,15 +1,9 @@
 #include "exec/lua/stdlib/matcher.h"
 
-#include "exec/lua/state/force_stop.h"
-
 #include <string.h>
 
 /* LuaJIT calls a pattern too complex once a match has passed more parentheses and repetitions than this. */
 enum { MAX_COMPLEXITY = 199 };
-
-static inline void check_stop(const struct matcher *matcher) {
-    force_stop_check(matcher->vm, matcher->state);
-}
 
 static _Noreturn void refuse(const struct matcher *matcher, const char *message) {
     luaL_error(matcher->state, "%s", message);
@@ -25,7 +19,7 @@ static size_t next_chunk_size(const char *from, const char *end) {
 /* Returns `end` if the byte does not occur. */
 static inline const char *find_byte(const struct matcher *matcher, const char *from, const char *end, char byte) {
     while (from < end) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         size_t size = next_chunk_size(from, end);
         const char *found = memchr(from, byte, size);
         if (found) {
@@ -39,7 +33,7 @@ static inline const char *find_byte(const struct matcher *matcher, const char *f
 /* Whether the bytes from `text` to `text_end` stand at `at` too, which has room for them. */
 static inline bool has_text(const struct matcher *matcher, const char *at, const char *text, const char *text_end) {
     while (text < text_end) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         size_t size = next_chunk_size(text, text_end);
         if (memcmp(at, text, size) != 0) {
             return false;
@@ -86,7 +80,7 @@ static inline bool has_special(const char *pattern, size_t size) {
 bool matcher_is_text(const struct matcher *matcher, struct slice pattern) {
     const char *end = pattern.data + pattern.size;
     while (pattern.data < end) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         size_t size = next_chunk_size(pattern.data, end);
         if (has_special(pattern.data, size)) {
             return false;
@@ -191,7 +185,7 @@ static inline struct item read_set(const struct matcher *matcher, const char *br
     const char *next = members;
     /* The first member may be "]". */
     while (*next != ']' || next == members) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         next += *next == '%';
         if (*next == '\0') {
             refuse(matcher, "malformed pattern (missing ']')");
@@ -221,7 +215,7 @@ static inline bool is_of_kinds(char byte, uint16_t kinds) {
 static inline bool set_accepts(const struct matcher *matcher, struct item set, char byte) {
     const char *bracket = set.end - 1;
     for (const char *member = set.members; member < bracket;) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         bool is_member;
         if (*member == '%') {
             uint16_t kinds = KINDS_OF_CLASS[(uint8_t)member[1]];
@@ -267,7 +261,7 @@ static inline const char *skip_run(const struct matcher *matcher, struct item it
     }
     uint16_t kinds = accepted ? item.kinds : ANY & ~item.kinds;
     for (; at < end && (item.kinds ? is_of_kinds(*at, kinds) : *at == item.byte); at++) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
     }
     return at;
 }
@@ -357,7 +351,7 @@ static inline bool match_balanced(const struct matcher *matcher, struct cursor *
     }
     size_t depth = 1;
     for (const char *at = cursor->at + 1; at < matcher->subject_end; at++) {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         if (*at != pair[1]) {
             depth += *at == pair[0];
         } else if (--depth == 0) {
@@ -487,7 +481,7 @@ static inline bool match_at(struct matcher *matcher, const char *start, const ch
     struct cursor cursor = {.pattern = pattern, .at = start};
     choices->top = choices->stack;
     while (*cursor.pattern != '\0') {
-        check_stop(matcher);
+        matcher_check_stop(matcher);
         if (!match_part(matcher, &cursor, choices) && !backtrack(matcher, &cursor, choices)) {
             return false;
         }

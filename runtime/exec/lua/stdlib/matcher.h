@@ -5,7 +5,7 @@
 #ifndef MOONQ_EXEC_LUA_STDLIB_MATCHER_H
 #define MOONQ_EXEC_LUA_STDLIB_MATCHER_H
 
-#include "exec/lua/state/vm.h"
+#include "exec/lua/state/stop_flag.h"
 
 /* The most bytes that one call of memchr, memcmp or memcpy is given, because a stop has to wait for it. */
 enum { MATCHER_CHUNK_SIZE = 1 << 16 };
@@ -17,7 +17,7 @@ struct capture {
 
 struct matcher {
     /* Set by the caller. */
-    const struct vm *vm;
+    stop_flag *stop;
     lua_State *state;
     const char *subject; /* a Lua string, so a NUL follows it */
     const char *subject_end;
@@ -28,6 +28,12 @@ struct matcher {
     uint32_t unfinished; /* a bit for each capture that the pattern opened and did not close */
     struct capture captures[LUA_MAXCAPTURES];
 };
+
+static inline void matcher_check_stop(const struct matcher *matcher) {
+    if (*matcher->stop) {
+        force_stop_raise(matcher->state);
+    }
+}
 
 /* Finds the first match that starts at `from`, or later unless `is_anchored`. The pattern ends at its first NUL, and
  * the caller has removed its anchor. A malformed part of the pattern raises only if the search reaches it. */

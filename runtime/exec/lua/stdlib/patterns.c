@@ -1,6 +1,6 @@
 #include "exec/lua/stdlib/patterns.h"
 
-#include "exec/lua/state/force_stop.h"
+#include "exec/lua/state/object_layout.h"
 #include "exec/lua/state/stack.h"
 #include "exec/lua/stdlib/matcher.h"
 
@@ -9,11 +9,20 @@
 
 extern const char embedded_lua_moonq_patterns_lua[];
 
-/* The second upvalue, after the vm. */
-#define ORIGINAL_FIND lua_upvalueindex(2) /* of find and match */
-#define NEW_ITERATOR lua_upvalueindex(2)  /* of gmatch; see lua/moonq/patterns.lua */
+/* LuaJIT's own C code. Every state of the process has the same. */
+static _Atomic(lua_CFunction) original_find;
+static _Atomic(lua_CFunction) original_gmatch;
 
 enum argument { SUBJECT = 1, PATTERN, INIT, PLAIN, REPLACEMENT = INIT, MAX_COUNT = PLAIN };
+
+/* Gives the builtin on top of the stack other C code. Returns false if LuaJIT's layout is not known. */
+static bool replace_code(lua_State *state, lua_CFunction replacement) {
+    lua_CFunction *code = object_layout_code_of(state, -1);
+    if (code) {
+        *code = replacement;
+    }
+    return code != NULL;
+}
 
 /* ---- Arguments and captures ---- */
 
@@ -24,8 +33,8 @@ static struct slice check_string(lua_State *state, int index) {
 }
 
 /* Field by field, because clearing the captures would take as long as a short match. */
-static void start_matcher(struct matcher *matcher, const struct vm *vm, lua_State *state, struct slice subject) {
-    matcher->vm = vm;
+static void start_matcher(struct matcher *matcher, lua_State *state, struct slice subject) {
+    matcher->stop = stop_flag_of(state);
     matcher->state = state;
     matcher->subject = subject.data;
     matcher->subject_end = subject.data + subject.size;
@@ -46,7 +55,7 @@ static struct capture capture_at(const struct matcher *matcher, int index) {
 }
 
 static inline void push_capture(const struct matcher *matcher, struct capture capture) {
-    force_stop_check(matcher->vm, matcher->state);
+    matcher_check_stop(matcher);
     if (capture.end) {
         lua_pushlstring(matcher->state, capture.start, (size_t)(capture.end - capture.start));
     } else {
@@ -76,21 +85,29 @@ static const char *at_position(struct slice subject, lua_Number position) {
     return position <= -1 && position >= -size ? subject.data + subject.size + (ptrdiff_t)position : NULL;
 }
 
+/* Where LuaJIT's find, given the same subject and start, finds the empty string, or 0. It is called as plain C: if the
+ * compiler is recording the builtin's caller, it would take a lua_call from here for a part of the trace. */
+static lua_Integer find_empty_string(lua_State *state) {
+    lua_pushvalue(state, PATTERN);
+    int saved_pattern = lua_gettop(state);
+    lua_pushliteral(state, "");
+    lua_replace(state, PATTERN);
+    /* It stores its results over the last two values. */
+    lua_settop(state, saved_pattern + 2);
+    lua_Integer position = lua_tointeger(state, -original_find(state));
+    lua_settop(state, saved_pattern);
+    lua_replace(state, PATTERN);
+    return position;
+}
+
 /* Where the search starts, or NULL if it finds nothing. What a position outside the subject means depends on how LuaJIT
- * was built and on the processor, so LuaJIT is asked where it finds the empty string from there. */
+ * was built and on the processor, so LuaJIT is asked. */
 static const char *check_init(lua_State *state, struct slice subject) {
-    lua_Number init = luaL_optnumber(state, INIT, 1);
-    const char *from = at_position(subject, init);
+    const char *from = at_position(subject, luaL_optnumber(state, INIT, 1));
     if (from) {
         return from;
     }
-    lua_pushvalue(state, ORIGINAL_FIND);
-    lua_pushvalue(state, SUBJECT);
-    lua_pushliteral(state, "");
-    lua_pushnumber(state, init);
-    lua_call(state, 3, 1);
-    lua_Integer position = lua_tointeger(state, -1);
-    lua_pop(state, 1);
+    lua_Integer position = find_empty_string(state);
     return position > 0 ? subject.data + position - 1 : NULL;
 }
 
@@ -102,7 +119,7 @@ static inline bool search(lua_State *state, struct matcher *matcher, bool may_be
     if (!from) {
         return false;
     }
-    start_matcher(matcher, vm_of(state), state, subject);
+    start_matcher(matcher, state, subject);
     if (may_be_text &&
         ((argument_count >= PLAIN && lua_toboolean(state, PLAIN)) || matcher_is_text(matcher, pattern))) {
         return matcher_find_text(matcher, from, pattern);
@@ -152,35 +169,29 @@ static int find_briefly(const char *subject, int size, double init, const char *
 
 /* ---- string.gmatch ---- */
 
-/* A userdata. The iterator's closure keeps it and the two strings alive. */
-struct iteration {
-    const struct vm *vm;
-    struct slice subject;
-    const char *pattern;
-    size_t offset; /* where the next search starts */
-};
+/* The upvalues of LuaJIT's iterator. The offset, where the next search starts, is 0 at first. */
+enum { ITERATOR_SUBJECT = lua_upvalueindex(1), ITERATOR_PATTERN = lua_upvalueindex(2), OFFSET = lua_upvalueindex(3) };
 
 static int next_match(lua_State *state) {
-    struct iteration *iteration = lua_touserdata(state, 1);
+    struct slice subject;
+    subject.data = lua_tolstring(state, ITERATOR_SUBJECT, &subject.size);
+    size_t offset = (size_t)lua_tointeger(state, OFFSET);
     struct matcher matcher;
-    start_matcher(&matcher, iteration->vm, state, iteration->subject);
-    if (iteration->offset > iteration->subject.size ||
-        !matcher_find(&matcher, matcher.subject + iteration->offset, iteration->pattern, false)) {
+    start_matcher(&matcher, state, subject);
+    if (offset > subject.size ||
+        !matcher_find(&matcher, subject.data + offset, lua_tostring(state, ITERATOR_PATTERN), false)) {
         return 0;
     }
-    iteration->offset = (size_t)(matcher.whole.end - matcher.subject) + (matcher.whole.end == matcher.whole.start);
+    lua_pushinteger(state, matcher.whole.end - subject.data + (matcher.whole.end == matcher.whole.start));
+    lua_replace(state, OFFSET);
     return push_captures(&matcher);
 }
 
+/* Returns LuaJIT's own iterator with its code replaced. One trace fits all such iterators, whereas a trace that calls
+ * any other C closure fits only that closure, and keeps it alive. */
 static int string_gmatch(lua_State *state) {
-    struct slice subject = check_string(state, SUBJECT);
-    const char *pattern = check_string(state, PATTERN).data;
-    lua_pushvalue(state, NEW_ITERATOR);
-    struct iteration *iteration = lua_newuserdata(state, sizeof *iteration);
-    *iteration = (struct iteration){vm_of(state), subject, pattern, 0};
-    lua_pushvalue(state, SUBJECT);
-    lua_pushvalue(state, PATTERN);
-    lua_call(state, 3, 1);
+    original_gmatch(state);
+    replace_code(state, next_match);
     return 1;
 }
 
@@ -198,7 +209,7 @@ struct output {
 
 static void copy_in_chunks(const struct matcher *matcher, char *to, const char *from, size_t size) {
     for (size_t done = 0; done < size; done += MATCHER_CHUNK_SIZE) {
-        force_stop_check(matcher->vm, matcher->state);
+        matcher_check_stop(matcher);
         memcpy(to + done, from + done, size - done < MATCHER_CHUNK_SIZE ? size - done : MATCHER_CHUNK_SIZE);
     }
 }
@@ -256,7 +267,7 @@ static void append_capture(const struct matcher *matcher, struct output *output,
 /* As in LuaJIT, a "%" at the end of the template stands for the NUL that follows it. */
 static void append_template(const struct matcher *matcher, struct output *output, struct slice template) {
     for (size_t i = 0; i < template.size; i++) {
-        force_stop_check(matcher->vm, matcher->state);
+        matcher_check_stop(matcher);
         bool is_escaped = template.data[i] == '%';
         i += is_escaped;
         const char *byte = template.data + i;
@@ -304,7 +315,7 @@ static int string_gsub(lua_State *state) {
     bool is_anchored = pattern[0] == '^';
     lua_settop(state, OUTPUT);
     struct matcher matcher;
-    start_matcher(&matcher, vm_of(state), state, subject);
+    start_matcher(&matcher, state, subject);
     struct output output;
     output.data = output.initial;
     output.size = 0;
@@ -314,7 +325,7 @@ static int string_gsub(lua_State *state) {
     const char *copied = subject.data;
     const char *from = subject.data;
     while (count < max_count && matcher_find(&matcher, from, pattern + is_anchored, is_anchored)) {
-        force_stop_check(matcher.vm, state);
+        matcher_check_stop(&matcher);
         append(&matcher, &output, copied, matcher.whole.start);
         append_replacement(&matcher, &output, type, template);
         count++;
@@ -336,33 +347,28 @@ static int string_gsub(lua_State *state) {
 
 /* ---- Installing ---- */
 
-/* Sets a field of the table at `library` to a closure over the vm and the value at `upvalue`. */
-static void replace(struct vm *vm, lua_State *state, int library, luaL_Reg function, int upvalue) {
-    lua_pushlightuserdata(state, vm);
-    lua_pushvalue(state, upvalue);
-    lua_pushcclosure(state, function.func, 2);
-    lua_setfield(state, library, function.name);
-}
-
 void patterns_install(struct vm *vm, lua_State *state) {
     static __typeof__(find_briefly) *const FIND_BRIEFLY = find_briefly;
+    static const luaL_Reg FUNCTIONS[] = {
+        {"find", string_find}, {"match", string_match}, {"gmatch", string_gmatch}, {"gsub", string_gsub}, {NULL, NULL},
+    };
     lua_getglobal(state, LUA_STRLIBNAME);
     int library = lua_gettop(state);
-    int original_find = library + 1;
+    int builtin_find = library + 1;
     lua_getfield(state, library, "find");
-    replace(vm, state, library, (luaL_Reg){"find", string_find}, original_find);
-    replace(vm, state, library, (luaL_Reg){"match", string_match}, original_find);
-    replace(vm, state, library, (luaL_Reg){"gsub", string_gsub}, original_find);
-
-    push_embedded_chunk(state, "=moonq/patterns.lua", embedded_lua_moonq_patterns_lua);
-    lua_pushlightuserdata(state, (void *)&FIND_BRIEFLY);
-    lua_getfield(state, library, "find");
-    lua_pushcfunction(state, next_match);
-    lua_call(state, 3, 2);
-    replace(vm, state, library, (luaL_Reg){"gmatch", string_gmatch}, lua_gettop(state));
+    lua_getfield(state, library, "gmatch");
+    original_find = lua_tocfunction(state, builtin_find);
+    original_gmatch = lua_tocfunction(state, -1);
+    lua_pushvalue(state, library);
+    vm_set_functions(vm, state, FUNCTIONS);
+    lua_settop(state, builtin_find);
     /* Without the compiler, the part of string.find that is written in Lua would only cost time. */
-    if (vm->setup.settings->lua.jit) {
-        lua_pop(state, 1);
+    if (vm->setup.settings->lua.jit && replace_code(state, string_find)) {
+        push_embedded_chunk(state, "=moonq/patterns.lua", embedded_lua_moonq_patterns_lua);
+        lua_pushvalue(state, builtin_find);
+        lua_getfield(state, library, "find");
+        lua_pushlightuserdata(state, (void *)&FIND_BRIEFLY);
+        lua_call(state, 3, 1);
         lua_setfield(state, library, "find");
     }
     lua_settop(state, library - 1);
