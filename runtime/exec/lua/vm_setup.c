@@ -200,7 +200,7 @@ static void push_slots(lua_State *state) {
 static int set_up_state(lua_State *state) {
     struct vm *vm = lua_touserdata(state, 1);
     luaL_openlibs(state);
-    safepoint_minimize(state);
+    safepoint_minimize(state, &vm->memory.had_full_stack);
     /* A state that runs out of memory half way through opening the FFI crashes when it is closed. This early, the FFI
      * still fits in the block that LuaJIT allocated at its start. */
     lua_getglobal(state, "require");

@@ -1,6 +1,5 @@
 /* All that moonq knows of LuaJIT's memory layout: the functions of safepoint.h and object_layout.h, and the probe that
  * finds their fields in a scratch state. */
-#include "exec/lua/state/memory_limit.h"
 #include "exec/lua/state/object_layout.h"
 #include "exec/lua/state/safepoint.h"
 #include "os/sync.h"
@@ -59,11 +58,10 @@ static IN_SIGNAL_HANDLER int32_t read_integer(const char *address) {
 }
 
 static IN_SIGNAL_HANDLER char *read_reference(const char *address) {
-    uintptr_t reference = (uint32_t)read_integer(address);
-    if (layout.reference_size == 8) {
-        __builtin_memcpy(&reference, address, sizeof reference);
-    }
-    return (char *)reference;
+    uintptr_t bits = (uint32_t)read_integer(address);
+    char *reference;
+    __builtin_memcpy(&reference, layout.reference_size == 8 ? address : (const char *)&bits, sizeof reference);
+    return reference;
 }
 
 /* A coroutine begins with two words of header, its global state, another reference, and its stack's base and top. */
@@ -112,7 +110,7 @@ void safepoint_enable(lua_State *state) {
 
 enum { EVENT_TRACE = 1, EVENT_FUNCTION, EVENT_POSITION };
 
-/* Whether the instruction that is about to be recorded could close a cycle. The upvalue is jit.util.funcbc. */
+/* Whether the instruction that is about to be recorded could close a cycle. The first upvalue is jit.util.funcbc. */
 static bool records_control_flow(lua_State *state) {
     if (lua_tointeger(state, EVENT_POSITION) < 0) {
         return false;
@@ -129,17 +127,14 @@ static bool records_control_flow(lua_State *state) {
 static int choose_mode(lua_State *state) {
     int *mode = (int *)(global_of(state) + layout.profiler_mode);
     *mode = CHECK_EACH_LINE; /* in case the call below raises */
-    const struct memory_limit *memory = memory_limit_of(state);
-    if (memory && memory->had_full_stack) {
-        return 0;
-    }
-    if (mode[-1] != NO_LINE || !records_control_flow(state)) {
+    const bool *is_suspended = lua_touserdata(state, lua_upvalueindex(2));
+    if (!*is_suspended && (mode[-1] != NO_LINE || !records_control_flow(state))) {
         *mode = 0;
     }
     return 0;
 }
 
-void safepoint_minimize(lua_State *state) {
+void safepoint_minimize(lua_State *state, const bool *is_suspended) {
     if (!layout.profiler_mode) {
         return;
     }
@@ -150,7 +145,8 @@ void safepoint_minimize(lua_State *state) {
     lua_getglobal(state, LUA_JITLIBNAME);
     lua_getfield(state, -1, "attach");
     lua_getfield(state, -3, "funcbc");
-    lua_pushcclosure(state, choose_mode, 1);
+    lua_pushlightuserdata(state, (void *)is_suspended);
+    lua_pushcclosure(state, choose_mode, 2);
     lua_pushliteral(state, "record");
     lua_call(state, 2, 0);
     lua_settop(state, top);
@@ -404,7 +400,7 @@ static int run_probe(lua_State *state) {
     }
     find_settings(state);
     safepoint_enable(state);
-    safepoint_minimize(state);
+    safepoint_minimize(state, &(const bool){false});
     probe->allocate = lua_getallocf(state, &probe->allocator_data);
     lua_setallocf(state, sample_and_allocate, probe);
     find_running_fields(probe);

@@ -97,7 +97,7 @@ static __attribute__((noinline)) void *allocate_with_checks(struct memory_limit 
     } else if (used <= memory->limit && used - memory->range_start > memory->range_size) {
         set_range(memory, used);
     }
-    if (new_size > FULL_LUA_STACK) {
+    if (block && new_size > FULL_LUA_STACK && new_size < (size_t)2 * FULL_LUA_STACK) {
         note_large_block(memory, block, old_size);
     }
     bool is_excess = new_size > old_size && (used > memory->limit || frame < memory->stack_floor);

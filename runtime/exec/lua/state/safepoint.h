@@ -24,10 +24,10 @@ enum safepoint_support safepoint_probe(void);
 
 /* Gives safepoints to all code that the state compiles from now on. */
 void safepoint_enable(lua_State *state);
-/* Makes that one safepoint in each trace, where there would be one on each line, which is a tenth slower. It
- * attaches a handler to the "record" event of jit.attach. Whatever replaces that handler must call safepoint_enable.
+/* Gives each trace one safepoint, unless `*is_suspended` is set. A safepoint on each line is a tenth slower. This
+ * attaches a handler to the "record" event of jit.attach, and whatever replaces the handler must call safepoint_enable.
  * May raise. */
-void safepoint_minimize(lua_State *state);
+void safepoint_minimize(lua_State *state, const bool *is_suspended);
 
 /* ---- Stopping. These may run in a signal handler on the state's thread, or in its allocator. ---- */
 
