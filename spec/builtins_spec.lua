@@ -11,13 +11,7 @@ describe("the library of a worker", function()
     it("gives LuaJIT's results and errors for " .. task, function()
       local job = support.run(support.open(nil, { scripts = { { name = "calls.lua", source = source } } }), task)
       assert.is_nil(job.error)
-      local expected = in_host[task]()
-      assert.equal(#expected, #job.result)
-      for index, line in ipairs(expected) do
-        if line ~= job.result[index] then
-          assert.equal(line, job.result[index])
-        end
-      end
+      support.assert_same_lines(in_host[task](), job.result)
     end)
   end
 

@@ -18,13 +18,7 @@ describe("the pattern functions of a worker", function()
   local function assert_as_in_host(runtime, task, payload)
     local job = support.run(runtime, task, payload)
     assert.is_nil(job.error)
-    local expected = in_host[task](nil, payload)
-    assert.equal(#expected, #job.result)
-    for index, line in ipairs(expected) do
-      if line ~= job.result[index] then
-        assert.equal(line, job.result[index])
-      end
-    end
+    support.assert_same_lines(in_host[task](nil, payload), job.result)
   end
 
   it("give LuaJIT's results and errors for generated calls", function()

@@ -98,6 +98,16 @@ function support.assert_contains(part, text)
   assert(tostring(text):find(part, 1, true), ("%q is not in %q"):format(part, tostring(text)))
 end
 
+-- For long lists, where assert.same would be slow and would print all of both.
+function support.assert_same_lines(expected, actual)
+  assert.equal(#expected, #actual)
+  for index, line in ipairs(expected) do
+    if line ~= actual[index] then
+      assert.equal(line, actual[index])
+    end
+  end
+end
+
 function support.assert_refused(code, part, result, message, actual_code)
   assert.is_nil(result)
   support.assert_contains(part, message)

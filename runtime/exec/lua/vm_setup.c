@@ -159,16 +159,11 @@ static void push_worker(struct vm *vm, lua_State *state) {
     lua_call(state, 5, 1);
 }
 
-static void push_closure(struct vm *vm, lua_State *state, lua_CFunction function) {
-    lua_pushlightuserdata(state, vm);
-    lua_pushcclosure(state, function, 1);
-}
-
 /* A protected C function can return nothing, so this leaves the slots in the registry. */
 static void save_slots(struct vm *vm, lua_State *state) {
     lua_createtable(state, VM_SLOTS, 0);
     int slots = lua_gettop(state);
-    push_closure(vm, state, vm_handle_error);
+    vm_push_function(vm, state, vm_handle_error);
     lua_rawseti(state, slots, VM_HANDLER);
 
     lua_pushlightuserdata(state, vm);
@@ -182,7 +177,7 @@ static void save_slots(struct vm *vm, lua_State *state) {
     ctx_add_workflow_methods(vm, state);
     ctx_add_io_methods(vm, state);
     ctx_push(vm, state);
-    push_closure(vm, state, read_payload);
+    vm_push_function(vm, state, read_payload);
     lua_rawgeti(state, slots, VM_RUN_BODY);
     lua_call(state, 3, 1);
     lua_rawseti(state, slots, VM_CALL);

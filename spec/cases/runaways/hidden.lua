@@ -69,10 +69,11 @@ function tasks.spin_in_finalizer_of_file()
   make_garbage()
 end
 
+-- Each block is stored by the call that allocates it, so it leaks only if its finalizer is cut short.
 function tasks.spin_making_finalizers()
-  ffi.cdef("void *malloc(size_t); void free(void *);")
-  local function free(block) ffi.C.free(block) end
-  while true do ffi.gc(ffi.C.malloc(1000), free) end
+  ffi.cdef("int posix_memalign(void **, size_t, size_t); void free(void *);")
+  local function free(holder) ffi.C.free(holder[0]) end
+  while true do ffi.C.posix_memalign(ffi.gc(ffi.new("void *[1]"), free), 16, 1000) end
 end
 
 function tasks.spin_in_debug_hook()

@@ -5,6 +5,11 @@
 #define STEP_ERROR "moonq.step_error"
 #define STEP_TRACEBACK "moonq.step_traceback"
 
+void vm_push_function(struct vm *vm, lua_State *state, lua_CFunction function) {
+    lua_pushlightuserdata(state, vm);
+    lua_pushcclosure(state, function, 1);
+}
+
 void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions) {
     lua_pushlightuserdata(state, vm);
     luaL_setfuncs(state, functions, 1);

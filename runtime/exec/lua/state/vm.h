@@ -91,6 +91,8 @@ static inline struct vm *vm_find(lua_State *state) {
     return memory ? vm_of_limit(memory) : NULL;
 }
 
+/* Pushes a function with the vm as its upvalue. */
+void vm_push_function(struct vm *vm, lua_State *state, lua_CFunction function);
 /* Adds functions to the table on top of the stack, each with the vm as its upvalue. */
 void vm_set_functions(struct vm *vm, lua_State *state, const luaL_Reg *functions);
 

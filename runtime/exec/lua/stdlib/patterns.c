@@ -94,7 +94,7 @@ static lua_Integer find_empty_string(lua_State *state) {
     lua_replace(state, PATTERN);
     /* It stores its results over the last two values. */
     lua_settop(state, saved_pattern + 2);
-    lua_Integer position = lua_tointeger(state, -original_find(state));
+    lua_Integer position = lua_tointeger(state, -atomic_load(&original_find)(state));
     lua_settop(state, saved_pattern);
     lua_replace(state, PATTERN);
     return position;
@@ -190,7 +190,7 @@ static int next_match(lua_State *state) {
 /* Returns LuaJIT's own iterator with its code replaced. One trace fits all such iterators, whereas a trace that calls
  * any other C closure fits only that closure, and keeps it alive. */
 static int string_gmatch(lua_State *state) {
-    original_gmatch(state);
+    atomic_load(&original_gmatch)(state);
     replace_code(state, next_match);
     return 1;
 }

@@ -260,19 +260,14 @@ static int start(lua_State *state) {
     return luaL_fileresult(state, *held != NULL, text);
 }
 
-static void push_function(struct vm *vm, lua_State *state, lua_CFunction function) {
-    lua_pushlightuserdata(state, vm);
-    lua_pushcclosure(state, function, 1);
-}
-
 void shell_replace_popen(struct vm *vm, lua_State *state) {
     push_embedded_chunk(state, "=moonq/shell.lua", embedded_lua_moonq_shell_lua);
     lua_insert(state, -2);
     lua_newtable(state);
-    push_function(vm, state, collect);
+    vm_push_function(vm, state, collect);
     lua_setfield(state, -2, "__gc");
     lua_pushcclosure(state, new_process, 1);
-    push_function(vm, state, start);
-    push_function(vm, state, finish);
+    vm_push_function(vm, state, start);
+    vm_push_function(vm, state, finish);
     lua_call(state, 4, 0);
 }
