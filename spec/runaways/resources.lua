@@ -2,7 +2,15 @@
 local ffi = require("ffi")
 local glob = require("spec.support.glob")
 
-ffi.cdef([[int runaways_trim(size_t padding) __asm__("malloc_trim");]])
+ffi.cdef([[
+  int runaways_trim(size_t padding) __asm__("malloc_trim");
+  int runaways_tune(int parameter, int value) __asm__("mallopt");
+]])
+
+-- Once glibc has freed one large block, it keeps up to 64 MiB for each thread, which malloc_trim does not give back.
+-- Setting any threshold turns that off.
+local M_TRIM_THRESHOLD = -1
+assert(ffi.C.runaways_tune(M_TRIM_THRESHOLD, 128 * 1024) == 1)
 
 -- How far each measure may rise. A leaked state is several hundred KiB, and a leaked trace is a mapping.
 local SLACK = { KiB = 1024, mappings = 32, descriptors = 0, threads = 0, children = 0 }
