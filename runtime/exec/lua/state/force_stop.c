@@ -144,7 +144,7 @@ void force_stop_allow_cleanup(struct vm *vm) {
 /* ---- The memory limit ---- */
 
 static bool may_refuse(const struct vm *vm, enum memory_excess excess) {
-    /* After the last finalizer of a cycle, the collector copies a table of its own, and does not say that it is it. */
+    /* After a cycle's last finalizer, the collector copies a table of its own while LuaJIT reports a C function. */
     bool may_be_collector = excess == EXCESS_LARGE && vm->memory.used == vm->used_after_finalizer;
     return !may_be_collector && !safepoint_is_inside_vm(vm->main) && !is_in_unprotected_finalizer(vm);
 }
