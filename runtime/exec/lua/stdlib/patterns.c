@@ -190,7 +190,8 @@ static int next_match(lua_State *state) {
 /* Returns LuaJIT's own iterator with its code replaced. One trace fits all such iterators, whereas a trace that calls
  * any other C closure fits only that closure, and keeps it alive. */
 static int string_gmatch(lua_State *state) {
-    atomic_load(&original_gmatch)(state);
+    lua_CFunction make_iterator = original_gmatch;
+    make_iterator(state);
     replace_code(state, next_match);
     return 1;
 }
