@@ -40,12 +40,15 @@ end
 describe("moonq in Tarantool #full", function()
   after_each(support.clean_up)
 
-  for _, script in ipairs(assert(require("posix.glob").glob(process.root .. "/spec/cases/runaways/*.lua"))) do
-    it("stops each runaway of " .. script:match("spec/.*") .. ", and goes on", function()
-      local expected = {}
-      for name in pairs(dofile(script)) do
-        expected[name] = name:find("^spin_") and "timeout" or name:find("^hog_") and "memory" or nil
-      end
+  local kinds_by_script = {}
+  for _, runaway in ipairs(require("spec.support.runaways").list()) do
+    kinds_by_script[runaway.script] = kinds_by_script[runaway.script] or {}
+    kinds_by_script[runaway.script][runaway.name] = runaway.kind
+  end
+
+  for path, expected in pairs(kinds_by_script) do
+    it("stops each runaway of " .. path .. ", and goes on", function()
+      local script = process.root .. "/" .. path
       local source = [[
         local runtime = open({ scripts = { %q, "tasks.lua" }, limits = { memory = "16MiB" } })
         local kinds = {}

@@ -2,6 +2,7 @@
 
 #include "os/clock.h"
 #include "os/platform.h"
+#include "os/run_state.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -15,17 +16,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-static bool is_zombie(pid_t process) {
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
-    struct buffer text = {0};
-    const char *line = buffer_read_file(&text, path, 4096, NULL) ? NULL : buffer_text(&text);
-    const char *name_end = line ? strrchr(line, ')') : NULL;
-    bool is_found = name_end && strncmp(name_end, ") Z", 3) == 0;
-    buffer_free(&text);
-    return is_found;
-}
-
 /* kill() counts zombies too, and process 1 may take long to reap those of a shell that has died. */
 static bool is_group_running(pid_t group) {
     if (kill(-group, 0) != 0) {
@@ -37,7 +27,7 @@ static bool is_group_running(pid_t group) {
     for (const struct dirent *entry; processes && !has_other && (entry = readdir(processes));) {
         pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
         if (process > 0 && getpgid(process) == group) {
-            has_other = !is_zombie(process);
+            has_other = !process_is_zombie(process);
             has_zombie |= !has_other;
         }
     }

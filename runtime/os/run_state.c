@@ -62,6 +62,10 @@ enum run_state run_state_of_thread(pid_t thread_id) {
     }
 }
 
+bool process_is_zombie(pid_t process) {
+    return read_state_letter("/proc", process) == 'Z';
+}
+
 /* Counts the runnable threads in a folder, apart from the caller. Returns -1 if no thread could be read. */
 static int count_runnable(const char *threads) {
     DIR *folder = opendir(threads);

@@ -3,6 +3,7 @@
 #define MOONQ_OS_RUN_STATE_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -17,6 +18,8 @@ enum run_state {
 enum run_state run_state_of_thread(pid_t thread_id);
 /* A process is runnable if any of its threads is. It is never RUN_STATE_LOCKED. */
 enum run_state run_state_of_process(pid_t process);
+/* Whether the process has ended and is yet to be reaped. */
+bool process_is_zombie(pid_t process);
 /* How many threads of this process are runnable, apart from the caller. This reads a file for each thread. */
 unsigned count_other_runnable_threads(void);
 
